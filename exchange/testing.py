@@ -26,7 +26,8 @@ from exchange.models import Bus, ExportRun, IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold
 from exchange.outgoing.ledger import Cancelled, Ledger
 from exchange.outgoing.link import Link
-from exchange.outgoing.run import Run, current_bus
+from exchange.outgoing.run import Run
+from exchange.outgoing.setup import take_bus
 
 __all__ = ["Outcome", "SentMessage", "deliver", "run_export", "run_import"]
 
@@ -70,7 +71,8 @@ def run_export(bus: str) -> list[SentMessage]:
     while True:
         with db.database().bus_lock(flow.pk, wait=True) as lock:
             assert lock
-            run = Run(Ledger(current_bus(flow.pk), ExportRun(bus=flow, started_by="test")), lock, link)
+            setup = take_bus(flow.pk)
+            run = Run(setup, Ledger(setup.bus, ExportRun(bus=flow, started_by="test")), lock, link)
             run.perform()
         if run.error and not isinstance(run.error, Cancelled):
             raise run.error

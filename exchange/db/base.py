@@ -6,19 +6,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.db import connection
 from django.db.models import NOT_PROVIDED, Model, QuerySet
 
+from exchange.db.compiled import Statement
 from exchange.shape.fields import AnyField
 from exchange.shape.shape import Shape
 
 TRIGGER_PREFIX = "exchange_capture_"
 _FETCHED_TOGETHER = 5000
-_NEXT_SEQUENCE = """
-INSERT INTO exchange_busstate AS state (bus_id, sequence, streak) VALUES (%s, %s, 0)
+NEXT_SEQUENCE = """
+INSERT INTO exchange_busstate AS state (bus_id, sequence, streak) VALUES (%s, {microseconds}, 0)
 ON CONFLICT (bus_id) DO UPDATE
 SET sequence = CASE WHEN excluded.sequence > state.sequence THEN excluded.sequence ELSE state.sequence + 1 END
 RETURNING sequence
@@ -200,7 +200,27 @@ class Database(ABC):
 
     def next_sequence(self, bus_id: int) -> int:
         """It follows the clock, so it grows even after the database is restored from a backup."""
-        return int(fetch(_NEXT_SEQUENCE, [bus_id, int(self.clock().timestamp() * 1_000_000)])[0][0])
+        now = int(self.clock().timestamp() * 1_000_000)
+        return int(fetch(NEXT_SEQUENCE.format(microseconds=now), [bus_id])[0][0])
+
+    def read(self, *statements: Statement) -> list[list[Any]]:
+        """The rows of each, in one round trip."""
+        return [fetch(*statement) for statement in statements]
+
+    def read_as_of(self, snapshot: str | None, *statements: Statement) -> list[list[Any]]:
+        """Likewise, as a `snapshot` block would."""
+        with self.snapshot(snapshot):
+            return self.read(*statements)
+
+    def write(self, sql: str, *parameters: Any, durable: bool = True) -> int:
+        """Returns the number of rows. If not `durable`, a crash may undo it until a later commit has been."""
+        with connection.cursor() as cursor:
+            cursor.execute(sql, parameters)
+            return int(cursor.rowcount)
+
+    def few_waiting(self, source_id: int, snapshot: str | None) -> list[Any]:
+        """A short cut to all of `waiting`. It gives nothing unless the registrations are few, and all exact."""
+        return []
 
     def documents(self, shape: Shape, keys: list[str]) -> dict[str, bytes] | None:
         """The built-in handler's JSON for those of the objects that exist. None where only Python can write it."""
@@ -244,26 +264,6 @@ def fetch(sql: str, parameters: Any = None) -> list[Any]:
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         return cursor.fetchall()
-
-
-def precompiled(rows: QuerySet[Any]) -> Callable[[], list[Any]]:
-    """For a query that is asked many times a second: building it costs more than answering it."""
-    sql, parameters = rows.query.sql_with_params()
-    return lambda: fetch(sql, parameters)
-
-
-def rows_of(query: Callable[[int], QuerySet[Any]], pk: int) -> list[Any]:
-    """`query(pk)`, precompiled. For what every run asks, since runs follow one another many times a second."""
-    return _compiled(connection.vendor, query, pk, exists=False)()
-
-
-def any_of(query: Callable[[int], QuerySet[Any]], pk: int) -> bool:
-    return bool(_compiled(connection.vendor, query, pk, exists=True)())
-
-
-@lru_cache(maxsize=4096)
-def _compiled(vendor: str, query: Callable[[int], QuerySet[Any]], pk: int, *, exists: bool) -> Callable[[], list[Any]]:
-    return precompiled(query(pk).order_by().values("pk")[:1] if exists else query(pk))
 
 
 def stream_waiting(sql: str, parameters: Any, size: int) -> Iterator[list[Any]]:

@@ -6,7 +6,8 @@ from time import monotonic
 
 from django.db.models import Exists, OuterRef
 
-from exchange.db.base import precompiled
+from exchange.db.base import fetch
+from exchange.db.compiled import statement
 from exchange.incoming.claims import due_messages
 from exchange.incoming.failures import logger_of
 from exchange.incoming.processing import Processor, Refused, seated
@@ -22,8 +23,8 @@ _HELD_POLL = 0.1
 def work_finder() -> Callable[[], set[int]]:
     """Gives a function that says, in one query, which continuous subscriptions have a message that is due."""
     due = Exists(due_messages().filter(subscription=OuterRef("pk")))
-    query = precompiled(Subscription.objects.filter(due, continuous=True).order_by().values_list("pk"))
-    return lambda: {pk for (pk,) in query()}
+    query = statement(Subscription.objects.filter(due, continuous=True).order_by().values_list("pk"))
+    return lambda: {pk for (pk,) in fetch(*query)}
 
 
 def receive_continuously(subscription: Subscription, wanted: threading.Event, stop: threading.Event) -> None:

@@ -6,7 +6,6 @@ from django.utils import timezone
 
 from exchange import db
 from exchange.capture.registering import register_keys
-from exchange.db.base import any_of
 from exchange.models import Backfill, Bus, Registration
 from exchange.shape.keys import Key
 from exchange.shape.rows import all_rows
@@ -27,9 +26,7 @@ def start_backfill(bus: Bus, started_by: str) -> int:
 
 def register_next(bus: Bus) -> None:
     """Register the next slice, in source order, unless the last one still waits."""
-    if not any_of(_unfinished, bus.pk):
-        return
-    backfills = list(_unfinished(bus.pk).select_related("source").order_by("source__order", "source_id"))
+    backfills = list(unfinished(bus.pk).select_related("source").order_by("source__order", "source_id"))
     if _unsent(backfills):
         return
     room = ROWS_PER_RUN
@@ -40,14 +37,14 @@ def register_next(bus: Bus) -> None:
 
 def finish(bus: Bus) -> bool:
     """Close the backfills whose rows have all been sent. Returns whether another run would move on."""
-    backfills = list(_unfinished(bus.pk)) if any_of(_unfinished, bus.pk) else []
+    backfills = list(unfinished(bus.pk))
     done = [backfill.pk for backfill in backfills if backfill.exhausted and not _unsent([backfill])]
     if done:
         Backfill.objects.filter(pk__in=done).update(finished_at=timezone.now())
     return len(done) < len(backfills) and not _unsent(backfills)
 
 
-def _unfinished(bus_id: int) -> QuerySet[Backfill]:
+def unfinished(bus_id: int) -> QuerySet[Backfill]:
     return Backfill.objects.filter(source__bus_id=bus_id, finished_at=None)
 
 

@@ -1,7 +1,7 @@
 """A source's waiting objects at the run's moment, cut into batches."""
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, groupby, islice, starmap
 from tempfile import SpooledTemporaryFile
 from typing import Any, Self
@@ -14,7 +14,8 @@ from django.db.models.functions import Now
 from exchange import db
 from exchange.capture.registering import keys_of, register_keys
 from exchange.changes import SourceView
-from exchange.db.base import Waiting, any_of
+from exchange.chunks import chunks
+from exchange.db.base import Waiting
 from exchange.models import Bus, Registration, Source
 from exchange.outgoing.portion import Portion
 from exchange.shape.keys import Key
@@ -63,13 +64,12 @@ class Backlog:
 
     def __enter__(self) -> Self:
         self._spool = SpooledTemporaryFile(_IN_MEMORY)
-        with db.database().snapshot(self.snapshot, writable=True):
-            _resolve(self.source)
-            for batch in db.database().waiting(self.source.pk, exact=True, size=self.source.batch_size):
-                self._spool.write(orjson.dumps(batch, option=orjson.OPT_APPEND_NEWLINE))
-                self.objects += len(batch)
-                self.batches += 1
-        self._spool.seek(0)
+        if few := db.database().few_waiting(self.source.pk, self.snapshot):
+            self._store(chunks(few, self.source.batch_size))
+        else:
+            with db.database().snapshot(self.snapshot, writable=True):
+                _resolve(self.source)
+                self._store(db.database().waiting(self.source.pk, exact=True, size=self.source.batch_size))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -81,6 +81,13 @@ class Backlog:
             if self.may_join and self.objects >= LARGE:
                 fitting = min(_JOINED_OBJECTS, _JOINED_BYTES * len(portion.waiting) // (portion.bytes + 1))
                 self._joined = max(1, min(2 * self._joined, _JOINED_BATCHES, fitting // self.source.batch_size))
+
+    def _store(self, batches: Iterable[list[Any]]) -> None:
+        for batch in batches:
+            self._spool.write(orjson.dumps(batch, option=orjson.OPT_APPEND_NEWLINE))
+            self.objects += len(batch)
+            self.batches += 1
+        self._spool.seek(0)
 
     def _take(self) -> Portion | None:
         with self._taking:
@@ -98,19 +105,15 @@ def _resolve(source: SourceView) -> None:
 
     A trigger could not do this: it does not see a product that is just being moved into the renamed category.
     """
-    if not any_of(_indirect, source.pk):
+    indirect = Registration.objects.filter(source_id=source.pk).exclude(via=Registration.EXACT)
+    if not (oldest := indirect.aggregate(oldest=Min("created_at"))["oldest"]):
         return
-    oldest = _indirect(source.pk).aggregate(oldest=Min("created_at"))["oldest"]
     for rows in db.database().waiting(source.pk, exact=False, size=_RESOLVED_TOGETHER):
         batch = list(starmap(Waiting, rows))
         for via, group in groupby(batch, lambda waiting: waiting.via):
             texts = [waiting.key for waiting in group]
             register_keys(source.pk, _keys(source.shape, via, texts), created_at=oldest)
         db.database().delete_registrations(waiting.ids for waiting in batch)
-
-
-def _indirect(source_id: int) -> QuerySet[Registration]:
-    return Registration.objects.filter(source_id=source_id).exclude(via=Registration.EXACT)
 
 
 def _keys(shape: Shape, via: str, texts: list[str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from django.db import transaction
 from exchange import db
 from exchange.capture.registering import register_keys
 from exchange.changes import Batch, Metadata, SourceView
+from exchange.db import bookkeeping
 from exchange.errors import ExchangeError, MessageError, summary
 from exchange.handlers import overrides
 from exchange.ids import message_ids
@@ -132,7 +133,7 @@ class BatchExport:
                 if self.book and not self.moment.doubts_remain:
                     self.book.forget_left([o for o in gone if o.status == Status.EXPORTED and o not in doubtful])
                 if self.doubt:
-                    Doubt.objects.filter(pk=self.doubt.pk).delete()
+                    db.database().write(bookkeeping.DROP_DOUBT, self.doubt.pk)
                 if doubtful:
                     self._record_doubt(doubtful)
                 self.ledger.settle(self._journal_rows(decided))

@@ -6,17 +6,22 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+from django.db import connection
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from exchange import db
-from exchange.db.base import BusLock, precompiled
+from exchange.db import bookkeeping
+from exchange.db.base import BusLock, fetch
+from exchange.db.compiled import statement
 from exchange.models import Backfill, Bus, Doubt, ExportRun
 from exchange.outgoing.backlog import due_registrations
 from exchange.outgoing.events import due_events
 from exchange.outgoing.ledger import Ledger
 from exchange.outgoing.link import Link
-from exchange.outgoing.run import Run, current_bus
+from exchange.outgoing.run import Run, due_work
+from exchange.outgoing.setup import Setup, take_bus
 
 STARTED_BY = "worker"
 # Runs follow one another many times a second. Those of one minute share a record, and a look at the triggers.
@@ -36,8 +41,8 @@ def work_finder() -> Callable[[], set[int]]:
         | Exists(Doubt.objects.filter(of_bus, deadline__lte=Now()))
         | Exists(Backfill.objects.filter(of_bus, finished_at=None))
     )
-    query = precompiled(Bus.objects.filter(waiting, continuous=True).order_by().values_list("pk"))
-    return lambda: {pk for (pk,) in query()}
+    query = statement(Bus.objects.filter(waiting, continuous=True).order_by().values_list("pk"))
+    return lambda: {pk for (pk,) in fetch(*query)}
 
 
 def export_continuously(bus: Bus, wanted: threading.Event, stop: threading.Event) -> None:
@@ -50,6 +55,8 @@ def export_continuously(bus: Bus, wanted: threading.Event, stop: threading.Event
                     return
                 with holder.bus_lock(bus.pk, wait=False) as lock:
                     pause = series.run(lock) if lock else _HELD_PAUSE
+                if not pause and any(db.database().read(*due_work(bus.pk))):
+                    continue  # Sooner than the supervisor would notice.
                 stop.wait(pause)
                 # What was seen waiting during the run may have gone with it.
                 wanted.clear()
@@ -62,11 +69,17 @@ class _SharedLedger(Ledger):
 
     def open(self) -> None:
         if not self.is_open and self.record.pk is not None:
-            finished = ExportRun.objects.filter(pk=self.record.pk, status=ExportRun.Status.FINISHED, cancelled_by="")
-            self.is_open = bool(finished.update(status=ExportRun.Status.RUNNING, finished_at=None))
+            self.is_open = bool(db.database().write(bookkeeping.REOPEN, self.record.pk, durable=False))
             if not self.is_open:
                 self.record = ExportRun(bus_id=self.bus.pk, started_by=STARTED_BY)
         super().open()
+
+    def close(self, error: BaseException | None) -> None:
+        if error:
+            super().close(error)
+        else:
+            now = connection.ops.adapt_datetimefield_value(timezone.now())
+            db.database().write(bookkeeping.FINISH, now, self.record.pk, durable=False)
 
     def log(self, text: str, level: int = logging.INFO) -> None:
         if level > logging.INFO:
@@ -83,6 +96,7 @@ class _Series:
         self.link = link
         self.stop = stop
         self._record = ExportRun()
+        self._setup: Setup | None = None
         self._shared_until = 0.0
         self._failures = 0
 
@@ -92,9 +106,10 @@ class _Series:
         if renew:
             self._record = ExportRun(bus_id=self.bus_id, started_by=STARTED_BY)
             self._shared_until = time.monotonic() + _SHARED_FOR
-        ledger = _SharedLedger(current_bus(self.bus_id), self._record)
+        self._setup = setup = take_bus(self.bus_id, None if renew else self._setup)
+        ledger = _SharedLedger(setup.bus, self._record)
         ledger.stop = self.stop
-        run = Run(ledger, lock, self.link, mend=renew)
+        run = Run(setup, ledger, lock, self.link, mend=renew)
         run.perform()
         self._record = ledger.record
         self._failures = self._failures + 1 if run.error else 0

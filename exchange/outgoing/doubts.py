@@ -8,7 +8,6 @@ from django.db.models import Exists, OuterRef, QuerySet, Value
 from django.db.models.functions import Concat, Now
 
 from exchange.capture.registering import register_keys
-from exchange.db.base import any_of
 from exchange.models import Bus, Doubt, ExportRun, MessageHash
 from exchange.outgoing.addresses import neighbours
 
@@ -27,8 +26,8 @@ def record(bus: Bus, run_id: int, source_id: int, keys: list[str]) -> Doubt:
 
 def mark_dead_runs(bus_id: int) -> None:
     """Call it under the bus's lock: whoever else is still running has lost it, and may settle no more."""
-    if any_of(_running, bus_id):
-        _running(bus_id).update(status=ExportRun.Status.IN_DOUBT, error=_DIED, finished_at=Now())
+    running = ExportRun.objects.filter(bus_id=bus_id, status=ExportRun.Status.RUNNING)
+    running.update(status=ExportRun.Status.IN_DOUBT, error=_DIED, finished_at=Now())
 
 
 def take_over(bus: Bus) -> bool:
@@ -37,7 +36,7 @@ def take_over(bus: Bus) -> bool:
     Returns whether any doubt remains.
     """
     remains = False
-    for doubt in _doubts(bus.pk) if any_of(_doubts, bus.pk) else ():
+    for doubt in of_bus(bus.pk):
         affected = {doubt.source_id: set(doubt.keys)}
         for source_id, key in neighbours(doubt.source_id, doubt.keys):
             affected.setdefault(source_id, set()).add(key)
@@ -53,21 +52,16 @@ def take_over(bus: Bus) -> bool:
 
 def close_doubtful_runs(bus: Bus, settled_by: str) -> None:
     """Call it when a run has sent everything that `take_over` registered."""
-    if any_of(_no_longer_doubtful, bus.pk):
-        _no_longer_doubtful(bus.pk).update(
-            status=ExportRun.Status.FAILED,
-            log=Concat("log", Value(f"No longer in doubt: settled by {settled_by}.\n")),
-        )
-
-
-def _running(bus_id: int) -> QuerySet[ExportRun]:
-    return ExportRun.objects.filter(bus_id=bus_id, status=ExportRun.Status.RUNNING)
-
-
-def _doubts(bus_id: int) -> QuerySet[Doubt]:
-    return Doubt.objects.filter(source__bus_id=bus_id)
-
-
-def _no_longer_doubtful(bus_id: int) -> QuerySet[ExportRun]:
     doubts = Doubt.objects.filter(run=OuterRef("pk"))
-    return ExportRun.objects.filter(~Exists(doubts), bus_id=bus_id, status=ExportRun.Status.IN_DOUBT)
+    ExportRun.objects.filter(~Exists(doubts), bus=bus, status=ExportRun.Status.IN_DOUBT).update(
+        status=ExportRun.Status.FAILED,
+        log=Concat("log", Value(f"No longer in doubt: settled by {settled_by}.\n")),
+    )
+
+
+def unsettled_runs(bus_id: int) -> QuerySet[ExportRun]:
+    return ExportRun.objects.filter(bus_id=bus_id, status__in=(ExportRun.Status.RUNNING, ExportRun.Status.IN_DOUBT))
+
+
+def of_bus(bus_id: int) -> QuerySet[Doubt]:
+    return Doubt.objects.filter(source__bus_id=bus_id)

@@ -7,7 +7,6 @@ from hashlib import sha256
 from django.db.models import QuerySet
 
 from exchange import db
-from exchange.db.base import any_of
 from exchange.models import Bus, MessageHash, Retention
 from exchange.outgoing.outcome import ADDRESS_TAKEN, ALREADY_EXPORTED, Outcome, Status
 
@@ -15,12 +14,12 @@ from exchange.outgoing.outcome import ADDRESS_TAKEN, ALREADY_EXPORTED, Outcome, 
 class Hashes:
     """One run's view of the hash register. It is read outside the snapshot: an administrator's delete counts."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, *, any_stored: bool) -> None:
         self.enabled = bus.idempotent
         self._cluster = f"{bus.cluster_id} {bus.cluster.bootstrap_servers}"
         if self.enabled:
             self._since = db.database().clock() - dt.timedelta(days=Retention.get().hash_days)
-        self.any_stored = self.enabled or any_of(_hashes, bus.pk)
+        self.any_stored = self.enabled or any_stored
 
     def cancel_repeats(self, source_id: int, outcomes: list[Outcome]) -> None:
         if not self.enabled or not outcomes:
@@ -60,5 +59,5 @@ class Hashes:
             MessageHash.objects.filter(source_id=source_id, key__in=void).delete()
 
 
-def _hashes(bus_id: int) -> QuerySet[MessageHash]:
+def stored_hashes(bus_id: int) -> QuerySet[MessageHash]:
     return MessageHash.objects.filter(source__bus_id=bus_id)

@@ -12,6 +12,7 @@ from exchange.outgoing.ledger import Cancelled, Ledger
 from exchange.outgoing.link import Link
 from exchange.outgoing.moment import Moment
 from exchange.outgoing.parcels import Parcels
+from exchange.outgoing.setup import Setup
 
 
 def help_run(invitation: dict[str, Any]) -> None:
@@ -19,7 +20,8 @@ def help_run(invitation: dict[str, Any]) -> None:
     record = ExportRun.objects.filter(pk=invitation["run"], status=ExportRun.Status.RUNNING).first()
     if record is None:
         return
-    bus = record.bus
+    setup = Setup.read(record.bus_id)
+    bus = setup.bus
     ledger = Ledger(bus, record)
     ledger.is_open = True
     parcels = Parcels(ledger, invitation["sequence"], invitation["source"], to_the_end=False)
@@ -29,19 +31,19 @@ def help_run(invitation: dict[str, Any]) -> None:
     with db.database().lock_holder() as holder, holder.seat(Space.HELPING, bus.pk, bus.helpers) as seat:
         try:
             if seat is not None:
-                _send(ledger, parcels, invitation)
+                _send(setup, ledger, parcels, invitation)
         except Cancelled:
             pass
         except Exception:
             ledger.logger.exception("A helper of run %s gave up, and the run goes on without it", record)
 
 
-def _send(ledger: Ledger, parcels: Parcels, invitation: dict[str, Any]) -> None:
+def _send(setup: Setup, ledger: Ledger, parcels: Parcels, invitation: dict[str, Any]) -> None:
     bus = ledger.bus
     source = source_view(bus.sources.get(pk=invitation["source"]))
     vars(source).update(invitation["view"])
     handler = new_handler(bus, invitation["context"])
     with closing(Link()) as link:
         producer, sequence = partial(link.producer, bus), invitation["sequence"]
-        moment = Moment(ledger, handler, invitation["snapshot"], producer, doubts_remain=True, sequence=sequence)
+        moment = Moment(setup, ledger, handler, invitation["snapshot"], producer, doubts_remain=True, sequence=sequence)
         moment.send_supply(source, parcels, bus.threads)

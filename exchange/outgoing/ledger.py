@@ -11,15 +11,11 @@ from django.db.models.functions import Concat
 from django.utils import timezone
 
 from exchange import db
+from exchange.db import bookkeeping
 from exchange.errors import ExchangeError, details, storable
 from exchange.models import Bus, ExportRun, OutgoingMessage
+from exchange.outgoing.outcome import Status
 
-_COUNTS = {
-    OutgoingMessage.Status.EXPORTED.value: "exported",
-    OutgoingMessage.Status.CANCELLED.value: "cancelled",
-    OutgoingMessage.Status.SKIPPED.value: "skipped",
-    OutgoingMessage.Status.FAILED.value: "failed",
-}
 _JOURNAL = ("bus", "run", "model", "key", "status", "text", "topic", "partition", "offset", "message_id")
 
 
@@ -61,7 +57,7 @@ class Ledger:
         self._row().update(log=_appended(text))
 
     def select(self, count: int) -> None:
-        self._row().update(total=F("total") + count)
+        db.database().write(bookkeeping.SELECT, count, self.record.pk, durable=False)
 
     def start_again(self, reason: str) -> None:
         """What was selected and not done is about to be selected anew."""
@@ -72,7 +68,7 @@ class Ledger:
         """Raise unless the run may go on. Inside a transaction, no successor can start before its end."""
         if self.stop.is_set():
             raise Cancelled("The worker stopped, or the bus was edited.")
-        if not self._running().filter(cancelled_by="").update(total=F("total")):
+        if not db.database().write(bookkeeping.FENCE, self.record.pk):
             by = self._running().values_list("cancelled_by", flat=True).first()
             raise Superseded if by is None else Cancelled(f"Cancelled by {by}.")
 
@@ -81,8 +77,8 @@ class Ledger:
         run = (self.bus.pk, self.record.pk)
         db.database().insert(OutgoingMessage, _JOURNAL, map(run.__add__, journal))
         counts = Counter(map(itemgetter(2), journal))
-        totals: dict[str, Any] = {_COUNTS[status]: F(_COUNTS[status]) + count for status, count in counts.items()}
-        if not self._running().update(**totals or {"total": F("total")}):
+        added = (counts[status] for status in (Status.EXPORTED, Status.CANCELLED, Status.SKIPPED, Status.FAILED))
+        if not db.database().write(bookkeeping.COUNT, *added, self.record.pk):
             raise Superseded
 
     def close(self, error: BaseException | None) -> None:

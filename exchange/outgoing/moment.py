@@ -17,11 +17,12 @@ from exchange.outgoing.backlog import LARGE, Backlog
 from exchange.outgoing.batch import BatchExport
 from exchange.outgoing.composer import Composer
 from exchange.outgoing.hashes import Hashes
-from exchange.outgoing.headers import ce_source, cloud_event_headers
+from exchange.outgoing.headers import cloud_event_headers
 from exchange.outgoing.hooks import call_hook, new_handler
 from exchange.outgoing.ledger import Ledger
 from exchange.outgoing.parcels import can_spread, spread
 from exchange.outgoing.portion import Supply
+from exchange.outgoing.setup import Setup
 from exchange.outgoing.streak import Streak
 
 _STAGES = 3
@@ -30,6 +31,7 @@ _STAGES = 3
 class Moment:
     def __init__(
         self,
+        setup: Setup,
         ledger: Ledger,
         handler: ExportHandler,
         snapshot: str | None,
@@ -45,8 +47,8 @@ class Moment:
         self.producer = producer
         self.doubts_remain = doubts_remain
         self.sequence = sequence or db.database().next_sequence(self.bus.pk)
-        self.ce_source = ce_source(self.bus)
-        self.hashes = Hashes(self.bus)
+        self.ce_source = setup.ce_source
+        self.hashes = Hashes(self.bus, any_stored=setup.has_hashes)
         self.streak = Streak(self.bus) if self.bus.sets_aside else None
         self.addressing = threading.Lock()
 

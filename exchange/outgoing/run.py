@@ -15,17 +15,18 @@ from django.db.models.functions import Cast
 from exchange import db, routing
 from exchange.capture import triggers
 from exchange.changes import RunView, SourceView
-from exchange.db.base import BusLock, Rewritten, any_of, rows_of
+from exchange.db.base import BusLock, Rewritten
+from exchange.db.compiled import Statement, any_of, rows_of
 from exchange.errors import ExchangeError, TableBusy
 from exchange.handlers import ExportHandler
 from exchange.models import Bus, ExportRun, Installation, Source
-from exchange.operations.holds import require_free
 from exchange.outgoing import backfill, backlog, doubts
 from exchange.outgoing.events import EventExport, due_events
 from exchange.outgoing.hooks import call_hook, new_handler, source_view
 from exchange.outgoing.ledger import Cancelled, Ledger, Superseded
 from exchange.outgoing.link import Link
 from exchange.outgoing.moment import Moment
+from exchange.outgoing.setup import Setup, take_bus
 
 _RESTARTS = 5
 
@@ -45,13 +46,14 @@ def export(bus: Bus, *, started_by: str = "", queued: ExportRun | None = None) -
             with db.database().bus_lock(bus.pk, wait=bool(started_by)) as lock:
                 if lock is None:
                     return record
-                ledger = Ledger(current_bus(bus.pk), queued or ExportRun(bus_id=bus.pk, started_by=started_by))
+                setup = take_bus(bus.pk)
+                ledger = Ledger(setup.bus, queued or ExportRun(bus_id=bus.pk, started_by=started_by))
                 if started_by:
                     try:
                         ledger.open()
                     except Cancelled:
                         return record
-                run = Run(ledger, lock, link)
+                run = Run(setup, ledger, lock, link)
                 run.perform()
                 if ledger.is_open:
                     record = ExportRun.objects.get(pk=ledger.record.pk)
@@ -60,16 +62,9 @@ def export(bus: Bus, *, started_by: str = "", queued: ExportRun | None = None) -
                 return record
 
 
-def current_bus(bus_id: int) -> Bus:
-    """Call it under the lock: the bus may have been edited or held while the run waited. Raises FlowHeld."""
-    bus = Bus.objects.select_related("cluster", "handler").get(pk=bus_id)
-    require_free(bus)
-    doubts.mark_dead_runs(bus_id)
-    return bus
-
-
 class Run:
-    def __init__(self, ledger: Ledger, lock: BusLock, link: Link, *, mend: bool = True) -> None:
+    def __init__(self, setup: Setup, ledger: Ledger, lock: BusLock, link: Link, *, mend: bool = True) -> None:
+        self.setup = setup
         self.ledger = ledger
         self.bus = ledger.bus
         self.lock = lock
@@ -119,14 +114,16 @@ class Run:
 
     def _export(self) -> None:
         self._mend_triggers()
-        doubts_remain = doubts.take_over(self.bus)
+        has_chores, stored = self.setup.has_chores, self.setup.sources
+        doubts_remain = has_chores and doubts.take_over(self.bus)
         self._handler = handler = new_handler(self.bus, {})
-        stored, chosen = self._choose_sources(handler)
+        chosen = self._choose_sources(handler, stored)
         if call_hook(handler, "before_bus", self.view) is False:
-            if any_of(backlog.sources_with_changes, self.bus.pk):
+            if backlog.sources_with_changes(self.bus.pk).exists():
                 self.ledger.open()
             raise Cancelled("Cancelled by the handler's before_bus.")
-        backfill.register_next(self.bus)
+        if has_chores:
+            backfill.register_next(self.bus)
         for restarts_left in reversed(range(_RESTARTS)):
             try:
                 self.complete = self._send_moment(handler, stored, chosen, doubts_remain)
@@ -135,9 +132,10 @@ class Run:
                 if not restarts_left:
                     raise ExchangeError(f"{rewritten} keeps being rewritten. The next run goes on.") from None
                 self.ledger.start_again(f"{rewritten} has changed")
-                stored, chosen = self._choose_sources(handler)
-        self.backfill_goes_on = backfill.finish(self.bus)
-        if self.complete:
+                stored = list(self.bus.sources.all())
+                chosen = self._choose_sources(handler, stored)
+        self.backfill_goes_on = has_chores and backfill.finish(self.bus)
+        if has_chores and self.complete:
             doubts.close_doubtful_runs(self.bus, f"run {self.ledger.record}" if self.ledger.is_open else "a later run")
 
     def _mend_triggers(self) -> None:
@@ -149,8 +147,7 @@ class Run:
         except TableBusy as error:
             self.ledger.log(str(error), logging.WARNING)
 
-    def _choose_sources(self, handler: ExportHandler) -> tuple[list[Source], list[SourceView]]:
-        stored = list(self.bus.sources.all())
+    def _choose_sources(self, handler: ExportHandler, stored: list[Source]) -> list[SourceView]:
         views, usable = [], []
         for source in stored:
             try:
@@ -168,25 +165,24 @@ class Run:
         chosen = [source_view(s) if isinstance(s, Source) else s for s in call_hook(handler, "sources")]
         if any(not isinstance(source.batch_size, int) or source.batch_size < 1 for source in chosen):
             raise ExchangeError("The handler's sources() gave a batch size below 1.")
-        return stored, sorted(chosen, key=lambda source: source.order)
+        return sorted(chosen, key=lambda source: source.order)
 
     def _send_moment(
         self, handler: ExportHandler, stored: list[Source], chosen: list[SourceView], doubts_remain: bool
     ) -> bool:
         """Returns whether nothing that was due was left out."""
         snapshot = self.lock.snapshot()
-        with db.database().snapshot(snapshot):
-            changed = {pk for (pk,) in rows_of(backlog.sources_with_changes, self.bus.pk)}
-            has_events = any_of(_due_events, self.bus.pk)
-            keys = {pk: json.loads(fields) for pk, fields in rows_of(_key_fields, self.bus.pk)}
-            if keys != {source.pk: source.key_fields for source in stored}:
-                raise Rewritten("The list of sources")
+        sources, has_events, keys = db.database().read_as_of(
+            snapshot, *due_work(self.bus.pk), rows_of(_key_fields, self.bus.pk)
+        )
+        if {pk: json.loads(fields) for pk, fields in keys} != {source.pk: source.key_fields for source in stored}:
+            raise Rewritten("The list of sources")
+        changed = {pk for (pk,) in sources}
         if not changed and not has_events:
             return True
         self.ledger.open()
-        moment = Moment(
-            self.ledger, handler, snapshot, partial(self.link.producer, self.bus), doubts_remain=doubts_remain
-        )
+        producer = partial(self.link.producer, self.bus)
+        moment = Moment(self.setup, self.ledger, handler, snapshot, producer, doubts_remain=doubts_remain)
         for source in chosen:
             if source.pk in changed:
                 source.headers = self.view.headers | source.headers
@@ -195,6 +191,11 @@ class Run:
         if has_events:
             EventExport(moment).send()
         return not changed
+
+
+def due_work(bus_id: int) -> tuple[Statement, Statement]:
+    """Asks for the sources that have changes, and whether any event waits."""
+    return rows_of(backlog.sources_with_changes, bus_id), any_of(_due_events, bus_id)
 
 
 def _due_events(bus_id: int) -> QuerySet[Any]:

@@ -5,7 +5,8 @@ from time import monotonic
 
 from django.db import Error, connection
 
-from exchange.db.base import precompiled
+from exchange import db
+from exchange.db.compiled import statement
 from exchange.incoming import continuous as imports
 from exchange.models import Heartbeat
 from exchange.outgoing import continuous as exports
@@ -28,8 +29,10 @@ class Supervisor:
         self.stop = threading.Event()
         self._jobs: dict[tuple[str, int], Job] = {}
         self._finders = {EXPORT: exports.work_finder(), PROCESSING: imports.work_finder()}
-        self._tables = [precompiled(model._base_manager.order_by("pk")) for model in CONFIGURATION]
+        self._tables = [statement(model._base_manager.order_by("pk")) for model in CONFIGURATION]
         self._seen: object = None
+        #: The buses that were woken, and have not been seen idle since.
+        self._exporting: set[int] = set()
         self._busy_until = self._next_look = self._next_beat = 0.0
 
     def serve(self) -> None:
@@ -55,16 +58,20 @@ class Supervisor:
             Heartbeat.beat(Heartbeat.WORKER)
             self._next_beat = now + _HEARTBEAT
         if now > self._next_look:
-            rows = [table() for table in self._tables]
+            rows = db.database().read(*self._tables)
             if rows != self._seen and self._follow_settings():
                 self._seen = rows
             self._next_look = now + _SETTINGS_POLL
         for kind, find_work in self._finders.items():
             idle = {pk: job for (its, pk), job in self._jobs.items() if its == kind and not job.wanted.is_set()}
+            if kind == EXPORT:
+                if not self._exporting.isdisjoint(idle):
+                    self._busy_until = now + _BUSY_FOR
+                self._exporting -= idle.keys()
             for pk in find_work() & idle.keys() if idle else ():
                 idle[pk].wanted.set()
                 if kind == EXPORT:
-                    self._busy_until = now + _BUSY_FOR
+                    self._exporting.add(pk)
 
     def _follow_settings(self) -> bool:
         """Returns False while a job that has to make way is still ending."""

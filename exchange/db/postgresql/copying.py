@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from django.db import connection
@@ -52,5 +53,9 @@ def copy_in(model: type[Model], fields: Sequence[str], rows: Iterable[Sequence[A
 
 
 def types_of(model: type[Model], fields: Sequence[str]) -> list[str]:
-    kinds: list[Any] = [model._meta.get_field(name) for name in fields]
-    return [kind.db_type(connection).partition("(")[0] for kind in kinds]
+    return [_type_of(model._meta.get_field(name)) for name in fields]
+
+
+@cache
+def _type_of(field: Any) -> str:
+    return str(field.db_type(connection)).partition("(")[0]

@@ -2,6 +2,7 @@ import datetime as dt
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import starmap
 from typing import Any
 
 import orjson
@@ -20,6 +21,7 @@ from django.db.models import Model, QuerySet
 from psycopg.pq import TransactionStatus
 
 from exchange.db.base import (
+    NEXT_SEQUENCE,
     BusLock,
     Database,
     LockHolder,
@@ -31,6 +33,7 @@ from exchange.db.base import (
     on_conflict,
     stream_waiting,
 )
+from exchange.db.compiled import Statement
 from exchange.db.postgresql import queries
 from exchange.db.postgresql.copying import binary_cursor, copy_in, types_of
 from exchange.db.postgresql.documents import documents
@@ -72,10 +75,10 @@ class _AdvisoryLock(LockHolder, BusLock):
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        self.holder.set_autocommit(False)
+        self.holder.set_autocommit(True)  # The driver's own BEGIN would take a round trip.
         try:
             with self.holder.cursor() as cursor:
-                cursor.execute(queries.PREPARE_LOCK)
+                cursor.execute(queries.BEGIN_LOCK)
             yield
         finally:
             try:
@@ -121,16 +124,39 @@ class PostgreSQL(Database):
 
     @contextmanager
     def snapshot(self, snapshot: str | None, *, writable: bool = False) -> Iterator[None]:
-        modes = [] if connection.in_atomic_block else ["ISOLATION LEVEL REPEATABLE READ"]
-        statements = [f"SET TRANSACTION {mode}" for mode in modes + ([] if writable else ["READ ONLY"])]
-        if snapshot:
-            statements.append(f"SET TRANSACTION SNAPSHOT '{snapshot}'")
+        entering = _entering(snapshot, writable=writable)
         with transaction.atomic():
-            if statements:
-                execute(";".join(statements))
+            if entering:
+                execute(";".join(entering))
             yield
-            if rewritten := fetch(queries.REWRITTEN):
-                raise Rewritten(rewritten[0][0])
+            _raise_if_rewritten(fetch(queries.REWRITTEN))
+
+    def read(self, *statements: Statement) -> list[list[Any]]:
+        return _results(starmap(_spelled_out, statements))
+
+    def read_as_of(self, snapshot: str | None, *statements: Statement) -> list[list[Any]]:
+        if not connection.get_autocommit():
+            return super().read_as_of(snapshot, *statements)
+        # Statements that are sent together are one transaction.
+        *results, rewritten = _results([*_entering(snapshot), *starmap(_spelled_out, statements), queries.REWRITTEN])
+        _raise_if_rewritten(rewritten)
+        return results
+
+    def next_sequence(self, bus_id: int) -> int:
+        # No message has it before its doubt is committed, which makes this durable too.
+        statement = _spelled_out(NEXT_SEQUENCE.format(microseconds=queries.MICROSECONDS), [bus_id])
+        return int(_results([queries.UNFLUSHED, statement])[0][0][0])
+
+    def write(self, sql: str, *parameters: Any, durable: bool = True) -> int:
+        if durable or not connection.get_autocommit():
+            return super().write(sql, *parameters)
+        with connection.cursor() as cursor:
+            cursor.execute(f"{queries.UNFLUSHED};{_spelled_out(sql, parameters)}")
+            cursor.nextset()
+            return int(cursor.rowcount)
+
+    def few_waiting(self, source_id: int, snapshot: str | None) -> list[Any]:
+        return self.read_as_of(snapshot, (queries.WAITING_FEW, [source_id]))[0]
 
     def clock(self) -> dt.datetime:
         return fetch("SELECT clock_timestamp()")[0][0]
@@ -139,7 +165,7 @@ class PostgreSQL(Database):
         return stream_waiting(queries.WAITING_EXACT if exact else queries.WAITING_INDIRECT, [source_id], size)
 
     def delete_registrations(self, ids: Iterable[str]) -> None:
-        execute(connection.ops.compose_sql(queries.DELETE_REGISTRATIONS, [",".join(ids)]))  # type: ignore[attr-defined]
+        execute(_spelled_out(queries.DELETE_REGISTRATIONS, [",".join(ids)]))
 
     def compact_registrations(self, source_id: int) -> None:
         execute(queries.COMPACT_REGISTRATIONS, {"source": source_id})
@@ -210,3 +236,31 @@ class PostgreSQL(Database):
         if counted < _COUNTED_UP_TO:
             return counted
         return max(counted, json.loads(rows.explain(format="json"))[0]["Plan"]["Plan Rows"])
+
+
+def _entering(snapshot: str | None, *, writable: bool = False) -> list[str]:
+    modes = [] if connection.in_atomic_block else ["ISOLATION LEVEL REPEATABLE READ"]
+    modes += [] if writable else ["READ ONLY"]
+    modes += [f"SNAPSHOT '{snapshot}'"] if snapshot else []
+    return [f"SET TRANSACTION {mode}" for mode in modes]
+
+
+def _raise_if_rewritten(tables: list[Any]) -> None:
+    if tables:
+        raise Rewritten(tables[0][0])
+
+
+def _spelled_out(sql: str, parameters: Sequence[Any]) -> str:
+    """Only statements without parameters can be sent together."""
+    return str(connection.ops.compose_sql(sql, parameters))  # type: ignore[attr-defined]
+
+
+def _results(statements: Iterable[str]) -> list[list[Any]]:
+    with connection.cursor() as cursor:
+        cursor.execute(";".join(statements))
+        results = []
+        while True:
+            if cursor.rownumber is not None:
+                results.append(cursor.fetchall())
+            if not cursor.nextset():
+                return results

@@ -2,8 +2,8 @@
 
 # The lock's transaction idles for the whole run, whatever the server's limits are. Keep-alives free the
 # bus within a minute of its machine vanishing. Not every version has every setting.
-PREPARE_LOCK = """
-SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+BEGIN_LOCK = """
+BEGIN ISOLATION LEVEL READ COMMITTED;
 SELECT set_config(name, value, true)
 FROM (VALUES ('statement_timeout', '0'), ('lock_timeout', '0'), ('idle_in_transaction_session_timeout', '0'),
              ('transaction_timeout', '0'), ('tcp_keepalives_idle', '20'), ('tcp_keepalives_interval', '10'),
@@ -25,15 +25,25 @@ LIMIT 1
 # due_at, which makes an object that was set aside due again and its attempts 0.
 _WAITING = """
 SELECT key COLLATE "C", string_agg(id::text, ',') COLLATE "C", bool_or(forced), min(attempts), {via}
-FROM exchange_registration
-WHERE source_id = %s AND via {condition}
+FROM {rows}
 GROUP BY 1{by_via}
 HAVING bool_or(due_at IS NULL OR due_at <= statement_timestamp())
 ORDER BY {order}
 """
 # Sorting by one column takes half the time of sorting by two.
-WAITING_EXACT = _WAITING.format(via="''", condition="= ''", by_via="", order="2")
-WAITING_INDIRECT = _WAITING.format(via='via COLLATE "C"', condition="<> ''", by_via=", 5", order="5, 2")
+_EXACT = {"via": "''", "by_via": "", "order": "2"}
+_OF_SOURCE = "exchange_registration WHERE source_id = %s"
+WAITING_EXACT = _WAITING.format(rows=f"{_OF_SOURCE} AND via = ''", **_EXACT)
+WAITING_INDIRECT = _WAITING.format(
+    rows=f"{_OF_SOURCE} AND via <> ''", via='via COLLATE "C"', by_via=", 5", order="5, 2"
+)
+# A continuous run's usual backlog needs no cursor, and has nothing to resolve.
+WAITING_FEW = f"WITH few AS (SELECT * FROM {_OF_SOURCE} LIMIT 1000)" + _WAITING.format(
+    rows="few WHERE (SELECT count(*) < 1000 AND bool_and(via = '') FROM few)", **_EXACT
+)
+
+UNFLUSHED = "SET LOCAL synchronous_commit = off"
+MICROSECONDS = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 # In a subquery, so that the planner does not weigh each id. Just after a vacuum it takes the table for empty,
 # and would compare every row with every id.

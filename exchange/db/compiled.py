@@ -1,0 +1,29 @@
+"""Querysets as ready SQL, for what is asked many times a second: building one costs more than answering it."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from django.db import connection
+from django.db.models import QuerySet
+
+Statement: TypeAlias = tuple[str, Sequence[Any]]
+_Query: TypeAlias = Callable[[int], QuerySet[Any]]
+
+
+def statement(rows: QuerySet[Any]) -> Statement:
+    return rows.query.sql_with_params()
+
+
+def rows_of(query: _Query, pk: int) -> Statement:
+    return _compiled(connection.vendor, query, pk, exists=False)
+
+
+def any_of(query: _Query, pk: int) -> Statement:
+    """Gives one row, or none."""
+    return _compiled(connection.vendor, query, pk, exists=True)
+
+
+@lru_cache(maxsize=4096)
+def _compiled(vendor: str, query: _Query, pk: int, *, exists: bool) -> Statement:
+    return statement(query(pk).order_by().values("pk")[:1] if exists else query(pk))
