@@ -1,13 +1,13 @@
 """Querysets as ready SQL, for what is asked many times a second: building one costs more than answering it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from django.db import connection
 from django.db.models import QuerySet
 
-Statement: TypeAlias = tuple[str, Sequence[Any]]
+Statement: TypeAlias = tuple[str, tuple[Any, ...]]
 _Query: TypeAlias = Callable[[int], QuerySet[Any]]
 
 

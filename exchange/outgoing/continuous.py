@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from exchange import db
 from exchange.db import bookkeeping
-from exchange.db.base import BusLock, fetch
+from exchange.db.base import BusLock
 from exchange.db.compiled import statement
 from exchange.models import Backfill, Bus, Doubt, ExportRun
 from exchange.outgoing.backlog import due_registrations
@@ -42,7 +42,7 @@ def work_finder() -> Callable[[], set[int]]:
         | Exists(Backfill.objects.filter(of_bus, finished_at=None))
     )
     query = statement(Bus.objects.filter(waiting, continuous=True).order_by().values_list("pk"))
-    return lambda: {pk for (pk,) in fetch(*query)}
+    return lambda: {pk for (pk,) in db.database().read(query)[0]}
 
 
 def export_continuously(bus: Bus, wanted: threading.Event, stop: threading.Event) -> None:

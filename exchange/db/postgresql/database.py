@@ -2,6 +2,7 @@ import datetime as dt
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
@@ -132,13 +133,15 @@ class PostgreSQL(Database):
             _raise_if_rewritten(fetch(queries.REWRITTEN))
 
     def read(self, *statements: Statement) -> list[list[Any]]:
-        return _results(starmap(_spelled_out, statements))
+        settings = [queries.PAST_DEAD_ROWS] if connection.get_autocommit() else []
+        return _results([*settings, *starmap(_spelled_out_once, statements)])
 
     def read_as_of(self, snapshot: str | None, *statements: Statement) -> list[list[Any]]:
         if not connection.get_autocommit():
             return super().read_as_of(snapshot, *statements)
         # Statements that are sent together are one transaction.
-        *results, rewritten = _results([*_entering(snapshot), *starmap(_spelled_out, statements), queries.REWRITTEN])
+        settings = [*_entering(snapshot), queries.PAST_DEAD_ROWS]
+        *results, rewritten = _results([*settings, *starmap(_spelled_out_once, statements), queries.REWRITTEN])
         _raise_if_rewritten(rewritten)
         return results
 
@@ -156,7 +159,7 @@ class PostgreSQL(Database):
             return int(cursor.rowcount)
 
     def few_waiting(self, source_id: int, snapshot: str | None) -> list[Any]:
-        return self.read_as_of(snapshot, (queries.WAITING_FEW, [source_id]))[0]
+        return self.read_as_of(snapshot, (queries.WAITING_FEW, (source_id,)))[0]
 
     def clock(self) -> dt.datetime:
         return fetch("SELECT clock_timestamp()")[0][0]
@@ -253,6 +256,9 @@ def _raise_if_rewritten(tables: list[Any]) -> None:
 def _spelled_out(sql: str, parameters: Sequence[Any]) -> str:
     """Only statements without parameters can be sent together."""
     return str(connection.ops.compose_sql(sql, parameters))  # type: ignore[attr-defined]
+
+
+_spelled_out_once = lru_cache(maxsize=4096)(_spelled_out)
 
 
 def _results(statements: Iterable[str]) -> list[list[Any]]:

@@ -42,6 +42,9 @@ WAITING_FEW = f"WITH few AS (SELECT * FROM {_OF_SOURCE} LIMIT 1000)" + _WAITING.
     rows="few WHERE (SELECT count(*) < 1000 AND bool_and(via = '') FROM few)", **_EXACT
 )
 
+# Until a vacuum, a busy queue's index is mostly dead entries. A plain scan marks them and then skips them,
+# while a bitmap scan visits them all each time.
+PAST_DEAD_ROWS = "SET LOCAL enable_bitmapscan = off"
 UNFLUSHED = "SET LOCAL synchronous_commit = off"
 MICROSECONDS = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
