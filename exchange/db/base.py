@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db import connection
 from django.db.models import NOT_PROVIDED, Model, QuerySet
@@ -41,7 +41,8 @@ class Space(IntEnum):
     HELPING = 7
 
 
-class Waiting(NamedTuple):
+@dataclass(slots=True)
+class Waiting:
     """All registrations of one key."""
 
     key: str

@@ -155,8 +155,8 @@ class Producer:
             # Set first: the report may come, in another thread, before produce() returns.
             record.in_doubt = True
             try:
-                # By position, since naming arguments is slow. -1 leaves the partition to the key.
-                self._client.produce(record.topic, record.value, record.key, -1, report, headers=record.headers)
+                # By position, since naming arguments is slow. The client picks the partition (-1) and the time (0).
+                self._client.produce(record.topic, record.value, record.key, -1, report, report, 0, record.headers)
             except BufferError:
                 record.in_doubt = False
                 with self._polling:

@@ -94,7 +94,7 @@ class Backlog:
             if not (count := min(self._joined, self.batches - self._taken)):
                 return None
             self._taken += count
-            waiting = list(map(Waiting._make, chain.from_iterable(map(orjson.loads, islice(self._spool, count)))))
+            waiting = list(starmap(Waiting, chain.from_iterable(map(orjson.loads, islice(self._spool, count)))))
             portion = Portion(waiting, self._last_produced if self.in_order else None)
             self._last_produced = portion.produced
             return portion

@@ -113,16 +113,18 @@ class BatchExport:
 
     def _settle(self) -> ExchangeError | None:
         """Returns the failure that stops the run, if there is one."""
-        doubtful = []
+        doubtful, failed = [], []
         for outcome in self.outcomes:
             if outcome.message and outcome.message.receipt is not None and not outcome.tombstones:
                 outcome.status = Status.EXPORTED
-            elif outcome.message and _judge(outcome):
+                continue
+            if outcome.message and _judge(outcome):
                 doubtful.append(outcome)
-        failed = [outcome for outcome in self.outcomes if outcome.status == Status.FAILED]
+            if outcome.status == Status.FAILED:
+                failed.append(outcome)
         set_aside = self.moment.streak is not None and self.moment.streak.allows(self.outcomes)
         decided = [outcome for outcome in self.outcomes if outcome.status]
-        gone = decided if set_aside else [outcome for outcome in decided if outcome.status != Status.FAILED]
+        gone = [o for o in decided if o.status != Status.FAILED] if failed and not set_aside else decided
         try:
             with transaction.atomic():
                 self.portion.settle(gone)

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import orjson
@@ -145,7 +146,7 @@ class _ParcelPortion(Portion):
     """Its row is the fence against a helper that has lost its lock and goes on."""
 
     def __init__(self, row: QuerySet[Parcel], packed: str) -> None:
-        super().__init__(list(map(Waiting._make, orjson.loads(packed))))
+        super().__init__(list(starmap(Waiting, orjson.loads(packed))))
         self._row = row
 
     def check(self) -> None:
@@ -161,4 +162,4 @@ class _ParcelPortion(Portion):
 
 
 def _packed(waiting: list[Waiting]) -> str:
-    return orjson.dumps(list(map(tuple, waiting))).decode()
+    return orjson.dumps([(one.key, one.ids, one.forced, one.attempts, one.via) for one in waiting]).decode()

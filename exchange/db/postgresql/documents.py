@@ -19,7 +19,7 @@ from exchange.shape.shape import Shape
 _INTEGERS = ("smallint", "integer", "bigint")
 _TEXTS = ("text", "character varying")
 _INT64 = range(-(2**63), 2**63)
-_SURELY_INT64 = re.compile("-?[0-9]{1,18}")
+_SURELY_INT64S = re.compile(r'\[(?:"-?[0-9]{1,18}",?)*+\]')
 # to_char() has no text for infinity.
 _MOMENT = """coalesce(nullif(to_char({0} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), ''), {0}::text)"""
 # A whole number keeps its point, or a reader would take it for an integer.
@@ -68,14 +68,16 @@ def documents(shape: Shape, keys: list[str]) -> dict[str, bytes] | None:
     if "double precision" in types.values():
         execute("SET LOCAL extra_float_digits = 1")
     with binary_cursor() as cursor:
-        return dict(cursor.execute(statement, [orjson.dumps(_fitting(shape.key, kind, keys)).decode()]).fetchall())
+        return dict(cursor.execute(statement, [_fitting(shape.key, kind, keys)]).fetchall())
 
 
-def _fitting(key: Key, kind: str, texts: list[str]) -> list[Any]:
-    """After a retype, a waiting key may not fit the column."""
-    if kind == "text" or (kind == "bigint" and all(map(_SURELY_INT64.fullmatch, texts))):
-        return texts
-    return [values[0] for values in map(key.parse, texts) if values and (kind != "bigint" or values[0] in _INT64)]
+def _fitting(key: Key, kind: str, texts: list[str]) -> str:
+    """As a JSON array. After a retype, a waiting key may not fit the column."""
+    array = orjson.dumps(texts).decode()
+    if kind == "text" or (kind == "bigint" and _SURELY_INT64S.fullmatch(array)):
+        return array
+    parsed = (values[0] for values in map(key.parse, texts) if values)
+    return orjson.dumps([value for value in parsed if kind != "bigint" or value in _INT64]).decode()
 
 
 def _column_types(table: str) -> dict[str, str]:
