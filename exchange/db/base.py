@@ -214,7 +214,7 @@ class Database(ABC):
             return self.read(*statements)
 
     def write(self, sql: str, *parameters: Any, durable: bool = True) -> int:
-        """Returns the number of rows. If not `durable`, a crash may undo it until a later commit has been."""
+        """Returns the number of rows. Unless `durable`, a crash of the server before the next commit may undo it."""
         with connection.cursor() as cursor:
             cursor.execute(sql, parameters)
             return int(cursor.rowcount)

@@ -127,6 +127,21 @@ def test_capture_leaves_the_writers_lastval_alone(make_bus):
     assert sql("SELECT lastval()") == [(7001,)]
 
 
+@pytest.mark.postgres
+@pytest.mark.parametrize("sizes", [(1, 20_000), (20_000, 1)], ids=["small first", "bulk first"])
+def test_one_light_plan_serves_writes_of_any_size(make_bus, other_connection, sizes):
+    Category.objects.bulk_create(Category(pk=pk) for pk in range(20_000))
+    make_bus(Category)
+    writer, notices = other_connection(), []
+    sql("SET debug_print_plan = on; SET client_min_messages = log; SET jit_above_cost = 0", on=writer)
+    writer.connection.add_notice_handler(lambda notice: notices.append(notice.message_detail or ""))
+    for size in (sizes[0],) * 6 + (sizes[1], 1, 1):
+        sql(f"UPDATE sample_category SET name = 'new' WHERE id < {size}", on=writer)
+    (plan,) = [notice for notice in notices if "NAMEDTUPLESTORESCAN" in notice]
+    assert ":jitFlags 0" in plan
+    assert ":aggstrategy 2" not in plan  # A hash table.
+
+
 def test_register_changes_takes_an_object_a_list_or_a_queryset(make_bus):
     products = Product.objects.bulk_create([Product(pk=pk, name="old") for pk in range(1, 6)])
     rig = make_bus(Product, name="catalog")

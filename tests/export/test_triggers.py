@@ -50,6 +50,20 @@ def test_damage_is_reported_and_a_run_mends_it(make_bus, damage, word):
     assert rig.waiting() == 1
 
 
+@pytest.mark.postgres
+def test_a_key_that_becomes_a_date_gets_one_text(make_bus, other_connection):
+    rig = make_bus()
+    sql('CREATE TABLE "Legacy Table" (id text, name text)')
+    try:
+        rig.bus.sources.create(model=Legacy._meta.label)
+        sql('ALTER TABLE "Legacy Table" ALTER id TYPE date USING id::date')
+        assert triggers.mend(rig.bus)
+        sql("""SET DateStyle = 'German'; INSERT INTO "Legacy Table" VALUES ('2024-02-03')""", on=other_connection())
+        assert Registration.objects.get().key == "2024-02-03"
+    finally:
+        sql('DROP TABLE "Legacy Table"')
+
+
 def test_removed_triggers_stay_removed_until_they_are_mended(make_bus):
     rig = make_bus(Product)
     call_command("exchange_triggers", "--remove")

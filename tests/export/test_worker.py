@@ -1,12 +1,15 @@
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
 
-from exchange.api import publish
+from exchange.api import publish, register_changes
+from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
 from exchange.models import ExportRun, Heartbeat
+from exchange.outgoing.continuous import export_continuously
 from exchange.worker.supervisor import Supervisor
 from tests.sample.models import Category, Tag
 from tests.support import wait_until
@@ -64,6 +67,34 @@ def test_many_runs_share_one_record_and_one_producer(make_bus, worker, producers
     assert len({record.headers["ce_sequence"] for record in rig.records()}) == 5
     assert ExportRun.objects.values_list("started_by", "exported", "log").get() == ("worker", 5, "")
     assert list(producers.values()) == [True]
+
+
+def test_a_change_during_a_run_starts_one_more_without_the_supervisor(make_bus):
+    runs, wanted, stop = [], threading.Event(), threading.Event()
+
+    class Interfering(ExportHandler):
+        def before_bus(self, run):
+            runs.append(run)
+
+        def after_bus(self, run, error):
+            if len(runs) == 1:
+                register_changes(self.bus.name, Category.objects.all())
+
+    def work():
+        export_continuously(rig.bus, wanted, stop)
+        connection.close()
+
+    rig = make_bus(Category, handler=Interfering)
+    Category.objects.create()
+    wanted.set()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(work)
+        try:
+            wait_until(lambda: not wanted.is_set())
+        finally:
+            stop.set()
+            wanted.set()
+    assert (len(runs), len(rig.records())) == (2, 2)
 
 
 def test_an_idle_producer_disconnects(make_bus, worker, producers):

@@ -2,7 +2,6 @@ import datetime as dt
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
@@ -35,7 +34,7 @@ from exchange.db.base import (
     stream_waiting,
 )
 from exchange.db.compiled import Statement
-from exchange.db.postgresql import queries
+from exchange.db.postgresql import queries, together
 from exchange.db.postgresql.copying import binary_cursor, copy_in, types_of
 from exchange.db.postgresql.documents import documents
 from exchange.db.postgresql.locks import lock_key
@@ -133,33 +132,28 @@ class PostgreSQL(Database):
             _raise_if_rewritten(fetch(queries.REWRITTEN))
 
     def read(self, *statements: Statement) -> list[list[Any]]:
-        settings = [queries.PAST_DEAD_ROWS] if connection.get_autocommit() else []
-        return _results([*settings, *starmap(_spelled_out_once, statements)])
+        return _read([], statements) if connection.get_autocommit() else super().read(*statements)
 
     def read_as_of(self, snapshot: str | None, *statements: Statement) -> list[list[Any]]:
         if not connection.get_autocommit():
             return super().read_as_of(snapshot, *statements)
-        # Statements that are sent together are one transaction.
-        settings = [*_entering(snapshot), queries.PAST_DEAD_ROWS]
-        *results, rewritten = _results([*settings, *starmap(_spelled_out_once, statements), queries.REWRITTEN])
+        *results, rewritten = _read(_entering(snapshot), [*statements, (queries.REWRITTEN, ())])
         _raise_if_rewritten(rewritten)
         return results
-
-    def next_sequence(self, bus_id: int) -> int:
-        # No message has it before its doubt is committed, which makes this durable too.
-        statement = _spelled_out(NEXT_SEQUENCE.format(microseconds=queries.MICROSECONDS), [bus_id])
-        return int(_results([queries.UNFLUSHED, statement])[0][0][0])
 
     def write(self, sql: str, *parameters: Any, durable: bool = True) -> int:
         if durable or not connection.get_autocommit():
             return super().write(sql, *parameters)
-        with connection.cursor() as cursor:
-            cursor.execute(f"{queries.UNFLUSHED};{_spelled_out(sql, parameters)}")
-            cursor.nextset()
-            return int(cursor.rowcount)
+        return together.send([queries.UNFLUSHED], together.spelled_out(sql, parameters))[0].written
+
+    def next_sequence(self, bus_id: int) -> int:
+        # No message has it before its doubt is committed, which makes this durable too.
+        statement = together.spelled_out(NEXT_SEQUENCE.format(microseconds=queries.MICROSECONDS), [bus_id])
+        return int(together.send([queries.UNFLUSHED], statement)[0].rows[0][0])
 
     def few_waiting(self, source_id: int, snapshot: str | None) -> list[Any]:
-        return self.read_as_of(snapshot, (queries.WAITING_FEW, (source_id,)))[0]
+        # A rewritten table gives nothing, and the long way then finds out why.
+        return _read(_entering(snapshot), [(queries.WAITING_FEW, (source_id,))])[0] if snapshot else []
 
     def clock(self) -> dt.datetime:
         return fetch("SELECT clock_timestamp()")[0][0]
@@ -168,7 +162,7 @@ class PostgreSQL(Database):
         return stream_waiting(queries.WAITING_EXACT if exact else queries.WAITING_INDIRECT, [source_id], size)
 
     def delete_registrations(self, ids: Iterable[str]) -> None:
-        execute(_spelled_out(queries.DELETE_REGISTRATIONS, [",".join(ids)]))
+        execute(together.spelled_out(queries.DELETE_REGISTRATIONS, [",".join(ids)]))
 
     def compact_registrations(self, source_id: int) -> None:
         execute(queries.COMPACT_REGISTRATIONS, {"source": source_id})
@@ -253,20 +247,6 @@ def _raise_if_rewritten(tables: list[Any]) -> None:
         raise Rewritten(tables[0][0])
 
 
-def _spelled_out(sql: str, parameters: Sequence[Any]) -> str:
-    """Only statements without parameters can be sent together."""
-    return str(connection.ops.compose_sql(sql, parameters))  # type: ignore[attr-defined]
-
-
-_spelled_out_once = lru_cache(maxsize=4096)(_spelled_out)
-
-
-def _results(statements: Iterable[str]) -> list[list[Any]]:
-    with connection.cursor() as cursor:
-        cursor.execute(";".join(statements))
-        results = []
-        while True:
-            if cursor.rownumber is not None:
-                results.append(cursor.fetchall())
-            if not cursor.nextset():
-                return results
+def _read(settings: list[str], statements: Iterable[Statement]) -> list[list[Any]]:
+    results = together.send([*settings, queries.PAST_DEAD_ROWS], *starmap(together.spelled_out_once, statements))
+    return [result.rows for result in results]
