@@ -68,7 +68,7 @@ class BulkAction:
 
     @property
     def _title(self) -> str:
-        return str(self.screen.get_actions(self.request)[self.request.POST["action"]][2])  # type: ignore[index]
+        return str(dict(self.screen.get_action_choices(self.request))[self.request.POST["action"]])
 
     def _confirmation(self) -> HttpResponse | None:
         newest = self.selection.order_by("-pk").values_list("pk", flat=True).first()
