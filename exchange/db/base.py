@@ -205,7 +205,7 @@ class Database(ABC):
         return int(fetch(NEXT_SEQUENCE.format(microseconds=now), [bus_id])[0][0])
 
     def read(self, *statements: Statement) -> list[list[Any]]:
-        """The rows of each, in one round trip."""
+        """The rows of each. PostgreSQL takes one round trip for all, outside a transaction."""
         return [fetch(*statement) for statement in statements]
 
     def read_as_of(self, snapshot: str | None, *statements: Statement) -> list[list[Any]]:

@@ -155,7 +155,8 @@ class Producer:
             # Set first: the report may come, in another thread, before produce() returns.
             record.in_doubt = True
             try:
-                # By position, since naming arguments is slow. The client picks the partition (-1) and the time (0).
+                # By position, since naming arguments is slow. `callback` and its alias `on_delivery` both have a
+                # place, and -1 and 0 leave the partition and the time to the client.
                 self._client.produce(record.topic, record.value, record.key, -1, report, report, 0, record.headers)
             except BufferError:
                 record.in_doubt = False

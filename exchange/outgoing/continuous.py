@@ -1,5 +1,6 @@
 """Exports a bus as its changes arrive, keeping the producer and the connections between runs."""
 
+import copy
 import logging
 import threading
 import time
@@ -56,7 +57,8 @@ def export_continuously(bus: Bus, wanted: threading.Event, stop: threading.Event
                 with holder.bus_lock(bus.pk, wait=False) as lock:
                     pause = series.run(lock) if lock else _HELD_PAUSE
                 if not pause and any(db.database().read(*due_work(bus.pk))):
-                    continue  # Sooner than the supervisor would notice.
+                    wanted.set()  # Sooner than the supervisor would, which learns that changes keep coming.
+                    continue
                 stop.wait(pause)
                 # What was seen waiting during the run may have gone with it.
                 wanted.clear()
@@ -107,7 +109,7 @@ class _Series:
             self._record = ExportRun(bus_id=self.bus_id, started_by=STARTED_BY)
             self._shared_until = time.monotonic() + _SHARED_FOR
         self._setup = setup = take_bus(self.bus_id, None if renew else self._setup)
-        ledger = _SharedLedger(setup.bus, self._record)
+        ledger = _SharedLedger(copy.copy(setup.bus), self._record)  # A handler may change its bus.
         ledger.stop = self.stop
         run = Run(setup, ledger, lock, self.link, mend=renew)
         run.perform()

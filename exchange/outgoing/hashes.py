@@ -4,10 +4,10 @@ import datetime as dt
 from functools import partial
 from hashlib import sha256
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from exchange import db
-from exchange.models import Bus, MessageHash, Retention
+from exchange.models import Bus, MessageHash, Retention, Source
 from exchange.outgoing.outcome import ADDRESS_TAKEN, ALREADY_EXPORTED, Outcome, Status
 
 
@@ -59,5 +59,7 @@ class Hashes:
             MessageHash.objects.filter(source_id=source_id, key__in=void).delete()
 
 
-def stored_hashes(bus_id: int) -> QuerySet[MessageHash]:
-    return MessageHash.objects.filter(source__bus_id=bus_id)
+def sources_with_hashes(bus_id: int) -> QuerySet[Source]:
+    # Ordered, so that the index is used. For EXISTS the planner would read through other buses' hashes.
+    first = MessageHash.objects.filter(source=OuterRef("pk")).order_by("key").values("key")[:1]
+    return Source.objects.alias(first=Subquery(first)).filter(bus_id=bus_id, first__isnull=False)

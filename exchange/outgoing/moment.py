@@ -48,7 +48,7 @@ class Moment:
         self.doubts_remain = doubts_remain
         self.sequence = sequence or db.database().next_sequence(self.bus.pk)
         self.ce_source = setup.ce_source
-        self.hashes = Hashes(self.bus, any_stored=setup.has_hashes)
+        self.hashes = Hashes(self.bus, any_stored=setup.may_have_hashes)
         self.streak = Streak(self.bus) if self.bus.sets_aside else None
         self.addressing = threading.Lock()
 

@@ -10,7 +10,7 @@ from exchange.db.compiled import any_of, rows_of
 from exchange.models import Bus, Cluster, Handler, Installation, Source
 from exchange.operations.holds import require_free
 from exchange.outgoing import backfill, doubts
-from exchange.outgoing.hashes import stored_hashes
+from exchange.outgoing.hashes import sources_with_hashes
 from exchange.outgoing.headers import ce_source
 
 
@@ -19,22 +19,32 @@ class Setup:
     bus: Bus
     sources: list[Source]
     ce_source: str
-    has_hashes: bool
     #: Whether earlier runs have left anything to see to: a death, a doubt, the rest of a backfill.
     has_chores: bool
-    #: The rows that all this follows from.
-    rows: list[list[Any]]
+    may_have_hashes: bool
+    #: What the database answered both before and after all this was read.
+    answers: list[list[Any]] | None
 
     @classmethod
     def read(cls, bus_id: int, last: Self | None = None) -> Self:
         """Gives `last` itself if that still holds, which takes one round trip."""
         chores = [any_of(query, bus_id) for query in (doubts.unsettled_runs, doubts.of_bus, backfill.unfinished)]
         settings = [rows_of(query, bus_id) for query in (_installation, _bus, _cluster, _handler, _sources)]
-        rows = db.database().read(*chores, *settings, any_of(stored_hashes, bus_id))
-        if last and last.rows == rows:
+        questions = (*chores, *settings, any_of(sources_with_hashes, bus_id))
+        answers = db.database().read(*questions)
+        if last and last.answers == answers:
             return last
         bus = Bus.objects.select_related("cluster", "handler").get(pk=bus_id)
-        return cls(bus, list(bus.sources.all()), ce_source(bus), bool(rows[-1]), any(rows[: len(chores)]), rows)
+        has_chores = any(answers[: len(chores)])
+        return cls(
+            bus,
+            list(bus.sources.all()),
+            ce_source(bus),
+            has_chores,
+            # A run that has lost its lock can store hashes until it is marked as dead.
+            may_have_hashes=has_chores or bool(answers[-1]),
+            answers=answers if answers == db.database().read(*questions) else None,
+        )
 
 
 def take_bus(bus_id: int, last: Setup | None = None) -> Setup:

@@ -1,6 +1,7 @@
 """One flow's work in a thread of its own, so that a stuck flow delays no other."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 from time import monotonic
@@ -17,13 +18,23 @@ _LONGEST_PAUSE = 10
 Work = Callable[[threading.Event, threading.Event], None]
 
 
+class Wanted(threading.Event):
+    """Remembers when it was last set."""
+
+    since = -math.inf
+
+    def set(self) -> None:
+        self.since = monotonic()
+        super().set()
+
+
 class Job:
     def __init__(self, name: str, settings: object, work: Work) -> None:
         self.name = name
         #: What the flow's rows held at the start. When they change, the job makes way for a new one.
         self.settings = settings
         self.stop = threading.Event()
-        self.wanted = threading.Event()
+        self.wanted = Wanted()
         self._work = work
         self._thread = threading.Thread(target=self._keep_going, name=name, daemon=True)
         self._thread.start()

@@ -31,14 +31,12 @@ class Supervisor:
         self._finders = {EXPORT: exports.work_finder(), PROCESSING: imports.work_finder()}
         self._tables = [statement(model._base_manager.order_by("pk")) for model in CONFIGURATION]
         self._seen: object = None
-        #: The buses that were woken, and have not been seen idle since.
-        self._exporting: set[int] = set()
-        self._busy_until = self._next_look = self._next_beat = 0.0
+        self._next_look = self._next_beat = 0.0
 
     def serve(self) -> None:
         """Returns once `stop` is set and the jobs have settled what they had under way."""
         try:
-            while not self.stop.wait(_BUSY_POLL if monotonic() < self._busy_until else _IDLE_POLL):
+            while not self.stop.wait(_BUSY_POLL if self._is_busy() else _IDLE_POLL):
                 try:
                     self._tick()
                 except Error as error:
@@ -64,14 +62,12 @@ class Supervisor:
             self._next_look = now + _SETTINGS_POLL
         for kind, find_work in self._finders.items():
             idle = {pk: job for (its, pk), job in self._jobs.items() if its == kind and not job.wanted.is_set()}
-            if kind == EXPORT:
-                if not self._exporting.isdisjoint(idle):
-                    self._busy_until = now + _BUSY_FOR
-                self._exporting -= idle.keys()
             for pk in find_work() & idle.keys() if idle else ():
                 idle[pk].wanted.set()
-                if kind == EXPORT:
-                    self._exporting.add(pk)
+
+    def _is_busy(self) -> bool:
+        lately = monotonic() - _BUSY_FOR
+        return any(job.wanted.since > lately for (kind, _pk), job in self._jobs.items() if kind == EXPORT)
 
     def _follow_settings(self) -> bool:
         """Returns False while a job that has to make way is still ending."""

@@ -27,7 +27,7 @@ def kept(make_bus):
     rig.export()
     setup = take_bus(rig.bus.pk)
     assert take_bus(rig.bus.pk, setup) is setup
-    assert (setup.has_chores, setup.has_hashes) == (False, False)
+    assert (setup.has_chores, setup.may_have_hashes) == (False, False)
     return setup
 
 
@@ -54,15 +54,26 @@ def test_the_next_run_obeys_a_pause(kept, model):
 
 def test_the_next_run_fences_one_that_died_meanwhile(kept):
     dead = kept.bus.runs.create(status="running")
-    assert take_bus(kept.bus.pk, kept).has_chores
+    setup = take_bus(kept.bus.pk, kept)
     dead.refresh_from_db()
-    assert dead.status == "in_doubt"
+    assert (dead.status, setup.has_chores) == ("in_doubt", True)
+    assert setup.may_have_hashes  # It could have stored one just before.
+
+
+def test_an_edit_that_is_undone_at_once_is_not_kept(kept, monkeypatch):
+    topic, buses = kept.bus.topic, Bus.objects.select_related("cluster", "handler")
+    with monkeypatch.context() as patch:
+        patch.setattr(Bus.objects, "select_related", lambda *_: (Bus.objects.update(topic="mistake"), buses)[1])
+        setup = take_bus(kept.bus.pk)
+    assert setup.bus.topic == "mistake"
+    Bus.objects.update(topic=topic)
+    assert take_bus(kept.bus.pk, setup).bus.topic == topic
 
 
 def test_the_next_run_sees_a_backfill_and_new_hashes(kept):
     kept.sources[0].hashes.create(key="1", digest=b"")
     kept = take_bus(kept.bus.pk, kept)
-    assert (kept.has_hashes, kept.has_chores) == (True, False)
+    assert (kept.may_have_hashes, kept.has_chores) == (True, False)
     start_backfill(kept.bus, "test")
     assert take_bus(kept.bus.pk, kept).has_chores
 

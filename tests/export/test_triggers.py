@@ -51,13 +51,12 @@ def test_damage_is_reported_and_a_run_mends_it(make_bus, damage, word):
 
 
 @pytest.mark.postgres
-def test_a_key_that_becomes_a_date_gets_one_text(make_bus, other_connection):
+def test_a_key_that_becomes_a_date_has_one_text_before_any_mend(make_bus, other_connection):
     rig = make_bus()
     sql('CREATE TABLE "Legacy Table" (id text, name text)')
     try:
         rig.bus.sources.create(model=Legacy._meta.label)
         sql('ALTER TABLE "Legacy Table" ALTER id TYPE date USING id::date')
-        assert triggers.mend(rig.bus)
         sql("""SET DateStyle = 'German'; INSERT INTO "Legacy Table" VALUES ('2024-02-03')""", on=other_connection())
         assert Registration.objects.get().key == "2024-02-03"
     finally:

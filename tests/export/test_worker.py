@@ -74,7 +74,8 @@ def test_a_change_during_a_run_starts_one_more_without_the_supervisor(make_bus):
 
     class Interfering(ExportHandler):
         def before_bus(self, run):
-            runs.append(run)
+            runs.append(self.bus.timeout)
+            self.bus.timeout += 1
 
         def after_bus(self, run, error):
             if len(runs) == 1:
@@ -94,7 +95,7 @@ def test_a_change_during_a_run_starts_one_more_without_the_supervisor(make_bus):
         finally:
             stop.set()
             wanted.set()
-    assert (len(runs), len(rig.records())) == (2, 2)
+    assert (runs, len(rig.records())) == ([rig.bus.timeout] * 2, 2)
 
 
 def test_an_idle_producer_disconnects(make_bus, worker, producers):

@@ -8,24 +8,22 @@ from exchange.db.base import Watch
 
 MUTED = "exchange.muted"
 
-# It runs as its owner, so it asks nothing of the writer. One plan serves writes of any size: after a bulk write,
-# PostgreSQL would plan each later one anew, or else keep a plan that compiles code and clears a large hash table.
-_OPTIONS = (
-    "RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp"
-    " SET plan_cache_mode = force_generic_plan SET jit = off SET enable_hashagg = off"
-)
-# These give a key one text, whatever the writer's settings are. Each costs every write, and most keys need none.
-_FORMATS = (
-    " SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'"
-    " SET bytea_output = 'hex' SET extra_float_digits = 1"
-)
-_ONE_TEXT = {"smallint", "integer", "bigint", "text", "character varying", "uuid"}
+# It runs as its owner and with fixed settings, so it asks nothing of the writer and a key has one text.
+# After a bulk write, PostgreSQL would plan the statement anew for each later write, hence the generic plan. If that
+# is made for a bulk write, it must not have each small one compile code (jit) or clear a large hash table.
+OPTIONS = """
+RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'
+SET bytea_output = 'hex' SET extra_float_digits = 1
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_hashagg = off
+"""
 
 # Static statements serve the usual write. A renamed key column, a partition's row and TRUNCATE take the
 # same statement through EXECUTE. The block that looks for the columns writes nothing, so it takes no
-# transaction id; unlike a catalogue query, it sees past the writer's snapshot.
+# transaction id; unlike a catalogue query, it sees past the writer's snapshot. The options are repeated,
+# so that comparing bodies finds a function whose options are outdated.
 _BODY = """
--- {options}
+/*{options}*/
 <<capture>>
 DECLARE
     stamp text;
@@ -75,12 +73,7 @@ _CURRENT_NAME = """
             THEN (pg_identify_object_as_address('pg_class'::regclass, root, {0})).object_names[3] END"""
 
 
-def options(column_types: Sequence[str]) -> str:
-    return _OPTIONS + ("" if _ONE_TEXT.issuperset(column_types) else _FORMATS)
-
-
-def body(watch: Watch, schema: str, positions: Sequence[int], options: str) -> str:
-    """It repeats the options, so that comparing bodies finds a change of either."""
+def body(watch: Watch, schema: str, positions: Sequence[int]) -> str:
     registrations = Identifier(schema, "exchange_registration").as_string()
     names = [_literal(column) for column in watch.columns]
     columns = [f"r.{Identifier(column).as_string()}" for column in watch.columns]
@@ -95,7 +88,7 @@ def body(watch: Watch, schema: str, positions: Sequence[int], options: str) -> s
         )
 
     return _BODY.format(
-        options=options,
+        options=OPTIONS,
         muted=MUTED,
         bus=watch.bus_id,
         source=watch.source_id,

@@ -34,15 +34,12 @@ _SCHEMA = "(SELECT relnamespace FROM pg_class WHERE oid = 'exchange_registration
 _TABLE = f"""
 SELECT t.oid::regclass::text,
        (SELECT nspname FROM pg_namespace WHERE oid = {_SCHEMA}),
-       found.positions, found.types,
+       ARRAY(SELECT a.attnum
+             FROM unnest(%(columns)s::text[]) WITH ORDINALITY AS wanted (name, place)
+             JOIN pg_attribute AS a ON a.attrelid = t.oid AND a.attname = wanted.name ORDER BY place),
        ARRAY(SELECT relid::text FROM pg_partition_tree(t.oid) JOIN pg_class ON oid = relid WHERE relkind <> 'f'),
        (SELECT prosrc FROM pg_proc WHERE proname = %(name)s AND pronamespace = {_SCHEMA})
-FROM pg_class AS t, LATERAL (
-    SELECT array_agg(a.attnum ORDER BY place), array_agg(a.atttypid::regtype::text)
-    FROM unnest(%(columns)s::text[]) WITH ORDINALITY AS wanted (name, place)
-    JOIN pg_attribute AS a ON a.attrelid = t.oid AND a.attname = wanted.name
-) AS found (positions, types)
-WHERE t.oid = to_regclass(%(table)s) AND t.relkind IN ('r', 'p')
+FROM pg_class AS t WHERE t.oid = to_regclass(%(table)s) AND t.relkind IN ('r', 'p')
 """
 
 _TRIGGERS = f"""
@@ -57,7 +54,6 @@ class _Plan:
     """What a watch needs, beside what is there. Triggers are keyed by table and name."""
 
     function: str
-    options: str
     body: str
     body_is_current: bool
     missing: dict[tuple[str, str], str]
@@ -90,7 +86,7 @@ class PostgreSQLTriggers(Triggers):
             return
         if not plan.body_is_current:
             source = Literal(plan.body).as_string()
-            execute(f"CREATE OR REPLACE FUNCTION {plan.function} {plan.options} AS {source}")
+            execute(f"CREATE OR REPLACE FUNCTION {plan.function} {function.OPTIONS} AS {source}")
             execute(f"REVOKE ALL ON FUNCTION {plan.function} FROM PUBLIC")
         for table, name in plan.stray:
             execute(f"DROP TRIGGER {Identifier(name).as_string()} ON {table}")
@@ -135,9 +131,9 @@ def _plan(watch: Watch) -> _Plan | None:
         "name": watch.name,
     }
     found = fetch(_TABLE, asked)
-    if not found or len(found[0][2] or ()) < len(watch.columns):
+    if not found or len(found[0][2]) < len(watch.columns):
         return None
-    [(table, schema, positions, types, partitions, installed_body)] = found
+    [(table, schema, positions, partitions, installed_body)] = found
 
     events = _ROW_TRIGGERS if partitions else _STATEMENT_TRIGGERS
     wanted = {(table, f"{watch.name}_{suffix}"): event for suffix, event in events.items()}
@@ -145,11 +141,9 @@ def _plan(watch: Watch) -> _Plan | None:
     present = fetch(_TRIGGERS, [watch.name])
     states = {(on, name): state for on, name, state, _inherited in present}
     stray = [(on, name) for on, name, _state, inherited in present if not inherited and (on, name) not in wanted]
-    options = function.options(types)
-    body = function.body(watch, schema, positions, options)
+    body = function.body(watch, schema, positions)
     return _Plan(
         function=f"{Identifier(schema, watch.name).as_string()}()",
-        options=options,
         body=body,
         body_is_current=body == installed_body,
         missing={trigger: event for trigger, event in wanted.items() if trigger not in states},
