@@ -87,7 +87,7 @@ def test_a_backlog_at_the_edge_of_few_goes_whole(make_bus, count):
 
 
 def test_a_few_changes_of_both_kinds_give_one_message(make_bus):
-    product = Product.objects.create(name="tea", category=Category.objects.create())
+    product = Product.objects.create(pk=1, name="tea", category=Category.objects.create(pk=2))
     rig = make_bus((Product, {"related": ["category"]}))
     product.save()
     product.category.save()
