@@ -32,7 +32,8 @@ ID = "lpad(to_hex(n), 32, '0')::uuid"
 # The oldest 20 rows belong to a quiet flow, the worst case for a list that shows the newest first.
 FLOW = "CASE WHEN n <= 20 THEN 2 ELSE 1 END"
 SOURCE = "CASE WHEN n <= 20 THEN 3 ELSE 1 + mod(n, 2) END"
-ASIDE = "(mod(n, 1000) = 0)::int, CASE WHEN mod(n, 1000) = 0 THEN '9000-01-01Z'::timestamptz END"
+# One row in 400 has failed, so that a filter by failure fills a page at both sizes.
+ASIDE = "(mod(n, 400) = 0)::int, CASE WHEN mod(n, 400) = 0 THEN '9000-01-01Z'::timestamptz END"
 TIME = "now() - interval '24 hours' * (1 - n::float / %(rows)s) - interval '1 minute'"
 TABLES = {
     "exchange_registration": f"""(id, source_id, key, attempts, due_at, created_at)
@@ -47,13 +48,13 @@ TABLES = {
     "exchange_outgoingmessage": f"""(bus_id, run_id, model, key, status, text, topic, partition, "offset", message_id,
             created_at)
         SELECT {FLOW}, 1 + (n - 1) / 100, CASE WHEN n <= 20 THEN 'sample.Tag' ELSE 'sample.Product' END, n,
-            CASE WHEN mod(n, 1000) = 0 THEN 'export_failed' ELSE 'exported' END, '', 'shop', 0, n, {ID}, {TIME}
+            CASE WHEN mod(n, 400) = 0 THEN 'export_failed' ELSE 'exported' END, '', 'shop', 0, n, {ID}, {TIME}
         {SERIES}""",
     "exchange_messagehash": f"(source_id, key, digest) SELECT {SOURCE}, n, sha256('') {SERIES}",
     "exchange_incomingmessage": f"""(subscription_id, message_id, topic, partition, "offset", key, raw_value,
             raw_headers, status, created_at)
         SELECT {FLOW}, {ID}, 'shop', 0, n, n, '{{}}', '[]',
-            CASE WHEN mod(n, 1000) = 0 THEN 'dead' WHEN n <= %(rows)s / 4 THEN 'processed' ELSE 'new' END, {TIME}
+            CASE WHEN mod(n, 400) = 0 THEN 'dead' WHEN n <= %(rows)s / 4 THEN 'processed' ELSE 'new' END, {TIME}
         {SERIES}""",
 }
 LISTS = ("registration", "event", "outgoingmessage", "messagehash", "incomingmessage")
