@@ -119,7 +119,7 @@ class _RecordingLink(Link):
         super().__init__()
         self.recorder = Recorder({**options().KAFKA, **bus.cluster.kafka_options, **bus.kafka_options})
 
-    def producer(self, bus: Bus) -> Producer:
+    def producer(self, bus: Bus, *, overlapping: bool = False) -> Producer:
         return cast("Producer", self.recorder)
 
 

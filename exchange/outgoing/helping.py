@@ -1,7 +1,6 @@
 """A django-q2 worker's share of another process's run."""
 
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 from exchange import db
@@ -44,6 +43,6 @@ def _send(setup: Setup, ledger: Ledger, parcels: Parcels, invitation: dict[str, 
     vars(source).update(invitation["view"])
     handler = new_handler(bus, invitation["context"])
     with closing(Link()) as link:
-        producer, sequence = partial(link.producer, bus), invitation["sequence"]
-        moment = Moment(setup, ledger, handler, invitation["snapshot"], producer, doubts_remain=True, sequence=sequence)
+        snapshot, sequence = invitation["snapshot"], invitation["sequence"]
+        moment = Moment(setup, ledger, handler, snapshot, link, doubts_remain=True, sequence=sequence)
         moment.send_supply(source, parcels, bus.threads)

@@ -13,8 +13,9 @@ class Link:
         self._made_for: object = None
         self._making = threading.Lock()
 
-    def producer(self, bus: Bus) -> Producer:
-        linger_ms = 0 if bus.threads == 1 else 5
+    def producer(self, bus: Bus, *, overlapping: bool = False) -> Producer:
+        # A lone thread would sit out the linger. Where stages overlap, it spares the broker many small requests.
+        linger_ms = 5 if overlapping or bus.threads > 1 else 0
         wanted = (client_config(bus.cluster, bus.kafka_options), bus.timeout, linger_ms)
         with self._making:
             if self._made_for != wanted:

@@ -1,7 +1,6 @@
 """Sends one moment of the database: source by source, each over the bus's threads."""
 
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -20,6 +19,7 @@ from exchange.outgoing.hashes import Hashes
 from exchange.outgoing.headers import cloud_event_headers
 from exchange.outgoing.hooks import call_hook, new_handler
 from exchange.outgoing.ledger import Ledger
+from exchange.outgoing.link import Link
 from exchange.outgoing.parcels import can_spread, spread
 from exchange.outgoing.portion import Supply
 from exchange.outgoing.setup import Setup
@@ -35,7 +35,7 @@ class Moment:
         ledger: Ledger,
         handler: ExportHandler,
         snapshot: str | None,
-        producer: Callable[[], Producer],
+        link: Link,
         *,
         doubts_remain: bool,
         sequence: int = 0,
@@ -44,13 +44,17 @@ class Moment:
         self.bus = ledger.bus
         self.handler = handler
         self.snapshot = snapshot
-        self.producer = producer
+        self._link = link
+        self._overlapping = False
         self.doubts_remain = doubts_remain
         self.sequence = sequence or db.database().next_sequence(self.bus.pk)
         self.ce_source = setup.ce_source
         self.hashes = Hashes(self.bus, any_stored=setup.may_have_hashes)
         self.streak = Streak(self.bus) if self.bus.sets_aside else None
         self.addressing = threading.Lock()
+
+    def producer(self) -> Producer:
+        return self._link.producer(self.bus, overlapping=self._overlapping)
 
     def cloud_event_headers(self, source: SourceView) -> dict[str, Any]:
         content_type = serdes.registry.get(self.bus.value_serde).content_type
@@ -87,6 +91,7 @@ class Moment:
         if self.snapshot and backlog.objects >= LARGE and Composer(self.handler).is_built_in:
             # No hook can tell which thread it is in, so reading, sending and settling overlap.
             backlog.in_order, threads = threads == 1, max(threads, _STAGES)
+            self._overlapping = True
         self.send_supply(source, backlog, threads)
 
     def _send(self, handler: ExportHandler, source: SourceView, supply: Supply, stop: threading.Event) -> None:

@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -181,8 +180,7 @@ class Run:
         if not changed and not has_events:
             return True
         self.ledger.open()
-        producer = partial(self.link.producer, self.bus)
-        moment = Moment(self.setup, self.ledger, handler, snapshot, producer, doubts_remain=doubts_remain)
+        moment = Moment(self.setup, self.ledger, handler, snapshot, self.link, doubts_remain=doubts_remain)
         for source in chosen:
             if source.pk in changed:
                 source.headers = self.view.headers | source.headers

@@ -92,6 +92,17 @@ def test_one_thread_means_no_pool_and_no_linger(make_bus, clients):
     assert [config["linger.ms"] for config in clients] == [0]
 
 
+@pytest.mark.postgres
+def test_one_thread_lingers_only_in_a_large_run(make_bus, clients, monkeypatch):
+    monkeypatch.setattr("exchange.outgoing.moment.LARGE", 3)
+    rig = make_bus(Category)
+    categories(3)
+    rig.export()
+    categories(2)
+    rig.export()
+    assert [config["linger.ms"] for config in clients] == [5, 0]
+
+
 def test_with_nothing_registered_only_a_persons_run_is_recorded(make_bus, clients):
     rig = make_bus(Category)
     tasks.export_bus(rig.bus.pk)
