@@ -98,7 +98,7 @@ def test_one_thread_lingers_only_in_a_large_run(make_bus, clients, monkeypatch):
     rig = make_bus(Category)
     categories(3)
     rig.export()
-    categories(2)
+    Category.objects.filter(pk=1).update(name="small")
     rig.export()
     assert [config["linger.ms"] for config in clients] == [5, 0]
 
