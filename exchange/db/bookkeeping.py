@@ -1,4 +1,4 @@
-"""What every run writes to its own row. In SQL, since the ORM would take a tenth of a short run to build it."""
+"""What every run writes to its row and its doubts. In SQL, since the ORM would build each anew for every run."""
 
 _RUN = "UPDATE exchange_exportrun SET {} WHERE id = %s"
 _RUNNING = f"{_RUN} AND status = 'running'"
