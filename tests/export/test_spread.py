@@ -1,13 +1,16 @@
 """A run's batches, spread over real qcluster processes."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
 
 from exchange.handlers import ExportHandler
+from exchange.kafka.producer import Producer
 from exchange.models import Heartbeat, Parcel
+from exchange.outgoing.helping import help_run
 from tests.sample.models import Category, Tag
 from tests.support import wait_until
 
@@ -60,6 +63,27 @@ def test_helpers_keep_the_barrier_and_the_snapshot_and_may_die_or_fail(make_spre
         rig.bus.delete()
         for model in (Category, Tag):
             model.objects.all().delete()
+
+
+def test_a_helper_sends_all_its_batches_through_one_producer(make_bus, monkeypatch):
+    own_thread, helped, used, send = threading.current_thread(), threading.Event(), [], Producer.send
+
+    class Patient(ExportHandler):
+        def before_batch(self, batch):
+            assert threading.current_thread() is not own_thread or helped.wait(60)
+
+    def noting_send(producer, *arguments):
+        if threading.current_thread() is not own_thread:
+            used.append(producer)
+        return send(producer, *arguments)
+
+    monkeypatch.setattr(Producer, "send", noting_send)
+    monkeypatch.setattr("exchange.outgoing.parcels.queue_task", lambda _name, task: (help_run(task), helped.set()))
+    rig = make_bus((Category, SMALL), handler=Patient, helpers=1, schedule_minutes=None)
+    fill()
+    assert rig.export().exported == 100
+    assert len(used) >= 19  # The run holds one of the 20 at most.
+    assert len(set(used)) == 1
 
 
 def test_the_run_finishes_when_no_worker_comes(make_spread_bus):
