@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from django.db.models import Model
 
 if TYPE_CHECKING:
-    from exchange.shape.shape import Shape
+    from exchange.mapping.document import Document
 
 
 class Null(Enum):
@@ -39,7 +39,7 @@ class SourceView:
     model: type[Model]
     order: int
     batch_size: int
-    shape: Shape = field(repr=False)
+    document: Document = field(repr=False)
     headers: Headers = field(default_factory=dict)
 
 

@@ -81,7 +81,7 @@ class ExportHandler:
 
     def message_value(self, change: Change) -> Any:
         """The value for the bus's value serde, or NULL for a tombstone."""
-        return NULL if change.deleted else change.source.shape.value(change.objects)
+        return NULL if change.deleted else change.source.document.value(change.objects)
 
     def topic_suffix(self, change: Change) -> str:
         """What replaces the `*` that ends the bus's topic. An override is not called for a deleted object."""

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, tostring
 
 from defusedxml import ElementTree
 
-from exchange import jsontext
 from exchange.errors import MessageError
+from exchange.formats import jsontext
 from exchange.registry import Registry
 
 __all__ = ["Serde", "serde"]

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from exchange import cleanup
 from exchange.errors import FlowHeld
 from exchange.incoming import requests as imports
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Heartbeat, Subscription
+from exchange.operations import cleanup
 from exchange.outgoing import helping
 from exchange.outgoing import requests as runs
 from exchange.outgoing.run import export

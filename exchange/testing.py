@@ -13,8 +13,8 @@ from django.db.models import Max
 from exchange import db, serdes
 from exchange.changes import NULL
 from exchange.conf import options
-from exchange.encoding import encode_headers, serialize
 from exchange.errors import ExchangeError, FlowHeld
+from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import Message
 from exchange.incoming import inbox
 from exchange.incoming.enqueueing import store_local

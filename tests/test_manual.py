@@ -16,10 +16,11 @@ from django.core.management import get_commands, load_command_class
 from django.db import connection, models
 from psycopg.types.range import Range
 
-from exchange import jsontext, serdes
 from exchange import models as ours
+from exchange import serdes
 from exchange.conf import Options
-from exchange.shape.fields import exported
+from exchange.formats import jsontext
+from exchange.mapping.fields import exported
 from tests.support.processes import CHECKOUT
 
 pytestmark = pytest.mark.once

@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.admin.widgets import NamesField, picker
 from exchange.errors import ExchangeError
+from exchange.mapping.watchable import watchable_models
 from exchange.models import Bus, Source
-from exchange.shape.watchable import watchable_models
 
 
 class SourceForm(forms.ModelForm):

@@ -9,8 +9,8 @@ from django.http import QueryDict
 from exchange.admin.widgets import NamesField
 from exchange.errors import ExchangeError
 from exchange.handlers import overrides
+from exchange.mapping.watchable import refusal, watchable_model
 from exchange.models import Bus, Handler, Source
-from exchange.shape.watchable import refusal, watchable_model
 
 
 def hints(typed: QueryDict) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def defeating_fields(bus: Bus, source: Source) -> list[str]:
         # What a handler puts into a value of its own cannot be told from here.
         if not bus.idempotent or overrides(bus.handler_class(), "message_value"):
             return []
-        return source.shape().auto_now_fields()
+        return source.document().auto_now_fields()
     except (ExchangeError, ValidationError):
         return []  # Saving reports these.
 

@@ -10,9 +10,9 @@ from django.db.models import Model, QuerySet
 from exchange import db
 from exchange.chunks import chunks
 from exchange.errors import ExchangeError
+from exchange.mapping.keys import Key, Values
 from exchange.models import Bus, Registration, Source
 from exchange.models.outgoing import registration_id
-from exchange.shape.keys import Key, Values
 
 _CHUNK = 5000
 
@@ -26,13 +26,13 @@ def register(bus: Bus, objects: Model | Iterable[Model]) -> int:
         for _type, group in groupby([objects] if isinstance(objects, Model) else objects, lambda o: o.__class__):
             alike = list(group)
             for source in _sources_of(bus, _type):
-                key = source.shape().key
+                key = source.document().key
                 count += register_keys(source.pk, [key.text(_saved_key(key, item)) for item in alike])
         return count
 
 
 def register_rows(source: Source, rows: QuerySet[Any], **columns: Any) -> int:
-    key = source.shape().key
+    key = source.document().key
     return register_keys(source.pk, keys_of(key, rows), **columns)
 
 

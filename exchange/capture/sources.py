@@ -36,10 +36,10 @@ def remove_triggers(instance: Source, **_: Any) -> None:
 
 def _change_key(source: Source, old_fields: list[str]) -> None:
     try:
-        old = Source(model=source.model, key_fields=old_fields).shape().key.lookups
+        old = Source(model=source.model, key_fields=old_fields).document().key.lookups
     except ValidationError:
         old = (Registration.EVERYTHING,)
-    if old == source.shape().key.lookups:
+    if old == source.document().key.lookups:
         return
     # Changes that wait under the old key now lead to their rows, as a child's do.
     source.registrations.filter(via__in=[Registration.EXACT, Registration.UNPARSED]).update(via=",".join(old))

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from exchange import db
 from exchange.capture.watches import source_id, watches
-from exchange.db.base import Fault, Watch
+from exchange.db.capture import Fault, Watch
 from exchange.models import Bus, Installation, Source
 
 

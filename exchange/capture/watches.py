@@ -3,16 +3,16 @@
 import hashlib
 
 from exchange import db
-from exchange.db.base import TRIGGER_PREFIX, Watch
+from exchange.db.capture import TRIGGER_PREFIX, Watch
+from exchange.mapping.embeds import Route
+from exchange.mapping.fields import stored_as
+from exchange.mapping.keys import Key
 from exchange.models import Registration, Source
-from exchange.shape.embeds import Route
-from exchange.shape.fields import stored_as
-from exchange.shape.keys import Key
 
 
 def watches(source: Source) -> list[Watch]:
     """Raises ValidationError where the source no longer fits its model."""
-    shape = source.shape()
+    document = source.document()
     return [
         Watch(
             name=f"{TRIGGER_PREFIX}{source.pk}_{_fingerprint(route)}",
@@ -21,9 +21,9 @@ def watches(source: Source) -> list[Watch]:
             table=route.table,
             columns=tuple(str(field.column) for field in route.fields),
             types=tuple(stored_as(field).get_internal_type() for field in route.fields),
-            via=",".join(route.lookups) or _own_via(shape.key),
+            via=",".join(route.lookups) or _own_via(document.key),
         )
-        for route in shape.routes()
+        for route in document.routes()
     ]
 
 

@@ -3,7 +3,8 @@
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
-from exchange.db.base import Database, Triggers
+from exchange.db.base import Database
+from exchange.db.capture import Triggers
 from exchange.db.lookups import AnyOf, Probed
 from exchange.db.postgresql.database import PostgreSQL
 from exchange.db.sqlite.database import SQLite

@@ -2,20 +2,20 @@
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from enum import Enum, IntEnum
+from enum import IntEnum
 from typing import Any
 
 from django.db import connection
 from django.db.models import NOT_PROVIDED, Model, QuerySet
 
+from exchange.db.capture import Triggers
 from exchange.db.compiled import Statement
-from exchange.shape.fields import AnyField
-from exchange.shape.shape import Shape
+from exchange.mapping.document import Document
+from exchange.mapping.fields import AnyField
 
-TRIGGER_PREFIX = "exchange_capture_"
 _FETCHED_TOGETHER = 5000
 NEXT_SEQUENCE = """
 INSERT INTO exchange_busstate AS state (bus_id, sequence, streak) VALUES (%s, {microseconds}, 0)
@@ -51,60 +51,6 @@ class Waiting:
     forced: bool
     attempts: int
     via: str
-
-
-@dataclass(frozen=True)
-class Watch:
-    """Triggers that register `columns` of each changed row of `table`."""
-
-    name: str
-    source_id: int
-    bus_id: int
-    table: str
-    columns: tuple[str, ...]
-    #: Django's internal type of each column.
-    types: tuple[str, ...]
-    via: str
-
-
-class Fault(Enum):
-    MISSING = "missing"
-    DISABLED = "disabled"
-    OUTDATED = "outdated"
-    #: The code and the schema disagree, as in the middle of a deploy. What is installed must stay.
-    NO_TABLE = "no table"
-
-
-class Triggers(ABC):
-    #: Whether installed triggers follow the host's schema changes.
-    survive_migrations: bool
-
-    @abstractmethod
-    def installed(self) -> set[str]:
-        """The names of the watches that are in the database."""
-
-    @abstractmethod
-    def fault(self, watch: Watch) -> Fault | None: ...
-
-    @abstractmethod
-    def install(self, watch: Watch) -> None:
-        """Create or mend. Call it inside `alter`."""
-
-    @abstractmethod
-    def remove(self, name: str) -> None:
-        """Call it inside `alter`."""
-
-    @abstractmethod
-    def alter(self, change: Callable[[], None]) -> None:
-        """Run `change` atomically, one at a time, never queueing writers for long. May raise TableBusy."""
-
-    @abstractmethod
-    def muted(self, bus_ids: Collection[int] | None) -> AbstractContextManager[None]:
-        """An atomic block whose writes register nothing on these buses; None means all."""
-
-    @abstractmethod
-    def writes_exact_keys(self, internal_type: str) -> bool:
-        """Whether a trigger's text for a plain key of this type is Python's."""
 
 
 class BusLock(ABC):
@@ -223,7 +169,7 @@ class Database(ABC):
         """A short cut to all of `waiting`. It gives nothing unless the registrations are few, and all exact."""
         return []
 
-    def documents(self, shape: Shape, keys: list[str]) -> dict[str, bytes] | None:
+    def documents(self, document: Document, keys: list[str]) -> dict[str, bytes] | None:
         """The built-in handler's JSON for those of the objects that exist. None where only Python can write it."""
         return None
 

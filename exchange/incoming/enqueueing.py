@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from exchange import serdes
 from exchange.changes import NULL
-from exchange.encoding import encode_headers, serialize
 from exchange.errors import ExchangeError
+from exchange.formats.encoding import encode_headers, serialize
 from exchange.incoming import inbox
 from exchange.models import Subscription
 

@@ -10,9 +10,9 @@ from django.utils.translation import gettext_lazy as _
 from exchange import serdes
 from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler, overrides
+from exchange.mapping.document import Document
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
-from exchange.shape.shape import Shape
 from exchange.topics import validate_topic
 
 _TYPED_KEYS = {"integer": models.IntegerField, "long": models.IntegerField, "uuid": models.UUIDField}
@@ -118,15 +118,15 @@ class Bus(Flow):
         cls = self.handler_class()
         owners: dict[str, str] = {}
         for source in sources:
-            shape = source.shape()
+            document = source.document()
             if not overrides(cls, "message_value"):
-                self._check_serde("value_serde", list if shape.is_set else dict)
+                self._check_serde("value_serde", list if document.is_set else dict)
             if overrides(cls, "message_key") or self.key_serde == "null":
                 continue
             kind = _TYPED_KEYS.get(self.key_serde)
-            if not (kind and shape.key.is_single and isinstance(shape.key.types[0], kind)):
+            if not (kind and document.key.is_single and isinstance(document.key.types[0], kind)):
                 self._check_serde("key_serde", str)
-            suffix = shape.model.__name__.lower() if self.has_suffix else ""
+            suffix = document.model.__name__.lower() if self.has_suffix else ""
             if not self.computes_addresses() and owners.setdefault(suffix, source.model) != source.model:
                 raise ValidationError(
                     _(
@@ -202,11 +202,11 @@ class Source(models.Model):
             if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
                 raise ValidationError({setting: _("This must be a list of names.")})
             setattr(self, setting, list(names))
-        shape = self.shape()
-        shape.check_exclude(self.exclude)
-        self.model = shape.model._meta.label
+        document = self.document()
+        document.check_exclude(self.exclude)
+        self.model = document.model._meta.label
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
 
-    def shape(self) -> Shape:
-        return Shape(self.model, **{setting: getattr(self, setting) for setting in self.NAME_LISTS})
+    def document(self) -> Document:
+        return Document(self.model, **{setting: getattr(self, setting) for setting in self.NAME_LISTS})

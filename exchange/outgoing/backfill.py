@@ -6,9 +6,9 @@ from django.utils import timezone
 
 from exchange import db
 from exchange.capture.registering import register_keys
+from exchange.mapping.keys import Key
+from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Bus, Registration
-from exchange.shape.keys import Key
-from exchange.shape.rows import all_rows
 
 ROWS_PER_RUN = 20_000
 
@@ -18,7 +18,7 @@ def start_backfill(bus: Bus, started_by: str) -> int:
     """Start from the beginning, even if one is under way. Returns about how many rows there are."""
     Backfill.objects.filter(source__bus=bus).delete()
     backfills = Backfill.objects.bulk_create(
-        Backfill(source=source, started_by=started_by, total=db.database().estimate(all_rows(source.shape().model)))
+        Backfill(source=source, started_by=started_by, total=db.database().estimate(all_rows(source.document().model)))
         for source in bus.sources.all()
     )
     return sum(backfill.total for backfill in backfills)
@@ -55,14 +55,14 @@ def _unsent(backfills: list[Backfill]) -> bool:
 
 @transaction.atomic
 def _register(backfill: Backfill, limit: int) -> int:
-    shape = backfill.source.shape()
-    primary = Key.primary(shape.model)
-    rows = all_rows(shape.model).order_by(*primary.lookups)
+    document = backfill.source.document()
+    primary = Key.primary(document.model)
+    rows = all_rows(document.model).order_by(*primary.lookups)
     if backfill.cursor is not None and (last := primary.parse(backfill.cursor)):
         rows = rows.filter(pk__gt=primary.typed(last))
-    columns = list(dict.fromkeys([*primary.lookups, *shape.key.lookups]))
+    columns = list(dict.fromkeys([*primary.lookups, *document.key.lookups]))
     found = list(rows.values(*columns)[:limit])
-    keys = dict.fromkeys(shape.key.text(tuple(row[name] for name in shape.key.lookups)) for row in found)
+    keys = dict.fromkeys(document.key.text(tuple(row[name] for name in document.key.lookups)) for row in found)
     register_keys(backfill.source_id, keys, forced=True)
     Backfill.objects.filter(pk=backfill.pk).update(
         cursor=primary.text(tuple(found[-1][name] for name in primary.lookups)) if found else backfill.cursor,

@@ -16,11 +16,11 @@ from exchange.capture.registering import keys_of, register_keys
 from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.db.base import Waiting
+from exchange.mapping.document import Document
+from exchange.mapping.keys import Key
+from exchange.mapping.rows import all_rows
 from exchange.models import Bus, Registration, Source
 from exchange.outgoing.portion import Portion
-from exchange.shape.keys import Key
-from exchange.shape.rows import all_rows
-from exchange.shape.shape import Shape
 
 _IN_MEMORY = 8 * 2**20
 _RESOLVED_TOGETHER = 1000
@@ -112,22 +112,22 @@ def _resolve(source: SourceView) -> None:
         batch = list(starmap(Waiting, rows))
         for via, group in groupby(batch, lambda waiting: waiting.via):
             texts = [waiting.key for waiting in group]
-            register_keys(source.pk, _keys(source.shape, via, texts), created_at=oldest)
+            register_keys(source.pk, _keys(source.document, via, texts), created_at=oldest)
         db.database().delete_registrations(waiting.ids for waiting in batch)
 
 
-def _keys(shape: Shape, via: str, texts: list[str]) -> Iterator[str]:
+def _keys(document: Document, via: str, texts: list[str]) -> Iterator[str]:
     if via == Registration.UNPARSED:
         for text in texts:
-            values = shape.key.parse(text)
-            yield text if values is None else shape.key.text(values)
+            values = document.key.parse(text)
+            yield text if values is None else document.key.text(values)
         return
-    rows = all_rows(shape.model)
+    rows = all_rows(document.model)
     try:
-        match = Key(shape.model, via.split(","))
+        match = Key(document.model, via.split(","))
     except FieldDoesNotExist:
         # EVERYTHING, or a path that a migration has renamed since: too much is better than too little.
-        yield from keys_of(shape.key, rows)
+        yield from keys_of(document.key, rows)
         return
     for condition in match.filters(list(filter(None, map(match.parse, texts)))):
-        yield from keys_of(shape.key, rows.filter(condition))
+        yield from keys_of(document.key, rows.filter(condition))

@@ -7,12 +7,12 @@ from django.db import connection, transaction
 from exchange import db, routing, serdes
 from exchange.changes import Batch, Change, SourceView
 from exchange.db.base import Waiting
-from exchange.encoding import encode_headers, serialize
 from exchange.errors import MessageError, details
+from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.kafka.producer import Record
+from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.outgoing.outcome import Outcome, Status
-from exchange.shape.keys import MAX_KEY_BYTES
 from exchange.topics import with_suffix
 
 _KEY_SERDES = ("string", "integer", "long", "uuid")
@@ -71,26 +71,26 @@ class Composer:
             raw_keys = list(map(str.encode, keys)) if self.key_serde.name == "string" else self._typed(source, keys)
         except MessageError:
             return None
-        if (documents := db.database().documents(source.shape, keys)) is None:
+        if (documents := db.database().documents(source.document, keys)) is None:
             return None
         # No hook gets these, so one stands for all that exist and one for all that are deleted.
         present = Change(source, None, [None], source.headers, "")
         return [
-            Outcome(one, deleted if document is None else present, Record(topic, key, document, headers))
-            for one, key, document in zip(waiting, raw_keys, map(documents.get, keys), strict=True)
+            Outcome(one, deleted if value is None else present, Record(topic, key, value, headers))
+            for one, key, value in zip(waiting, raw_keys, map(documents.get, keys), strict=True)
         ]
 
     def _typed(self, source: SourceView, keys: list[str]) -> list[Any]:
-        parsed = zip(keys, map(source.shape.key.parse, keys), strict=True)
+        parsed = zip(keys, map(source.document.key.parse, keys), strict=True)
         return [serdes.encode(self.key_serde, values[0] if values else text) for text, values in parsed]
 
     def _topic(self, change: Change) -> str:
         return with_suffix(self.bus.topic, self.handler.topic_suffix(change)) if self.bus.has_suffix else self.bus.topic
 
     def _read(self, source: SourceView, waiting: list[Waiting]) -> list[Outcome]:
-        key = source.shape.key
+        key = source.document.key
         parsed = [key.parse(one.key) for one in waiting]
-        rows = source.shape.read(list(filter(None, parsed)))
+        rows = source.document.read(list(filter(None, parsed)))
         return [
             Outcome(
                 one,

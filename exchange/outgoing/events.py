@@ -11,8 +11,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length, Now
 
 from exchange import db
-from exchange.encoding import encode_headers
 from exchange.errors import ExchangeError
+from exchange.formats.encoding import encode_headers
 from exchange.kafka.producer import Record
 from exchange.models import Event, OutgoingMessage
 from exchange.outgoing import doubts

@@ -18,8 +18,8 @@ def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
 
 
 def source_view(source: Source) -> SourceView:
-    shape = source.shape()
-    return SourceView(source.pk, shape.model, source.order, source.batch_size, shape)
+    document = source.document()
+    return SourceView(source.pk, document.model, source.order, source.batch_size, document)
 
 
 def call_hook(handler: ExportHandler, hook: str, *arguments: Any) -> Any:

@@ -7,12 +7,12 @@ from exchange import db, serdes
 from exchange.changes import SourceView
 from exchange.errors import ExchangeError
 from exchange.ids import message_ids
+from exchange.mapping.rows import all_rows
 from exchange.models import Address, Source
 from exchange.outgoing.headers import ce_source, cloud_event_headers
 from exchange.outgoing.hooks import source_view
 from exchange.outgoing.outcome import NEVER_SENT, Outcome, Status
 from exchange.outgoing.rehearsal import Rehearsal, undone
-from exchange.shape.rows import all_rows
 
 #: `run.started_by`, by which a handler can tell a preview from a run.
 STARTED_BY = "preview"
@@ -34,7 +34,7 @@ def preview(source: Source, key: str) -> Outcome:
 
 
 def _canonical(source: SourceView, text: str) -> str:
-    key = source.shape.key
+    key = source.document.key
     values = key.parse(text) if text else all_rows(source.model).order_by("-pk").values_list(*key.lookups).first()
     if values is not None:
         return key.text(values)

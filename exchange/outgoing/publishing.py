@@ -8,8 +8,8 @@ from uuid import UUID
 
 from exchange import serdes
 from exchange.changes import NULL
-from exchange.encoding import encode_headers, serialize
 from exchange.errors import MessageError
+from exchange.formats.encoding import encode_headers, serialize
 from exchange.models import Bus, Event
 from exchange.topics import with_suffix
 

@@ -12,7 +12,7 @@ from django.db import models
 from django.utils.translation import gettext as _
 from import_export.widgets import ManyToManyWidget, Widget
 
-from exchange import jsontext
+from exchange.formats import jsontext
 from exchange.transfer.reading import is_empty, parse_json
 from exchange.transfer.writing import INEXACT_FROM, cell_text
 

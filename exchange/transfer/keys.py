@@ -12,10 +12,10 @@ from django.utils.translation import gettext as _
 from exchange.capture.registering import keys_of
 from exchange.chunks import chunks
 from exchange.errors import storable
+from exchange.mapping.document import Document
+from exchange.mapping.keys import MAX_KEY_BYTES, Key
+from exchange.mapping.rows import all_rows
 from exchange.models import Registration, Source
-from exchange.shape.keys import MAX_KEY_BYTES, Key
-from exchange.shape.rows import all_rows
-from exchange.shape.shape import Shape
 from exchange.transfer.cells import exact_text, whole_number
 from exchange.transfer.reading import BadFile, Row, is_empty, read_rows
 from exchange.transfer.writing import cell_text
@@ -34,11 +34,11 @@ class KeyList:
 def read_keys(source: Source, name: str, content: bytes) -> KeyList:
     """Other columns than `key` are ignored, so a downloaded list will do. Raises BadFile."""
     try:
-        shape = source.shape()
+        document = source.document()
     except ValidationError as error:
         raise BadFile(" ".join(error.messages)) from None
-    typed = [_key_text(source, shape.key, row) for row in read_rows(name, content, ["key"])]
-    present = _present(shape, list({*typed, *(text.strip() for text in typed)}))
+    typed = [_key_text(source, document.key, row) for row in read_rows(name, content, ["key"])]
+    present = _present(document, list({*typed, *(text.strip() for text in typed)}))
     # Spaces round a key are a slip, unless an object has them too.
     keys = list(dict.fromkeys(text if text in present else text.strip() for text in typed))
     return KeyList(keys, [text for text in keys if text not in present])
@@ -88,8 +88,8 @@ def _fits(key: Key, values: Sequence[Any]) -> bool:
     return not key.is_single or values[0] is not None
 
 
-def _present(shape: Shape, texts: list[str]) -> set[str]:
-    key, rows = shape.key, all_rows(shape.model)
+def _present(document: Document, texts: list[str]) -> set[str]:
+    key, rows = document.key, all_rows(document.model)
     present: set[str] = set()
     for chunk in chunks(filter(None, map(key.parse, texts)), _CHUNK):
         for condition in key.filters(chunk):

@@ -10,8 +10,8 @@ from exchange.capture.registering import keys_of
 from exchange.chunks import chunks
 from exchange.db.scratch import Finding, Name, Place, Scratch
 from exchange.errors import ExchangeError
+from exchange.mapping.rows import all_rows
 from exchange.models import Bus, Source, Verification
-from exchange.shape.rows import all_rows
 from exchange.verify import flight
 from exchange.verify.cases import Case, Kind
 from exchange.verify.contents import OBJECTS, OTHERS, Contents
@@ -78,10 +78,10 @@ class Comparison:
         with Intentions(self.bus, self.sources) as intentions:
             for source in intentions.sources.values():
                 self.progress(Stage.COMPARING, 0, 0)
-                key = source.shape.key
+                key = source.document.key
                 rows = all_rows(source.model).order_by(*key.lookups)
                 with db.database().snapshot(None):
-                    keys = keys_of(key, rows.distinct() if source.shape.is_set else rows)
+                    keys = keys_of(key, rows.distinct() if source.document.is_set else rows)
                     total += self.scratch.add_objects(source.pk, keys)
             for intent in intentions.intents(self.scratch.objects()):
                 if not intent.deleted:

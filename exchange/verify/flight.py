@@ -8,9 +8,9 @@ from django.utils.translation import gettext_noop
 from exchange.capture.registering import keys_of
 from exchange.changes import SourceView
 from exchange.chunks import chunks
+from exchange.mapping.keys import Key
+from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Doubt, Registration
-from exchange.shape.keys import Key
-from exchange.shape.rows import all_rows
 
 CHANGED = gettext_noop("A change waits for the next run")
 RESEND = gettext_noop("A resend waits for the next run")
@@ -45,7 +45,7 @@ def is_backfilling(source: SourceView) -> bool:
 
 def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:
     """The objects that changes of children, links and related rows lead to."""
-    key, registrations = source.shape.key, Registration.objects.filter(source_id=source.pk)
+    key, registrations = source.document.key, Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
         try:
             path = key if via == Registration.UNPARSED else Key(source.model, via.split(","))

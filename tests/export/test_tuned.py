@@ -10,7 +10,8 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from exchange import db, jsontext
+from exchange import db
+from exchange.formats import jsontext
 from exchange.handlers import ExportHandler
 from exchange.models import Source
 from tests.sample.models import Category, Everything, Gadget, Legacy, Order, Product, Restaurant, Tag, UuidKeyed
@@ -41,11 +42,11 @@ FIELDS = {
 
 
 def both_paths(source, keys):
-    shape = source.shape()
+    document = source.document()
     with transaction.atomic():
-        rows = shape.read([shape.key.parse(key) for key in keys])
-        by_python = {key: jsontext.dumps(shape.value(found)) for key, found in rows.items()}
-        return by_python, db.database().documents(shape, keys)
+        rows = document.read([document.key.parse(key) for key in keys])
+        by_python = {key: jsontext.dumps(document.value(found)) for key, found in rows.items()}
+        return by_python, db.database().documents(document, keys)
 
 
 def exactly(text):
@@ -67,7 +68,7 @@ def test_both_paths_give_the_same_message_and_each_the_same_bytes(transactional_
     sql("SET TimeZone = 'Asia/Kathmandu'; SET DateStyle = 'German'; SET extra_float_digits = -3")
     try:
         with transaction.atomic():
-            assert db.database().documents(source.shape(), [key]) == by_postgres
+            assert db.database().documents(source.document(), [key]) == by_postgres
     finally:
         sql("RESET ALL; SET TimeZone = 'UTC'")
 
@@ -102,7 +103,7 @@ def test_the_built_in_handler_builds_no_instances(make_bus, monkeypatch):
     rig = make_bus(Category, key_serde="long")
     kept, gone = Category.objects.create(name="a").pk, Category.objects.create().pk
     Category.objects.filter(pk=gone).delete()
-    monkeypatch.setattr("exchange.shape.shape.Shape.read", None)
+    monkeypatch.setattr("exchange.mapping.document.Document.read", None)
     rig.export()
     assert [(int.from_bytes(r.key), r.value) for r in rig.records()] == [
         (kept, b'{"id":%d,"name":"a"}' % kept),

@@ -13,7 +13,6 @@ from django.utils import timezone
 
 from exchange import db
 from exchange.api import ExchangeError, enqueue
-from exchange.cleanup import clean_up
 from exchange.db.base import Space
 from exchange.errors import FlowHeld
 from exchange.handlers import NULL, ImportHandler
@@ -22,6 +21,7 @@ from exchange.incoming.claims import claim_batch
 from exchange.incoming.positions import state_of
 from exchange.incoming.requests import perform_requested, request_import
 from exchange.models import Attempt, IncomingMessage, MessageHash, Retention, Version
+from exchange.operations.cleanup import clean_up
 from tests.incoming.exchange_handlers import Effects
 from tests.incoming.fussy import Fussy, mend, put
 from tests.sample.models import Line, Stock

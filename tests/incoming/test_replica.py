@@ -13,8 +13,8 @@ from django.db import connection
 from django.db.backends.postgresql.psycopg_any import DateRange, DateTimeTZRange, NumericRange
 from django.test.utils import CaptureQueriesContext
 
-from exchange import jsontext
 from exchange.api import enqueue
+from exchange.formats import jsontext
 from exchange.handlers import NULL
 from exchange.incoming.decisions import requeue
 from exchange.models import Handler, Source
@@ -45,9 +45,9 @@ def replica(make_queue, make_handler):
 
 def exported(model, **settings):
     """Every object's key and value, as a bus would send them."""
-    shape = Source(model=model._meta.label, **settings).shape()
-    rows = shape.read(list(model._base_manager.order_by("pk").values_list(*shape.key.lookups)))
-    return [(key, jsontext.loads(jsontext.dumps(shape.value(rows[key])))) for key in sorted(rows)]
+    document = Source(model=model._meta.label, **settings).document()
+    rows = document.read(list(model._base_manager.order_by("pk").values_list(*document.key.lookups)))
+    return [(key, jsontext.loads(jsontext.dumps(document.value(rows[key])))) for key in sorted(rows)]
 
 
 def round_trip(replica, model):

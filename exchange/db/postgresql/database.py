@@ -40,8 +40,8 @@ from exchange.db.postgresql.documents import documents
 from exchange.db.postgresql.locks import lock_key
 from exchange.db.postgresql.triggers import PostgreSQLTriggers
 from exchange.db.postgresql.upserts import upsert
-from exchange.shape.fields import AnyField
-from exchange.shape.shape import Shape
+from exchange.mapping.document import Document
+from exchange.mapping.fields import AnyField
 
 _COUNTED_UP_TO = 100_000
 # SQLSTATE classes: the connection, lack of resources, a shutdown, the operating system.
@@ -209,8 +209,8 @@ class PostgreSQL(Database):
         state = getattr(error.__cause__, "sqlstate", None)
         return isinstance(error, OperationalError | InterfaceError) and (not state or state.startswith(_OUTAGES))
 
-    def documents(self, shape: Shape, keys: list[str]) -> dict[str, bytes] | None:
-        return documents(shape, keys)
+    def documents(self, document: Document, keys: list[str]) -> dict[str, bytes] | None:
+        return documents(document, keys)
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         return upsert(model, fields, rows)

@@ -10,11 +10,11 @@ from psycopg import postgres
 
 from exchange.db.base import execute
 from exchange.db.postgresql.copying import binary_cursor
-from exchange.shape.embeds import Embed, Links
-from exchange.shape.fields import AnyField, is_djangos, stored_as
-from exchange.shape.keys import Key
-from exchange.shape.rows import has_own_loading
-from exchange.shape.shape import Shape
+from exchange.mapping.document import Document
+from exchange.mapping.embeds import Embed, Links
+from exchange.mapping.fields import AnyField, is_djangos, stored_as
+from exchange.mapping.keys import Key
+from exchange.mapping.rows import has_own_loading
 
 _INTEGERS = ("smallint", "integer", "bigint")
 _TEXTS = ("text", "character varying")
@@ -50,15 +50,15 @@ WHERE t.{key} = ANY(ARRAY(SELECT json_array_elements_text(%s::json)::{kind}))
 """
 
 
-def documents(shape: Shape, keys: list[str]) -> dict[str, bytes] | None:
-    meta = shape.model._meta
-    if shape.is_set or not shape.key.is_plain or has_own_loading(shape.model):
+def documents(document: Document, keys: list[str]) -> dict[str, bytes] | None:
+    meta = document.model._meta
+    if document.is_set or not document.key.is_plain or has_own_loading(document.model):
         return None
     table = connection.ops.quote_name(meta.db_table)
     types = _column_types(table)
-    key = shape.key.fields[0]
-    columns = [(field.attname, _value(field, meta.db_table, types)) for field in shape.row.fields]
-    columns += [(embed.name, _links(embed, meta.db_table)) for embed in shape.embeds]
+    key = document.key.fields[0]
+    columns = [(field.attname, _value(field, meta.db_table, types)) for field in document.row.fields]
+    columns += [(embed.name, _links(embed, meta.db_table)) for embed in document.embeds]
     kind = _KEY_ARRAYS.get(types.get(key.column, ""))
     # PostgreSQL cuts longer names short.
     if not (kind and _value(key, meta.db_table, types) and all(sql and len(n.encode()) < 64 for n, sql in columns)):
@@ -68,7 +68,7 @@ def documents(shape: Shape, keys: list[str]) -> dict[str, bytes] | None:
     if "double precision" in types.values():
         execute("SET LOCAL extra_float_digits = 1")
     with binary_cursor() as cursor:
-        return dict(cursor.execute(statement, [_fitting(shape.key, kind, keys)]).fetchall())
+        return dict(cursor.execute(statement, [_fitting(document.key, kind, keys)]).fetchall())
 
 
 def _fitting(key: Key, kind: str, texts: list[str]) -> str:

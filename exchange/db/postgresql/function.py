@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from psycopg.sql import Identifier, Literal
 
-from exchange.db.base import Watch
+from exchange.db.capture import Watch
 
 MUTED = "exchange.muted"
 

@@ -9,7 +9,8 @@ from django.db import OperationalError, connection, transaction
 from psycopg import errors
 from psycopg.sql import Identifier, Literal
 
-from exchange.db.base import TRIGGER_PREFIX, Fault, Triggers, Watch, execute, fetch
+from exchange.db.base import execute, fetch
+from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch
 from exchange.db.postgresql import function
 from exchange.db.postgresql.locks import Space, lock_key
 from exchange.errors import TableBusy

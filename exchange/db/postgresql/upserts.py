@@ -8,7 +8,7 @@ from django.db import connection, models
 
 from exchange.db.base import columns_of, execute, on_conflict
 from exchange.db.postgresql.copying import types_of
-from exchange.shape.fields import AnyField, is_djangos, stored_as
+from exchange.mapping.fields import AnyField, is_djangos, stored_as
 
 # Their values have one text, which PostgreSQL reads as it would read the parameter.
 _PLAIN = (

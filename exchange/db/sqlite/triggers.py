@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from django.db import connection, transaction
 
-from exchange.db.base import TRIGGER_PREFIX, Fault, Triggers, Watch, execute, fetch
+from exchange.db.base import execute, fetch
+from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch
 
 _EVENTS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 _EVERY_BUS = 0

@@ -13,8 +13,8 @@ from exchange import db
 from exchange.chunks import chunks
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.values import converter
-from exchange.shape.keys import Key, Values
-from exchange.shape.rows import all_rows, has_own_loading
+from exchange.mapping.keys import Key, Values
+from exchange.mapping.rows import all_rows, has_own_loading
 
 #: Converted values by attribute name.
 Fields: TypeAlias = dict[str, Any]

@@ -7,16 +7,16 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from exchange import jsontext
 from exchange.changes import NULL
 from exchange.chunks import chunks
+from exchange.formats import jsontext
 from exchange.handlers import Message, PermanentError
 from exchange.incoming.replica.table import Fields, Table
 from exchange.incoming.replica.values import converter
-from exchange.shape.embeds import Children, Links
-from exchange.shape.keys import Key, Values
-from exchange.shape.rows import all_rows
-from exchange.shape.shape import Shape
+from exchange.mapping.document import Document
+from exchange.mapping.embeds import Children, Links
+from exchange.mapping.keys import Key, Values
+from exchange.mapping.rows import all_rows
 
 _LISTS = ("match", "children", "exclude")
 
@@ -40,17 +40,19 @@ class Target:
         _check(settings)
         match, children, exclude = (settings.get(name, []) for name in _LISTS)
         # The mirror of a source, so the same names mean the same.
-        shape = Shape(settings["model"], key_fields=match, fields=[], exclude=exclude, children=children, related=[])
-        reverse = {r.get_accessor_name() for r in shape.model._meta.related_objects if not r.many_to_many}
-        shape.check_exclude([name for name in exclude if name not in reverse])
-        self.key = shape.key
-        self.table = Table(shape.model, exclude)
+        document = Document(
+            settings["model"], key_fields=match, fields=[], exclude=exclude, children=children, related=[]
+        )
+        reverse = {r.get_accessor_name() for r in document.model._meta.related_objects if not r.many_to_many}
+        document.check_exclude([name for name in exclude if name not in reverse])
+        self.key = document.key
+        self.table = Table(document.model, exclude)
         self._by_id = self.key.lookups == self.table.primary.lookups
         self._unlisted = reverse - {*children, *exclude}
-        self._links = [embed for embed in shape.embeds if isinstance(embed, Links)]
+        self._links = [embed for embed in document.embeds if isinstance(embed, Links)]
         self._children = [
             (embed, Table(embed.row.model, [name.removeprefix(f"{embed.name}.") for name in exclude if "." in name]))
-            for embed in shape.embeds
+            for embed in document.embeds
             if isinstance(embed, Children)
         ]
 

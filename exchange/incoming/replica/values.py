@@ -11,8 +11,8 @@ from django.db import models
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from exchange import jsontext
-from exchange.shape.fields import AnyField, is_custom, stored_as
+from exchange.formats import jsontext
+from exchange.mapping.fields import AnyField, is_custom, stored_as
 
 Converter = Callable[[Any], Any]
 

@@ -1,7 +1,7 @@
 from typing import Any
 
-from exchange.cleanup import clean_up
 from exchange.management.base import ExchangeCommand
+from exchange.operations.cleanup import clean_up
 
 
 class Command(ExchangeCommand):

@@ -9,16 +9,16 @@ from django.db import models
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from exchange.shape.embeds import Children, Embed, Links, Related, Route, table_routes
-from exchange.shape.fields import stored_as
-from exchange.shape.keys import Key, Values
-from exchange.shape.rows import Row, all_rows, is_exported
-from exchange.shape.watchable import refusal, watchable_model
+from exchange.mapping.embeds import Children, Embed, Links, Related, Route, table_routes
+from exchange.mapping.fields import stored_as
+from exchange.mapping.keys import Key, Values
+from exchange.mapping.rows import Row, all_rows, is_exported
+from exchange.mapping.watchable import refusal, watchable_model
 
 _EMBEDDED = "_exchange_embedded"
 
 
-class Shape:
+class Document:
     """Raises ValidationError, keyed by the source's field, where a setting does not fit the model."""
 
     def __init__(

@@ -8,9 +8,9 @@ from typing import Any
 
 from django.db.models import Model
 
-from exchange.shape.fields import AnyField, exported, stored_as
-from exchange.shape.keys import Key
-from exchange.shape.rows import Row, all_rows
+from exchange.mapping.fields import AnyField, exported, stored_as
+from exchange.mapping.keys import Key
+from exchange.mapping.rows import Row, all_rows
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from django.db.models import Model, QuerySet
 from django.db.models.functions import Cast
 from django.db.models.signals import post_init
 
-from exchange import jsontext
-from exchange.shape.fields import AnyField, is_custom, value_reader
+from exchange.formats import jsontext
+from exchange.mapping.fields import AnyField, is_custom, value_reader
 
 _JSON_TEXT = "exchange_json_"
 

@@ -8,7 +8,7 @@ from django.db.models import Model
 from django.db.models.fields.files import FieldFile
 from psycopg.types.range import Range
 
-from exchange import jsontext
+from exchange.formats import jsontext
 
 AnyField: TypeAlias = "models.Field[Any, Any]"
 

@@ -1,0 +1,1 @@
+"""The wire form of each type."""
