@@ -20,10 +20,10 @@ from exchange.models import (
     Event,
     ExportRun,
     IncomingMessage,
+    JournalRow,
     MessageHash,
-    OutgoingMessage,
     Parcel,
-    Registration,
+    RetryRow,
     Seek,
     Subscription,
     SubscriptionState,
@@ -42,7 +42,7 @@ def schedule_bus(instance: Bus, **_: Any) -> None:
 @receiver(post_delete, sender=Bus)
 def purge_bus(instance: Bus, **_: Any) -> None:
     schedules.unschedule_flow(instance)
-    for model in (Event, Parcel, OutgoingMessage, ExportRun, BusState):
+    for model in (Event, Parcel, JournalRow, ExportRun, BusState):
         model.objects.filter(bus_id=instance.pk).delete()
 
 
@@ -90,7 +90,7 @@ def _concerns_us(app: Any, using: str) -> bool:
         app.label == "exchange"
         and using == DEFAULT_DB_ALIAS
         and connection.vendor in db.VENDORS
-        and Registration._meta.db_table in connection.introspection.table_names()
+        and RetryRow._meta.db_table in connection.introspection.table_names()
     )
 
 

@@ -10,11 +10,15 @@ from exchange.capture.renames import follow_renames
 from exchange.models import Installation, Registration, Source
 
 Plan = Sequence[tuple[migrations.Migration, bool]]
+_QUEUE = "0002_queue"
 
 
 def before_migrations(plan: Plan, *, tables_are_current: bool) -> None:
-    leaving = any(backwards and step.app_label == "exchange" and step.initial for step, backwards in plan)
-    if plan and (leaving or not db.triggers().survive_migrations):
+    # Without the queue's table, a trigger would fail every write.
+    leaving = any(backwards and step.app_label == "exchange" and step.name <= _QUEUE for step, backwards in plan)
+    # Ours remake no table that a trigger names, so writers stay watched during an upgrade.
+    only_ours = all(step.app_label == "exchange" for step, _ in plan)
+    if leaving or not (only_ours or db.triggers().survive_migrations):
         triggers.remove_all()
     elif plan and tables_are_current and not Installation.get().uninstalled:
         # A trigger follows a renamed column by its position, which a restore from a dump may have moved.

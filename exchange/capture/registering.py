@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from django.db import transaction
+import orjson
+from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 
-from exchange import db
 from exchange.chunks import chunks
 from exchange.errors import ExchangeError
 from exchange.mapping.keys import Key, Values
-from exchange.models import Bus, Registration, Source
-from exchange.models.outgoing import registration_id
+from exchange.models import Bus, QueueRow, Source
+from exchange.models.outgoing import KEYS_PER_ROW
 
 _CHUNK = 5000
 
@@ -41,12 +41,14 @@ def keys_of(key: Key, rows: QuerySet[Any]) -> Iterator[str]:
 
 
 def register_keys(source_id: int, keys: Iterable[str], **columns: Any) -> int:
-    """`keys` are canonical texts; `columns` are further fields of Registration, the same for all."""
+    """`keys` are canonical texts; `columns` are further fields of QueueRow, the same for all. Returns how many."""
     count = 0
-    for chunk in chunks(keys, _CHUNK):
-        rows = [(registration_id(), source_id, key, *columns.values()) for key in chunk]
-        db.database().insert(Registration, ["id", "source", "key", *columns], rows)
-        count += len(rows)
+    for chunk in chunks(keys, KEYS_PER_ROW):
+        # JSON can spell a NUL, but PostgreSQL could then read none of the row's keys.
+        if connection.features.prohibits_null_characters_in_text_exception and "\0" in "".join(chunk):
+            raise ValueError("A key cannot contain the character NUL.")
+        QueueRow.objects.create(source_id=source_id, keys=orjson.dumps(chunk).decode(), size=len(chunk), **columns)
+        count += len(chunk)
     return count
 
 

@@ -8,7 +8,7 @@ from django.db.models.signals import post_delete, post_save, pre_save
 from django.dispatch import receiver
 
 from exchange.capture import triggers
-from exchange.models import Address, Backfill, Doubt, MessageHash, Registration, Source
+from exchange.models import Address, Backfill, Doubt, MessageHash, QueueRow, Registration, RetryRow, Source
 
 
 @receiver(pre_save, sender=Source)
@@ -30,7 +30,7 @@ def install_triggers(instance: Any, **_: Any) -> None:
 @receiver(post_delete, sender=Source)
 def remove_triggers(instance: Source, **_: Any) -> None:
     triggers.synchronise([instance.pk])
-    for model in (Registration, MessageHash, Address, Doubt, Backfill):
+    for model in (QueueRow, RetryRow, MessageHash, Address, Doubt, Backfill):
         model.objects.filter(source_id=instance.pk).delete()
 
 
@@ -42,6 +42,7 @@ def _change_key(source: Source, old_fields: list[str]) -> None:
     if old == source.document().key.lookups:
         return
     # Changes that wait under the old key now lead to their rows, as a child's do.
-    source.registrations.filter(via__in=[Registration.EXACT, Registration.UNPARSED]).update(via=",".join(old))
+    for queue in (QueueRow, RetryRow):
+        queue.objects.filter(source=source, via__in=[queue.EXACT, queue.UNPARSED]).update(via=",".join(old))
     for model in (MessageHash, Address, Doubt):
         model.objects.filter(source_id=source.pk).delete()

@@ -4,6 +4,7 @@ import datetime as dt
 import os
 import time
 import uuid
+from typing import Any
 
 from django.db import models
 from django.db.models.functions import Now, Substr
@@ -11,39 +12,83 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.models.fields import loose_key
 
-# A queue's index holds only the start of a key: a whole one could be too long for it, and fail the writer.
+#: The most keys in a row of the queue or the journal.
+KEYS_PER_ROW = 1000
+# An index holds only the start of a key: a whole one could be too long for it, and fail the writer.
 INDEXED_KEY_LENGTH = 100
 KEY_START = Substr("key", 1, INDEXED_KEY_LENGTH, output_field=models.TextField())
 
 
 def registration_id() -> uuid.UUID:
-    """Microseconds, then random bytes, as triggers make them."""
+    """Microseconds, then random bytes."""
     return uuid.UUID(bytes=(time.time_ns() // 1000).to_bytes(7) + os.urandom(9))
 
 
-class Registration(models.Model):
-    """Append-only: a run deletes exactly the rows that it saw, so a later change is never lost."""
+def queue_id() -> uuid.UUID:
+    """Likewise, but the last two bytes are zero: a registration's id has its index there."""
+    return uuid.UUID(bytes=registration_id().bytes[:-2] + bytes(2))
 
-    #: `via` values. Any other one lists the lookups that `key` has to match.
+
+class TransactionId(models.Func):
+    """The writer's, on PostgreSQL. SQLite has one writer at a time, and no need of it."""
+
+    template = "pg_current_xact_id()::text::bigint"
+    output_field = models.BigIntegerField()
+    allowed_default = True
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        return "0", ()
+
+
+class RegistrationColumns(models.Model):
+    #: `via` values. Any other one lists the lookups that a key has to match.
     EXACT = ""
     UNPARSED = "~"
     EVERYTHING = "*"
     #: The `due_at` of an object that has used up its attempts.
     NEVER = dt.datetime(9000, 1, 1, tzinfo=dt.UTC)
 
-    # Not a sequence: nextval() in a trigger would change what the writer's lastval() returns.
-    id = models.UUIDField(primary_key=True, default=registration_id, editable=False)
-    source = loose_key("exchange.Source", _("source"), related_name="registrations")
-    key = models.TextField(_("key"))
     via = models.TextField(_("via"), db_default=EXACT, default=EXACT, blank=True)
     forced = models.BooleanField(_("even if a repeat"), db_default=False, default=False)
     attempts = models.PositiveSmallIntegerField(_("failed attempts"), db_default=0, default=0)
-    due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
     created_at = models.DateTimeField(_("registered"), db_default=Now())
 
     class Meta:
-        verbose_name = _("registration")
-        verbose_name_plural = _("registrations")
+        abstract = True
+
+
+class QueueRow(RegistrationColumns):
+    """The keys that one statement changed. Writers only append, so a change is never lost to an export under way."""
+
+    # Not a sequence: nextval() in a trigger would change what the writer's lastval() returns.
+    id = models.UUIDField(primary_key=True, default=queue_id, editable=False)
+    source = loose_key("exchange.Source", _("source"))
+    #: A JSON array of strings, which may repeat. A dropped one is null, so that the others keep their places.
+    keys = models.TextField()
+    #: How many of them are not null.
+    size = models.IntegerField()
+    xid = models.BigIntegerField(db_default=TransactionId())
+
+    class Meta:
+        db_table = "exchange_queue"
+        default_permissions = ()
+        indexes = (models.Index(fields=("source", "xid", "id"), name="exchange_queue_source"),)
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+
+class RetryRow(RegistrationColumns):
+    """An object that is set aside, or with no `due_at` a change that the first release's code has registered."""
+
+    id = models.UUIDField(primary_key=True, default=registration_id, editable=False)
+    source = loose_key("exchange.Source", _("source"))
+    key = models.TextField(_("key"))
+    due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
+
+    class Meta:
+        db_table = "exchange_registration"
+        default_permissions = ()
         indexes = (
             models.Index(fields=("source", "id"), name="exchange_registration_source"),
             models.Index(KEY_START, name="exchange_registration_key"),
@@ -54,15 +99,13 @@ class Registration(models.Model):
         return self.key
 
 
-class OutgoingMessage(models.Model):
+class MessageColumns(models.Model):
     class Status(models.TextChoices):
         EXPORTED = "exported", _("Exported")
         CANCELLED = "export_cancelled", _("Export cancelled")
         SKIPPED = "skipped", _("Skipped by handler")
         FAILED = "export_failed", _("Export failed")
 
-    bus = loose_key("exchange.Bus", _("bus"), related_name="messages")
-    run = loose_key("exchange.ExportRun", _("run"), db_index=True, related_name="messages")
     model = models.CharField(_("model"), max_length=200, blank=True)
     key = models.TextField(_("key"))
     status = models.CharField(_("status"), max_length=20, choices=Status)
@@ -74,8 +117,26 @@ class OutgoingMessage(models.Model):
     created_at = models.DateTimeField(_("time"), db_default=Now())
 
     class Meta:
-        verbose_name = _("outgoing message")
-        verbose_name_plural = _("outgoing messages")
+        abstract = True
+
+
+class JournalRow(MessageColumns):
+    """One message, or with `keys` many that share their bus, run, model, status, text and topic."""
+
+    bus = loose_key("exchange.Bus", _("bus"))
+    run = loose_key("exchange.ExportRun", _("run"), db_index=True)
+    #: How many messages it holds. Null in a row that the first release wrote, which holds one.
+    size = models.IntegerField(null=True, blank=True)
+    #: JSON arrays with an item for each message. A key that is too long for the index of `key` is here too.
+    keys = models.TextField(null=True, blank=True)  # noqa: DJ001
+    partitions = models.TextField(null=True, blank=True)  # noqa: DJ001
+    offsets = models.TextField(null=True, blank=True)  # noqa: DJ001
+    #: Null where each message's id is `message_id` with the message's index in its last three hex digits.
+    message_ids = models.TextField(null=True, blank=True)  # noqa: DJ001
+
+    class Meta:
+        db_table = "exchange_outgoingmessage"
+        default_permissions = ()
         indexes = (
             models.Index(fields=("key",), name="exchange_outgoing_key"),
             models.Index(fields=("message_id",), name="exchange_outgoing_id"),
@@ -87,7 +148,7 @@ class OutgoingMessage(models.Model):
         )
 
     def __str__(self) -> str:
-        return f"{self.model} {self.key}".strip()
+        return str(self.pk)
 
 
 class MessageHash(models.Model):

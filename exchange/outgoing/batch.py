@@ -16,7 +16,7 @@ from exchange.errors import ExchangeError, MessageError, summary
 from exchange.handlers import overrides
 from exchange.ids import message_ids
 from exchange.kafka.producer import Delivery, Record
-from exchange.models import Doubt
+from exchange.models import Doubt, RetryRow
 from exchange.outgoing import doubts
 from exchange.outgoing.addresses import AddressBook
 from exchange.outgoing.composer import Composer
@@ -152,7 +152,9 @@ class BatchExport:
         waiting = outcome.waiting
         attempts = waiting.attempts + 1
         due_at = next_attempt(self.bus, attempts)
-        register_keys(self.source.pk, [waiting.key], forced=waiting.forced, attempts=attempts, due_at=due_at)
+        RetryRow.objects.create(
+            source_id=self.source.pk, key=waiting.key, forced=waiting.forced, attempts=attempts, due_at=due_at
+        )
         self.ledger.logger.error("Set aside %s %s: %s", self.source.model._meta.label, waiting.key, outcome.text)
 
     def _stop(self, failed: list[Outcome]) -> ExchangeError:

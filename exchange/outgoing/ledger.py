@@ -13,7 +13,7 @@ from django.utils import timezone
 from exchange import db
 from exchange.db import bookkeeping
 from exchange.errors import ExchangeError, details, storable
-from exchange.models import Bus, ExportRun, OutgoingMessage
+from exchange.models import Bus, ExportRun, JournalRow
 from exchange.outgoing.outcome import Status
 
 _JOURNAL = ("bus", "run", "model", "key", "status", "text", "topic", "partition", "offset", "message_id")
@@ -75,7 +75,7 @@ class Ledger:
     def settle(self, journal: list[tuple[Any, ...]]) -> None:
         """Write rows of (model, key, status, text, topic, partition, offset, id), last in a transaction."""
         run = (self.bus.pk, self.record.pk)
-        db.database().insert(OutgoingMessage, _JOURNAL, map(run.__add__, journal))
+        db.database().insert(JournalRow, _JOURNAL, map(run.__add__, journal))
         counts = Counter(map(itemgetter(2), journal))
         added = (counts[status] for status in (Status.EXPORTED, Status.CANCELLED, Status.SKIPPED, Status.FAILED))
         if not db.database().write(bookkeeping.COUNT, *added, self.record.pk):

@@ -1,0 +1,74 @@
+"""The journal, as one entry for each message."""
+
+from typing import Any
+
+from django.core.management.color import no_style
+from django.db import connection, models
+from django.db.models import Q, Sum
+from django.db.models.functions import Coalesce
+from django.utils.translation import gettext_lazy as _
+
+from exchange.chunks import chunks
+from exchange.models.entries import Entry, EntryQuerySet, drop_keys
+from exchange.models.fields import loose_key
+from exchange.models.outgoing import KEYS_PER_ROW, JournalRow, MessageColumns
+
+#: How many messages some JournalRows hold.
+MESSAGES = Sum(Coalesce("size", 1), default=0)
+# Above every id that the first release gave out, so that old links and queued bulk actions keep their meaning.
+_FIRST_ID = 10**14
+
+
+class OutgoingMessage(MessageColumns, Entry):
+    SHARED = ("bus", "run", "model", "status", "text", "topic", "created_at")
+
+    #: Its row's id where the row has no `size`. Otherwise it is made of that and the message's index.
+    id = models.BigIntegerField("ID", primary_key=True, editable=False)
+    row_id = models.BigIntegerField(null=True, editable=False, serialize=False)
+    bus = loose_key("exchange.Bus", _("bus"), related_name="messages")
+    run = loose_key("exchange.ExportRun", _("run"), related_name="messages")
+
+    objects = EntryQuerySet.as_manager()
+
+    class Meta:
+        managed = False
+        db_table = "exchange_journal_entry"
+        verbose_name = _("outgoing message")
+        verbose_name_plural = _("outgoing messages")
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.key}".strip()
+
+    @classmethod
+    def delete_rows(cls, conditions: list[Q]) -> int:
+        rows = JournalRow.objects.filter(*conditions)
+        count = rows.aggregate(count=MESSAGES)["count"]
+        rows.delete()
+        return count
+
+    @classmethod
+    def delete_entries(cls, ids: list[Any]) -> int:
+        count = 0
+        for some in chunks((pk for pk in ids if pk < _FIRST_ID), KEYS_PER_ROW):
+            count += JournalRow.objects.filter(pk__in=some, size=None).delete()[0]
+        return count + drop_keys(JournalRow, (_place(pk) for pk in ids if pk >= _FIRST_ID))
+
+    def store(self, *, raw: bool) -> None:
+        if self.pk is not None and self.pk < _FIRST_ID:
+            row = JournalRow(pk=self.pk, **self._columns())
+            row.save()
+            if raw:  # loaddata would look for the sequence on the view.
+                with connection.cursor() as cursor:
+                    for statement in connection.ops.sequence_reset_sql(no_style(), [JournalRow]):
+                        cursor.execute(statement)
+        else:
+            if self.pk is not None:
+                self.delete()
+            row = JournalRow.objects.create(size=1, **self._columns())
+            self.pk = _FIRST_ID + row.pk * KEYS_PER_ROW
+        self.row_id, self.created_at = row.pk, row.created_at
+
+
+def _place(pk: int) -> tuple[int, int]:
+    """Its row's id, and its index."""
+    return (pk, 0) if pk < _FIRST_ID else divmod(pk - _FIRST_ID, KEYS_PER_ROW)

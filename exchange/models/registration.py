@@ -1,0 +1,61 @@
+"""What waits for export, as one entry for each key of the queue and each object that is set aside."""
+
+import uuid
+from typing import Any
+
+from django.db import models
+from django.db.models import Q, Sum
+from django.utils.translation import gettext_lazy as _
+
+from exchange.chunks import chunks
+from exchange.models.entries import Entry, EntryQuerySet, drop_keys
+from exchange.models.fields import loose_key
+from exchange.models.outgoing import KEYS_PER_ROW, QueueRow, RegistrationColumns, RetryRow, registration_id
+
+
+class Registration(RegistrationColumns, Entry):
+    SHARED = ("source", "via", "forced", "attempts", "created_at")
+
+    #: A RetryRow's id, or a QueueRow's with the key's index in its last two bytes.
+    id = models.UUIDField(primary_key=True, default=registration_id, editable=False)
+    row_id = models.UUIDField(null=True, editable=False, serialize=False)
+    source = loose_key("exchange.Source", _("source"), related_name="registrations")
+    key = models.TextField(_("key"))
+    due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
+
+    objects = EntryQuerySet.as_manager()
+
+    class Meta:
+        managed = False
+        db_table = "exchange_queue_entry"
+        verbose_name = _("registration")
+        verbose_name_plural = _("registrations")
+
+    def __str__(self) -> str:
+        return self.key
+
+    @classmethod
+    def delete_rows(cls, conditions: list[Q]) -> int:
+        queued = QueueRow.objects.filter(*conditions)
+        count = queued.aggregate(count=Sum("size", default=0))["count"]
+        queued.delete()
+        return count + RetryRow.objects.filter(*conditions).delete()[0]
+
+    @classmethod
+    def delete_entries(cls, ids: list[Any]) -> int:
+        count = 0
+        for some in chunks(ids, KEYS_PER_ROW):
+            count += RetryRow.objects.filter(pk__in=some).delete()[0]
+        return count + drop_keys(QueueRow, map(_place, ids))
+
+    def store(self, *, raw: bool) -> None:
+        drop_keys(QueueRow, [_place(self.pk)])
+        row = RetryRow(pk=self.pk, **self._columns())
+        row.save()
+        self.row_id, self.created_at = row.pk, row.created_at
+
+
+def _place(pk: uuid.UUID) -> tuple[uuid.UUID, int]:
+    """Its row's id and its index, if it is in the queue."""
+    index = pk.int & 0xFFFF
+    return uuid.UUID(int=pk.int - index), index
