@@ -2,6 +2,8 @@
 
 import traceback
 
+_NOTES = 32
+
 
 class ExchangeError(Exception):
     """Commands and the admin show the message of these without a traceback."""
@@ -21,6 +23,26 @@ class TableBusy(ExchangeError):
 
 class FlowHeld(ExchangeError):
     """The flow is disabled, paused or stopped by the copy guard."""
+
+
+class Cancelled(ExchangeError):
+    """A person, `before_bus` or the end of the worker has stopped the run."""
+
+
+class LeaseLost(ExchangeError):
+    """Another process may be doing the same work by now."""
+
+    def __init__(self, text: str = "The lease on the flow was lost. Whoever takes it next does the work again.") -> None:
+        super().__init__(text)
+
+
+def raise_all(errors: list[BaseException]) -> None:
+    """Raise the first, if there is one, with the others as its notes."""
+    if errors:
+        first, *others = sorted(errors, key=lambda error: isinstance(error, Cancelled))
+        for text in list(dict.fromkeys(details(other) for other in others if summary(other) != summary(first)))[:_NOTES]:
+            first.add_note(f"Also: {text}")
+        raise first
 
 
 def summary(error: BaseException) -> str:

@@ -2,13 +2,18 @@ import os
 import time
 import uuid
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, repeat
 
 _VERSION_AND_VARIANT = 0xF << 76 | 0b11 << 62
+# As many as a row of the journal holds, which then stores only the first id.
+_ENDINGS = [f"{index:03x}" for index in range(1000)]
 
 
 def message_ids() -> Iterator[str]:
-    """UUIDs of version 7 that differ only at their end: far cheaper than drawing each, and an index just appends."""
+    """UUIDs of version 7, of which a thousand in a row differ only at their end: far cheaper than drawing each."""
+    return chain.from_iterable(map(_start().__add__, endings) for endings in repeat(_ENDINGS))
+
+
+def _start() -> str:
     drawn = int.from_bytes((time.time_ns() // 10**6).to_bytes(6) + os.urandom(10))
-    start = str(uuid.UUID(int=drawn & ~_VERSION_AND_VARIANT | 7 << 76 | 0b10 << 62))[:-5]
-    return map(f"{start}%05x".__mod__, count())
+    return str(uuid.UUID(int=drawn & ~_VERSION_AND_VARIANT | 7 << 76 | 0b10 << 62))[:-3]

@@ -5,7 +5,9 @@ from django.db import connection
 
 from exchange.db.base import Database
 from exchange.db.capture import Triggers
+from exchange.db.locks import Locks
 from exchange.db.lookups import AnyOf, Probed
+from exchange.db.outbox import Outbox
 from exchange.db.postgresql.database import PostgreSQL
 from exchange.db.sqlite.database import SQLite
 from exchange.models import IncomingMessage, MessageHash, Version
@@ -27,3 +29,11 @@ def database() -> Database:
 
 def triggers() -> Triggers:
     return database().triggers
+
+
+def locks() -> Locks:
+    return database().locks
+
+
+def outbox() -> Outbox:
+    return database().outbox

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +25,8 @@ _REFUSALS = {
 # A topic that the broker creates on demand shows up within this time.
 _TOPIC_PATIENCE = 3.0
 _POLL = 0.05
+# A failed request is then fatal, with none behind it. A time-out for each message would let a younger one pass.
+_ORDERED = {"enable.gapless.guarantee": True, "max.in.flight.requests.per.connection": 1, "message.timeout.ms": 0}
 
 
 @dataclass(slots=True, eq=False)
@@ -40,14 +42,17 @@ class Record:
     #: Why Kafka will never take it.
     refusal: str = ""
     #: Whether it may be in the topic, or may yet get there, though it was not acknowledged.
-    in_doubt: bool = False
+    unconfirmed: bool = False
 
 
-class Delivery:
+class Refused(Exception):
+    """The broker refused some record of an ordered producer, which has written nothing after it and is now spent."""
+
+
+class _Delivery:
     """Some records on their way. Reports can arrive in any thread that polls."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
-        self.records = records
+    def __init__(self) -> None:
         self.handed_over = 0
         self.reported = 0
         self.outage = ""
@@ -56,10 +61,10 @@ class Delivery:
     def report(self, record: Record, error: KafkaError | None, message: Any) -> None:
         if error is None:
             record.receipt = message
-            record.in_doubt = False
+            record.unconfirmed = False
         elif error.code() in _REFUSALS:
             record.refusal = error.str()
-            record.in_doubt = False
+            record.unconfirmed = False
             self.refused.append(record)
         else:
             self.outage = error.str()
@@ -67,18 +72,23 @@ class Delivery:
 
 
 class Producer:
-    """Create it in the process that uses it: a client does not survive a fork."""
+    """Create it in the process that uses it: a client does not survive a fork.
+
+    An `ordered` one never writes a record unless the earlier ones of its key are written. It serves one thread.
+    """
 
     def __init__(
-        self, cluster: Cluster, *, timeout: int, linger_ms: int, options: Mapping[str, Any] | None = None
+        self, cluster: Cluster, *, timeout: int, options: Mapping[str, Any] | None = None, ordered: bool = False
     ) -> None:
         self.cluster = cluster
         self.timeout = timeout
+        self._ordered = ordered
         self._last_error = ""
         self._topics: set[str] = set()
         self._polling = threading.Lock()
         config = {
-            "linger.ms": linger_ms,
+            "linger.ms": 5,
+            "compression.type": "lz4",
             **client_config(cluster, options),
             "acks": "all",
             "enable.idempotence": True,
@@ -86,6 +96,7 @@ class Producer:
             "partitioner": "murmur2_random",
             "message.timeout.ms": timeout * 1000,
             "error_cb": self._note,
+            **(_ORDERED if ordered else {}),
         }
         try:
             self._client = confluent_kafka.Producer(config)
@@ -110,29 +121,24 @@ class Producer:
             self._topic_error(topic, start + self.timeout)
         self._topics.add(topic)
 
-    def send(self, records: Sequence[Record], deadline: float) -> Delivery:
-        """Hand the records over in order, waiting for room in the queue until `deadline` (monotonic)."""
-        delivery = Delivery(records)
+    def send(self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None) -> None:
+        """Blocks until each record is acknowledged or refused, and otherwise raises KafkaUnavailable or Refused.
+
+        Nothing is handed to the client after `deadline` (monotonic). A caller whose other threads go on producing
+        gives `on_handed_over`. Without it, the records leave at once instead of waiting for company.
+        """
+        delivery = _Delivery()
         try:
-            for record in records:
-                self._produce(record, delivery, deadline)
+            self._hand_over(records, delivery, deadline)
         except (KafkaException, KafkaUnavailable) as error:
             delivery.outage = _text(error)
-        return delivery
-
-    def wait(self, delivery: Delivery, deadline: float) -> None:
-        """Block until every record has its report. Raises KafkaUnavailable unless all are taken or refused."""
-        try:
-            while delivery.reported < delivery.handed_over:
-                # The client reports each message within its time-out, unless it has failed for good.
-                if time.monotonic() > deadline + 2 * self.timeout:
-                    raise self._unavailable("the client stopped reporting deliveries")
-                # One thread polls at a time: another's poll would take our reports and leave us waiting.
-                with self._polling:
-                    if delivery.reported < delivery.handed_over:
-                        self._poll()
-        except KafkaException as error:
-            delivery.outage = _text(error)
+        if on_handed_over:
+            on_handed_over()
+        self._wait(delivery, deadline, self._client.poll if on_handed_over else self._client.flush)
+        if self._ordered and (delivery.refused or "gap-less" in self._last_error + delivery.outage):
+            for record in delivery.refused:
+                record.refusal = ""
+            raise Refused
         if delivery.outage:
             raise self._unavailable(delivery.outage)
         if len(delivery.refused) > 1:
@@ -140,7 +146,7 @@ class Producer:
             for record in delivery.refused:
                 record.refusal = ""
             for record in delivery.refused:
-                self.wait(self.send([record], deadline), deadline)
+                self.send([record], deadline, on_handed_over)
 
     def close(self) -> None:
         """Drop what is still queued: whoever handed it over has given it up."""
@@ -149,29 +155,51 @@ class Producer:
         with suppress(KafkaException):
             self._client.close()
 
-    def _produce(self, record: Record, delivery: Delivery, deadline: float) -> None:
-        report = partial(delivery.report, record)
-        while time.monotonic() < deadline:
-            # Set first: the report may come, in another thread, before produce() returns.
-            record.in_doubt = True
-            try:
-                # By position, since naming arguments is slow. `callback` and its alias `on_delivery` both have a
-                # place, and -1 and 0 leave the partition and the time to the client.
-                self._client.produce(record.topic, record.value, record.key, -1, report, report, 0, record.headers)
-            except BufferError:
-                record.in_doubt = False
+    def _hand_over(self, records: Sequence[Record], delivery: _Delivery, deadline: float) -> None:
+        produce, report, now = self._client.produce, delivery.report, time.monotonic
+        held: set[tuple[str, bytes | None]] = set()
+        for record in records:
+            if held and (record.topic, record.key) in held:
+                continue
+            callback = partial(report, record)
+            while True:
+                if now() > deadline:
+                    raise KafkaUnavailable(f"the batch was not handed over within {self.timeout} s")
+                # Set first: the report may come, in another thread, before produce() returns.
+                record.unconfirmed = True
+                try:
+                    # By position, since naming arguments is slow. `callback` and its alias `on_delivery` both have
+                    # a place, and -1 and 0 leave the partition and the time to the client.
+                    produce(record.topic, record.value, record.key, -1, callback, callback, 0, record.headers)
+                except BufferError:
+                    record.unconfirmed = False
+                    with self._polling:
+                        self._poll(self._client.poll)
+                    continue
+                except KafkaException as error:
+                    record.unconfirmed = False
+                    if error.args[0].code() not in _REFUSALS:
+                        raise
+                    record.refusal = error.args[0].str()
+                    if self._ordered and record.key is not None:
+                        held.add((record.topic, record.key))
+                else:
+                    delivery.handed_over += 1
+                break
+
+    def _wait(self, delivery: _Delivery, deadline: float, serve: Callable[[float], object]) -> None:
+        # The client reports each message within its time-out, unless it has failed for good or has none.
+        give_up = deadline if self._ordered else deadline + 2 * self.timeout
+        try:
+            while delivery.reported < delivery.handed_over:
+                if time.monotonic() > give_up:
+                    raise self._unavailable("the delivery timed out")
+                # One thread polls at a time: another's poll would take our reports and leave us waiting.
                 with self._polling:
-                    self._poll()
-            except KafkaException as error:
-                record.in_doubt = False
-                if error.args[0].code() not in _REFUSALS:
-                    raise
-                record.refusal = error.args[0].str()
-                return
-            else:
-                delivery.handed_over += 1
-                return
-        raise KafkaUnavailable(f"the batch was not handed over within {self.timeout} s")
+                    if delivery.reported < delivery.handed_over:
+                        self._poll(serve)
+        except KafkaException as error:
+            delivery.outage = _text(error)
 
     def _topic_error(self, topic: str, deadline: float) -> KafkaError | None:
         try:
@@ -180,9 +208,9 @@ class Producer:
             raise self._unavailable(_text(error)) from error
         return metadata.topics[topic].error
 
-    def _poll(self) -> None:
+    def _poll(self, serve: Callable[[float], object]) -> None:
         try:
-            self._client.poll(_POLL)
+            serve(_POLL)
         except KafkaException as error:
             self._last_error = _text(error)  # Only one thread is told what the fatal error was.
             raise
@@ -193,7 +221,7 @@ class Producer:
 
     def _unavailable(self, cause: str) -> KafkaUnavailable:
         with self._polling, suppress(KafkaException):
-            self._poll()  # Brings the client's own error, which names the cause.
+            self._poll(self._client.poll)  # Brings the client's own error, which names the cause.
         detail = f" ({self._last_error})" if self._last_error not in ("", cause) else ""
         return KafkaUnavailable(
             f'The cluster "{self.cluster}" at {self.cluster.bootstrap_servers} failed: {cause}{detail}. '

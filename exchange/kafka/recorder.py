@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from exchange.kafka.producer import Delivery, Record
+from exchange.kafka.producer import Record
 
 # librdkafka's default for `message.max.bytes`.
 _LARGEST = 1_000_000
@@ -34,24 +34,25 @@ class Recorder:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.records: list[Record] = []
+        self.ordered = False
         self._largest = int(options.get("message.max.bytes", _LARGEST))
         self._appending = threading.Lock()
 
     def require_topic(self, topic: str) -> None:
         pass
 
-    def send(self, records: Sequence[Record], deadline: float) -> Delivery:
+    def send(self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None) -> None:
+        refused = set()
         with self._appending:
             for record in records:
+                if record.key is not None and (record.topic, record.key) in refused and self.ordered:
+                    continue
                 if len(record.key or b"") + len(record.value or b"") > self._largest:
                     record.refusal = f"it is larger than message.max.bytes, which is {self._largest}"
+                    refused.add((record.topic, record.key))
                 else:
                     record.receipt = _Receipt(len(self.records), time.time_ns() // 10**6)
                     self.records.append(record)
-        return Delivery(records)
-
-    def wait(self, delivery: Delivery, deadline: float) -> None:
-        pass
 
     def close(self) -> None:
         pass

@@ -7,14 +7,14 @@ from exchange.models.monitoring import CheckState, Overview, Sample, Tally, Trac
 from exchange.models.operations import Heartbeat, Installation, Retention
 from exchange.models.outgoing import JournalRow, MessageHash, QueueRow, RetryRow
 from exchange.models.outgoing_message import OutgoingMessage
-from exchange.models.parcel import Parcel
+from exchange.models.leases import LeaseRow
 from exchange.models.registration import Registration
-from exchange.models.runs import Address, Backfill, BusState, Doubt, ExportRun
+from exchange.models.runs import Backfill, BusState, ExportRun, SentKey, SharedBatch, UnconfirmedSend
 from exchange.models.subscription import Subscription
 from exchange.models.verification import Verification
 
 __all__ = [
-    "Address",
+    "SentKey",
     "Attempt",
     "Backfill",
     "Bus",
@@ -22,7 +22,7 @@ __all__ = [
     "CheckState",
     "Claim",
     "Cluster",
-    "Doubt",
+    "UnconfirmedSend",
     "Event",
     "ExportRun",
     "Handler",
@@ -33,7 +33,8 @@ __all__ = [
     "MessageHash",
     "OutgoingMessage",
     "Overview",
-    "Parcel",
+    "SharedBatch",
+    "LeaseRow",
     "QueueRow",
     "Registration",
     "Retention",

@@ -115,6 +115,13 @@ class Flow(Named):
         validators=between(1, 900),
         help_text=_("How long to wait for Kafka before giving up."),
     )
+    time_limit = models.PositiveIntegerField(
+        _("handler's time limit (seconds)"),
+        default=50,
+        db_default=50,
+        validators=between(1, 86400),
+        help_text=_("A call of the handler that takes longer counts as hung. Its batch is given up and tried again."),
+    )
     max_age = models.PositiveIntegerField(
         _("unhealthy after (minutes)"),
         default=10,

@@ -139,10 +139,10 @@ class SubscriptionState(models.Model):
 
 
 class Claim(models.Model):
-    """A batch that a worker has taken. One that outlives its worker's seat tells of a crash."""
+    """A batch that a worker has taken. If the worker's lease ends first, it has crashed."""
 
     subscription = loose_key("exchange.Subscription", _("subscription"))
-    seat = models.PositiveSmallIntegerField()
+    slot = models.PositiveSmallIntegerField()
     messages = models.JSONField()
     lanes = models.JSONField()
 
@@ -150,7 +150,7 @@ class Claim(models.Model):
         default_permissions = ()
 
     def __str__(self) -> str:
-        return f"{len(self.messages)} messages at seat {self.seat}"
+        return f"{len(self.messages)} messages in slot {self.slot}"
 
 
 class Version(models.Model):

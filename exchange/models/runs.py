@@ -65,10 +65,12 @@ class BusState(models.Model):
     """What runs count. Apart from the bus, so that saving a stale bus cannot turn it back."""
 
     bus = loose_key("exchange.Bus", _("bus"))
-    #: The last `ce_sequence`.
+    #: The highest `ce_sequence` that an exporter has reserved.
     sequence = models.BigIntegerField(default=0)
     #: Objects set aside since the last one that was sent.
     streak = models.PositiveIntegerField(default=0)
+    #: How far the queue is known to be empty: an `exchange.db.outbox.Position`, as JSON.
+    position = models.TextField(null=True)  # noqa: DJ001
 
     class Meta:
         default_permissions = ()
@@ -78,40 +80,66 @@ class BusState(models.Model):
         return str(self.sequence)
 
 
-class Doubt(models.Model):
-    """Objects whose messages may or may not be in Kafka. Written before producing, deleted on settling."""
+class UnconfirmedSend(models.Model):
+    """Objects whose messages may or may not be in Kafka. Written before producing, and deleted by the commit."""
 
     source = loose_key("exchange.Source", _("source"))
-    run = loose_key("exchange.ExportRun", _("run"), related_name="doubts")
+    run = loose_key("exchange.ExportRun", _("run"), related_name="unconfirmed_sends")
     keys = models.JSONField()
-    #: Until then the messages may still arrive.
-    deadline = models.DateTimeField()
+    #: Until then the messages may still arrive. Null while their run waits for them.
+    deadline = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()
+        indexes = (
+            models.Index(
+                fields=("source",), condition=models.Q(deadline__isnull=False), name="exchange_unconfirmed_left"
+            ),
+        )
 
     def __str__(self) -> str:
         return f"{len(self.keys)} objects of run #{self.run_id}"
 
 
-class Address(models.Model):
-    """Where a handler with its own key or suffix has sent an object."""
+class SentKey(models.Model):
+    """The topic and key under which a handler with its own keys or suffixes has sent an object."""
 
     source = loose_key("exchange.Source", _("source"))
     key = models.TextField()
     topic = models.CharField(max_length=249)
     message_key = models.BinaryField(null=True)
     #: A hash of bus, topic and message key, which may be too long to index.
-    place = models.UUIDField(db_index=True)
+    destination = models.UUIDField(db_index=True, db_column="place")
     #: False once the object has moved on or is deleted.
     held = models.BooleanField(default=True)
 
     class Meta:
+        db_table = "exchange_address"
         default_permissions = ()
-        constraints = (models.UniqueConstraint(fields=("source", "key", "place"), name="exchange_address_of_object"),)
+        constraints = (
+            models.UniqueConstraint(fields=("source", "key", "destination"), name="exchange_address_of_object"),
+        )
 
     def __str__(self) -> str:
         return f"{self.key} in {self.topic}"
+
+
+class SharedBatch(models.Model):
+    """A batch that any process of the django-q2 cluster may send."""
+
+    bus = loose_key("exchange.Bus", _("bus"))
+    #: With the source, it tells one run's batches from the next one's.
+    sequence = models.BigIntegerField()
+    source_id = models.BigIntegerField()
+    batch = models.TextField()
+    #: The lease of whoever is sending it.
+    taken_by = models.BigIntegerField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"#{self.pk}"
 
 
 class Backfill(models.Model):

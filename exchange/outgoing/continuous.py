@@ -1,87 +1,71 @@
-"""Exports a bus as its changes arrive, keeping the producer and the connections between runs."""
+"""Exports a bus as its changes arrive, keeping the lease, the producer and the settings between runs."""
 
-import copy
 import logging
-import threading
-import time
-from collections.abc import Callable
+from collections.abc import Collection, Mapping, MutableMapping
 from contextlib import closing
+from time import monotonic
+from typing import Any
 
-from django.db import connection
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
-from django.utils import timezone
 
 from exchange import db
-from exchange.db import bookkeeping
-from exchange.db.base import BusLock
-from exchange.db.compiled import statement
-from exchange.models import Backfill, Bus, Doubt, ExportRun
-from exchange.outgoing.backlog import due_registrations
+from exchange.db.compiled import any_of, rows_of
+from exchange.db.outbox import Position
+from exchange.handlers import overrides
+from exchange.leases.lease import Lease
+from exchange.leases.holder import Role, live_leases
+from exchange.leases.job_context import JobContext
+from exchange.models import Backfill, Bus, ExportRun, UnconfirmedSend
+from exchange.outgoing import recovery
 from exchange.outgoing.events import due_events
-from exchange.outgoing.ledger import Ledger
-from exchange.outgoing.link import Link
-from exchange.outgoing.run import Run, due_work
-from exchange.outgoing.setup import Setup, take_bus
+from exchange.outgoing.exporter import Exporter, Result
+from exchange.outgoing.retries import due_retries
+from exchange.outgoing.run_log import RunLog
 
 STARTED_BY = "worker"
-# Runs follow one another many times a second. Those of one minute share a record, and a look at the triggers.
+# Runs follow one another many times a second. Those of one minute share a record.
 _SHARED_FOR = 60
+# An idle bus keeps its lease for so long.
+_LINGER = 1
+# After a run, the bus looks for changes itself after these pauses, and then leaves that to the supervisor.
+_OWN_POLLS = (0, 0.001, 0.002)
 _LONGEST_PAUSE = 30
-_HELD_PAUSE = 0.1
+_HELD_PAUSE = 0.2
 # Changes that a handler passes over stay due, and would start one run after another.
 _REFUSED_PAUSE = 1
 
 
-def work_finder() -> Callable[[], set[int]]:
-    """Gives a function that says, in one query, for which continuous buses something waits."""
-    of_bus = Q(source__bus=OuterRef("pk"))
-    waiting = (
-        Exists(due_registrations().filter(of_bus))
-        | Exists(due_events().filter(bus=OuterRef("pk")))
-        | Exists(Doubt.objects.filter(of_bus, deadline__lte=Now()))
-        | Exists(Backfill.objects.filter(of_bus, finished_at=None))
-    )
-    query = statement(Bus.objects.filter(waiting, continuous=True).order_by().values_list("pk"))
-    return lambda: {pk for (pk,) in db.database().read(query)[0]}
+def buses_with_changes(bus_ids: Collection[int], positions: Mapping[int, Position]) -> set[int]:
+    changes, events = db.database().query(db.outbox().waiting_buses(bus_ids, positions), rows_of(_with_events, 0))
+    return {pk for (pk,) in changes + events}
 
 
-def export_continuously(bus: Bus, wanted: threading.Event, stop: threading.Event) -> None:
-    """Run whenever `wanted` is set, until `stop` is. Whoever sets `stop` sets `wanted` as well."""
-    while wanted.wait() and not stop.is_set():
-        with closing(Link()) as link, db.database().lock_holder() as holder:
-            series = _Series(bus.pk, link, stop)
-            while not stop.is_set() and wanted.wait(bus.idle_timeout or None):
-                if stop.wait(bus.batch_interval / 1000):
-                    return
-                with holder.bus_lock(bus.pk, wait=False) as lock:
-                    pause = series.run(lock) if lock else _HELD_PAUSE
-                if not pause and any(db.database().read(*due_work(bus.pk))):
-                    wanted.set()  # Sooner than the supervisor would, which learns that changes keep coming.
-                    continue
-                stop.wait(pause)
-                # What was seen waiting during the run may have gone with it.
-                wanted.clear()
-                if stop.is_set():
-                    return
+def buses_with_leftovers() -> set[int]:
+    """Those with a retry or a resend that is due, a backfill, or a run whose process has gone."""
+    due, running = db.database().query(rows_of(_with_leftovers, 0), rows_of(_with_running_run, 0))
+    return {pk for (pk,) in due} | {pk for (pk,) in running if not live_leases(Role.EXPORT, pk)}
 
 
-class _SharedLedger(Ledger):
+def export_continuously(bus: Bus, positions: MutableMapping[int, Position], job: JobContext) -> None:
+    """Run whenever something waits, until the job stops. It keeps its bus's place in `positions` up to date."""
+    with closing(Exporter(bus, job.holder, stop=job.stop)) as exporter:
+        series = _Series(exporter, job, positions)
+        while not job.stop.is_set():
+            if not job.wanted.wait(bus.idle_timeout or None):
+                exporter.producers.close()
+            elif not job.stop.wait(bus.batch_interval / 1000):
+                with exporter.turn(wait=False) as lease:
+                    pause = series.serve(lease) if lease else _HELD_PAUSE
+                job.stop.wait(pause)
+                # What was seen waiting meanwhile may have gone.
+                job.wanted.clear()
+
+
+class _SharedLog(RunLog):
     """Adds to the record of the runs before it, and keeps routine lines out of the log."""
 
-    def open(self) -> None:
-        if not self.is_open and self.record.pk is not None:
-            self.is_open = bool(db.database().write(bookkeeping.REOPEN, self.record.pk, durable=False))
-            if not self.is_open:
-                self.record = ExportRun(bus_id=self.bus.pk, started_by=STARTED_BY)
-        super().open()
-
-    def close(self, error: BaseException | None) -> None:
-        if error:
-            super().close(error)
-        else:
-            now = connection.ops.adapt_datetimefield_value(timezone.now())
-            db.database().write(bookkeeping.FINISH, now, self.record.pk, durable=False)
+    delay = 1.0
 
     def log(self, text: str, level: int = logging.INFO) -> None:
         if level > logging.INFO:
@@ -89,32 +73,101 @@ class _SharedLedger(Ledger):
         else:
             self.logger.debug("%s", text)
 
+    def _start(self) -> bool:
+        finished = self._row().filter(status=ExportRun.Status.FINISHED, cancelled_by="")
+        if not finished.update(status=ExportRun.Status.RUNNING, finished_at=None):
+            self.record = ExportRun.objects.create(
+                bus=self.bus, started_by=STARTED_BY, status=ExportRun.Status.RUNNING, started_at=self._started_at
+            )
+        return True
+
 
 class _Series:
     """Runs that follow one another."""
 
-    def __init__(self, bus_id: int, link: Link, stop: threading.Event) -> None:
-        self.bus_id = bus_id
-        self.link = link
-        self.stop = stop
+    def __init__(self, exporter: Exporter, job: JobContext, positions: MutableMapping[int, Position]) -> None:
+        self._exporter = exporter
+        self._job = job
+        self._positions = positions
         self._record = ExportRun()
-        self._setup: Setup | None = None
         self._shared_until = 0.0
         self._failures = 0
 
-    def run(self, lock: BusLock) -> float:
-        """Returns how long to pause before the next."""
-        renew = time.monotonic() > self._shared_until
-        if renew:
-            self._record = ExportRun(bus_id=self.bus_id, started_by=STARTED_BY)
-            self._shared_until = time.monotonic() + _SHARED_FOR
-        self._setup = setup = take_bus(self.bus_id, None if renew else self._setup)
-        ledger = _SharedLedger(copy.copy(setup.bus), self._record)  # A handler may change its bus.
-        ledger.stop = self.stop
-        run = Run(setup, ledger, lock, self.link, mend=renew)
-        run.perform()
-        self._record = ledger.record
-        self._failures = self._failures + 1 if run.error else 0
-        if run.error:
+    def serve(self, lease: Lease) -> float:
+        """Returns when the bus is idle, has failed or is wanted by another, and says how long to pause."""
+        bus_id = self._exporter.bus.pk
+        lease.on_hang["job"] = self._job.abandon
+        try:
+            while (result := self._share_record(lease)) is None:
+                pass
+        finally:
+            self._positions.pop(bus_id, None)
+        if result.error:
+            self._failures += 1
+            if not isinstance(result.error, Exception):
+                raise result.error
             return min(2 ** (self._failures - 1), _LONGEST_PAUSE)
-        return 0 if run.complete else _REFUSED_PAUSE
+        if result.passed_over:
+            return _REFUSED_PAUSE
+        return _HELD_PAUSE if lease.is_wanted else 0
+
+    def _share_record(self, lease: Lease) -> Result | None:
+        """Returns the last run's result, or None if the record's minute is over and more is waiting."""
+        exporter = self._exporter
+        if monotonic() > self._shared_until:
+            self._record = ExportRun(bus_id=exporter.bus.pk, started_by=STARTED_BY)
+            self._shared_until = monotonic() + _SHARED_FOR
+        log = _SharedLog(exporter.bus, self._record)
+        while True:
+            result = exporter.run(lease, log)
+            if exporter.position:
+                self._positions[exporter.bus.pk] = exporter.position
+            if not result.error:
+                self._failures = 0
+            ends = bool(result.error) or result.passed_over or not self._more_comes(lease, result)
+            if ends or monotonic() > self._shared_until:
+                if log.is_open:
+                    log.close(result.error)
+                self._record = log.record
+                return result if ends else None
+
+    def _more_comes(self, lease: Lease, result: Result) -> bool:
+        bus, job = self._exporter.bus, self._job
+        if lease.is_wanted or job.stop.is_set() or bus.batch_interval > _LINGER * 1000:
+            return False
+        # A run that finds nothing costs little more than a poll, but hooks would see it.
+        if result.goes_on or (result.found_work and not bus.batch_interval and not _has_run_hooks(bus)):
+            return True
+        if not any(not job.stop.wait(pause) and self._has_changes() for pause in _OWN_POLLS):
+            job.wanted.clear()
+            if job.stop.is_set() or not job.wanted.wait(_LINGER):
+                return False
+        return not job.stop.wait(bus.batch_interval / 1000)
+
+    def _has_changes(self) -> bool:
+        pk = self._exporter.bus.pk
+        own = {pk: self._positions[pk]} if pk in self._positions else {}
+        return any(db.database().query(db.outbox().waiting_buses([pk], own), any_of(due_events, pk)))
+
+
+def _has_run_hooks(bus: Bus) -> bool:
+    return overrides(bus.handler_class(), "sources", "before_bus", "after_bus")
+
+
+def _with_events(_: int) -> QuerySet[Any]:
+    return Bus.objects.filter(Exists(due_events().filter(bus=OuterRef("pk"))), continuous=True).order_by().values("pk")
+
+
+def _with_leftovers(_: int) -> QuerySet[Any]:
+    of_bus, bus = Q(source__bus=OuterRef("pk")), Q(bus=OuterRef("pk"))
+    waiting = (
+        Exists(due_retries().filter(of_bus))
+        | Exists(UnconfirmedSend.objects.filter(of_bus, deadline__lte=Now()))
+        | Exists(Backfill.objects.filter(of_bus, finished_at=None))
+        | Exists(recovery.closable_runs().filter(bus))
+    )
+    return Bus.objects.filter(waiting, continuous=True).order_by().values("pk")
+
+
+def _with_running_run(_: int) -> QuerySet[Any]:
+    return ExportRun.objects.filter(status=ExportRun.Status.RUNNING).values("bus")

@@ -1,34 +1,30 @@
-"""Sends a run's events: last, one key's in order, never merged and never cancelled."""
-
-from __future__ import annotations
+"""The feed of published events: last in a run, one key's in order, never merged and never cancelled."""
 
 import json
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length, Now
 
 from exchange import db
+from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.formats.encoding import encode_headers
-from exchange.kafka.producer import Record
-from exchange.models import Event, OutgoingMessage
-from exchange.outgoing import doubts
-from exchange.outgoing.headers import cloud_event_headers
-from exchange.outgoing.streak import next_attempt
-
-if TYPE_CHECKING:
-    from exchange.outgoing.moment import Moment
-
-Status = OutgoingMessage.Status
+from exchange.kafka.producer import Refused
+from exchange.models import Event
+from exchange.outgoing import journal
+from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.retries import next_attempt
 
 _PAGE = 1000
 _PAGE_BYTES = 16 * 2**20
 
+OrderingKey = tuple[str, bytes | None]
 
-def due_events() -> QuerySet[Event]:
+
+def due_events(bus_id: int | None = None) -> QuerySet[Event]:
     """All but those set aside, and the others of their keys."""
     ahead = Event.objects.filter(
         bus=OuterRef("bus"),
@@ -36,38 +32,41 @@ def due_events() -> QuerySet[Event]:
         key=OuterRef("key"),
         due_at__gt=Now(),
     )
-    return Event.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()), ~Exists(ahead))
+    due = Event.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()), ~Exists(ahead))
+    return due if bus_id is None else due.filter(bus_id=bus_id)
 
 
 def retry_events(events: QuerySet[Event]) -> int:
     return events.filter(attempts__gt=0).update(attempts=0, due_at=None)
 
 
-class EventExport:
-    def __init__(self, moment: Moment) -> None:
-        self.moment = moment
-        self.bus = moment.bus
-        self.ledger = moment.ledger
+class EventFeed:
+    def __init__(self, pipeline: Pipeline, snapshot: Snapshot) -> None:
+        self._pipeline = pipeline
+        self._snapshot = snapshot
+        self._bus = pipeline.bus
         #: Keys with an event that is set aside, or has just failed.
-        self._held: set[tuple[str, bytes | None]] = set()
+        self._held: set[OrderingKey] = set()
         self._failures_in_a_row = 0
 
     def send(self) -> None:
-        # One time for all pages: an event that came due between two would let its successors pass it.
-        now = db.database().clock()
-        with db.database().snapshot(self.moment.snapshot):
-            waiting = self.bus.events.order_by("pk")
-            self._held = {_lane(event) for event in waiting.filter(due_at__gt=now).only("topic_suffix", "key")}
+        """Closes the snapshot once it has read the last event."""
+        log, waiting = self._pipeline.log, self._bus.events.order_by("pk")
+        with self._snapshot.reading():
+            # One time for all pages: an event that came due between two would let its successors pass it.
+            now = db.database().clock()
+            self._held = {_ordering_key(event) for event in waiting.filter(due_at__gt=now).only("topic_suffix", "key")}
             count, last = waiting.count(), waiting.values_list("pk", flat=True).last() or 0
-        self.ledger.log(f"Events: started, {count} waiting")
+        log.log(f"Events: started, {count} waiting")
         sent = after = 0
-        while page := self._page(waiting.filter(pk__gt=after, pk__lte=last)):
-            after = page[-1].pk
+        while after < last and (page := self._page(waiting.filter(pk__gt=after, pk__lte=last))):
+            if (after := page[-1].pk) == last:
+                self._snapshot.close()
             sent += self._send_page([event for event in page if not event.due_at or event.due_at <= now])
-        self.ledger.log(f"Events: ended, {sent} done")
+        log.log(f"Events: ended, {sent} done")
 
     def _page(self, events: QuerySet[Event]) -> list[Event]:
-        with db.database().snapshot(self.moment.snapshot):
+        with self._snapshot.reading():
             last, size = 0, 0
             for last, length in events.values_list("pk", Length("value"))[:_PAGE]:  # noqa: B007
                 size += length or 0
@@ -76,81 +75,89 @@ class EventExport:
             return list(events.filter(pk__lte=last))
 
     def _send_page(self, events: list[Event]) -> int:
-        """A key has one event in flight at a time: Kafka may refuse one and take the next."""
-        waves, seen = defaultdict(list), Counter[tuple[str, bytes | None]]()
-        for event in events:
-            waves[0 if event.key is None else seen[_lane(event)]].append(event)
-            seen[_lane(event)] += 1
-        sent: dict[Event, Record] = {}
-        self.ledger.check()
+        self._pipeline.check_stop()
+        entries = {event: self._entry(event) for event in events if self._is_free(event)}
         try:
-            for wave in waves.values():
-                records = {e: self._record(e) for e in wave if e.key is None or _lane(e) not in self._held}
-                sent |= records
-                self._deliver(list(records.values()))
-                refused = [event for event, record in records.items() if record.refusal]
-                self._held.update(map(_lane, refused))
-                if refused and not self.bus.sets_aside:
-                    break
+            try:
+                self._produce(entries, ordered=True)
+            except Refused:
+                self._pipeline.producers.close()
+                self._find_refused(entries)
         finally:
-            failure = self._settle(sent)
+            decided = {event: entry for event, entry in entries.items() if _judge(entry)}
+            failure = self._commit(decided)
         if failure:
             raise failure
-        return len(sent)
+        return len(decided)
 
-    def _deliver(self, records: list[Record]) -> None:
-        if records:
-            producer = self.moment.producer()
-            for topic in {record.topic for record in records}:
-                producer.require_topic(topic)
-            deadline = doubts.hand_over_deadline(self.bus)
-            producer.wait(producer.send(records, deadline), deadline)
+    def _find_refused(self, entries: dict[Event, Entry]) -> None:
+        """The broker does not say which event it has refused. With one of each key in flight, none can pass it."""
+        rounds, seen = defaultdict(list), Counter[OrderingKey]()
+        for event, entry in entries.items():
+            if entry.receipt is None:
+                entry.refusal = ""
+                rounds[0 if event.key is None else seen[_ordering_key(event)]].append(event)
+                seen[_ordering_key(event)] += 1
+        for events in rounds.values():
+            self._produce({event: entries[event] for event in events if self._is_free(event)}, ordered=False)
 
-    def _record(self, event: Event) -> Record:
+    def _produce(self, entries: dict[Event, Entry], *, ordered: bool) -> None:
+        records = list(entries.values())
+        deadline, _ = self._pipeline.write_ahead(records, ordered=ordered)
+        self._pipeline.produce(records, deadline, ordered=ordered)
+        self._held.update(_ordering_key(event) for event, entry in entries.items() if entry.refusal)
+
+    def _is_free(self, event: Event) -> bool:
+        return event.key is None or not self._held or _ordering_key(event) not in self._held
+
+    def _entry(self, event: Event) -> Entry:
+        message_id = str(event.message_id)
         headers: dict[str, Any] = {}
-        if self.bus.cloud_events:
-            headers = cloud_event_headers(self.moment.ce_source, event.type, event.content_type)
-            headers["ce_id"] = str(event.message_id)
+        if self._bus.cloud_events:
+            headers = self._pipeline.cloud_events.headers(event.type, event.content_type) | {"ce_id": message_id}
+        headers |= encode_headers(json.loads(event.headers))
         # The bus's topic may have gained its * since the event was published.
-        topic = self.bus.topic.replace("*", event.topic_suffix or "event")
-        return Record(
-            topic, _bytes(event.key), _bytes(event.value), headers | encode_headers(json.loads(event.headers))
-        )
+        topic = self._bus.topic.replace("*", event.topic_suffix or "event")
+        return Entry(topic, _bytes(event.key), _bytes(event.value), headers, message_id, object_key=event.key_text)
 
-    def _settle(self, sent: dict[Event, Record]) -> ExchangeError | None:
-        decided = {event: record for event, record in sent.items() if record.refusal or record.receipt is not None}
-        refused = [event for event, record in decided.items() if record.refusal]
-        stop = bool(refused) and not self.bus.sets_aside
-        for event, record in decided.items():
-            self._failures_in_a_row = self._failures_in_a_row + (not event.attempts) if record.refusal else 0
-            stop = stop or self._failures_in_a_row >= self.bus.failure_streak
-        with transaction.atomic():
-            Event.objects.filter(pk__in=[event.pk for event, record in decided.items() if not record.refusal]).delete()
-            for event in () if stop else refused:
-                attempts = event.attempts + 1
-                Event.objects.filter(pk=event.pk).update(attempts=attempts, due_at=next_attempt(self.bus, attempts))
-            self.ledger.select(len(decided))
-            self.ledger.settle([_journal_row(event, record) for event, record in decided.items()])
-        if not stop:
+    def _commit(self, decided: dict[Event, Entry]) -> ExchangeError | None:
+        """Returns the failure that stops the run, if there is one."""
+        bus, log, outbox = self._bus, self._pipeline.log, db.outbox()
+        refused = [event for event, entry in decided.items() if entry.refusal]
+        stops = bool(refused) and not bus.sets_aside
+        by_type = defaultdict(list)
+        for event, entry in decided.items():
+            self._failures_in_a_row = self._failures_in_a_row + (not event.attempts) if entry.refusal else 0
+            stops = stops or self._failures_in_a_row >= bus.failure_streak
+            by_type[f"event:{event.type}"].append(entry)
+        statements = [row for name, some in by_type.items() for row in journal.record(bus.pk, log.record.pk, name, some)]
+        if sent := [event.pk for event, entry in decided.items() if not entry.refusal]:
+            statements.append(outbox.drop(Event._meta.db_table, sent))
+        for event in () if stops else refused:
+            statements.append(outbox.postpone_event(event.pk, event.attempts + 1, next_attempt(bus, event.attempts + 1)))
+        self._pipeline.lease.commit(*statements)
+        log.select(len(decided))
+        log.count(list(decided.values()))
+        if not stops:
             return None
         return ExchangeError(
-            f"Kafka refused the event {refused[0].message_id}: {sent[refused[0]].refusal}\n"
+            f"Kafka refused the event {refused[0].message_id}: {decided[refused[0]].refusal}\n"
             "It stays, and holds back the later events of its key. Raise the topic's limit, or delete the event."
         )
 
 
-def _lane(event: Event) -> tuple[str, bytes | None]:
+def _judge(entry: Entry) -> bool:
+    """Returns whether Kafka has answered."""
+    if entry.receipt is not None:
+        entry.status = Status.EXPORTED
+    elif entry.refusal:
+        entry.end(Status.FAILED, f"Kafka refused the message: {entry.refusal}")
+    return bool(entry.status)
+
+
+def _ordering_key(event: Event) -> OrderingKey:
     return event.topic_suffix, _bytes(event.key)
 
 
 def _bytes(data: bytes | memoryview | None) -> bytes | None:
     return None if data is None else bytes(data)
-
-
-def _journal_row(event: Event, record: Record) -> tuple[Any, ...]:
-    head, message_id = (f"event:{event.type}", event.key_text), str(event.message_id)
-    if record.refusal:
-        text = f"Kafka refused the message: {record.refusal}"
-        return (*head, Status.FAILED.value, text, record.topic, None, None, message_id)
-    position = (record.receipt.partition(), record.receipt.offset())
-    return (*head, Status.EXPORTED.value, "", record.topic, *position, message_id)

@@ -1,12 +1,18 @@
 """Handler instances, and the hooks that may write."""
 
 import copy
+import datetime as dt
+from contextlib import nullcontext
 from typing import Any
 
 from exchange import db
-from exchange.changes import SourceView
+from exchange.changes import Batch, Metadata, SourceView
+from exchange.errors import raise_all
 from exchange.handlers import ExportHandler, overrides
+from exchange.leases.lease import Lease
+from exchange.mapping.document import Document
 from exchange.models import Bus, Source
+from exchange.outgoing.batch import Entry, Status
 
 
 def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
@@ -17,14 +23,47 @@ def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
     return handler
 
 
-def source_view(source: Source) -> SourceView:
-    document = source.document()
+def source_view(source: Source, document: Document | None = None) -> SourceView:
+    document = document or source.document()
     return SourceView(source.pk, document.model, source.order, source.batch_size, document)
 
 
-def call_hook(handler: ExportHandler, hook: str, *arguments: Any) -> Any:
+def call_hook(lease: Lease, handler: ExportHandler, hook: str, *arguments: Any) -> Any:
     """In a transaction that registers nothing on the handler's bus, or marking an object sent would resend it."""
     if not overrides(type(handler), hook):
         return getattr(handler, hook)(*arguments)
-    with db.triggers().muted([handler.bus.pk]):
+    # Those that come after the work are called even if the lease is lost.
+    with db.triggers().muted([handler.bus.pk]), nullcontext() if lease.error else lease.timed():
+        db.locks().adopt(lease.pk)
         return getattr(handler, hook)(*arguments)
+
+
+def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) -> None:
+    """The batch is committed and will not come again, so one call that fails must not cost the others theirs."""
+    if not overrides(type(handler), "after_object"):
+        return
+    errors: list[BaseException] = []
+    for entry in entries:
+        if entry.status == Status.EXPORTED:
+            try:
+                call_hook(lease, handler, "after_object", entry.change, _metadata(entry))
+            except Exception as error:
+                db.database().reconnect_if_broken()
+                errors.append(error)
+    raise_all(errors)
+
+
+def after_batch(lease: Lease, handler: ExportHandler, source: SourceView, entries: list[Entry]) -> None:
+    if entries and overrides(type(handler), "after_batch"):
+        call_hook(lease, handler, "after_batch", Batch(source, [entry.change for entry in entries if entry.change]))
+
+
+def _metadata(entry: Entry) -> Metadata:
+    return Metadata(
+        topic=entry.topic,
+        partition=entry.receipt.partition(),
+        offset=entry.receipt.offset(),
+        timestamp=dt.datetime.fromtimestamp(entry.receipt.timestamp()[1] / 1000, dt.UTC),
+        serialized_key_size=-1 if entry.key is None else len(entry.key),
+        serialized_value_size=-1 if entry.value is None else len(entry.value),
+    )

@@ -3,34 +3,34 @@
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from exchange import db, serdes
+from exchange import db
 from exchange.changes import SourceView
 from exchange.errors import ExchangeError
-from exchange.ids import message_ids
 from exchange.mapping.rows import all_rows
-from exchange.models import Address, Source
-from exchange.outgoing.headers import ce_source, cloud_event_headers
+from exchange.models import SentKey, Source
+from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
-from exchange.outgoing.outcome import NEVER_SENT, Outcome, Status
-from exchange.outgoing.rehearsal import Rehearsal, undone
+from exchange.outgoing.batch import NEVER_SENT, Entry, Status
+from exchange.outgoing.sent_keys import message_key
+from exchange.outgoing.dry_run import DryRun, undone
 
 #: `run.started_by`, by which a handler can tell a preview from a run.
 STARTED_BY = "preview"
 
 
-def preview(source: Source, key: str) -> Outcome:
+def preview(source: Source, key: str) -> Entry:
     """Without a key, of the newest object. Raises ExchangeError, and whatever a hook around the object raises."""
     view = source_view(source)
     key = _canonical(view, key)
     refusal = _("The handler's before_bus would cancel the run.")
     # Undone only at the end, so that the object's hooks see what the earlier ones wrote, as in a run.
-    with undone(), Rehearsal(source.bus, STARTED_BY, refusal, transaction.atomic) as rehearsal:
-        if not rehearsal.begin(view):
+    with undone(), DryRun(source.bus, STARTED_BY, refusal, transaction.atomic) as dry_run:
+        if not dry_run.begin(view):
             raise ExchangeError(_("The handler's before_source would pass over this model."))
-        with undone():  # Ends the read-only state.
-            (outcome,) = rehearsal.compose(view, [key])
-    _complete(source, outcome)
-    return outcome
+        (entry,) = dry_run.encode(view, [key])
+    if not entry.status:
+        _complete(source, view, entry)
+    return entry
 
 
 def _canonical(source: SourceView, text: str) -> str:
@@ -45,19 +45,13 @@ def _canonical(source: SourceView, text: str) -> str:
     raise ExchangeError(problem % {"key": text, "model": source.model._meta.label, "fields": ", ".join(key.lookups)})
 
 
-def _complete(source: Source, outcome: Outcome) -> None:
+def _complete(source: Source, view: SourceView, entry: Entry) -> None:
     """Add what a run adds to the handler's message."""
-    bus, message = source.bus, outcome.message
-    if message is None:
-        return
-    if outcome.change.deleted and bus.computes_addresses():
-        address = Address.objects.filter(source=source, key=outcome.waiting.key).order_by("held", "pk").last()
-        if address is None:
-            outcome.end(Status.SKIPPED, NEVER_SENT)
+    bus = source.bus
+    if entry.deleted and bus.has_own_keys():
+        sent = SentKey.objects.filter(source=source, key=entry.object_key).order_by("held", "pk").last()
+        if sent is None:
+            entry.end(Status.SKIPPED, NEVER_SENT)
             return
-        message.topic, message.key = address.topic, None if address.message_key is None else bytes(address.message_key)
-    if bus.cloud_events:
-        content_type = serdes.registry.get(bus.value_serde).content_type
-        common = cloud_event_headers(ce_source(bus), source.model.lower(), content_type)
-        sequence = b"%020d" % (db.database().clock().timestamp() * 1_000_000)
-        message.headers = {**common, "ce_sequence": sequence, "ce_id": next(message_ids()), **(message.headers or {})}
+        entry.topic, entry.key = sent.topic, message_key(sent)
+    CloudEvents(bus, ce_source(bus), int(db.database().clock().timestamp() * 1_000_000)).records(view, [entry])

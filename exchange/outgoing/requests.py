@@ -3,13 +3,13 @@
 from django.db import transaction
 from django.utils import timezone
 
-from exchange import db
 from exchange.errors import FlowHeld
-from exchange.models import Bus, ExportRun
+from exchange.leases.holder import Holder, Role, live_leases
+from exchange.models import Bus, ExportRun, LeaseRow
 from exchange.operations.holds import require_free
 from exchange.operations.schedules import queue_task
-from exchange.outgoing import doubts
-from exchange.outgoing.run import export
+from exchange.outgoing import recovery
+from exchange.outgoing.exporter import export
 
 Status = ExportRun.Status
 
@@ -33,15 +33,17 @@ def perform_requested(run_id: int) -> None:
 
 
 def cancel_run(run: ExportRun, by: str) -> None:
-    """A running run stops before its next batch."""
+    """A running run stops before its next batch, or within seconds if its handler hangs."""
     row = ExportRun.objects.filter(pk=run.pk)
     row.filter(status=Status.QUEUED).update(status=Status.CANCELLED, cancelled_by=by, finished_at=timezone.now())
-    row.filter(status=Status.RUNNING).update(cancelled_by=by)
+    if row.filter(status=Status.RUNNING).update(cancelled_by=by):
+        LeaseRow.objects.filter(role__in=(Role.EXPORT, Role.HELPER), flow_id=run.bus_id).update(cancelled_by=by)
 
 
 def notice_dead_runs() -> None:
-    """A running run whose bus can be locked has died."""
-    for bus_id in set(ExportRun.objects.filter(status=Status.RUNNING).values_list("bus_id", flat=True)):
-        with db.database().bus_lock(bus_id, wait=False) as lock:
-            if lock:
-                doubts.mark_dead_runs(bus_id)
+    """A running run whose bus has no live lease has died."""
+    for bus in Bus.objects.filter(pk__in=ExportRun.objects.filter(status=Status.RUNNING).values("bus")):
+        if not live_leases(Role.EXPORT, bus.pk):
+            with Holder() as holder, holder.lease(Role.EXPORT, bus) as lease:
+                if lease:
+                    recovery.take_over(lease, bus)

@@ -1,7 +1,105 @@
-"""Keys of advisory locks, apart from one another and from the small numbers that hosts use."""
+"""Advisory locks belong to transactions here, not to sessions, so that they work through PgBouncer."""
 
-from exchange.db.base import Space
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, DataError, Error, ProgrammingError, transaction
+from django.db import connections as django_connections
+
+from exchange.db import connections
+from exchange.db.compiled import Statement
+from exchange.db.locks import Locks, Space
+from exchange.db.postgresql import session
+
+# A process that is frozen in one of our transactions must not keep its locks for ever.
+IDLE_LIMIT = "30s"
+# They end the lock within a minute of its machine vanishing.
+_KEEP_ALIVE = [f"SET LOCAL tcp_keepalives_{setting}" for setting in ("idle = 20", "interval = 10", "count = 3")]
 
 
 def lock_key(space: Space, number: int = 0) -> int:
+    """Apart from one another, and from the small numbers that hosts use."""
     return int.from_bytes(b"kb") << 48 | space << 40 | number
+
+
+# Shared, so that two who ask about a dead process do not take each other for it.
+_IS_HELD = f"NOT pg_try_advisory_xact_lock_shared({lock_key(Space.PROCESS)} + {{}})"
+# The row lock lets a renewal pass, and makes a takeover wait. The process's lock is gone after a crash of the server,
+# which may have undone what the holder remembers.
+_HELD = f"SELECT 1 FROM exchange_lease WHERE id = %s AND {_IS_HELD.format('holder')} {{}} FOR KEY SHARE"
+# An error is the only way to keep the statements that were sent along from running.
+_FENCE = f"SELECT 1 / count(*) AS lease_is_held FROM ({_HELD}) AS lease"
+_DIVISION_BY_ZERO = "22012"
+# The host's role may commit asynchronously. A stronger value, which waits for standbys, is kept.
+_FLUSHED = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'"
+
+_END_SESSIONS = """
+SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+WHERE datname = current_database() AND application_name = %s AND pid <> pg_backend_pid()
+"""
+
+
+class AdvisoryLocks(Locks):
+    leases_expire = True
+
+    @contextmanager
+    def hold(self, number: int) -> Iterator[None]:
+        with closing(django_connections.create_connection(DEFAULT_DB_ALIAS)) as holder:
+            holder.inc_thread_sharing()
+            # At this level an idle transaction has no snapshot, and holds no vacuum back.
+            settings = ["BEGIN ISOLATION LEVEL READ COMMITTED", *session.may_idle(holder), *_KEEP_ALIVE]
+            settings.append("SET LOCAL application_name = 'kafkabus process'")
+            session.execute(holder, settings, [("SELECT pg_advisory_xact_lock(%s)", (lock_key(Space.PROCESS, number),))])
+            try:
+                yield
+            finally:
+                with suppress(Error):  # The connection is gone, and the lock with it.
+                    holder.rollback()
+
+    def is_held(self, number: int) -> bool:
+        return bool(session.send([(f"SELECT {_IS_HELD.format('%s')}", (number,))])[0][0][0])
+
+    @contextmanager
+    def turn(self, purpose: Space, number: int, *, shared: bool = False, may_idle: bool = False) -> Iterator[None]:
+        lock = f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}({lock_key(purpose, number)})"
+        with own_transaction("0" if may_idle else IDLE_LIMIT, lock):
+            yield
+
+    def write_fenced(
+        self, lease_id: int, statements: list[Statement], *, durable: bool, unless_cancelled: bool
+    ) -> list[list[Any]] | None:
+        fence = _FENCE.format("AND cancelled_by IS NULL" if unless_cancelled else ""), (lease_id,)
+        settings = session.of_lease(lease_id)
+        if not durable:
+            settings.append("SET LOCAL synchronous_commit = off")
+        else:
+            settings.append(_FLUSHED)
+        try:
+            return session.send([fence, *statements], settings)[1:]
+        except DataError as error:
+            if getattr(error.__cause__, "sqlstate", None) != _DIVISION_BY_ZERO:
+                raise
+            return None
+
+    def fence(self, lease_id: int) -> bool:
+        return bool(session.execute(connections.current(), session.of_lease(lease_id), [(_HELD.format(""), (lease_id,))])[0])
+
+    def adopt(self, lease_id: int) -> None:
+        connection = connections.current()
+        session.execute(connection, [*session.of_lease(lease_id), *session.may_idle(connection)])
+
+    def end_sessions(self, lease_id: int) -> None:
+        with suppress(ProgrammingError):  # They belong to a role that this one may not end. Their writes stay fenced.
+            session.send([(_END_SESSIONS, (session.application_name(lease_id),))])
+
+
+@contextmanager
+def own_transaction(idle_limit: str = IDLE_LIMIT, *first: str) -> Iterator[None]:
+    connection = connections.current()
+    is_nested = connection.in_atomic_block
+    with transaction.atomic():
+        settings = [session.READ_COMMITTED, session.STATEMENT_TIMEOUT, *session.may_idle(connection, idle_limit)]
+        if opening := [*([] if is_nested else settings), *first]:
+            session.execute(connection, opening)
+        yield

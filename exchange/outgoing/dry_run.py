@@ -1,19 +1,20 @@
 """A run that sends nothing, for verify and the preview."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 from django.db import transaction
 
+from exchange import db
 from exchange.changes import RunView, SourceView
-from exchange.db.base import Waiting
+from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.handlers import overrides
 from exchange.models import Bus
-from exchange.outgoing.composer import Composer
+from exchange.outgoing.batch import Entry
+from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.hooks import new_handler
-from exchange.outgoing.outcome import Outcome
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def undone() -> Iterator[None]:
         transaction.set_rollback(True)
 
 
-class Rehearsal:
+class DryRun:
     """Calls the hooks around a run too, because the others may need what they leave in `context` and the headers.
 
     Each of those runs inside `scope`. Entering raises ExchangeError with `refusal` if `before_bus` refuses.
@@ -36,7 +37,7 @@ class Rehearsal:
         self._refusal = refusal
         self._scope = scope
         self._handler = new_handler(bus, {})
-        self._composer = Composer(self._handler)
+        self._encoder = Encoder(self._handler)
 
     def __enter__(self) -> Self:
         try:
@@ -55,9 +56,12 @@ class Rehearsal:
         source.headers = dict(self.run.headers)
         return self._call("before_source", source) is not False
 
-    def compose(self, source: SourceView, keys: Iterable[str], snapshot: str | None = None) -> list[Outcome]:
-        """Raises Rewritten."""
-        return self._composer.compose(source, [Waiting(key, "", True, 0, "") for key in keys], snapshot)
+    def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot | None = None) -> Iterator[Entry]:
+        """Without a snapshot, as the objects are now. Raises Rewritten."""
+        while keys:
+            entries = self._encoder.encode(source, keys, snapshot or db.database().join_snapshot())
+            keys = keys[len(entries) :]
+            yield from entries
 
     def _call(self, hook: str, *arguments: Any) -> Any:
         if not overrides(type(self._handler), hook):

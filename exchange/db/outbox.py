@@ -1,0 +1,167 @@
+"""The statements of export. Most methods only build them, so that a batch's writes go in one round trip."""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+from django.db import connection
+
+from exchange.chunks import chunks
+from exchange.db.compiled import Statement
+
+#: A page of the queue ends at so many rows, or with the row that takes its keys past so many bytes.
+PAGE_ROWS, PAGE_BYTES = 2000, 2**20
+#: How many values of `ce_sequence` are reserved at a time.
+SEQUENCE_BLOCK = 1000
+_ROWS_PER_INSERT = 500
+
+
+class Position(NamedTuple):
+    """A snapshot in which a bus's queue was sent to its end. Only transactions that it did not see can have added more.
+
+    So a poll can skip the deleted rows that some other client's old snapshot keeps vacuum from removing.
+    """
+
+    #: Transaction ids mean nothing on another server.
+    server: str
+    #: The first transaction that had not begun.
+    xmax: int
+    in_progress: Sequence[int]
+
+
+class Row(NamedTuple):
+    """Of the queue."""
+
+    id: str
+    keys: str
+    via: str
+    forced: bool
+    attempts: int
+    #: With `id`, its place in the queue.
+    xid: int
+
+
+class Outbox(ABC):
+    #: Conditions on a column, with one parameter for all of the values.
+    ANY_ROW_ID: str
+    ANY_TEXT: str
+    #: As the index exchange_registration_key spells it.
+    KEY_START: str
+    MICROSECONDS: str
+
+    @abstractmethod
+    def version(self, bus_id: int) -> list[Statement]:
+        """Their rows change with any setting that a run of the bus depends on."""
+
+    @abstractmethod
+    def position(self) -> Statement:
+        """Gives a row like Position for the snapshot that it runs in, or none."""
+
+    @abstractmethod
+    def page(self, source_id: int, after: Row | Position | None) -> Statement:
+        """Gives the next Rows, oldest first."""
+
+    @abstractmethod
+    def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
+        """Gives those of these buses that have changes in the queue. `positions` are newer than the stored ones."""
+
+    @abstractmethod
+    def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
+        """Those that are stored, with None for one that is older."""
+
+    @abstractmethod
+    def store_hashes(self, source_id: int, digests: Mapping[str, bytes]) -> list[Statement]: ...
+
+    @abstractmethod
+    def _row_ids(self, ids: Sequence[str]) -> str: ...
+
+    def drop_hashes(self, source_id: int, keys: Sequence[str]) -> Statement:
+        return f"DELETE FROM exchange_messagehash WHERE source_id = %s AND key {self.ANY_TEXT}", (source_id, json(keys))
+
+    def store_row(
+        self, source_id: int, row_id: str, keys: Sequence[str], *, via: str, forced: bool, attempts: int, age_of: str
+    ) -> Statement:
+        """Add a row to the queue, as old as the row `age_of`, or change the one that has this id."""
+        sql = """
+            INSERT INTO exchange_queue (id, source_id, keys, size, via, forced, attempts, created_at)
+            VALUES (%s, %s, %s, %s, %s, %s, %s,
+                    coalesce((SELECT created_at FROM exchange_queue WHERE id = %s), CURRENT_TIMESTAMP))
+            ON CONFLICT (id) DO UPDATE
+            SET keys = excluded.keys, size = excluded.size, forced = excluded.forced, attempts = excluded.attempts
+        """
+        return sql, (row_id, source_id, json(keys), len(keys), via, forced, attempts, age_of)
+
+    def drop_rows(self, ids: Sequence[str]) -> Statement:
+        return f"DELETE FROM exchange_queue WHERE id {self.ANY_ROW_ID}", (self._row_ids(ids),)
+
+    def set_aside(self, rows: Sequence[tuple[str, int, str, bool, int, dt.datetime]]) -> list[Statement]:
+        stored = [(*row[:-1], connection.ops.adapt_datetimefield_value(row[-1])) for row in rows]
+        return _insert("exchange_registration (id, source_id, key, forced, attempts, due_at)", stored)
+
+    def drop_set_aside(self, source_id: int, keys: Sequence[str]) -> Statement:
+        sql = f"""
+            DELETE FROM exchange_registration
+            WHERE source_id = %s AND attempts > 0 AND {self.KEY_START} {self.ANY_TEXT} AND key {self.ANY_TEXT}
+        """
+        return sql, (source_id, json([key[:100] for key in keys]), json(keys))
+
+    def add_unconfirmed(self, run_id: int, source_id: int, keys: Sequence[str]) -> Statement:
+        """Gives its id."""
+        sql = "INSERT INTO exchange_unconfirmedsend (run_id, source_id, keys) VALUES (%s, %s, %s) RETURNING id"
+        return sql, (run_id, source_id, json(keys))
+
+    def drop(self, table: str, ids: Iterable[int]) -> Statement:
+        return f"DELETE FROM {table} WHERE id IN ({', '.join(str(int(pk)) for pk in ids)})", ()
+
+    def postpone_event(self, event_id: int, attempts: int, due_at: dt.datetime) -> Statement:
+        due = connection.ops.adapt_datetimefield_value(due_at)
+        return "UPDATE exchange_event SET attempts = %s, due_at = %s WHERE id = %s", (attempts, due, event_id)
+
+    def change_shared_batch(self, pk: int, batch: str) -> Statement:
+        return "UPDATE exchange_sharedbatch SET batch = %s WHERE id = %s", (batch, pk)
+
+    def add_to_journal(self, rows: Sequence[tuple[Any, ...]]) -> list[Statement]:
+        columns = (
+            'bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id, '
+            "size, keys, partitions, offsets, message_ids"
+        )
+        return _insert(f"exchange_outgoingmessage ({columns})", rows)
+
+    def count(self, run_id: int, counts: Mapping[str, int]) -> Statement:
+        """Add to the run's columns of these names."""
+        changes = ", ".join(f"{name} = {name} + %s" for name in counts)
+        return f"UPDATE exchange_exportrun SET {changes} WHERE id = %s", (*counts.values(), run_id)
+
+    def reserve_sequence(self, bus_id: int) -> Statement:
+        """Gives the last of a block. It follows the clock, so it grows even after a backup has been restored."""
+        sql = f"""
+            INSERT INTO exchange_busstate AS state (bus_id, sequence, streak)
+            VALUES (%s, {self.MICROSECONDS} + {SEQUENCE_BLOCK}, 0)
+            ON CONFLICT (bus_id) DO UPDATE SET sequence = CASE
+                WHEN excluded.sequence > state.sequence + {SEQUENCE_BLOCK} THEN excluded.sequence
+                ELSE state.sequence + {SEQUENCE_BLOCK} END
+            RETURNING sequence
+        """
+        return sql, (bus_id,)
+
+    def store_position(self, bus_id: int, position: Position | None) -> Statement:
+        stored = position and json(position._asdict())
+        return "UPDATE exchange_busstate SET position = %s WHERE bus_id = %s", (stored, bus_id)
+
+    def store_streak(self, bus_id: int, length: int) -> Statement:
+        return "UPDATE exchange_busstate SET streak = %s WHERE bus_id = %s", (length, bus_id)
+
+
+def json(value: Any) -> str:
+    """Lists travel as one JSON text, which costs Python far less than an array of parameters."""
+    return orjson.dumps(value).decode()
+
+
+def _insert(target: str, rows: Sequence[tuple[Any, ...]]) -> list[Statement]:
+    statements = []
+    for some in chunks(rows, _ROWS_PER_INSERT):
+        marks = ", ".join([f"({', '.join(['%s'] * len(some[0]))})"] * len(some))
+        statements.append((f"INSERT INTO {target} VALUES {marks}", tuple(value for row in some for value in row)))
+    return statements

@@ -1,0 +1,126 @@
+"""A worker's connections to PostgreSQL, lent to its flows in the order in which they ask."""
+
+import threading
+from collections import deque
+from functools import cache
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
+
+
+class _FairSemaphore:
+    """threading.Semaphore lets a thread that has just released take it again, ahead of those that wait."""
+
+    def __init__(self, permits: int) -> None:
+        self._free = permits
+        self.waiting: deque[threading.Event] = deque()
+        self._lock = threading.Lock()
+
+    def acquire(self) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            self.waiting.append(turn := threading.Event())
+        turn.wait()
+
+    def release(self) -> None:
+        with self._lock:
+            if self.waiting:
+                self.waiting.popleft().set()
+            else:
+                self._free += 1
+
+
+class Pool:
+    """Not psycopg's pool, which can neither ration snapshots nor write off what a hung thread has borrowed."""
+
+    def __init__(self, size: int) -> None:
+        self._connections = _FairSemaphore(size)
+        # A run that holds a snapshot needs a second connection to commit, so some must never hold one.
+        self._snapshots = _FairSemaphore(max(size - 3, 1))
+        #: With its snapshot, a flow gets half of the pool at most.
+        self.threads_per_flow = max(size // 2 - 1, 1)
+        self._idle: list[Any] = []
+        self._lent: set[Pooled] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def is_short_of_snapshots(self) -> bool:
+        return bool(self._snapshots.waiting)
+
+    def connection(self, borrower: object, *, for_snapshots: bool = False) -> BaseDatabaseWrapper:
+        """It borrows at its first query, and gives back when it is closed."""
+        model = connections[DEFAULT_DB_ALIAS]
+        connection = _pooled(type(model))(model.settings_dict, DEFAULT_DB_ALIAS)
+        connection.lender, connection.borrower, connection.for_snapshots = self, borrower, for_snapshots
+        return connection
+
+    def borrow(self, connection: "Pooled") -> Any:
+        """Blocks until it is this one's turn. Returns an open connection of psycopg, or None for leave to open one."""
+        if connection.for_snapshots:
+            self._snapshots.acquire()
+        self._connections.acquire()
+        with self._lock:
+            self._lent.add(connection)
+            return self._idle.pop() if self._idle else None
+
+    def give_back(self, connection: "Pooled", raw: Any) -> None:
+        if raw is not None and raw.broken:
+            self.close()  # The server has probably dropped the idle ones too.
+        with self._lock:
+            is_lent = connection in self._lent
+            self._lent.discard(connection)
+            if is_lent and raw is not None and _is_reusable(connection, raw):
+                self._idle.append(raw)
+            elif raw is not None:
+                raw.close()
+        if is_lent:
+            self._connections.release()
+            if connection.for_snapshots:
+                self._snapshots.release()
+
+    def write_off(self, borrower: object) -> None:
+        """For a flow that hangs, once the server has ended its sessions."""
+        with self._lock:
+            lost = [connection for connection in self._lent if connection.borrower is borrower]
+        for connection in lost:
+            self.give_back(connection, None)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+
+class Pooled(BaseDatabaseWrapper):
+    lender: Pool
+    borrower: object
+    for_snapshots: bool
+
+    def connect(self) -> None:
+        if (raw := self.lender.borrow(self)) is not None:
+            # It is set up already, and the host's receivers of `connection_created` have seen it.
+            self.connection, self.autocommit, self.health_check_done = raw, True, True
+            self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
+            return
+        try:
+            super().connect()
+        except BaseException:
+            self.lender.give_back(self, None)
+            raise
+
+    def _close(self) -> None:
+        self.lender.give_back(self, self.connection)
+
+
+def _is_reusable(connection: Pooled, raw: Any) -> bool:
+    return not connection.in_atomic_block and raw.autocommit and raw.pgconn.transaction_status == TransactionStatus.IDLE
+
+
+@cache
+def _pooled(backend: type[BaseDatabaseWrapper]) -> type[Pooled]:
+    """The host may have a backend of its own. Django's pool, if it is on, is left to the host's other threads."""
+    return backend if issubclass(backend, Pooled) else type("Pooled", (Pooled, backend), {"pool": None})

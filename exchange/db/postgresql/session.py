@@ -1,0 +1,63 @@
+"""What our transactions set for themselves, whatever the host's role has, and many statements in one round trip."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg import ClientCursor
+
+from exchange.db import connections
+from exchange.db.compiled import Statement
+
+# At a stricter level our transactions would fail one another, and take part in aborting the host's.
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+# Each of our statements does a bounded amount of work, and this is far more than any needs.
+STATEMENT_TIMEOUT = "SET LOCAL statement_timeout = '10min'"
+# Until a vacuum, a busy queue is mostly dead rows, and its statistics are always stale. Only a plain index scan
+# marks dead entries, and skips them from then on.
+INDEXES_ONLY = ("SET LOCAL enable_seqscan = off", "SET LOCAL enable_bitmapscan = off", "SET LOCAL jit = off")
+
+
+def may_idle(connection: BaseDatabaseWrapper, limit: str = "0") -> list[str]:
+    settings = [f"SET LOCAL idle_in_transaction_session_timeout = '{limit}'"]
+    if connection.pg_version >= 170000:  # type: ignore[attr-defined]
+        settings.append("SET LOCAL transaction_timeout = 0")
+    return settings
+
+
+def application_name(lease_id: int) -> str:
+    return f"kafkabus lease {lease_id}"
+
+
+def of_lease(lease_id: int | None) -> list[str]:
+    """It shows in pg_stat_activity, also behind PgBouncer."""
+    return [f"SET LOCAL application_name = '{application_name(lease_id)}'"] if lease_id else []
+
+
+def execute(
+    connection: BaseDatabaseWrapper, before: Sequence[str], statements: Sequence[Statement] = (), after: Sequence[str] = ()
+) -> list[list[Any]]:
+    """Gives the rows of each of `statements`. Outside a transaction they all make up one, which settings last for."""
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    results = []
+    with connection.wrap_database_errors, ClientCursor(connection.connection) as cursor:
+        # Only statements without parameters can be sent together.
+        spelled_out = [cursor.mogrify(sql, parameters) for sql, parameters in statements]
+        cursor.execute(";".join([*before, *spelled_out, *after]))
+        for _ in before if statements else ():
+            cursor.nextset()
+        for _ in statements:
+            results.append([] if cursor.rownumber is None else cursor.fetchall())
+            cursor.nextset()
+    return results
+
+
+def send(statements: Sequence[Statement], settings: Sequence[str] = ()) -> list[list[Any]]:
+    """On our own tables, in a transaction of their own. Inside the caller's, they do without the settings."""
+    connection = connections.current()
+    if connection.get_autocommit():
+        return execute(connection, [READ_COMMITTED, STATEMENT_TIMEOUT, *INDEXES_ONLY, *settings], statements)
+    with transaction.atomic():
+        return execute(connection, [], statements)

@@ -1,0 +1,74 @@
+import datetime as dt
+from collections.abc import Iterable, Mapping, Sequence
+
+from django.db import connection
+
+from exchange.chunks import chunks
+from exchange.db.base import fetch
+from exchange.db.compiled import Statement
+from exchange.db.outbox import PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
+
+_VERSION = (
+    "SELECT * FROM exchange_bus WHERE id = %s",
+    "SELECT * FROM exchange_cluster WHERE id = (SELECT cluster_id FROM exchange_bus WHERE id = %s)",
+    "SELECT * FROM exchange_handler WHERE id = (SELECT handler_id FROM exchange_bus WHERE id = %s)",
+    "SELECT * FROM exchange_source WHERE bus_id = %s ORDER BY id",
+    "SELECT *, %s FROM exchange_installation",
+)
+
+# Rows are numbered as they are written. The plus keeps SQLite from using the source's index and then sorting.
+_PAGE = f"""
+SELECT id, keys, via, forced, attempts, place FROM (
+    SELECT *, sum(length(keys)) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) - length(keys) AS earlier FROM (
+        SELECT *, rowid AS place FROM exchange_queue WHERE +source_id = %s AND rowid > %s ORDER BY rowid LIMIT {PAGE_ROWS}
+    )
+) WHERE earlier < {PAGE_BYTES} ORDER BY place
+"""
+
+_STORE_HASHES = """
+INSERT INTO exchange_messagehash (source_id, key, digest) VALUES {}
+ON CONFLICT (source_id, key) DO UPDATE SET digest = excluded.digest, created_at = excluded.created_at
+"""
+
+
+class SQLiteOutbox(Outbox):
+    """A deleted row is gone at once here, so there are no positions."""
+
+    ANY_ROW_ID = ANY_TEXT = "IN (SELECT value FROM json_each(%s))"
+    KEY_START = "substr(key, 1, 100)"
+    MICROSECONDS = "CAST((julianday('now') - 2440587.5) * 86400000000 AS integer)"
+
+    def version(self, bus_id: int) -> list[Statement]:
+        return [(sql, (bus_id,)) for sql in _VERSION]
+
+    def position(self) -> Statement:
+        return "SELECT 1 WHERE false", ()
+
+    def page(self, source_id: int, after: Row | Position | None) -> Statement:
+        return _PAGE, (source_id, after.xid if isinstance(after, Row) else 0)
+
+    def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
+        sql = (
+            f"SELECT bus_id FROM exchange_source AS source WHERE bus_id {self.ANY_TEXT} "
+            "AND EXISTS (SELECT 1 FROM exchange_queue WHERE source_id = source.id)"
+        )
+        return sql, (json(list(bus_ids)),)
+
+    def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
+        sql = (
+            "SELECT key, iif(created_at > %s, digest, NULL) FROM exchange_messagehash "
+            f"WHERE source_id = %s AND key {self.ANY_TEXT}"
+        )
+        return dict(fetch(sql, [connection.ops.adapt_datetimefield_value(since), source_id, json(keys)]))
+
+    def store_hashes(self, source_id: int, digests: Mapping[str, bytes]) -> list[Statement]:
+        return [
+            (
+                _STORE_HASHES.format(", ".join(["(%s, %s, %s)"] * len(some))),
+                tuple(value for key, digest in some for value in (source_id, key, digest)),
+            )
+            for some in chunks(digests.items(), 1000)
+        ]
+
+    def _row_ids(self, ids: Sequence[str]) -> str:
+        return json(ids)

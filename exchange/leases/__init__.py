@@ -1,0 +1,1 @@
+"""Who may work on a flow, across all processes and machines."""

@@ -1,0 +1,209 @@
+"""Takes leases for a process, renews them, and takes them away from whoever has died, frozen or hung."""
+
+import datetime as dt
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+from typing import Self
+
+from django.db import DEFAULT_DB_ALIAS, Error, IntegrityError, connection
+from django.db import connections as django_connections
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+
+from exchange import db
+from exchange.db import connections
+from exchange.db.compiled import rows_of
+from exchange.errors import ExchangeError, LeaseLost
+from exchange.leases.lease import Lease, cancellation
+from exchange.models import Bus, LeaseRow, Subscription
+
+logger = logging.getLogger("exchange.leases")
+Role = LeaseRow.Role
+
+#: Seconds. A frozen process is replaced after this time.
+TERM = 30
+_RENEWAL = 5
+_TICK = 0.5
+_POLL = 0.05
+# After a cancellation, a handler's call gets this long to return by itself.
+_GRACE = 2
+
+
+class Holder:
+    """It uses two connections for any number of leases: one that shows that the process lives, and one to renew."""
+
+    def __init__(self, on_hang: Callable[[ExchangeError], None] | None = None) -> None:
+        self._on_hang = on_hang
+        self._number = 0
+        self._process_lock = ExitStack()
+        self._leases: dict[int, Lease] = {}
+        #: Leases whose rows could not be deleted.
+        self._left: set[int] = set()
+        self._renewer: threading.Thread | None = None
+        self._closed = threading.Event()
+        self._guard = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        if self._renewer:
+            self._renewer.join()
+        self._process_lock.close()
+
+    @contextmanager
+    def lease(
+        self, role: str, flow: Bus | Subscription, *, slots: int = 1, wait: bool = False
+    ) -> Iterator[Lease | None]:
+        """Gives None if all of the first `slots` are taken, unless it is to wait."""
+        while (lease := self._take(role, flow, slots)) is None and wait:
+            with db.database().transaction():
+                LeaseRow.objects.filter(role=role, flow_id=flow.pk, wanted=False).update(wanted=True)
+            time.sleep(_POLL)
+        try:
+            yield lease
+        finally:
+            if lease:
+                self._release(lease)
+
+    def _take(self, role: str, flow: Bus | Subscription, slots: int) -> Lease | None:
+        taken = live_leases(role, flow.pk)
+        for slot in (slot for slot in range(slots) if slot not in taken):
+            number, started = self._show_life(), monotonic()
+            try:
+                with db.database().transaction():
+                    row = LeaseRow.objects.create(
+                        role=role, flow_id=flow.pk, slot=slot, holder=number, expires_at=_expiry()
+                    )
+            except IntegrityError:
+                continue  # Another process was faster.
+            lease = Lease(row.pk, slot, flow.time_limit)
+            if self._renewer and db.locks().leases_expire:
+                lease.valid_until = started + TERM
+            self._leases[lease.pk] = lease
+            return lease
+        return None
+
+    def _show_life(self) -> int:
+        number = self._number
+        if number and db.locks().is_held(number):
+            return number
+        with self._guard:
+            if self._number == number:
+                self._process_lock.close()
+                number = 1 + secrets.randbelow(2**40 - 1)
+                self._process_lock.enter_context(db.locks().hold(number))
+                self._number = number
+            if self._renewer is None and db.database().allows_threads():
+                own = django_connections.create_connection(DEFAULT_DB_ALIAS)  # Not the pool's, which may run dry.
+                own.inc_thread_sharing()
+                self._renewer = connections.start_thread("exchange-leases", self._look_after_leases, own)
+            return self._number
+
+    def _release(self, lease: Lease) -> None:
+        self._leases.pop(lease.pk, None)
+        try:
+            db.database().reconnect_if_broken()
+            db.database().query(db.outbox().drop(LeaseRow._meta.db_table, [lease.pk]))
+        except Error:
+            self._left.add(lease.pk)
+
+    def _look_after_leases(self) -> None:
+        while not self._closed.wait(_TICK):
+            try:
+                if self._leases or self._left:
+                    self._tick(self._leases.copy())
+            except Exception as error:
+                logger.warning("The leases could not be renewed: %s", error)
+                connection.close()
+
+    def _tick(self, leases: dict[int, Lease]) -> None:
+        started = monotonic()
+        rows = {row[0]: row[1:] for row in db.database().query(rows_of(_own_and_expired, self._number))[0]}
+        for pk in rows.keys() - self._leases.keys() - leases.keys() if db.locks().leases_expire else ():
+            if LeaseRow.objects.filter(pk=pk, expires_at__lt=Now()).exists():
+                evict(pk)  # Our own threads may be waiting for its locks.
+        for pk in self._left.copy():
+            evict(pk)
+            self._left.remove(pk)
+        for pk, lease in leases.items():
+            if pk not in rows:
+                lease.error = lease.error or LeaseLost()
+            lease.is_wanted, cancelled_by = rows.get(pk, (False, None))
+            if lease.longest_call() > lease.time_limit:
+                self._revoke(lease, _hung(lease))
+            elif cancelled_by is not None and lease.longest_call() > _GRACE:
+                self._revoke(lease, cancellation(cancelled_by))
+        if any(lease.valid_until < started + TERM - _RENEWAL and not lease.error for lease in leases.values()):
+            self._renew(leases, started)
+
+    def _renew(self, leases: dict[int, Lease], started: float) -> None:
+        live = LeaseRow.objects.filter(pk__in=leases, holder=self._number, expires_at__gt=Now())
+        with db.database().transaction():
+            live.update(expires_at=_expiry())
+            renewed = set(live.values_list("pk", flat=True))
+        for pk, lease in leases.items():
+            if pk in renewed:
+                lease.valid_until = started + TERM
+            else:
+                lease.error = lease.error or LeaseLost()
+
+    def _revoke(self, lease: Lease, error: ExchangeError) -> None:
+        lease.error = error
+        db.locks().end_sessions(lease.pk)
+        # The innermost first: the work records what happened, and then its thread is replaced.
+        try:
+            for report in reversed(list(lease.on_hang.values())):
+                report(error)
+        finally:
+            self._release(lease)
+            lease.has_hung = True
+        if self._on_hang:
+            self._on_hang(error)
+
+
+def live_leases(role: str, flow_id: int) -> dict[int, int]:
+    """Their ids, by slot. A lease whose holder has died, or has not renewed it, is evicted here."""
+    live = {}
+    for pk, slot, holder, has_expired in db.database().query(rows_of(_OF_FLOW[role], flow_id))[0]:
+        if (has_expired and db.locks().leases_expire) or not db.locks().is_held(holder):
+            evict(pk)
+        else:
+            live[slot] = pk
+    return live
+
+
+def evict(lease_id: int) -> None:
+    """When it returns, nothing more can be written under that lease."""
+    db.locks().end_sessions(lease_id)
+    db.database().query(db.outbox().drop(LeaseRow._meta.db_table, [lease_id]))
+
+
+def _of_flow(role: str) -> Callable[[int], QuerySet]:
+    leases = LeaseRow.objects.filter(role=role).annotate(has_expired=Q(expires_at__lt=Now()))
+    return lambda flow_id: leases.filter(flow_id=flow_id).values_list("pk", "slot", "holder", "has_expired")
+
+
+_OF_FLOW = {role.value: _of_flow(role.value) for role in Role}
+
+
+def _own_and_expired(holder: int) -> QuerySet:
+    rows = LeaseRow.objects.filter(Q(holder=holder) | Q(expires_at__lt=Now()))
+    return rows.values_list("pk", "wanted", "cancelled_by")
+
+
+def _expiry() -> object:
+    return Now() + dt.timedelta(seconds=TERM)
+
+
+def _hung(lease: Lease) -> LeaseLost:
+    return LeaseLost(
+        f"A call of the handler, or a read of its table, did not return within {lease.time_limit} s and was given up. "
+        "Nothing is lost. Correct the handler, or raise its time limit."
+    )

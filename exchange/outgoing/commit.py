@@ -1,0 +1,88 @@
+"""What a batch leaves in the database, once Kafka has answered: all of it in one transaction, or nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from exchange import db
+from exchange.changes import SourceView
+from exchange.chunks import chunks
+from exchange.db.compiled import Statement
+from exchange.errors import ExchangeError, MessageError, summary
+from exchange.models import Bus, QueueRow
+from exchange.models.outgoing import KEYS_PER_ROW
+from exchange.outgoing import retries
+from exchange.outgoing.batch import Batch, Entry, Status
+from exchange.outgoing.history import History
+
+_QUOTED_KEY = 500
+
+
+@dataclass
+class Commit:
+    statements: list[Statement]
+    #: What stays in the queue.
+    rest: Batch
+    set_aside: list[Entry]
+    #: Why the run has to stop.
+    failure: ExchangeError | None
+
+
+def judge(entries: Iterable[Entry]) -> None:
+    """Set each status from the delivery reports. It stays empty where Kafka has not answered."""
+    for entry in entries:
+        if entry.receipt is not None and (not entry.tombstones or all(t.receipt is not None for t in entry.tombstones)):
+            entry.status = Status.EXPORTED
+        elif refused := next((record for record in (*entry.tombstones, entry) if record.refusal), None):
+            size = len(refused.key or b"") + len(refused.value or b"")
+            entry.error = MessageError(f"Kafka refused the message of {size} bytes: {refused.refusal}")
+            entry.end(Status.FAILED, str(entry.error))
+
+
+def unconfirmed_keys(entries: Iterable[Entry]) -> list[str]:
+    return [
+        entry.object_key
+        for entry in entries
+        if entry.status != Status.EXPORTED and any(record.unconfirmed for record in (*entry.tombstones, entry))
+    ]
+
+
+def plan(bus: Bus, history: History, source: SourceView, batch: Batch, entries: list[Entry]) -> Commit:
+    """`entries` are those of the batch's first keys."""
+    failed = [entry for entry in entries if entry.status == Status.FAILED]
+    may_set_aside, statements = history.breaker.count(batch, entries) if bus.sets_aside else (False, [])
+    staying = ("",) if may_set_aside else ("", Status.FAILED)
+    left = [entry.object_key for entry in entries if entry.status in staying] + batch.keys[len(entries) :]
+    rest, queue_edits = _shrink(source.pk, batch, left)
+    statements += queue_edits
+    if history.has_set_aside or bus.sets_aside:  # A newer change takes the place of a retry.
+        statements.append(db.outbox().drop_set_aside(source.pk, [entry.object_key for entry in entries if entry.status]))
+    if failed and may_set_aside:
+        return Commit(statements + retries.set_aside(bus, source.pk, batch, failed), rest, failed, None)
+    return Commit(statements, rest, [], _failure(bus, source, failed[0]) if failed else None)
+
+
+def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[Statement]]:
+    """The keys that are left go back into the batch's oldest rows, and so keep their place in the queue."""
+    outbox, parts = db.outbox(), list(chunks(left, KEYS_PER_ROW))
+    kept, dropped = batch.rows[: len(parts)], batch.rows[len(parts) :]
+    statements = [
+        outbox.store_row(
+            source_id, row, keys, via=QueueRow.EXACT, forced=batch.forced, attempts=batch.attempts, age_of=row
+        )
+        for row, keys in zip(kept, parts, strict=True)
+    ]
+    if dropped:
+        statements.append(outbox.drop_rows(dropped))
+    return Batch(left, kept, batch.forced, batch.attempts), statements
+
+
+def _failure(bus: Bus, source: SourceView, first: Entry) -> ExchangeError:
+    assert first.error
+    cause = f"{source.model._meta.label} {first.object_key[:_QUOTED_KEY]}: {summary(first.error)}"
+    if bus.sets_aside:
+        remedy = f"{bus.failure_streak} objects failed in a row, so the run stopped. Check the handler."
+    else:
+        remedy = "It stays registered. Correct the object or the handler, or let the bus set failures aside."
+    failure = ExchangeError(f"{cause}\n{remedy}")
+    failure.__cause__ = first.error
+    return failure

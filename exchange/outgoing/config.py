@@ -1,0 +1,47 @@
+"""A bus's settings, read once and used until the database says that they have changed."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from django.core.exceptions import ValidationError
+
+from exchange import db
+from exchange.errors import ExchangeError
+from exchange.mapping.document import Document
+from exchange.models import Bus, Source
+from exchange.operations.holds import require_free
+from exchange.outgoing.headers import ce_source
+
+
+@dataclass(frozen=True)
+class Config:
+    bus: Bus
+    ce_source: str
+    sources: list[tuple[Source, Document]]
+    #: Why a source cannot be used, by its id. Until it has changes, one that a deploy has broken holds nothing back.
+    broken: dict[int, str]
+    version: list[list[Any]]
+
+    @classmethod
+    def read(cls, bus_id: int) -> Self:
+        """Raises FlowHeld, Bus.DoesNotExist, and ExchangeError for sources that do not suit the bus."""
+        version = db.database().query(*db.outbox().version(bus_id))  # First, so that no edit goes unnoticed.
+        with db.database().transaction():
+            bus = Bus.objects.select_related("cluster", "handler").get(pk=bus_id)
+            require_free(bus)
+            stored, source_header = list(bus.sources.all()), ce_source(bus)
+        sources, broken = [], {}
+        for source in stored:
+            try:
+                sources.append((source, source.document()))
+            except ValidationError as error:
+                broken[source.pk] = f"Correct the source {source}: {' '.join(error.messages)}"
+        try:
+            bus.check_sources(source for source, _ in sources)
+        except ValidationError as error:
+            raise ExchangeError(" ".join(error.messages)) from None
+        return cls(bus, source_header, sources, broken, version)
+
+    @property
+    def source_ids(self) -> list[int]:
+        return [*(source.pk for source, _ in self.sources), *self.broken]

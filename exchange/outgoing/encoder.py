@@ -1,0 +1,142 @@
+"""From keys to messages: reads the objects in the snapshot, and asks the handler."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db import connection, transaction
+
+from exchange import changes, db, routing, serdes
+from exchange.changes import Change, SourceView
+from exchange.db.snapshot import Snapshot
+from exchange.errors import MessageError, details
+from exchange.formats.encoding import encode_headers, serialize
+from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
+from exchange.mapping.keys import MAX_KEY_BYTES
+from exchange.outgoing import reading
+from exchange.outgoing.batch import Entry, Status
+from exchange.topics import with_suffix
+
+
+class Encoder:
+    """Sends nothing and stores nothing, so runs, verify and the preview all get the same messages."""
+
+    def __init__(
+        self, handler: ExportHandler, *, stops_at_failure: bool = False, progress: Callable[[], None] = lambda: None
+    ) -> None:
+        self.handler = handler
+        self.bus = bus = handler.bus
+        self._stops_at_failure = stops_at_failure
+        self._progress = progress
+        self._key_serde = serdes.registry.get(bus.key_serde)()
+        self._value_serde = serdes.registry.get(bus.value_serde)()
+        self._has_own_keys = bus.has_own_keys()
+
+    def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot) -> list[Entry]:
+        """An entry for each of the first keys: as many as fit in memory, and at least one. Raises Rewritten.
+
+        Where the handler has its own keys, a deleted object's entry has no topic and key yet.
+        """
+        with routing.primary_only(), snapshot.reading():
+            rendered = reading.render(source.document, keys) if self._can_render() else None
+            entries = self._through_hooks(source, keys) if rendered is None else self._rendered(source, keys, rendered)
+            # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.
+            if rendered is None or source.document.embeds or len(rendered.found) < len(entries):
+                snapshot.check()
+            return entries
+
+    def _can_render(self) -> bool:
+        return is_built_in(type(self.handler)) and self.bus.value_serde == "json"
+
+    def _rendered(self, source: SourceView, keys: list[str], read: reading.Read[bytes]) -> list[Entry]:
+        """The database has written the values."""
+        keys = keys[: len(keys) - len(read.deferred)]
+        values = map(read.found.get, keys)
+        try:
+            topic, headers = self._topic(_change(source, "", [])), encode_headers(source.headers)
+        except MessageError as error:
+            return [_failed(key, error) for key in keys[: 1 if self._stops_at_failure else None]]
+        if self.bus.key_serde == "string" and not read.failed and 4 * max(map(len, keys)) <= MAX_KEY_BYTES:
+            # By position, since this is the hottest line of all.
+            return [
+                Entry(topic, key.encode(), value, headers, None, None, "", False, key, value is None)
+                for key, value in zip(keys, values, strict=True)
+            ]
+        entries = []
+        for key, value in zip(keys, values, strict=True):
+            try:
+                _require_usable(key, read)
+                raw_key = serialize("key", self._key_serde, self.handler.message_key(_change(source, key, [])))
+                entries.append(Entry(topic, raw_key, value, headers, object_key=key, deleted=value is None))
+            except Exception as error:
+                entries.append(_failed(key, error))
+                if self._stops_at_failure:
+                    break
+        return entries
+
+    def _through_hooks(self, source: SourceView, keys: list[str]) -> list[Entry]:
+        read = reading.load(source.document, keys)
+        batch = [_change(source, key, read.found.get(key, [])) for key in keys[: len(keys) - len(read.deferred)]]
+        self._progress()
+        self.handler.before_batch(changes.Batch(source, [c for c in batch if c.key_text not in read.failed]))
+        savepoint = connection.savepoint()
+        entries, size = [], 0
+        for change in batch:
+            self._progress()
+            try:
+                _require_usable(change.key_text, read)
+                entry = self._entry(change)
+            except Exception as error:
+                _recover(error, savepoint)
+                entry = _failed(change.key_text, error)
+            entry.change, entry.deleted = change, change.deleted and not entry.error
+            entries.append(entry)
+            size += len(entry.value or b"")
+            if size > reading.MAX_BYTES or (entry.error and self._stops_at_failure):
+                break
+        return entries
+
+    def _entry(self, change: Change) -> Entry:
+        handler = self.handler
+        if handler.before_object(change) is False:
+            return Entry("", None, None, object_key=change.key_text, status=Status.SKIPPED)
+        topic, key = self.bus.topic, None
+        if not (change.deleted and self._has_own_keys):
+            key = serialize("key", self._key_serde, handler.message_key(change))
+            topic = self._topic(change)
+        value = serialize("value", self._value_serde, handler.message_value(change))
+        headers = encode_headers(change.headers) if change.headers else None
+        return Entry(topic, key, value, headers, object_key=change.key_text)
+
+    def _topic(self, change: Change) -> str:
+        return with_suffix(self.bus.topic, self.handler.topic_suffix(change)) if self.bus.has_suffix else self.bus.topic
+
+
+def is_built_in(handler: type[ExportHandler]) -> bool:
+    """Whether no hook sees a batch or an object."""
+    return not overrides(handler, *BATCH_HOOKS, *OBJECT_HOOKS)
+
+
+def _change(source: SourceView, key: str, rows: list[Any]) -> Change:
+    values = source.document.key.parse(key)
+    return Change(source, key if values is None else source.document.key.typed(values), rows, dict(source.headers), key)
+
+
+def _require_usable(key: str, read: reading.Read[Any]) -> None:
+    if key in read.failed:
+        raise read.failed[key]
+    if len(key.encode()) > MAX_KEY_BYTES:
+        raise MessageError(f"The object's key is longer than {MAX_KEY_BYTES} bytes. Pick shorter key fields.")
+
+
+def _failed(key: str, error: Exception) -> Entry:
+    return Entry("", None, None, object_key=key, status=Status.FAILED, text=details(error), error=error)
+
+
+def _recover(error: Exception, savepoint: str | None) -> None:
+    """Raise it, unless this one object is to blame."""
+    if db.database().is_outage(error):
+        raise error
+    if savepoint and db.database().transaction_is_aborted():
+        # A hook's query failed. Nothing was written, so one savepoint serves the whole batch.
+        transaction.set_rollback(False)
+        transaction.savepoint_rollback(savepoint)

@@ -1,0 +1,254 @@
+"""Holds a bus's lease and performs its runs. A button, a schedule, the worker and a test differ only in who calls it."""
+
+import copy
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from django.db import Error, connection
+
+from exchange import db
+from exchange.capture import triggers
+from exchange.changes import RunView
+from exchange.db import connections
+from exchange.db.outbox import SEQUENCE_BLOCK, Position
+from exchange.db.snapshot import Rewritten
+from exchange.errors import Cancelled, ExchangeError, FlowHeld, LeaseLost, TableBusy
+from exchange.handlers import ExportHandler
+from exchange.leases.holder import Holder, Role
+from exchange.leases.lease import Lease
+from exchange.models import Bus, ExportRun, Installation
+from exchange.outgoing import backfill, history, queue, recovery
+from exchange.outgoing.config import Config
+from exchange.outgoing.headers import CloudEvents
+from exchange.outgoing.hooks import call_hook, new_handler
+from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.producers import ProducerCache
+from exchange.outgoing.run import Backlog, Reconfigured, Run, choose_sources
+from exchange.outgoing.run_log import RunLog
+from exchange.outgoing.sender import GaveWay
+
+_RESTARTS = 5
+# Seconds. Runs that follow one another see to these things only so often.
+_RECOVERY_EVERY, _POSITION_EVERY, _TRIGGERS_EVERY = 1, 10, 60
+
+
+@dataclass
+class Result:
+    error: BaseException | None = None
+    found_work: bool = False
+    #: Whether the handler has left something in the queue.
+    passed_over: bool = False
+    #: Whether another run should follow at once: for the next slice of a backfill, or after giving way.
+    goes_on: bool = False
+
+
+def export(
+    bus: Bus,
+    *,
+    started_by: str = "",
+    queued: ExportRun | None = None,
+    on_hang: Callable[[ExchangeError], None] | None = None,
+) -> ExportRun | None:
+    """Run the bus now, and again for as long as a backfill moves on. Returns the last run, if one was recorded.
+
+    A run that a person started waits for the bus's lease; a scheduled one skips. A run's failure is in its
+    record; only FlowHeld and interruptions are raised.
+    """
+    if any(not getattr(block, "_from_testcase", False) for block in connection.atomic_blocks):
+        raise ExchangeError("A run cannot be inside a transaction: it would send changes that may roll back.")
+    record = None
+    with Holder(on_hang) as holder, closing(Exporter(bus, holder)) as exporter:
+        while True:
+            with exporter.turn(wait=bool(started_by)) as lease:
+                if lease is None:
+                    return record
+                log = RunLog(bus, queued or ExportRun(bus_id=bus.pk, started_by=started_by))
+                result = exporter.run(lease, log, always_recorded=bool(started_by))
+                if log.is_open:
+                    log.close(result.error)
+                    record = ExportRun.objects.filter(pk=log.record.pk).first() or log.record
+            queued = None
+            if result.error and not isinstance(result.error, Exception):
+                raise result.error
+            if result.error or not result.goes_on:
+                return record
+
+
+class Exporter:
+    def __init__(
+        self, bus: Bus, holder: Holder, producers: ProducerCache | None = None, stop: threading.Event | None = None
+    ) -> None:
+        self.bus = bus
+        self.producers = producers or ProducerCache()
+        #: How far the queue is known to be empty, while the lease is held.
+        self.position: Position | None = None
+        self._holder = holder
+        self._stop = stop or threading.Event()
+        self._snapshots = connections.another(for_snapshots=True)
+        self._config: Config | None = None
+        self._history: history.History | None = None
+        self._sequences: Iterator[int] = iter(())
+        self._due = dict.fromkeys(("recovery", "position", "triggers"), 0.0)
+
+    def close(self) -> None:
+        self.producers.close()
+        self._snapshots.close()
+
+    @contextmanager
+    def turn(self, *, wait: bool) -> Iterator[Lease | None]:
+        """Gives the bus's lease, or None if another has it and `wait` is off."""
+        with self._holder.lease(Role.EXPORT, self.bus, wait=wait) as lease:
+            if lease is None:
+                yield None
+                return
+            # Others may have run since our last turn.
+            self._history, self._sequences = None, iter(())
+            recovery.take_over(lease, self.bus)
+            self.position = stored = queue.stored_position(self.bus.pk)
+            try:
+                yield lease
+                with suppress(Error, ExchangeError):  # It only saves time.
+                    if self.position != stored:
+                        lease.commit(db.outbox().store_position(self.bus.pk, self.position))
+            finally:
+                self.position = None
+
+    def run(self, lease: Lease, log: RunLog, *, always_recorded: bool = False) -> Result:
+        """The caller closes the log, if it is open. Raises FlowHeld and Bus.DoesNotExist only before it opens."""
+        lease.on_hang["run"] = log.close
+        result = Result()
+        for restarts_left in reversed(range(_RESTARTS)):
+            result = self._attempt(lease, log, always_recorded)
+            if not isinstance(result.error, Reconfigured):
+                break
+            self._config = None
+            result.error = None if restarts_left else ExchangeError("The bus keeps being edited. The next run goes on.")
+        if isinstance(result.error, FlowHeld | Bus.DoesNotExist):
+            if not log.is_open:
+                raise result.error
+            result.error = Cancelled(str(result.error))
+        if result.error:
+            self._after_failure(lease, log, result)
+        return result
+
+    def _attempt(self, lease: Lease, log: RunLog, always_recorded: bool) -> Result:
+        result, view, handler = Result(), RunView(log.record.started_by), None
+        try:
+            config = self._configure(lease, log)
+            if always_recorded:
+                log.open()
+            self._mend_triggers(log)
+            handler = new_handler(copy.copy(config.bus), {})  # A handler may change its bus.
+            self._export(config, lease, log, handler, view, result)
+        except BaseException as error:  # django-q2's time-out is a SystemExit.
+            db.database().reconnect_if_broken()
+            result.error = _explained(error, lease)
+        if handler:
+            try:
+                is_restart = isinstance(result.error, Reconfigured)
+                call_hook(lease, handler, "after_bus", view, None if is_restart else result.error)
+            except BaseException as error:
+                db.database().reconnect_if_broken()
+                if result.error is None or isinstance(result.error, Cancelled | Reconfigured):
+                    result.error = error
+                else:
+                    log.logger.exception("after_bus failed as well")
+        return result
+
+    def _export(
+        self, config: Config, lease: Lease, log: RunLog, handler: ExportHandler, view: RunView, result: Result
+    ) -> None:
+        bus = handler.bus
+        if self._history is None or self._history.has_backfill or self._is_due("recovery", _RECOVERY_EVERY):
+            self._history = history.recover(lease, bus)
+        past = self._history
+        sources = choose_sources(config, lease, handler)
+        if call_hook(lease, handler, "before_bus", view) is False:
+            if db.database().query(db.outbox().waiting_buses([bus.pk], {}))[0]:
+                log.open()
+            raise Cancelled("Cancelled by the handler's before_bus.")
+        if past.has_backfill:
+            backfill.register_next(lease, bus)
+        for restarts_left in reversed(range(_RESTARTS)):
+            with closing(db.database().take_snapshot(self._snapshots, lease.pk)) as snapshot:
+                if not (backlog := Backlog(config, snapshot, self.position)):
+                    break
+                result.found_work = True
+                log.open()
+                cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
+                pipeline = Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
+                try:
+                    result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, backlog)
+                    break
+                except GaveWay:
+                    log.start_again("Other buses are waiting", logging.INFO)
+                    result.goes_on = True
+                    return
+                except Rewritten as table:
+                    if not restarts_left:
+                        raise ExchangeError(f"{table} keeps being rewritten. The next run goes on.") from None
+                    log.start_again(f"{table} has changed", logging.WARNING)
+        result.goes_on = past.has_backfill and backfill.finish(bus)
+        if not result.passed_over:
+            self._advance(lease, backlog.position)
+            if past.has_doubtful_runs:
+                recovery.close_doubtful_runs(bus.pk, f"run {log.record}" if log.is_open else "a later run")
+
+    def _configure(self, lease: Lease, log: RunLog) -> Config:
+        if self._config is None:
+            self._config, self._history = Config.read(self.bus.pk), None
+            if self._config.bus.fingerprint() != self.bus.fingerprint():
+                self.producers.close()
+            self.bus = self._config.bus
+        log.bus, lease.time_limit = self.bus, self.bus.time_limit
+        return self._config
+
+    def _mend_triggers(self, log: RunLog) -> None:
+        if not self._is_due("triggers", _TRIGGERS_EVERY) or Installation.get().uninstalled:
+            return
+        try:
+            for problem in triggers.mend(self.bus):
+                log.log(f"Mended: {problem.text}", logging.WARNING)
+        except TableBusy as error:
+            log.log(str(error), logging.WARNING)
+
+    def _next_sequence(self, lease: Lease) -> int:
+        """No message has one before the next write-ahead, which makes the reservation durable too."""
+        if (sequence := next(self._sequences, None)) is None:
+            [[(last,)]] = lease.commit(db.outbox().reserve_sequence(self.bus.pk))
+            sequence, self._sequences = last - SEQUENCE_BLOCK + 1, iter(range(last - SEQUENCE_BLOCK + 2, last + 1))
+        return sequence
+
+    def _advance(self, lease: Lease, position: Position | None) -> None:
+        self.position = position
+        if position and self._is_due("position", _POSITION_EVERY):
+            lease.commit(db.outbox().store_position(self.bus.pk, position))
+
+    def _after_failure(self, lease: Lease, log: RunLog, result: Result) -> None:
+        self.producers.close()  # One may be broken for good, or still hold messages.
+        self._config = None
+        if not isinstance(result.error, Cancelled):
+            log.open()
+        if isinstance(result.error, Exception) and not self._stop.is_set():
+            with suppress(Error, ExchangeError):
+                queue.compact(lease, self.bus)
+
+    def _is_due(self, task: str, every: float) -> bool:
+        if is_due := monotonic() >= self._due[task]:
+            self._due[task] = monotonic() + every
+        return is_due
+
+
+def _explained(error: BaseException, lease: Lease) -> BaseException:
+    """When a lease is lost, its snapshot goes too, and the database's own words for that explain nothing."""
+    if isinstance(error, Error):
+        with suppress(Error):
+            if not lease.is_held():
+                lost = lease.error or LeaseLost()
+                lost.__cause__ = error
+                return lost
+    return error

@@ -1,0 +1,182 @@
+"""From the queue to batches: a source's changed objects in the run's snapshot, each once, oldest first."""
+
+import pickle
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from tempfile import SpooledTemporaryFile
+from typing import Any, Protocol
+
+from django.core.exceptions import FieldDoesNotExist
+
+from exchange import db
+from exchange.capture.registering import keys_of
+from exchange.changes import SourceView
+from exchange.chunks import chunks
+from exchange.db.compiled import Statement
+from exchange.db.outbox import Row
+from exchange.db.snapshot import Snapshot
+from exchange.leases.lease import Lease
+from exchange.mapping.document import Document
+from exchange.mapping.keys import Key
+from exchange.mapping.rows import all_rows
+from exchange.models import QueueRow
+from exchange.models.outgoing import KEYS_PER_ROW, queue_id
+from exchange.outgoing import queue
+from exchange.outgoing.batch import Batch
+
+#: From this many objects on, batches are joined and threads overlap, where no hook can tell.
+LARGE = 5000
+_JOINED_BATCHES, _JOINED_OBJECTS = 12, 3000
+_SPOOL_IN_MEMORY = 4 * 2**20
+_EDITS_PER_COMMIT = 50
+
+
+class Feed(Protocol):
+    """Where a run's threads get their batches."""
+
+    source: SourceView
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether it is known to have no more batches."""
+
+    def take(self) -> Batch | None:
+        """None once there are no more."""
+
+    def progress(self, rest: Batch) -> list[Statement]:
+        """For the commit of this thread's batch, of which `rest` is still to be sent."""
+
+
+class ChangeFeed:
+    """The batches are spooled to a file first, so that memory stays flat and the run knows its size."""
+
+    def __init__(self, source: SourceView, *, may_join: bool) -> None:
+        self.source = source
+        self.objects = 0
+        #: How many batches have not been taken.
+        self.left = 0
+        self._may_join = may_join
+        self._size = source.batch_size
+        self._batches = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
+        self._edits = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
+        self._taking = threading.Lock()
+
+    def fill(self, snapshot: Snapshot, lease: Lease, first_page: list[Any]) -> None:
+        """Raises Rewritten."""
+        with lease.timed(), closing(queue.Deduplicator()) as deduplicator:
+            pages = queue.pages(snapshot.query, self.source.pk, first_page)
+            with closing(self._parts(pages, deduplicator, snapshot)) as parts:
+                for batch in self._joined(parts):
+                    self._batches.write(batch.dumps() + b"\n")
+                    self.objects += len(batch.keys)
+                    self.left += 1
+                    lease.progress()
+        self._batches.seek(0)
+        for edits in chunks(self._stored_edits(), _EDITS_PER_COMMIT):
+            lease.commit(*edits)
+
+    @property
+    def is_exhausted(self) -> bool:
+        return not self.left
+
+    def take(self) -> Batch | None:
+        with self._taking:
+            if not self.left:
+                return None
+            self.left -= 1
+            return Batch.loads(self._batches.readline())
+
+    def progress(self, rest: Batch) -> list[Statement]:
+        return []
+
+    def close(self) -> None:
+        self._batches.close()
+        self._edits.close()
+
+    def _parts(
+        self, pages: Iterable[list[Row]], deduplicator: queue.Deduplicator, snapshot: Snapshot
+    ) -> Generator[Batch]:
+        """One for each row of the queue, or several for a row that has to be replaced."""
+        for page in pages:
+            yield from self._parts_of(page, deduplicator, snapshot)
+
+    def _parts_of(self, page: list[Row], deduplicator: queue.Deduplicator, snapshot: Snapshot) -> Iterator[Batch]:
+        rows = list(deduplicator.rows(page))
+        indirect: dict[str, list[tuple[Row, list[str]]]] = {}
+        self._widen(sum(len(keys) for _, keys, _ in rows))
+        for row, keys, _ in rows:
+            if row.via:
+                indirect.setdefault(row.via, []).append((row, keys))
+            elif len(keys) > self._size:
+                yield from self._replace([row], keys)
+            else:
+                yield Batch(keys, [row.id], row.forced, row.attempts)
+        for via, alike in indirect.items():
+            # A trigger could not do this: it does not see a product that is just being moved into the renamed category.
+            texts = [key for _, keys in alike for key in keys]
+            with closing(_resolve(self.source.document, via, texts, snapshot)) as found:
+                new = (key for some in chunks(found, KEYS_PER_ROW) for key in deduplicator.new(some))
+                yield from self._replace([row for row, _ in alike], new)
+
+    def _widen(self, coming: int) -> None:
+        """Joining spreads the cost of a batch's transactions."""
+        if self._may_join and self.objects + coming >= LARGE:
+            size = self.source.batch_size
+            self._size = max(size, min(size * _JOINED_BATCHES, _JOINED_OBJECTS))
+
+    def _replace(self, rows: list[Row], keys: Iterable[str]) -> Iterator[Batch]:
+        """A row goes with one batch's commit, so these keys get rows of their own. The queue is edited afterwards."""
+        forced, attempts = any(row.forced for row in rows), min(row.attempts for row in rows)
+        for some in chunks(keys, min(self._size, KEYS_PER_ROW)):
+            new_id = queue_id().hex
+            storing = db.outbox().store_row(
+                self.source.pk, new_id, some, via=QueueRow.EXACT, forced=forced, attempts=attempts, age_of=rows[0].id
+            )
+            pickle.dump(storing, self._edits)
+            self._widen(len(some))
+            yield Batch(some, [new_id], forced, attempts)
+        pickle.dump(db.outbox().drop_rows([row.id for row in rows]), self._edits)
+
+    def _stored_edits(self) -> Iterator[Statement]:
+        end = self._edits.tell()
+        self._edits.seek(0)
+        while self._edits.tell() < end:
+            yield pickle.load(self._edits)
+
+    def _joined(self, parts: Iterable[Batch]) -> Iterator[Batch]:
+        batch = None
+        for part in parts:
+            if batch and self._fits(batch, part):
+                batch.keys += part.keys
+                batch.rows += part.rows
+            else:
+                if batch:
+                    yield batch
+                batch = part
+        if batch:
+            yield batch
+
+    def _fits(self, batch: Batch, part: Batch) -> bool:
+        is_alike = not part.keys or (batch.forced, batch.attempts) == (part.forced, part.attempts)
+        has_room = len(batch.keys) + len(part.keys) <= self._size
+        return is_alike and has_room and len(batch.rows) < max(self._size, _JOINED_OBJECTS)
+
+
+def _resolve(document: Document, via: str, texts: list[str], snapshot: Snapshot) -> Generator[str]:
+    """The keys of the objects that a child's or a related row's trigger has pointed at."""
+    if via == QueueRow.UNPARSED:
+        yield from map(document.key.canonical, texts)
+    elif texts:
+        with snapshot.reading():
+            rows = all_rows(document.model)
+            try:
+                match = Key(document.model, via.split(","))
+            except FieldDoesNotExist:
+                # EVERYTHING, or a path that a migration has renamed since: too much is better than too little.
+                yield from keys_of(document.key, rows)
+            else:
+                for some in chunks(filter(None, map(match.parse, texts)), KEYS_PER_ROW):
+                    for condition in match.filters(some):
+                        yield from keys_of(document.key, rows.filter(condition))
+            snapshot.check()

@@ -1,0 +1,69 @@
+"""What a run sees to before it takes its snapshot. A continuous bus does so once a second."""
+
+import datetime as dt
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet
+
+from exchange import db
+from exchange.db.compiled import any_of, rows_of
+from exchange.leases.lease import Lease
+from exchange.models import Bus, BusState, Retention, RetryRow
+from exchange.outgoing import backfill, recovery, retries
+from exchange.outgoing.repeats import RepeatCheck, sources_with_hashes
+from exchange.outgoing.retries import CircuitBreaker
+
+
+@dataclass(frozen=True)
+class History:
+    """What a batch has to know of earlier runs."""
+
+    repeats: RepeatCheck
+    breaker: CircuitBreaker
+    #: Whether some message may still arrive late.
+    has_unconfirmed: bool
+    has_set_aside: bool
+    has_backfill: bool = False
+    #: Whether a run in doubt has no more unconfirmed sends.
+    has_doubtful_runs: bool = False
+
+
+def recover(lease: Lease, bus: Bus) -> History:
+    """Puts whatever is due into the queue."""
+    questions = (recovery.unconfirmed, _doubtful_runs, _due_retries, _set_aside, backfill.unfinished, sources_with_hashes)
+    *answers, streak = db.database().query(*(any_of(query, bus.pk) for query in questions), rows_of(_streak, bus.pk))
+    any_unconfirmed, any_doubtful, any_due, any_set_aside, any_backfill, any_hashes = map(bool, answers)
+    unconfirmed = recovery.resolve(lease, bus.pk) if any_unconfirmed else {}
+    any_doubtful = any_doubtful or (any_unconfirmed and _doubtful_runs(bus.pk).exists())
+    if any_due:
+        retries.queue_due_retries(lease, bus.pk)
+    repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=any_hashes, unconfirmed=unconfirmed)
+    breaker = CircuitBreaker(bus, streak[0][0] if streak else 0)
+    return History(repeats, breaker, bool(unconfirmed), any_set_aside, any_backfill, any_doubtful)
+
+
+def of_helper(bus: Bus) -> History:
+    """A helper leaves recovery to the run, which has dropped the hashes of unconfirmed objects."""
+    repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=True, unconfirmed={})
+    return History(repeats, CircuitBreaker(bus, _streak(bus.pk).get()[0]), has_unconfirmed=True, has_set_aside=True)
+
+
+def _oldest_hash(bus: Bus) -> dt.datetime | None:
+    return db.database().clock() - dt.timedelta(days=Retention.get().hash_days) if bus.idempotent else None
+
+
+def _doubtful_runs(bus_id: int) -> QuerySet[Any]:
+    return recovery.closable_runs().filter(bus_id=bus_id)
+
+
+def _due_retries(bus_id: int) -> QuerySet[Any]:
+    return retries.due_retries().filter(source__bus_id=bus_id)
+
+
+def _set_aside(bus_id: int) -> QuerySet[Any]:
+    return RetryRow.objects.filter(source__bus_id=bus_id, attempts__gt=0)
+
+
+def _streak(bus_id: int) -> QuerySet[Any]:
+    return BusState.objects.filter(bus_id=bus_id).values_list("streak")

@@ -1,0 +1,52 @@
+"""From entries to rows of the journal. Entries that differ only in key, position and id share a row."""
+
+from collections import defaultdict
+from typing import Any
+
+from exchange import db
+from exchange.db.compiled import Statement
+from exchange.db.outbox import json
+from exchange.mapping.keys import MAX_KEY_BYTES
+from exchange.models.outgoing import KEYS_PER_ROW
+from exchange.outgoing.batch import Entry, Status
+
+# A search by key reads every shared row, so there must be few. Smaller groups are found through the index.
+_FEWEST_TO_SHARE = 16
+
+
+def record(bus_id: int, run_id: int, model: str, entries: list[Entry]) -> list[Statement]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.status, entry.text, entry.topic].append(entry)
+    rows: list[tuple[Any, ...]] = []
+    for shared, alike in groups.items():
+        for start in range(0, len(alike), KEYS_PER_ROW):
+            some = alike[start : start + KEYS_PER_ROW]
+            own = [_together(some)] if len(some) >= _FEWEST_TO_SHARE else map(_alone, some)
+            rows += [(bus_id, run_id, model, *shared, *columns) for columns in own]
+    return db.outbox().add_to_journal(rows)
+
+
+def _alone(entry: Entry) -> tuple[Any, ...]:
+    key, receipt = entry.object_key, entry.receipt if entry.status == Status.EXPORTED else None
+    position = (None, None) if receipt is None else (receipt.partition(), receipt.offset())
+    is_indexable = len(key.encode()) <= MAX_KEY_BYTES
+    keys = None if is_indexable else json([key])
+    return key if is_indexable else "", *position, _stored(entry.message_id), 1, keys, None, None, None
+
+
+def _together(entries: list[Entry]) -> tuple[Any, ...]:
+    partitions = offsets = ids = None
+    if entries[0].status == Status.EXPORTED:
+        partitions = json([entry.receipt.partition() for entry in entries])
+        offsets = json([entry.receipt.offset() for entry in entries])
+    first, last = entries[0].message_id, entries[-1].message_id
+    are_numbered = first and first.endswith("000") and last == f"{first[:-3]}{len(entries) - 1:03x}"
+    if (first or last) and not are_numbered:
+        ids = json([entry.message_id for entry in entries])
+    keys = json([entry.object_key for entry in entries])
+    return "", None, None, _stored(first), len(entries), keys, partitions, offsets, ids
+
+
+def _stored(message_id: str | None) -> str | None:
+    return message_id and message_id.replace("-", "")

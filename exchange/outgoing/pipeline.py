@@ -1,0 +1,131 @@
+"""The one way in which a batch is sent: encode, check for repeats, write ahead, produce, commit."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from django.db import Error
+
+from exchange import db
+from exchange.db import connections
+from exchange.db.compiled import Statement
+from exchange.db.snapshot import Snapshot
+from exchange.errors import Cancelled, LeaseLost
+from exchange.handlers import ExportHandler
+from exchange.kafka.producer import Record
+from exchange.leases.lease import Lease
+from exchange.models import Bus, UnconfirmedSend
+from exchange.outgoing import commit, hooks, journal, recovery
+from exchange.outgoing.batch import Batch, Entry, unsent
+from exchange.outgoing.encoder import Encoder
+from exchange.outgoing.feed import Feed
+from exchange.outgoing.headers import CloudEvents
+from exchange.outgoing.history import History
+from exchange.outgoing.producers import ProducerCache
+from exchange.outgoing.run_log import RunLog
+from exchange.outgoing.sent_keys import SentKeys
+from exchange.outgoing.turn import Turn
+
+
+@dataclass
+class Pipeline:
+    """For one snapshot of one bus. Threads share it."""
+
+    bus: Bus
+    lease: Lease
+    log: RunLog
+    history: History
+    cloud_events: CloudEvents
+    producers: ProducerCache
+    #: Set to end the run before its next batch.
+    stop: threading.Event
+
+    def encoder(self, handler: ExportHandler) -> Encoder:
+        return Encoder(handler, stops_at_failure=not self.bus.sets_aside, progress=self.lease.progress)
+
+    def send(
+        self, feed: Feed, batch: Batch, encoder: Encoder, snapshot: Snapshot, turn: Turn | None, *, is_last: bool = False
+    ) -> None:
+        """What Kafka has acknowledged is committed, whatever is raised. Everything else stays in the queue.
+
+        A batch that is too large for memory goes in parts. With `is_last`, the snapshot is closed once it is read.
+        """
+        while batch.rows:
+            self.check_stop()
+            with self.lease.timed():
+                entries = encoder.encode(feed.source, batch.keys, snapshot) if batch.keys else []
+            is_whole = len(entries) == len(batch.keys)
+            if is_last and is_whole:
+                snapshot.close()
+            batch = self._send(feed, batch, entries, encoder.handler, turn and (turn if is_whole else turn.part()))
+
+    def check_stop(self) -> None:
+        if self.stop.is_set():
+            raise Cancelled("The worker stopped, or the bus was edited.")
+
+    def write_ahead(self, records: Sequence[Record], *statements: Statement, ordered: bool = False) -> tuple[float, list]:
+        """It comes before every produce. Returns the time by which the records must be handed over, and the rows."""
+        connections.release()
+        for topic in {record.topic for record in records}:
+            self.producers.get(self.bus, ordered=ordered).require_topic(topic)
+        return monotonic() + self.bus.timeout, self.lease.write_ahead(*statements)
+
+    def produce(
+        self, records: Sequence[Record], deadline: float, then: Callable[[], None] | None = None, *, ordered: bool = False
+    ) -> None:
+        connections.release()
+        self.lease.check()
+        if records:
+            self.producers.get(self.bus, ordered=ordered).send(records, deadline, then)
+
+    def _send(self, feed: Feed, batch: Batch, entries: list[Entry], handler: ExportHandler, turn: Turn | None) -> Batch:
+        """Returns what is left of the batch."""
+        source, repeats, run_id = feed.source, self.history.repeats, self.log.record.pk
+        sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
+        if sent_keys:
+            if turn:
+                turn.wait()
+            sent_keys.assign(unsent(entries))
+        digests = repeats.cancel(source.pk, batch, unsent(entries))
+        sending = unsent(entries)
+        if sent_keys and repeats.any_stored:
+            sent_keys.displace(sending)
+
+        records, keys = self.cloud_events.records(source, sending), [entry.object_key for entry in sending]
+        noting = [db.outbox().add_unconfirmed(run_id, source.pk, keys)] if keys else []
+        deadline, noted = self.write_ahead(records, *noting)
+        try:
+            if turn:
+                turn.wait()
+            self.produce(records, deadline, turn and turn.end)
+        finally:
+            commit.judge(sending)
+            plan = commit.plan(self.bus, self.history, source, batch, entries)
+            statements = [*plan.statements, *feed.progress(plan.rest), *repeats.store(source.pk, batch, entries, digests)]
+            statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
+            if unconfirmed := commit.unconfirmed_keys(sending):
+                statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
+            if sent_keys and not self.history.has_unconfirmed:
+                statements += sent_keys.forget_left(sending)
+            self._commit(feed, [entry for entry in entries if entry.status], statements, keys)
+            for entry in plan.set_aside:
+                self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
+            hooks.after_objects(self.lease, handler, sending)
+        if plan.failure:
+            raise plan.failure
+        hooks.after_batch(self.lease, handler, source, entries)
+        return plan.rest
+
+    def _commit(self, feed: Feed, decided: list[Entry], statements: list[Statement], sent: list[str]) -> None:
+        run_id, model = self.log.record.pk, feed.source.model._meta.label
+        try:
+            self.lease.commit(*statements, *journal.record(self.bus.pk, run_id, model, decided))
+        except (LeaseLost, Cancelled, Error):
+            with suppress(Error):  # The unconfirmed send that was written ahead is still there.
+                db.database().reconnect_if_broken()
+                if sent and not self.lease.is_held():
+                    recovery.send_again(self.bus, run_id, feed.source.pk, sent)
+            raise
+        self.log.count(decided)

@@ -1,0 +1,63 @@
+"""Cancels a message that is certainly the last one of its object."""
+
+import datetime as dt
+from collections.abc import Mapping, Set
+from hashlib import sha256
+
+from django.db.models import OuterRef, QuerySet, Subquery
+
+from exchange import db
+from exchange.db.compiled import Statement
+from exchange.models import Bus, MessageHash, Source
+from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Batch, Entry, Status
+
+
+class RepeatCheck:
+    """Hashes are read outside the snapshot, so that an administrator's delete counts."""
+
+    def __init__(
+        self, bus: Bus, *, valid_since: dt.datetime | None, any_stored: bool, unconfirmed: Mapping[int, Set[str]]
+    ) -> None:
+        """`valid_since` is None where the bus does not cancel repeats."""
+        self.any_stored = bus.idempotent or any_stored
+        self._cluster = f"{bus.cluster_id} {bus.cluster.bootstrap_servers}".encode()
+        self._valid_since = valid_since
+        self._unconfirmed = unconfirmed
+
+    def cancel(self, source_id: int, batch: Batch, entries: list[Entry]) -> dict[str, bytes]:
+        """Returns each entry's hash."""
+        if not self._valid_since or not entries:
+            return {}
+        digests = {entry.object_key: self._digest(entry) for entry in entries}
+        stored = {} if batch.forced else db.outbox().hashes(source_id, list(digests), self._valid_since)
+        unconfirmed = self._unconfirmed.get(source_id, ())
+        for entry in entries if stored else ():
+            key = entry.object_key
+            if digests[key] == stored.get(key) and not entry.tombstones and key not in unconfirmed:
+                entry.end(Status.CANCELLED, ALREADY_EXPORTED)
+        return digests
+
+    def store(self, source_id: int, batch: Batch, entries: list[Entry], digests: dict[str, bytes]) -> list[Statement]:
+        if not self.any_stored:
+            return []
+        sent, void = {}, []
+        for entry in entries:
+            if entry.status == Status.EXPORTED and self._valid_since:
+                sent[entry.object_key] = digests[entry.object_key]
+            elif entry.status != Status.CANCELLED and (entry.topic or batch.forced or entry.text == KEY_TAKEN):
+                # Sent with the flag off, sent in part, or owed to the topic: the stored hash may not be the last one.
+                void.append(entry.object_key)
+        statements = db.outbox().store_hashes(source_id, sent) if sent else []
+        return [*statements, db.outbox().drop_hashes(source_id, void)] if void else statements
+
+    def _digest(self, entry: Entry) -> bytes:
+        key, value = entry.key, entry.value
+        # The lengths tell null from empty, and the end of the key from the start of the value.
+        lengths = (-1 if key is None else len(key), -1 if value is None else len(value))
+        return sha256(b"%b %b %d %d %b%b" % (self._cluster, entry.topic.encode(), *lengths, key or b"", value or b"")).digest()
+
+
+def sources_with_hashes(bus_id: int) -> QuerySet[Source]:
+    # Ordered, so that the index is used. For EXISTS the planner would read through other buses' hashes.
+    first = MessageHash.objects.filter(source=OuterRef("pk")).order_by("key").values("key")[:1]
+    return Source.objects.alias(first=Subquery(first)).filter(bus_id=bus_id, first__isnull=False)

@@ -1,0 +1,80 @@
+"""Setting aside: when to try again, and telling a few bad objects from a bad deploy."""
+
+import datetime as dt
+import threading
+from itertools import groupby
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+
+from exchange import db
+from exchange.capture.registering import register_keys
+from exchange.db.compiled import Statement
+from exchange.leases.lease import Lease
+from exchange.models import Bus, RetryRow
+from exchange.models.outgoing import KEYS_PER_ROW, registration_id
+from exchange.outgoing.batch import Batch, Entry, Status
+
+
+def next_attempt(bus: Bus, attempts: int) -> dt.datetime:
+    if attempts >= bus.max_attempts:
+        return RetryRow.NEVER
+    return db.database().clock() + bus.backoff(attempts)
+
+
+def set_aside(bus: Bus, source_id: int, batch: Batch, failed: list[Entry]) -> list[Statement]:
+    attempts = batch.attempts + 1
+    due_at = next_attempt(bus, attempts)
+    rows = [(registration_id().hex, source_id, entry.object_key, batch.forced, attempts, due_at) for entry in failed]
+    return db.outbox().set_aside(rows)
+
+
+def due_retries() -> QuerySet[RetryRow]:
+    """Also what a trigger of the first release has registered, until `migrate` or a run has replaced it."""
+    return RetryRow.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()))
+
+
+def queue_due_retries(lease: Lease, bus_id: int) -> None:
+    for source_id in Bus(pk=bus_id).sources.values_list("pk", flat=True):
+        due = later = due_retries().filter(source_id=source_id).order_by("pk")
+        while len(rows := _queue(lease, source_id, later)) == KEYS_PER_ROW:
+            later = due.filter(pk__gt=rows[-1].pk)
+
+
+def _queue(lease: Lease, source_id: int, due: QuerySet[RetryRow]) -> list[Any]:
+    with lease.transaction():
+        columns = ("pk", "key", "via", "forced", "attempts", "created_at")
+        rows = list(due.values_list(*columns, named=True)[:KEYS_PER_ROW])
+        for (via, forced, attempts), group in groupby(rows, lambda row: (row.via, row.forced, row.attempts)):
+            alike = list(group)
+            keys, created_at = [row.key for row in alike], min(row.created_at for row in alike)
+            register_keys(source_id, keys, via=via, forced=forced, attempts=attempts, created_at=created_at)
+        RetryRow.objects.filter(pk__in=[row.pk for row in rows]).delete()
+    return rows
+
+
+class CircuitBreaker:
+    """Counts new failures in a row, across batches and runs."""
+
+    def __init__(self, bus: Bus, length: int) -> None:
+        self._bus = bus
+        self._length = length
+        self._counting = threading.Lock()
+
+    def count(self, batch: Batch, entries: list[Entry]) -> tuple[bool, list[Statement]]:
+        """Returns whether this batch's failures may be set aside, and what its commit has to store."""
+        with self._counting:
+            length, too_long, broken = self._length, False, False
+            for entry in entries:
+                # Retries fail in a row by nature, and a tombstone says nothing about the handler.
+                if entry.status == Status.FAILED and not batch.attempts:
+                    length += 1
+                    too_long = too_long or length >= self._bus.failure_streak
+                elif entry.status in (Status.EXPORTED, Status.CANCELLED) and not entry.deleted:
+                    length, broken = 0, True
+            if too_long:
+                # These failures stay registered, and count when they come again.
+                length = 0 if broken else self._length
+            has_changed, self._length = length != self._length, length
+            return not too_long, [db.outbox().store_streak(self._bus.pk, length)] if has_changed else []

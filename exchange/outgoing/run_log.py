@@ -1,0 +1,109 @@
+"""A run's row: its status, counts and log."""
+
+import logging
+import threading
+from collections import Counter
+from time import monotonic
+from typing import Any
+
+from django.db.models import F, QuerySet, Value
+from django.db.models.functions import Concat
+from django.utils import timezone
+
+from exchange import db
+from exchange.errors import Cancelled, details, storable
+from exchange.models import Bus, ExportRun
+from exchange.outgoing import recovery
+from exchange.outgoing.batch import Entry, Status
+
+_COLUMNS = {Status.EXPORTED: "exported", Status.CANCELLED: "cancelled", Status.SKIPPED: "skipped", Status.FAILED: "failed"}
+
+
+class RunLog:
+    """Threads share it."""
+
+    #: Seconds for which counts may wait in memory.
+    delay = 0.0
+
+    def __init__(self, bus: Bus, record: ExportRun) -> None:
+        self.bus = bus
+        self.record = record
+        self.logger = logging.getLogger(f"exchange.bus.{bus.name}")
+        self.is_open = False
+        self._started_at = timezone.now()
+        self._counts = Counter[str]()
+        self._counting = threading.Lock()
+        self._next_flush = 0.0
+
+    def open(self) -> None:
+        """Store the run as running. A scheduled run that finds nothing never gets here."""
+        if self.is_open:
+            return
+        with db.database().transaction():
+            if self.record.pk is None:
+                self.record.status, self.record.started_at = ExportRun.Status.RUNNING, self._started_at
+                self.record.save()
+            elif not self._start():
+                raise Cancelled("The run was cancelled before it started.")
+        self.is_open = True
+
+    def log(self, text: str, level: int = logging.INFO) -> None:
+        self.open()
+        self.logger.log(level, "%s", text)
+        with db.database().transaction():
+            self._row().update(log=_appended(text))
+
+    def select(self, count: int) -> None:
+        self._add({"total": count})
+
+    def count(self, entries: list[Entry]) -> None:
+        self._add({_COLUMNS[status]: n for status, n in Counter([entry.status for entry in entries]).items()})
+
+    def flush(self) -> None:
+        with self._counting:
+            counts, self._counts = self._counts, Counter()
+            self._next_flush = monotonic() + self.delay
+        if counts:
+            db.database().query(db.outbox().count(self.record.pk, counts))
+
+    def start_again(self, reason: str, level: int) -> None:
+        """What was selected and not done is about to be selected anew."""
+        self.log(f"{reason}, so the run starts again", level)
+        self.flush()
+        with db.database().transaction():
+            self._row().update(total=F("exported") + F("cancelled") + F("skipped") + F("failed"))
+
+    def close(self, error: BaseException | None) -> None:
+        changes: dict[str, Any] = {"status": ExportRun.Status.FINISHED, "finished_at": timezone.now()}
+        if isinstance(error, Cancelled):
+            self.logger.info("%s", error)
+            changes |= {"status": ExportRun.Status.CANCELLED, "log": _appended(str(error))}
+        elif error:
+            self.logger.error("The run failed: %s", error, exc_info=error)
+            changes |= {"status": ExportRun.Status.FAILED, "error": details(error)}
+        self.open()
+        self.flush()
+        with db.database().transaction():
+            if error:
+                recovery.start_deadlines(self.bus, [self.record.pk])
+                if self.record.unconfirmed_sends.exists():
+                    changes["status"] = ExportRun.Status.IN_DOUBT
+            # A run that has lost its lease keeps the status that its successor gave it.
+            self._row().filter(status=ExportRun.Status.RUNNING).update(**changes)
+
+    def _start(self) -> bool:
+        queued = self._row().filter(status=ExportRun.Status.QUEUED)
+        return bool(queued.update(status=ExportRun.Status.RUNNING, started_at=self._started_at))
+
+    def _add(self, counts: dict[str, int]) -> None:
+        with self._counting:
+            self._counts.update(counts)
+        if monotonic() >= self._next_flush:
+            self.flush()
+
+    def _row(self) -> QuerySet[ExportRun]:
+        return ExportRun.objects.filter(pk=self.record.pk)
+
+
+def _appended(text: str) -> Concat:
+    return Concat("log", Value(f"{timezone.now():%H:%M:%S} {storable(text)}\n"))

@@ -1,0 +1,89 @@
+"""Moves a feed's batches along the pipeline, in as many threads as the caller asks for."""
+
+import threading
+from time import monotonic
+
+from exchange import db
+from exchange.db import connections
+from exchange.db.snapshot import Snapshot
+from exchange.errors import raise_all
+from exchange.handlers import ExportHandler
+from exchange.outgoing.batch import Batch
+from exchange.outgoing.feed import Feed
+from exchange.outgoing.hooks import new_handler
+from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.turn import Turn
+
+# How long a run may keep its snapshot while other buses of the worker wait for one.
+_TIME_SLICE = 2
+_LOOK = 0.5
+
+
+class GaveWay(Exception):
+    """The run has ended early for the sake of other buses. The rest stays in the queue."""
+
+
+class Sender:
+    def __init__(self, pipeline: Pipeline, feed: Feed, handler: ExportHandler, snapshot: Snapshot) -> None:
+        self._pipeline = pipeline
+        self._feed = feed
+        self._handler = handler
+        self._snapshot = snapshot
+        self._slice_ends = monotonic() + _TIME_SLICE
+        self._errors: list[BaseException] = []
+        self._last_turn: Turn | None = None
+        self._taking = threading.Lock()
+
+    def send(self, threads: int, *, in_order: bool = False, is_last: bool = False) -> None:
+        """Returns when every batch is acknowledged and committed. With `is_last`, nothing else needs the snapshot."""
+        threads = connections.allowed_threads(threads)
+        if threads > 1 and db.database().allows_threads():
+            self._send_in_threads(threads, in_order)
+            return
+        encoder = self._pipeline.encoder(self._handler)
+        while batch := self._take():
+            is_final = is_last and self._feed.is_exhausted
+            self._pipeline.send(self._feed, batch, encoder, self._snapshot, None, is_last=is_final)
+
+    def _take(self) -> Batch | None:
+        if not self._feed.is_exhausted and connections.others_wait() and monotonic() > self._slice_ends:
+            raise GaveWay
+        return self._feed.take()
+
+    def _send_in_threads(self, count: int, in_order: bool) -> None:
+        name, lease = self._snapshot.export(), self._pipeline.lease
+        connections.release()
+        threads = [
+            connections.start_thread(f"exchange-{self._pipeline.bus.name}", lambda: self._work(name, in_order))
+            for _ in range(count)
+        ]
+        try:
+            self._join(threads)
+        except BaseException as error:  # Interrupted: the threads commit the batches that they have, and end.
+            self._errors.insert(0, error)
+            self._join(threads)
+        raise_all([error for error in self._errors if not isinstance(error, GaveWay)] or self._errors)
+        lease.check()
+
+    def _join(self, threads: list[threading.Thread]) -> None:
+        for thread in threads:
+            while thread.is_alive() and not self._pipeline.lease.has_hung:
+                thread.join(_LOOK)
+
+    def _work(self, snapshot_name: str | None, in_order: bool) -> None:
+        pipeline = self._pipeline
+        try:
+            snapshot = db.database().join_snapshot(snapshot_name, pipeline.lease.pk)
+            encoder = pipeline.encoder(new_handler(pipeline.bus, self._handler.context))
+            while not self._errors:
+                with self._taking:
+                    if not (batch := self._take()):
+                        return
+                    previous = self._last_turn.ended if self._last_turn and in_order else None
+                    turn = self._last_turn = Turn(pipeline.lease, previous)
+                try:
+                    pipeline.send(self._feed, batch, encoder, snapshot, turn)
+                finally:
+                    turn.end()
+        except BaseException as error:
+            self._errors.append(error)
