@@ -9,6 +9,7 @@ from django.db.models import Model, QuerySet
 
 from exchange import db
 from exchange.chunks import chunks
+from exchange.db.reading import reader_class
 from exchange.errors import ExchangeError
 from exchange.mapping.keys import Key, Values
 from exchange.models import Bus, Registration, Source
@@ -37,7 +38,7 @@ def register_rows(source: Source, rows: QuerySet[Any], **columns: Any) -> int:
 
 
 def keys_of(key: Key, rows: QuerySet[Any]) -> Iterator[str]:
-    return map(key.text, rows.values_list(*key.lookups).iterator(_CHUNK))
+    return (text for (text,) in reader_class().key_texts(rows, key) if text is not None)
 
 
 def register_keys(source_id: int, keys: Iterable[str], **columns: Any) -> int:

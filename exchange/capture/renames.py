@@ -1,4 +1,4 @@
-"""Carries renamed models and fields into the sources. Without this, a renamed field would escape `exclude`."""
+"""Carries renamed models and fields into the sources."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -13,7 +13,6 @@ from django.db.models import NOT_PROVIDED, Model, QuerySet
 
 from exchange.db.capture import Triggers
 from exchange.db.compiled import Statement
-from exchange.mapping.document import Document
 from exchange.mapping.fields import AnyField
 
 _FETCHED_TOGETHER = 5000
@@ -168,10 +167,6 @@ class Database(ABC):
     def few_waiting(self, source_id: int, snapshot: str | None) -> list[Any]:
         """A short cut to all of `waiting`. It gives nothing unless the registrations are few, and all exact."""
         return []
-
-    def documents(self, document: Document, keys: list[str]) -> dict[str, bytes] | None:
-        """The built-in handler's JSON for those of the objects that exist. None where only Python can write it."""
-        return None
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         """Write rows of converted values, by attribute name, over those of their ids. False where only Django can."""

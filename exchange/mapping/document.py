@@ -1,7 +1,7 @@
 """A source's settings, resolved against its model."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -9,13 +9,16 @@ from django.db import models
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
+from exchange.errors import ExchangeError
 from exchange.mapping.embeds import Children, Embed, Links, Related, Route, table_routes
 from exchange.mapping.fields import stored_as
-from exchange.mapping.keys import Key, Values
-from exchange.mapping.rows import Row, all_rows, is_exported
+from exchange.mapping.keys import Key
+from exchange.mapping.removed import was_removed
+from exchange.mapping.rows import Row, is_exported
 from exchange.mapping.watchable import refusal, watchable_model
 
-_EMBEDDED = "_exchange_embedded"
+#: The attribute of a loaded row that holds a function from an Embed to the rows which it embeds there.
+EMBEDDED = "_exchange_embedded"
 
 
 class Document:
@@ -36,6 +39,9 @@ class Document:
         self.is_set = not _is_unique(model, self.key)
         _pick("fields", model, fields, _by_name(*model._meta.concrete_fields, *model._meta.many_to_many))
         self.row = Row(model, fields, exclude)
+        self._exclude = exclude
+        #: What the readers in `exchange.db` have compiled for this document. Threads share it.
+        self.compiled: dict[type, Any] = {}
 
         reverse = {r.get_accessor_name(): r for r in model._meta.related_objects if not r.many_to_many}
         forward = {field.name: field for field in model._meta.concrete_fields if field.is_relation}
@@ -64,11 +70,31 @@ class Document:
                 yield f"{embed.name}.", embed.row
 
     def check_exclude(self, exclude: Sequence[str]) -> None:
-        """For forms only: a run does not mind that an excluded field is gone."""
+        """For forms, which also refuse the name of a field that a migration has removed."""
+        _pick("exclude", self.model, exclude, self._excludable())
+
+    def check_readable(self) -> None:
+        """Raises ExchangeError if an excluded field may have another name in this process, and so would be sent."""
+        if self._unknown_excluded:
+            raise ExchangeError(
+                f'The source {self.model._meta.label} excludes "{self._unknown_excluded[0]}", but this process knows '
+                "no such field. It may have been renamed, so nothing is sent. Finish the deploy: run migrate and "
+                'restart the workers. If that is done, correct "exclude" in the source.'
+            )
+
+    @cached_property
+    def _unknown_excluded(self) -> list[str]:
+        known = self._excludable()
+        return [name for name in self._exclude if name not in known and not self._was_removed(name)]
+
+    def _was_removed(self, path: str) -> bool:
+        return any(was_removed(row.model, path.removeprefix(p)) for p, row in self.rows() if path.startswith(p))
+
+    def _excludable(self) -> dict[str, Any]:
         known = dict(_by_name(*self.model._meta.many_to_many))
         for prefix, row in self.rows():
             known |= {prefix + name: f for name, f in _by_name(*row.model._meta.concrete_fields).items()}
-        _pick("exclude", self.model, exclude, known)
+        return known
 
     def auto_now_fields(self) -> list[str]:
         """Exported fields that change on every save, so that no save is a repeat."""
@@ -79,41 +105,14 @@ class Document:
             if getattr(field, "auto_now", False)
         ]
 
-    def read(self, keys: Sequence[Values]) -> dict[str, list[Any]]:
-        """The rows of these objects, by the text of their keys."""
-        found: dict[str, list[Any]] = defaultdict(list)
-        for condition in self.key.filters(keys):
-            rows = all_rows(self.model).filter(condition)
-            for row in self.row.read(rows.order_by("pk") if self.is_set else rows):
-                found[self.key.text(self.key.of(row))].append(row)
-        if self.embeds:
-            # Embedded data is loaded for the whole batch, but only once a value is asked for.
-            batch = _Embedded(self.embeds, [row for rows_of_key in found.values() for row in rows_of_key])
-            for row in batch.rows:
-                setattr(row, _EMBEDDED, batch)
-        return found
-
     def value(self, rows: Sequence[Model]) -> Any:
+        """`rows` are one object's, from `outgoing.reading.load`. An error concerns that object only."""
         values = [self.row.value(row) for row in rows]
         if self.embeds:
             for row, value in zip(rows, values, strict=True):
-                value.update(getattr(row, _EMBEDDED).of(row))
+                rows_of = getattr(row, EMBEDDED)
+                value.update({embed.name: embed.value(rows_of(embed)) for embed in self.embeds})
         return values if self.is_set else values[0]
-
-
-class _Embedded:
-    def __init__(self, embeds: list[Embed], rows: list[Model]) -> None:
-        self.embeds = embeds
-        self.rows = rows
-        self._values: dict[int, dict[str, Any]] = {}
-
-    def of(self, row: Model) -> dict[str, Any]:
-        if not self._values:
-            names = [embed.name for embed in self.embeds]
-            columns = [embed.load_for(self.rows) for embed in self.embeds]
-            for owner, *values in zip(self.rows, *columns, strict=True):
-                self._values[id(owner)] = dict(zip(names, values, strict=True))
-        return self._values[id(row)]
 
 
 def _key(model: type[Model], names: Sequence[str]) -> Key:

@@ -1,13 +1,14 @@
 """Other tables' data inside an object's message: children, related rows and many-to-many links."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import F, Model, QuerySet
 
+from exchange.errors import MessageError
 from exchange.mapping.fields import AnyField, exported, stored_as
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import Row, all_rows
@@ -36,80 +37,89 @@ def table_routes(model: type[Model], path: str, *, without: type[Model] | None =
 
 
 class Embed(ABC):
+    """The rows of `model` whose `pointer` equals an owner's `link`, as the database compares them."""
+
     name: str
-    #: The attribute of an owner by which `load` groups its result.
+    model: type[Model]
+    pointer: str
     link: str
 
     @abstractmethod
     def routes(self) -> Iterator[Route]: ...
 
     @abstractmethod
-    def load(self, links: Collection[Any]) -> dict[Any, Any]:
-        """The embedded value for each of these links."""
+    def rows(self) -> QuerySet[Any]:
+        """Those of all owners, in their order."""
 
-    def load_for(self, owners: Sequence[Model]) -> list[Any]:
-        links = [getattr(owner, self.link) for owner in owners]
-        values = self.load(set(links) - {None})
-        return [values[link] for link in links]
+    @abstractmethod
+    def value(self, rows: Sequence[Any]) -> Any:
+        """What one owner's rows give in its message."""
 
 
 class Children(Embed):
     def __init__(self, name: str, relation: Any, exclude: Collection[str]) -> None:
         self.name = name
         self.relation = relation
-        self.row = Row(relation.related_model, exclude=exclude)
+        self.model = relation.related_model
+        self.row = Row(self.model, exclude=exclude)
+        self.pointer = relation.field.attname
         self.link = relation.field.target_field.attname
 
     def routes(self) -> Iterator[Route]:
         pointer = self.relation.field
         yield Route((pointer,), (self.link,))
-        yield from table_routes(self.row.model, f"{self.relation.name}__", without=pointer.model)
+        yield from table_routes(self.model, f"{self.relation.name}__", without=pointer.model)
 
-    def load(self, links: Collection[Any]) -> dict[Any, Any]:
-        pointer = self.relation.field.attname
+    def rows(self) -> QuerySet[Any]:
         # The primary key breaks ties, and a random order would make every message look new.
-        ordering = [term for term in self.row.model._meta.ordering or () if term != "?"]
-        rows = all_rows(self.row.model).filter(**{f"{pointer}__in": links}).order_by(*ordering, "pk")
-        children = defaultdict(list)
-        for row in self.row.read(rows):
-            children[getattr(row, pointer)].append(self.row.value(row))
-        return children
+        return all_rows(self.model).order_by(*(term for term in self.model._meta.ordering or () if term != "?"), "pk")
+
+    def value(self, rows: Sequence[Any]) -> Any:
+        return [self.row.value(row) for row in rows]
 
 
 class Related(Embed):
     def __init__(self, field: Any, exclude: Collection[str]) -> None:
         self.name = field.name
-        self.link = field.attname
+        self.model = field.related_model
+        self.row = Row(self.model, exclude=exclude)
         self.target = field.target_field
-        self.row = Row(field.related_model, exclude=exclude)
+        self.pointer = self.target.attname
+        self.link = field.attname
 
     def routes(self) -> Iterator[Route]:
         yield Route((self.target,), (self.link,))
-        yield from table_routes(self.row.model, f"{self.name}__", without=self.target.model)
+        yield from table_routes(self.model, f"{self.name}__", without=self.target.model)
 
-    def load(self, links: Collection[Any]) -> dict[Any, Any]:
-        rows = self.row.read(all_rows(self.row.model).filter(**{f"{self.target.attname}__in": links}))
-        return defaultdict(lambda: None, {getattr(row, self.target.attname): self.row.value(row) for row in rows})
+    def rows(self) -> QuerySet[Any]:
+        return all_rows(self.model)
+
+    def value(self, rows: Sequence[Any]) -> Any:
+        if len(rows) > 1:
+            raise MessageError(f'{len(rows)} rows match the foreign key "{self.name}". Make its target unique.')
+        return self.row.value(rows[0]) if rows else None
 
 
 class Links(Embed):
     def __init__(self, field: Any) -> None:
         self.name = field.name
-        self.through = field.remote_field.through
+        self.model = self.through = field.remote_field.through
         self.near = self.through._meta.get_field(field.m2m_field_name())
         self.far = self.through._meta.get_field(field.m2m_reverse_field_name())
+        self.pointer = self.near.attname
         self.link = self.near.target_field.attname
 
     def routes(self) -> Iterator[Route]:
         yield Route((self.near,), (self.link,))
 
-    def load(self, links: Collection[Any]) -> dict[Any, Any]:
-        rows = all_rows(self.through).filter(
-            **{f"{self.near.attname}__in": links, f"{self.far.attname}__isnull": False}
-        )
+    def rows(self) -> QuerySet[Any]:
+        far = self.far.attname
+        return all_rows(self.through).filter(**{f"{far}__isnull": False}).order_by(F(far)).values_list(far)
+
+    def value(self, rows: Sequence[Any]) -> Any:
+        keys = [key for (key,) in rows]
+        # Sorted here, because a database's collation may change. What Python cannot compare keeps the database's order.
+        with suppress(TypeError, ArithmeticError):
+            keys = sorted(keys)
         kind = stored_as(self.far)
-        keys = defaultdict(list)
-        # Sorted here, because a database's collation may change.
-        for near, far in sorted(set(rows.values_list(self.near.attname, self.far.attname)), key=lambda r: r[1]):
-            keys[near].append(exported(kind, far))
-        return keys
+        return list({repr(value): value for value in (exported(kind, key) for key in keys)}.values())

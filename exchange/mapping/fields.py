@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from django.db import models
+from django.db import connection, models
 from django.db.models import Model
 from django.db.models.fields.files import FieldFile
-from psycopg.types.range import Range
+from psycopg import postgres
 
-from exchange.formats import jsontext
+from exchange.formats import jsontext, temporal
+from exchange.formats.types import FORMS, Form
 
 AnyField: TypeAlias = "models.Field[Any, Any]"
 
-_STANDARD = {"builtins", "datetime", "decimal", "uuid"}
+_STANDARD = {"builtins", "datetime", "decimal", "uuid", "psycopg.types.range", temporal.__name__}
 
 
 def stored_as(field: Any) -> AnyField:
@@ -21,6 +22,29 @@ def stored_as(field: Any) -> AnyField:
         return stored_as(field.target_field)
     result: AnyField = field.output_field if field.generated else field
     return result
+
+
+def form_of(kind: AnyField) -> Form | None:
+    """The form of what the field stores. None for one that holds several values, or a type of the host's own."""
+    for form in FORMS:
+        if kind.get_internal_type() in (known.__name__ for known in form.fields):
+            return form
+    for form in FORMS:
+        if isinstance(kind, form.fields):
+            return form
+    column = str(kind.db_type(connection)).partition("(")[0]
+    column = known.regtype if (known := postgres.types.get(column)) else column
+    return next((form for form in FORMS if column in (*form.sql, form.columns[0])), None)
+
+
+def holds_json(field: AnyField) -> bool:
+    """Whether Django itself parses the values, or an array's items, as JSON. It would round their numbers."""
+    kind: Any = stored_as(field)
+    if is_custom(kind):
+        return False
+    if kind.get_internal_type() == "ArrayField":
+        return holds_json(kind.base_field)
+    return isinstance(kind, models.JSONField) and kind.decoder is None
 
 
 def is_custom(field: AnyField) -> bool:
@@ -37,20 +61,15 @@ def value_reader(field: AnyField) -> Callable[[Model], Any]:
     if _overridden(field, "value_to_string"):
         return lambda row: None if field.value_from_object(row) is None else field.value_to_string(row)
     kind = stored_as(field)
-    return lambda row: exported(kind, getattr(row, field.attname))
+    name = field.attname
+    if not is_djangos(field) or hasattr(kind, "base_field") or isinstance(kind, models.FileField):
+        return lambda row: exported(kind, getattr(row, name))
+    return lambda row: jsontext.plain(getattr(row, name))
 
 
 def exported(field: Any, value: Any) -> Any:
     if isinstance(value, FieldFile):
         return value.name
-    if isinstance(value, Range):
-        if value.isempty:
-            return {"empty": True}
-        return {
-            "lower": jsontext.plain(value.lower),
-            "upper": jsontext.plain(value.upper),
-            "bounds": value.bounds,
-        }
     if isinstance(value, list) and hasattr(field, "base_field"):
         return [exported(field.base_field, item) for item in value]
     # Python's own types need no conversion, and an encrypting field's would change at every call.

@@ -1,17 +1,13 @@
-"""The exported columns of one model, and how to read them."""
+"""The exported columns of one model."""
 
 from collections.abc import Collection
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, models
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model, QuerySet
-from django.db.models.functions import Cast
 from django.db.models.signals import post_init
 
-from exchange.formats import jsontext
-from exchange.mapping.fields import AnyField, is_custom, value_reader
-
-_JSON_TEXT = "exchange_json_"
+from exchange.mapping.fields import AnyField, value_reader
 
 
 def all_rows(model: type[Model]) -> QuerySet[Any]:
@@ -37,21 +33,6 @@ class Row:
         self.model = model
         self.fields = [field for field in model._meta.concrete_fields if is_exported(field, only, exclude)]
         self._readers = [(field.attname, value_reader(field)) for field in self.fields]
-        # Django parses JSON numbers into floats, so these columns are read as text.
-        self._json = [
-            field.attname
-            for field in self.fields
-            if isinstance(field, models.JSONField) and not is_custom(field) and field.decoder is None
-        ]
-
-    def read(self, rows: QuerySet[Any]) -> list[Any]:
-        texts = {_JSON_TEXT + name: Cast(name, models.TextField()) for name in self._json}
-        found = list(rows.defer(*self._json).annotate(**texts) if texts else rows)
-        for name in self._json:
-            for row in found:
-                text = row.__dict__.pop(_JSON_TEXT + name)
-                setattr(row, name, None if text is None else jsontext.loads(text))
-        return found
 
     def value(self, row: Model) -> dict[str, Any]:
         return {name: read(row) for name, read in self._readers}

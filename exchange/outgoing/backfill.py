@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from exchange import db
 from exchange.capture.registering import register_keys
+from exchange.db.reading import reader_class
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Bus, Registration
@@ -58,14 +59,14 @@ def _register(backfill: Backfill, limit: int) -> int:
     document = backfill.source.document()
     primary = Key.primary(document.model)
     rows = all_rows(document.model).order_by(*primary.lookups)
-    if backfill.cursor is not None and (last := primary.parse(backfill.cursor)):
-        rows = rows.filter(pk__gt=primary.typed(last))
-    columns = list(dict.fromkeys([*primary.lookups, *document.key.lookups]))
-    found = list(rows.values(*columns)[:limit])
-    keys = dict.fromkeys(document.key.text(tuple(row[name] for name in document.key.lookups)) for row in found)
+    reader = reader_class()
+    if backfill.cursor is not None:
+        rows = reader.after(rows, primary, backfill.cursor)
+    found = list(reader.key_texts(rows[:limit], primary, document.key))
+    keys = dict.fromkeys(key for _, key in found if key is not None)
     register_keys(backfill.source_id, keys, forced=True)
     Backfill.objects.filter(pk=backfill.pk).update(
-        cursor=primary.text(tuple(found[-1][name] for name in primary.lookups)) if found else backfill.cursor,
+        cursor=next((last for last, _ in reversed(found) if last is not None), backfill.cursor),
         registered=backfill.registered + len(found),
         exhausted=len(found) < limit,
     )

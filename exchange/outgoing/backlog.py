@@ -118,9 +118,7 @@ def _resolve(source: SourceView) -> None:
 
 def _keys(document: Document, via: str, texts: list[str]) -> Iterator[str]:
     if via == Registration.UNPARSED:
-        for text in texts:
-            values = document.key.parse(text)
-            yield text if values is None else document.key.text(values)
+        yield from map(document.key.canonical, texts)
         return
     rows = all_rows(document.model)
     try:

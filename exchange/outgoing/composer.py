@@ -12,6 +12,7 @@ from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.kafka.producer import Record
 from exchange.mapping.keys import MAX_KEY_BYTES
+from exchange.outgoing import reading
 from exchange.outgoing.outcome import Outcome, Status
 from exchange.topics import with_suffix
 
@@ -71,8 +72,9 @@ class Composer:
             raw_keys = list(map(str.encode, keys)) if self.key_serde.name == "string" else self._typed(source, keys)
         except MessageError:
             return None
-        if (documents := db.database().documents(source.document, keys)) is None:
+        if (read := reading.render(source.document, keys)) is None or read.failed or read.deferred:
             return None
+        documents = read.found
         # No hook gets these, so one stands for all that exist and one for all that are deleted.
         present = Change(source, None, [None], source.headers, "")
         return [
@@ -90,7 +92,14 @@ class Composer:
     def _read(self, source: SourceView, waiting: list[Waiting]) -> list[Outcome]:
         key = source.document.key
         parsed = [key.parse(one.key) for one in waiting]
-        rows = source.document.read(list(filter(None, parsed)))
+        rows: dict[str, list[Any]] = {}
+        self._failed: dict[str, Exception] = {}
+        keys = [one.key for one in waiting]
+        while keys:
+            read = reading.load(source.document, keys)
+            rows |= read.found
+            self._failed |= read.failed
+            keys = read.deferred
         return [
             Outcome(
                 one,
@@ -107,6 +116,8 @@ class Composer:
 
     def _compose(self, outcome: Outcome) -> None:
         change, handler = outcome.change, self.handler
+        if change.key_text in self._failed:
+            raise self._failed[change.key_text]
         if len(change.key_text.encode()) > MAX_KEY_BYTES:
             raise MessageError(f"The object's key is longer than {MAX_KEY_BYTES} bytes. Pick shorter key fields.")
         if handler.before_object(change) is False:

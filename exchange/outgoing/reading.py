@@ -1,12 +1,30 @@
 """Reads objects by their keys, inside a snapshot, and no more of them than fit in memory."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from django.db import DatabaseError, DataError
 
 from exchange import db
-from exchange.mapping.document import Document
+from exchange.db.objects import Reader
+from exchange.db.postgresql.documents import Renderer
+from exchange.db.postgresql.objects import Outdated
+from exchange.db.reading import with_reader, with_renderer
+from exchange.errors import MessageError
+from exchange.formats import jsontext
+from exchange.mapping.document import EMBEDDED, Document
+from exchange.mapping.embeds import Embed
 
 T = TypeVar("T")
+
+#: About how much one call returns, unless a single object is larger.
+MAX_BYTES = 16 * 2**20
+
+# How many objects fitted, for each document whose last call had to defer some.
+_fitted: WeakKeyDictionary[Document, int] = WeakKeyDictionary()
 
 
 @dataclass
@@ -16,16 +34,155 @@ class Read(Generic[T]):
     found: dict[str, T]
     #: Objects that cannot be read exactly.
     failed: dict[str, Exception] = field(default_factory=dict)
-    #: Keys that did not fit, in their order. Never all of them.
+    #: The last keys, which did not fit. Never all of them.
     deferred: list[str] = field(default_factory=list)
 
 
 def render(document: Document, keys: list[str]) -> Read[bytes] | None:
-    """The built-in handler's JSON, written by the database. None where it cannot."""
-    found = db.database().documents(document, keys)
-    return None if found is None else Read(found)
+    """The built-in handler's JSON, written by the database. None where it cannot. Raises ExchangeError."""
+    document.check_readable()
+    try:
+        return with_renderer(document, partial(_render, document, keys)) if keys else Read({})
+    except Exception as error:
+        if not _is_about_values(error):
+            raise
+        return _written(document, keys)
 
 
 def load(document: Document, keys: list[str]) -> Read[list[Any]]:
-    """Each object's rows, as model instances."""
-    return Read(document.read(list(filter(None, map(document.key.parse, keys)))))
+    """Each object's rows, as model instances. Raises ExchangeError.
+
+    Embedded rows are read when `document.value` first asks for them, so call that in the same transaction.
+    """
+    document.check_readable()
+    return with_reader(document, partial(_load, document, keys, MAX_BYTES)) if keys else Read({})
+
+
+def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[bytes]:
+    # The usual case: each document is within its share of the limit.
+    found: dict[str, Any] = {} if document in _fitted else renderer.documents(keys, MAX_BYTES // len(keys) + 1)
+    if len(found) == len(keys) and all(map(found.get, keys)):
+        return Read(found)
+    count = len(keys)
+    if document in _fitted or not all(found.values()):
+        found.clear()
+        count = _fitting(document, renderer.fitting, keys, MAX_BYTES)
+        found = renderer.documents(keys[:count])
+    # Python writes what SQL does not cover, and looks for a key in any other spelling.
+    rest = [key for key in keys[:count] if not found.get(key) and (key in found or not renderer.is_canonical(key))]
+    read = _written(document, rest)
+    if read.deferred:
+        count = keys.index(read.deferred[0])
+    found |= read.found
+    return Read({key: found[key] for key in keys[:count] if found.get(key)}, read.failed, keys[count:])
+
+
+def _written(document: Document, keys: list[str]) -> Read[bytes]:
+    loaded = load(document, keys)
+    read: Read[bytes] = Read({}, loaded.failed, loaded.deferred)
+    for key, rows in loaded.found.items():
+        try:
+            read.found[key] = jsontext.dumps(document.value(rows))
+        except Exception as error:
+            if not _is_about_values(error):
+                raise
+            read.failed[key] = error
+    return read
+
+
+def _fitting(document: Document, measure: Callable[[Sequence[str], int], int], keys: list[str], limit: int) -> int:
+    """Where objects have been large, only the first few are measured, or each call would go through all again."""
+    few = keys[: 2 * _fitted.get(document, len(keys))]
+    count = measure(few, limit)
+    if count == len(few) < len(keys):
+        count = measure(keys, limit)
+    if count < len(keys):
+        _fitted[document] = max(count, 1)
+    else:
+        _fitted.pop(document, None)
+    return max(count, 1)
+
+
+def _load(document: Document, keys: list[str], limit: int, reader: Reader) -> Read[list[Any]]:
+    """A statement that fails for one key or value is tried on halves, until that object is alone."""
+    try:
+        count = _fitting(document, reader.fitting, keys, limit)
+        read = _instances(reader, keys[:count])
+        read.deferred = keys[count:]
+    except Exception as error:
+        if not _is_about_values(error):
+            raise
+        if len(keys) > 1:
+            return _load_halves(document, keys, limit, reader)
+        read = Read({}, {} if reader.is_impossible(keys[0]) else {keys[0]: error})
+    if doubt := reader.doubt():
+        unsure = MessageError(f"The object was not found, but may exist. {doubt} Correct the model or the column.")
+        missing = (key for key in keys[: len(keys) - len(read.deferred)] if key not in read.found)
+        read.failed = dict.fromkeys(missing, unsure) | read.failed
+    return read
+
+
+def _load_halves(document: Document, keys: list[str], limit: int, reader: Reader) -> Read[list[Any]]:
+    middle = len(keys) // 2
+    first = _load(document, keys[:middle], limit // 2, reader)
+    if first.deferred:
+        return Read(first.found, first.failed, first.deferred + keys[middle:])
+    second = _load(document, keys[middle:], limit // 2, reader)
+    return Read(first.found | second.found, first.failed | second.failed, second.deferred)
+
+
+def _instances(reader: Reader, keys: list[str]) -> Read[list[Any]]:
+    read: Read[list[Any]] = Read({})
+    embedded = _Embedded(reader, keys)
+    for key, row, tags in reader.rows(keys):
+        if isinstance(row, Exception):
+            if not _is_about_values(row):
+                raise row
+            read.failed[key] = row
+        elif key in read.found and not reader.is_set:
+            read.failed[key] = MessageError("Several rows have this key. Remove the duplicates, or pick another key.")
+        else:
+            read.found.setdefault(key, []).append(row)
+            if tags:
+                setattr(row, EMBEDDED, partial(embedded.rows, key, tags))
+    for key in read.failed:
+        read.found.pop(key, None)
+    return read
+
+
+class _Embedded:
+    """The embedded rows of a batch: read together, but only once a value is asked for."""
+
+    def __init__(self, reader: Reader, keys: list[str]) -> None:
+        self.reader, self.keys = reader, keys
+        self._rows: dict[Embed, dict[Any, list[Any]] | None] = {}
+
+    def __reduce__(self) -> Any:
+        """A hook may copy or cache an instance. The copy goes without its batch."""
+        return _Embedded, (None, [])
+
+    def rows(self, key: str, tags: Sequence[Any], embed: Embed) -> list[Any]:
+        if embed not in self._rows:
+            try:
+                self._rows[embed] = self.reader.embedded(embed, self.keys)
+            except Exception as error:
+                if not _is_about_values(error):
+                    raise
+                self._rows[embed] = None  # Each object then reads its own.
+        by_tag = self._rows[embed]
+        by_tag = self.reader.embedded(embed, [key]) if by_tag is None else by_tag
+        rows = by_tag.get(tags[self.reader.embeds.index(embed)], [])
+        for row in rows:
+            if isinstance(row, Exception):
+                raise row
+        return rows
+
+
+def _is_about_values(error: Exception) -> bool:
+    """As opposed to an error that any object would meet: a lost connection, a time-out, a missing column."""
+    if isinstance(error, Outdated | MemoryError) or db.database().is_outage(error):
+        return False
+    if isinstance(error, DataError) or not isinstance(error, DatabaseError):
+        return True
+    # PostgreSQL's class for a value that is too large or too deeply nested.
+    return str(getattr(error.__cause__, "sqlstate", "")).startswith("54")

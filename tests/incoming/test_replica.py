@@ -9,15 +9,17 @@ from subprocess import PIPE
 import pytest
 from django.contrib.postgres.signals import get_hstore_oids
 from django.core.exceptions import ValidationError
-from django.db import connection
+from django.db import connection, transaction
 from django.db.backends.postgresql.psycopg_any import DateRange, DateTimeTZRange, NumericRange
 from django.test.utils import CaptureQueriesContext
 
 from exchange.api import enqueue
+from exchange.capture.registering import keys_of
 from exchange.formats import jsontext
 from exchange.handlers import NULL
 from exchange.incoming.decisions import requeue
 from exchange.models import Handler, Source
+from exchange.outgoing.reading import load
 from tests.sample import models as sample
 from tests.sample.models import Article, Category, Line, Order, Product, Restaurant, Seat, Stock, Tag
 from tests.support.buses import sql
@@ -46,8 +48,9 @@ def replica(make_queue, make_handler):
 def exported(model, **settings):
     """Every object's key and value, as a bus would send them."""
     document = Source(model=model._meta.label, **settings).document()
-    rows = document.read(list(model._base_manager.order_by("pk").values_list(*document.key.lookups)))
-    return [(key, jsontext.loads(jsontext.dumps(document.value(rows[key])))) for key in sorted(rows)]
+    with transaction.atomic():
+        rows = load(document, list(set(keys_of(document.key, model._base_manager.all())))).found
+        return [(key, jsontext.loads(jsontext.dumps(document.value(rows[key])))) for key in sorted(rows)]
 
 
 def round_trip(replica, model):

@@ -36,11 +36,9 @@ from exchange.db.base import (
 from exchange.db.compiled import Statement
 from exchange.db.postgresql import queries, together
 from exchange.db.postgresql.copying import binary_cursor, copy_in, types_of
-from exchange.db.postgresql.documents import documents
 from exchange.db.postgresql.locks import lock_key
 from exchange.db.postgresql.triggers import PostgreSQLTriggers
 from exchange.db.postgresql.upserts import upsert
-from exchange.mapping.document import Document
 from exchange.mapping.fields import AnyField
 
 _COUNTED_UP_TO = 100_000
@@ -208,9 +206,6 @@ class PostgreSQL(Database):
             return True  # Whatever a handler has wrapped the error in.
         state = getattr(error.__cause__, "sqlstate", None)
         return isinstance(error, OperationalError | InterfaceError) and (not state or state.startswith(_OUTAGES))
-
-    def documents(self, document: Document, keys: list[str]) -> dict[str, bytes] | None:
-        return documents(document, keys)
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         return upsert(model, fields, rows)

@@ -1,118 +1,174 @@
 """Has PostgreSQL write the built-in handler's JSON, where it can say exactly what Python would."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
-import orjson
-from django.conf import settings
-from django.db import connection, models
-from psycopg import postgres
+from django.db import ProgrammingError, connection, models
 
-from exchange.db.base import execute
-from exchange.db.postgresql.copying import binary_cursor
+from exchange.db.postgresql import statements
+from exchange.db.postgresql.objects import Outdated
+from exchange.db.postgresql.statements import FIRST_OVER, MEASURABLE, array, attempt
+from exchange.formats import types
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Embed, Links
-from exchange.mapping.fields import AnyField, is_djangos, stored_as
-from exchange.mapping.keys import Key
+from exchange.mapping.fields import AnyField, form_of, holds_json, is_djangos, stored_as
 from exchange.mapping.rows import has_own_loading
 
-_INTEGERS = ("smallint", "integer", "bigint")
-_TEXTS = ("text", "character varying")
-_INT64 = range(-(2**63), 2**63)
-_SURELY_INT64S = re.compile(r'\[(?:"-?[0-9]{1,18}",?)*+\]')
-# to_char() has no text for infinity.
-_MOMENT = """coalesce(nullif(to_char({0} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), ''), {0}::text)"""
-# A whole number keeps its point, or a reader would take it for an integer.
-_FLOAT = "CASE WHEN {0}::text ~ '^-?[0-9]+$' THEN ({0}::text || '.0')::json ELSE to_json({0}) END"
-
-# The kind of field, the column types that it may have, and its expression. An unmanaged model's may differ.
-_EXPRESSIONS: list[tuple[Any, tuple[str, ...], str]] = [
-    (models.IntegerField, _INTEGERS, "{0}"),
-    (models.CharField | models.TextField | models.FileField, _TEXTS, "{0}"),
-    (models.BooleanField, ("boolean",), "{0}"),
-    (models.UUIDField, ("uuid",), "{0}"),
-    (models.DecimalField, ("numeric",), "{0}::text"),
-    (models.FloatField, ("double precision",), _FLOAT),
-    (models.DateTimeField, ("timestamp with time zone",), _MOMENT),
-    (models.DateField, ("date",), "{0}"),
-    (models.TimeField, ("time without time zone",), "to_char({0}::interval, 'HH24:MI:SS.US')"),
-    (models.BinaryField, ("bytea",), "replace(encode({0}, 'base64'), chr(10), '')"),
-    (models.JSONField, ("jsonb",), "{0}"),
-]
-_KEY_ARRAYS = dict.fromkeys(_INTEGERS, "bigint") | dict.fromkeys(_TEXTS, "text") | {"uuid": "uuid"}
-
-_TYPE_NAMES = {kind.oid: kind.regtype for kind in postgres.types}
-
-_DOCUMENTS = """
-SELECT t.{key}::text, convert_to(row_to_json(document.*)::text, 'UTF8')
-FROM {table} AS t, LATERAL (SELECT {columns}) AS document
-WHERE t.{key} = ANY(ARRAY(SELECT json_array_elements_text(%s::json)::{kind}))
-"""
+# For each type of key column, the texts that it would write in the same way.
+_CANONICAL = {
+    **dict.fromkeys(types.INTEGERS, re.compile("0|-?[1-9][0-9]*")),
+    **dict.fromkeys(types.TEXTS, re.compile(".*", re.DOTALL)),
+    "uuid": re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
+}
+_LONGEST_VARCHAR = 10 * 2**20
+# The most that PostgreSQL's compression can achieve.
+_COMPRESSION = 255
 
 
-def documents(document: Document, keys: list[str]) -> dict[str, bytes] | None:
-    meta = document.model._meta
-    if document.is_set or not document.key.is_plain or has_own_loading(document.model):
-        return None
-    table = connection.ops.quote_name(meta.db_table)
-    types = _column_types(table)
-    key = document.key.fields[0]
-    columns = [(field.attname, _value(field, meta.db_table, types)) for field in document.row.fields]
-    columns += [(embed.name, _links(embed, meta.db_table)) for embed in document.embeds]
-    kind = _KEY_ARRAYS.get(types.get(key.column, ""))
-    # PostgreSQL cuts longer names short.
-    if not (kind and _value(key, meta.db_table, types) and all(sql and len(n.encode()) < 64 for n, sql in columns)):
-        return None
-    listed = ", ".join(f"{sql} AS {_quoted(name)}" for name, sql in columns)
-    statement = _DOCUMENTS.format(key=_quoted(key.column), columns=listed, table=table.replace("%", "%%"), kind=kind)
-    if "double precision" in types.values():
-        execute("SET LOCAL extra_float_digits = 1")
-    with binary_cursor() as cursor:
-        return dict(cursor.execute(statement, [_fitting(document.key, kind, keys)]).fetchall())
+class Renderer:
+    """One document's statements, written for the column types of the moment. Threads share it."""
+
+    def __init__(self, document: Document) -> None:
+        meta, key = document.model._meta, document.key.fields[0]
+        self._table = table = connection.ops.quote_name(meta.db_table)
+        links = [embed for embed in document.embeds if isinstance(embed, Links)]
+        self._tables = [table, *(connection.ops.quote_name(link.through._meta.db_table) for link in links)]
+        with attempt(statements.describing(self._tables)) as cursor:
+            self._columns = statements.described(cursor, self._tables)
+        self._names = statements.type_names(self._columns.values())
+
+        values = [(field.attname, self._value(field)) for field in document.row.fields]
+        values += [(embed.name, self._links(embed)) for embed in document.embeds]
+        #: False where only Python can write the document.
+        self.is_able = bool(
+            self._type(key) in _CANONICAL
+            and self._value(key)
+            # PostgreSQL cuts longer names short.
+            and all(sql and len(name.encode()) < 64 for name, sql in values)
+        )
+        if not self.is_able:
+            return
+        self.is_canonical = _CANONICAL[self._type(key)].fullmatch
+        self._key, self._key_type = _column(key), self._type(key)
+        self._listed = ", ".join(f"{sql} AS {_quoted(name)}" for name, sql in values)
+        covered = (form.sql_covers.format(_column(f)) for f in document.row.fields if (form := form_of(stored_as(f))))
+        self._covered = "".join(f"({condition}) IS NOT FALSE AND " for condition in covered if condition)
+        self._largest = ", ".join(["0", *filter(None, map(self._size, document.row.fields))])
+        # Columns of NULLs that cost next to nothing, and whose types come back with every result, an empty one too.
+        others = [field for field in document.row.fields if field != key]
+        samples = [
+            *map(_column, others),
+            *(f"(SELECT {_column(link.far)} FROM {_table(link.far)} AS t)" for link in links),
+        ]
+        self._samples = "".join(f", CASE WHEN false THEN {sample} END" for sample in samples)
+        self._expected = [self._oid(field) for field in (key, *others, *(link.far for link in links))]
+
+    @staticmethod
+    def may_suit(document: Document) -> bool:
+        return document.key.is_plain and not document.is_set and not has_own_loading(document.model)
+
+    def documents(self, keys: Sequence[str], each: int | None = None) -> dict[str, bytes | None]:
+        """By the keys of the rows that equal these. None for one that has `each` bytes or more, or needs Python.
+
+        Raises Outdated, and DataError if a key does not fit the column or a value cannot be written.
+        """
+        condition, written = f"{self._covered}true", "row_to_json(document.*)"
+        if each is not None:
+            each = min(each, _LONGEST_VARCHAR)
+            # A large value is not even unpacked. The cast cuts short what only proves large once it is written.
+            condition, written = f"{self._covered}greatest({self._largest}) < {each}", f"{written}::varchar({each})"
+        result = self._run(
+            f"SELECT {self._key}, CASE WHEN {condition} THEN {written} END{self._samples} "
+            f"FROM {self._table} AS t, LATERAL (SELECT {self._listed}) AS document "
+            f"WHERE {self._key} = ANY((SELECT {self._array(keys)})::{self._key_type}[])"
+        )
+        if list(map(result.ftype, range(len(self._expected) + 1))) != [
+            self._expected[0],
+            result.ftype(1),
+            *self._expected[1:],
+        ]:
+            raise Outdated
+        rows = range(result.ntuples)
+        texts = list(map(bytes.decode, map(result.get_value, rows, repeat(0))))
+        values = list(map(result.get_value, rows, repeat(1)))
+        if each is not None and max(map(len, filter(None, values)), default=0) >= each:
+            values = [value if value and len(value) < each else None for value in values]
+        found = dict(zip(texts, values, strict=True))
+        if len(found) < len(texts):
+            found |= {text: None for text, count in Counter(texts).items() if count > 1}
+        return found
+
+    def fitting(self, keys: Sequence[str], limit: int) -> int:
+        """How many of the first keys have documents of at most `limit` bytes together. Raises as `documents` does."""
+        rows = (
+            f"SELECT exchange_place, t.* FROM {self._table} AS t JOIN unnest((SELECT {self._array(keys)})) "
+            f"WITH ORDINALITY AS wanted (exchange_key, exchange_place) ON {self._key} = exchange_key"
+        )
+        size = f"(SELECT octet_length(row_to_json(document.*)::text) FROM (SELECT {self._listed}) AS document)"
+        first = self._run(f"SELECT {FIRST_OVER.format(rows=rows, size=size, limit=limit)}").get_value(0, 0)
+        return int(first) - 1 if first else len(keys)
+
+    def _array(self, keys: Sequence[str]) -> str:
+        escaped = array(keys).replace("\\", "\\\\").replace("'", "''")
+        return f"E'{escaped}'::{self._key_type}[]"
+
+    def _run(self, statement: str) -> Any:
+        try:
+            with attempt(statement) as cursor:
+                return cursor.pgresult
+        except ProgrammingError:
+            with attempt(statements.describing(self._tables)) as cursor:
+                if statements.described(cursor, self._tables) != self._columns:
+                    raise Outdated from None
+            raise
+
+    def _oid(self, field: AnyField) -> int:
+        return self._columns.get((_table(field), str(field.column)), 0)
+
+    def _type(self, field: AnyField) -> str:
+        return self._names.get(self._oid(field), "")
+
+    def _value(self, field: AnyField) -> str | None:
+        if _table(field) != self._table or not is_djangos(field):
+            return None
+        if holds_json(field):
+            return _column(field) if self._type(field) == "jsonb" else None
+        form = form_of(stored_as(field))
+        return form.sql.get(self._type(field), "").format(_column(field)) if form else None
+
+    def _size(self, field: AnyField) -> str | None:
+        column = _column(field)
+        if self._type(field) == "jsonb":
+            factor = f"CASE WHEN pg_column_compression({column}) IS NULL THEN 1 ELSE {_COMPRESSION} END"
+            return f"pg_column_size({column})::bigint * {factor}"
+        return f"octet_length({column})" if self._type(field) in MEASURABLE else None
+
+    def _links(self, embed: Embed) -> str | None:
+        if not isinstance(embed, Links) or _table(embed.near) != _table(embed.far):
+            return None
+        owner, far = embed.near.target_field, stored_as(embed.far)
+        if _table(owner) != self._table or not isinstance(far, models.IntegerField) or not is_djangos(far):
+            return None
+        if self._type(embed.far) not in types.INTEGERS:
+            return None
+        column = f"link.{_quoted(embed.far.column)}"
+        return (
+            f"ARRAY(SELECT DISTINCT {column} FROM {_table(embed.far)} AS link "
+            f"WHERE link.{_quoted(embed.near.column)} = {_column(owner)} AND {column} IS NOT NULL ORDER BY 1)"
+        )
 
 
-def _fitting(key: Key, kind: str, texts: list[str]) -> str:
-    """As a JSON array. After a retype, a waiting key may not fit the column."""
-    array = orjson.dumps(texts).decode()
-    if kind == "text" or (kind == "bigint" and _SURELY_INT64S.fullmatch(array)):
-        return array
-    parsed = (values[0] for values in map(key.parse, texts) if values)
-    return orjson.dumps([value for value in parsed if kind != "bigint" or value in _INT64]).decode()
+def _table(field: AnyField) -> str:
+    return connection.ops.quote_name(field.model._meta.db_table)
 
 
-def _column_types(table: str) -> dict[str, str]:
-    """Not from the catalogue, which a snapshot shows as it was. This also keeps them from changing."""
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT * FROM {table} LIMIT 0")
-        return {column.name: _TYPE_NAMES.get(column.type_code, "") for column in cursor.description}
-
-
-def _value(field: AnyField, table: str, types: dict[str, str]) -> str | None:
-    kind = stored_as(field)
-    if field.model._meta.db_table != table or not is_djangos(field):
-        return None
-    if getattr(kind, "decoder", None) or (isinstance(kind, models.DateTimeField) and not settings.USE_TZ):
-        return None
-    for field_class, column_types, expression in _EXPRESSIONS:
-        if isinstance(kind, field_class):
-            fits = types.get(field.column or "") in column_types
-            return expression.format(f"t.{_quoted(field.column)}") if fits else None
-    return None
-
-
-def _links(embed: Embed, table: str) -> str | None:
-    if not isinstance(embed, Links) or not embed.through._meta.auto_created:
-        return None
-    owner, far = embed.near.target_field, stored_as(embed.far)
-    if owner.model._meta.db_table != table or not isinstance(far, models.IntegerField) or not is_djangos(far):
-        return None
-    through = connection.ops.quote_name(embed.through._meta.db_table).replace("%", "%%")
-    return (
-        f"ARRAY(SELECT DISTINCT link.{_quoted(embed.far.column)} FROM {through} AS link "
-        f"WHERE link.{_quoted(embed.near.column)} = t.{_quoted(owner.column)} ORDER BY 1)"
-    )
+def _column(field: AnyField) -> str:
+    return f"t.{_quoted(field.column)}"
 
 
 def _quoted(name: str | None) -> str:
     assert name
-    return '"' + name.replace('"', '""').replace("%", "%%") + '"'
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,79 @@
+"""What the readers of documents and of objects share: statements that may fail, and the columns' real types."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import orjson
+import psycopg
+from django.db import DEFAULT_DB_ALIAS, connections
+from psycopg import ClientCursor
+
+from exchange.db.base import fetch
+from exchange.db.postgresql import loaders
+
+#: Types whose values are a few bytes, as text too.
+SMALL = {"boolean", "smallint", "integer", "bigint", "real", "double precision", "uuid", "date", "interval", "inet"}
+SMALL |= {f"{kind} {zone} time zone" for kind in ("time", "timestamp") for zone in ("with", "without")}
+#: Types for which octet_length() reads only a header, even if the value is compressed.
+MEASURABLE = {"text", "character varying", "bpchar", "bytea"}
+
+# The place of the first object that takes the total over the limit. Rows are sorted before they are measured,
+# and the scan ends there, so that a large value is unpacked only if it is about to be read.
+FIRST_OVER = """(
+SELECT exchange_place FROM (
+    SELECT exchange_place, sum({size}) OVER (ROWS UNBOUNDED PRECEDING) AS total
+    FROM ({rows} ORDER BY exchange_place OFFSET 0) AS t
+) AS running WHERE total > {limit} LIMIT 1
+)"""
+
+
+@contextmanager
+def attempt(
+    statement: str, parameters: Sequence[Any] | None = None, *, exact: bool = False
+) -> Iterator[ClientCursor[Any]]:
+    """Runs statements in a savepoint, in one round trip. Gives a cursor at the first one's result.
+
+    With `exact`, the cursor can load every date, time and duration.
+    """
+    database = connections[DEFAULT_DB_ALIAS]
+    database.validate_no_broken_transaction()
+    with database.wrap_database_errors, ClientCursor(database.connection) as cursor:
+        if exact:
+            loaders.register(cursor.adapters)
+        try:
+            cursor.execute(f"SAVEPOINT exchange_read;{statement};RELEASE exchange_read", parameters)
+        except psycopg.Error as error:
+            if error.sqlstate:
+                with suppress(psycopg.Error):
+                    cursor.execute("ROLLBACK TO exchange_read;RELEASE exchange_read")
+            raise
+        cursor.nextset()
+        yield cursor
+
+
+def array(texts: Sequence[str]) -> str:
+    """As PostgreSQL reads an array of any type. Raises TypeError for a lone surrogate."""
+    listed = orjson.dumps(texts).decode()[1:-1]
+    if "\\" in listed:
+        listed = ",".join('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts)
+    return "{" + listed + "}"
+
+
+def describing(tables: Iterable[str]) -> str:
+    """Asks the tables, not the catalogue, which a snapshot shows as it was. That also keeps them from changing."""
+    return ";".join(f"SELECT * FROM {table} LIMIT 0" for table in tables)
+
+
+def described(cursor: Any, tables: Iterable[str]) -> dict[tuple[str, str], int]:
+    """Takes the results of `describing`: the type of each table's columns. A domain shows as its base type."""
+    found = {}
+    for table in tables:
+        result = cursor.pgresult
+        found |= {(table, result.fname(n).decode()): result.ftype(n) for n in range(result.nfields)}
+        cursor.nextset()
+    return found
+
+
+def type_names(oids: Iterable[int]) -> dict[int, str]:
+    return dict(fetch("SELECT id, format_type(id, -1) FROM unnest(%s::oid[]) AS id", [list(set(oids))]))

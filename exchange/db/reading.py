@@ -1,0 +1,41 @@
+"""Picks the vendor's way to read a document, and keeps what it has compiled until a column's type changes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.db import connection
+
+from exchange.db.objects import Reader
+from exchange.db.postgresql.documents import Renderer
+from exchange.db.postgresql.objects import Outdated, PostgreSQLReader
+from exchange.db.sqlite.objects import SQLiteReader
+from exchange.mapping.document import Document
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Reader | Renderer)
+
+
+def reader_class() -> type[Reader]:
+    return PostgreSQLReader if connection.vendor == "postgresql" else SQLiteReader
+
+
+def with_reader(document: Document, read: Callable[[Reader], T]) -> T:
+    return _with(reader_class(), document, read)
+
+
+def with_renderer(document: Document, read: Callable[[Renderer], T]) -> T | None:
+    """None where the database cannot write the document."""
+    if Renderer not in document.compiled and not (connection.vendor == "postgresql" and Renderer.may_suit(document)):
+        return None
+    return _with(Renderer, document, lambda renderer: read(renderer) if renderer.is_able else None)
+
+
+def _with(kind: type[C], document: Document, read: Callable[[C], T]) -> T:
+    if known := document.compiled.get(kind):
+        try:
+            return read(known)
+        except Outdated:
+            pass
+    # Compiling locks the tables, so their columns stay as they are from here on.
+    fresh = document.compiled[kind] = kind(document)
+    return read(fresh)  # type: ignore[arg-type]
