@@ -52,13 +52,13 @@ class Reader(ABC):
 
     @abstractmethod
     def fitting(self, keys: Sequence[str], limit: int) -> int:
-        """How many of the first keys have objects of at most `limit` bytes together. Call it before the rest."""
+        """How many of the first keys have objects of at most `limit` bytes together."""
 
     def is_impossible(self, key: str) -> bool:
         """Whether the key's columns refuse this text."""
         return False
 
-    def doubt(self) -> str:
+    def uncertainty(self) -> str:
         """Why an object that is not found may exist all the same, or nothing."""
         return ""
 
@@ -172,7 +172,7 @@ class _Select:
         converters = compiler.get_converters(columns)
         converters |= {n: ([_parse_json], column) for n, column in enumerate(columns) if is_json(column.target)}
         self.converters = [(n, one, column) for n, (some, column) in converters.items() for one in some]
-        parents = self.model._meta.concrete_model._meta.get_parent_list() if self.model else []  # type: ignore[union-attr]
+        parents = self.model._meta.concrete_model._meta.get_parent_list() if self.model else []
         self.parents = [(self.names.index(parent._meta.pk.attname), parent) for parent in parents]
 
     def run(self, wanted: Statement, fetch: Callable[[str, Sequence[Any]], list[Any]]) -> Iterator[tuple[Any, Any]]:

@@ -38,4 +38,4 @@ def _with(kind: type[C], document: Document, read: Callable[[C], T]) -> T:
             pass
     # Compiling locks the tables, so their columns stay as they are from here on.
     fresh = document.compiled[kind] = kind(document)
-    return read(fresh)  # type: ignore[arg-type]
+    return read(fresh)

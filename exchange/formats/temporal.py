@@ -15,7 +15,7 @@ from django.utils.dateparse import parse_duration
 
 @dataclass(frozen=True, slots=True)
 class RawValue:
-    """A value that Python's types cannot hold, such as infinity, 44 BC or one month. Code that computes with it fails."""
+    """A value that Python's types cannot hold, such as infinity, 44 BC or one month. Arithmetic on it fails."""
 
     #: The wire form.
     text: str

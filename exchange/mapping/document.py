@@ -39,7 +39,7 @@ class Document:
         self.is_set = not _is_unique(model, self.key)
         _pick("fields", model, fields, _by_name(*model._meta.concrete_fields, *model._meta.many_to_many))
         self.row = Row(model, fields, exclude)
-        self._exclude = exclude
+        self._exclude, self._has_field_list = exclude, bool(fields)
         #: What the readers in `exchange.db` have compiled for this document. Threads share it.
         self.compiled: dict[type, Any] = {}
 
@@ -84,11 +84,16 @@ class Document:
 
     @cached_property
     def _unknown_excluded(self) -> list[str]:
-        known = self._excludable()
-        return [name for name in self._exclude if name not in known and not self._was_removed(name)]
-
-    def _was_removed(self, path: str) -> bool:
-        return any(was_removed(row.model, path.removeprefix(p)) for p, row in self.rows() if path.startswith(p))
+        known, rows = self._excludable(), dict(self.rows())
+        if self._has_field_list:
+            del rows[""]  # A renamed field is not on the list either.
+        unknown = []
+        for path in self._exclude:
+            relation, dot, name = path.rpartition(".")
+            row = rows.get(relation + dot)
+            if row and path not in known and not was_removed(row.model, name):
+                unknown.append(path)
+        return unknown
 
     def _excludable(self) -> dict[str, Any]:
         known = dict(_by_name(*self.model._meta.many_to_many))

@@ -24,7 +24,7 @@ def _removed() -> defaultdict[str, set[str]]:
     graph = MigrationLoader(None, ignore_no_migrations=True).graph
     removed: defaultdict[str, set[str]] = defaultdict(set)
     for node in dict.fromkeys(node for leaf in graph.leaf_nodes() for node in graph.forwards_plan(leaf)):
-        _follow(removed, node[0], graph.nodes[node].operations)  # type: ignore[union-attr]
+        _follow(removed, node[0], graph.nodes[node].operations)
     return removed
 
 

@@ -59,12 +59,14 @@ def load(document: Document, keys: list[str]) -> Read[list[Any]]:
 
 
 def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[bytes]:
-    # The usual case: each document is within its share of the limit.
-    found: dict[str, Any] = {} if document in _fitted else renderer.documents(keys, MAX_BYTES // len(keys) + 1)
+    # The usual case takes one statement: each document is within its share of the limit.
+    share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 else None
+    were_large = share is not None and document in _fitted
+    found: dict[str, Any] = {} if were_large else renderer.documents(keys, share)
     if len(found) == len(keys) and all(map(found.get, keys)):
         return Read(found)
     count = len(keys)
-    if document in _fitted or not all(found.values()):
+    if were_large or (share and not all(found.values())):
         found.clear()
         count = _fitting(document, renderer.fitting, keys, MAX_BYTES)
         found = renderer.documents(keys[:count])
@@ -92,6 +94,8 @@ def _written(document: Document, keys: list[str]) -> Read[bytes]:
 
 def _fitting(document: Document, measure: Callable[[Sequence[str], int], int], keys: list[str], limit: int) -> int:
     """Where objects have been large, only the first few are measured, or each call would go through all again."""
+    if len(keys) == 1:
+        return 1
     few = keys[: 2 * _fitted.get(document, len(keys))]
     count = measure(few, limit)
     if count == len(few) < len(keys):
@@ -115,8 +119,8 @@ def _load(document: Document, keys: list[str], limit: int, reader: Reader) -> Re
         if len(keys) > 1:
             return _load_halves(document, keys, limit, reader)
         read = Read({}, {} if reader.is_impossible(keys[0]) else {keys[0]: error})
-    if doubt := reader.doubt():
-        unsure = MessageError(f"The object was not found, but may exist. {doubt} Correct the model or the column.")
+    if reason := reader.uncertainty():
+        unsure = MessageError(f"The object was not found, but may exist. {reason} Correct the model or the column.")
         missing = (key for key in keys[: len(keys) - len(read.deferred)] if key not in read.found)
         read.failed = dict.fromkeys(missing, unsure) | read.failed
     return read

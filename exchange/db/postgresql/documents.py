@@ -58,13 +58,10 @@ class Renderer:
         self._covered = "".join(f"({condition}) IS NOT FALSE AND " for condition in covered if condition)
         self._largest = ", ".join(["0", *filter(None, map(self._size, document.row.fields))])
         # Columns of NULLs that cost next to nothing, and whose types come back with every result, an empty one too.
-        others = [field for field in document.row.fields if field != key]
-        samples = [
-            *map(_column, others),
-            *(f"(SELECT {_column(link.far)} FROM {_table(link.far)} AS t)" for link in links),
-        ]
+        own = list(dict.fromkeys([key, *document.row.fields]))
+        samples = [*map(_column, own), *(f"(SELECT {_column(one.far)} FROM {_table(one.far)} AS t)" for one in links)]
         self._samples = "".join(f", CASE WHEN false THEN {sample} END" for sample in samples)
-        self._expected = [self._oid(field) for field in (key, *others, *(link.far for link in links))]
+        self._expected = [self._oid(field) for field in (*own, *(link.far for link in links))]
 
     @staticmethod
     def may_suit(document: Document) -> bool:
@@ -85,11 +82,7 @@ class Renderer:
             f"FROM {self._table} AS t, LATERAL (SELECT {self._listed}) AS document "
             f"WHERE {self._key} = ANY((SELECT {self._array(keys)})::{self._key_type}[])"
         )
-        if list(map(result.ftype, range(len(self._expected) + 1))) != [
-            self._expected[0],
-            result.ftype(1),
-            *self._expected[1:],
-        ]:
+        if list(map(result.ftype, range(2, result.nfields))) != self._expected:
             raise Outdated
         rows = range(result.ntuples)
         texts = list(map(bytes.decode, map(result.get_value, rows, repeat(0))))

@@ -7,6 +7,7 @@ from django.db import DataError, ProgrammingError, models, transaction
 from django.db.models import F, Func, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
+from exchange.db.base import execute, fetch
 from exchange.db.compiled import Statement
 from exchange.db.objects import Nulls, Reader, Wanted, quoted
 from exchange.db.postgresql import statements
@@ -16,8 +17,17 @@ from exchange.mapping.document import Document
 from exchange.mapping.fields import AnyField
 from exchange.mapping.keys import Key
 
-# The loaders read these styles. psycopg needs the same of a host that has such columns.
-_STYLES = "SET LOCAL DateStyle = ISO;SET LOCAL IntervalStyle = postgres"
+# How PostgreSQL must write values as text, for the loaders and for keys.
+_STYLES = (
+    "SET LOCAL DateStyle = ISO",
+    "SET LOCAL IntervalStyle = postgres",
+    "SET LOCAL extra_float_digits = 1",
+    "SET LOCAL bytea_output = hex",
+)
+_HAS_STYLES = """
+SELECT starts_with(current_setting('DateStyle'), 'ISO') AND current_setting('IntervalStyle') = 'postgres'
+    AND current_setting('extra_float_digits')::int > 0 AND current_setting('bytea_output') = 'hex'
+"""
 # Equal values of these types have one canonical text.
 _ONE_TEXT = (SMALL | {"numeric", "bytea"}) - {"real", "double precision", "interval"}
 
@@ -27,6 +37,8 @@ class Outdated(Exception):
 
 
 class PostgreSQLReader(Reader):
+    """Each read raises Outdated if a column has changed."""
+
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         kinds = [self.model, *(embed.model for embed in self.embeds)]
@@ -45,6 +57,13 @@ class PostgreSQLReader(Reader):
         found = rows.values_list(*map(_trigger_text, keys)).iterator()
         if all(key.is_plain for key in keys):
             return found
+        if not fetch(_HAS_STYLES)[0][0]:
+            # This may be the host's transaction, so its settings are put back.
+            with transaction.atomic():
+                for style in _STYLES:
+                    execute(style)
+                found = iter(list(found))
+                transaction.set_rollback(True)
         return (tuple(map(_canonical, keys, texts)) for texts in found)
 
     @classmethod
@@ -61,7 +80,6 @@ class PostgreSQLReader(Reader):
         return later
 
     def fitting(self, keys: Sequence[str], limit: int) -> int:
-        """Raises Outdated."""
         wanted = self._wanted(keys)
         queries, parameters = [], list[Any]()
         for nulls, (listed, values) in wanted:
@@ -72,16 +90,7 @@ class PostgreSQLReader(Reader):
             queries.append(f"(WITH {listed} SELECT least({', '.join(firsts)}))")
             parameters += [*values, *(one for (_, some), _ in self._sizes[nulls] for one in some)]
         least = ", ".join([str(len(keys)), *queries])
-        try:
-            with attempt(
-                f"{statements.describing(self._tables)};SELECT least({least});{_STYLES}", parameters
-            ) as cursor:
-                self._check_columns(cursor)
-                return int(cursor.fetchall()[0][0])
-        except (ProgrammingError, DataError):
-            with attempt(statements.describing(self._tables), ()) as cursor:
-                self._check_columns(cursor)
-            raise
+        return int(self._fetch(f"SELECT least({least})", parameters)[0][0])
 
     def is_impossible(self, key: str) -> bool:
         try:
@@ -92,7 +101,7 @@ class PostgreSQLReader(Reader):
             return True
         return False
 
-    def doubt(self) -> str:
+    def uncertainty(self) -> str:
         for field, part in zip(self.key.fields, self.key.parts, strict=True):
             column = self._type(field)
             if not self.key.is_plain and part.form not in (None, types.TEXT) and column not in part.form.columns:
@@ -157,8 +166,17 @@ class PostgreSQLReader(Reader):
         return super()._is_json(field) or (self._type(field) == "json" and not isinstance(field, models.JSONField))
 
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
-        with attempt(statement, parameters, exact=True) as cursor:
-            return cursor.fetchall()
+        describing = statements.describing(self._tables)
+        try:
+            with attempt(";".join([describing, *_STYLES, statement]), parameters, exact=True) as cursor:
+                self._check_columns(cursor)
+                for _ in _STYLES:
+                    cursor.nextset()
+                return cursor.fetchall()
+        except (ProgrammingError, DataError):
+            with attempt(describing, ()) as cursor:
+                self._check_columns(cursor)
+            raise
 
 
 def _trigger_text(key: Key) -> Func:

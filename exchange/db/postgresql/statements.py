@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, DataError, connections
 from psycopg import ClientCursor
 
 from exchange.db.base import fetch
@@ -52,12 +52,15 @@ def attempt(
         yield cursor
 
 
-def array(texts: Sequence[str]) -> str:
-    """As PostgreSQL reads an array of any type. Raises TypeError for a lone surrogate."""
-    listed = orjson.dumps(texts).decode()[1:-1]
-    if "\\" in listed:
-        listed = ",".join('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts)
-    return "{" + listed + "}"
+def array(texts: Sequence[object]) -> str:
+    """As PostgreSQL reads an array of any type. Raises DataError for a text that it cannot hold."""
+    with suppress(orjson.JSONEncodeError):  # A lone surrogate.
+        listed = orjson.dumps(texts).decode()[1:-1]
+        if "\\" in listed:
+            listed = ",".join('"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts)
+        if "\0" not in listed:
+            return "{" + listed + "}"
+    raise DataError("The key has a character that PostgreSQL cannot store.")
 
 
 def describing(tables: Iterable[str]) -> str:
@@ -67,7 +70,7 @@ def describing(tables: Iterable[str]) -> str:
 
 def described(cursor: Any, tables: Iterable[str]) -> dict[tuple[str, str], int]:
     """Takes the results of `describing`: the type of each table's columns. A domain shows as its base type."""
-    found = {}
+    found: dict[tuple[str, str], int] = {}
     for table in tables:
         result = cursor.pgresult
         found |= {(table, result.fname(n).decode()): result.ftype(n) for n in range(result.nfields)}
