@@ -21,7 +21,9 @@ _WRITERS = {kind: form.write for form in FORMS for kind in form.python}
 
 
 def dumps(value: Any) -> bytes:
-    return orjson.dumps(plain(value), default=lambda number: orjson.Fragment(str(number)))
+    written = orjson.dumps(plain(value), default=lambda number: orjson.Fragment(str(number)))
+    # orjson's result keeps its whole buffer, which is about ten times as large.
+    return memoryview(written).tobytes()
 
 
 def loads(text: str | bytes) -> Any:

@@ -21,7 +21,7 @@ from exchange.mapping.embeds import Embed
 T = TypeVar("T")
 
 #: About how much one call returns, unless a single object is larger.
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 8 * 2**20
 
 # How many objects fitted, for each document whose last call had to defer some.
 _fitted: WeakKeyDictionary[Document, int] = WeakKeyDictionary()

@@ -1,5 +1,7 @@
 """One read takes no more objects than fit in memory."""
 
+import tracemalloc
+
 import pytest
 from django.db import connection
 
@@ -46,6 +48,16 @@ def test_large_rows_after_small_ones_are_deferred(read, field, large):
 def test_an_object_over_the_limit_comes_alone(read):
     rows = [Product.objects.create(name=name) for name in ("", LARGE * 10, "")]
     assert [size > LIMIT for size in sizes_of_reads(read, document_of(Product), rows)] == [False, True, False]
+
+
+def test_written_messages_hold_no_more_memory_than_their_bytes():
+    document, keys = document_of(Product), [str(Product.objects.create(name=LARGE).pk) for _ in range(3)]
+    by_python(document, keys)
+    tracemalloc.start()
+    read = by_python(document, keys)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 3 * sum(map(len, read.found.values()))
 
 
 def test_embedded_rows_count():

@@ -57,6 +57,9 @@ class Renderer:
         covered = (form.sql_covers.format(_column(f)) for f in document.row.fields if (form := form_of(stored_as(f))))
         self._covered = "".join(f"({condition}) IS NOT FALSE AND " for condition in covered if condition)
         self._largest = ", ".join(["0", *filter(None, map(self._size, document.row.fields))])
+        # Escaping costs more than reading, so it is left out. A text's length is known without unpacking it.
+        lengths = (f"coalesce(octet_length(({sql})::text), 0) + {len(name)}" for name, sql in values)
+        self._total = " + ".join(["0::bigint", *lengths])
         # Columns of NULLs that cost next to nothing, and whose types come back with every result, an empty one too.
         own = list(dict.fromkeys([key, *document.row.fields]))
         samples = [*map(_column, own), *(f"(SELECT {_column(one.far)} FROM {_table(one.far)} AS t)" for one in links)]
@@ -95,13 +98,12 @@ class Renderer:
         return found
 
     def fitting(self, keys: Sequence[str], limit: int) -> int:
-        """How many of the first keys have documents of at most `limit` bytes together. Raises as `documents` does."""
+        """How many of the first keys have documents of about `limit` bytes together. Raises as `documents` does."""
         rows = (
             f"SELECT exchange_place, t.* FROM {self._table} AS t JOIN unnest((SELECT {self._array(keys)})) "
             f"WITH ORDINALITY AS wanted (exchange_key, exchange_place) ON {self._key} = exchange_key"
         )
-        size = f"(SELECT octet_length(row_to_json(document.*)::text) FROM (SELECT {self._listed}) AS document)"
-        first = self._run(f"SELECT {FIRST_OVER.format(rows=rows, size=size, limit=limit)}").get_value(0, 0)
+        first = self._run(f"SELECT {FIRST_OVER.format(rows=rows, size=self._total, limit=limit)}").get_value(0, 0)
         return int(first) - 1 if first else len(keys)
 
     def _array(self, keys: Sequence[str]) -> str:
