@@ -96,6 +96,10 @@ class Reader(ABC):
     @abstractmethod
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> list[Any]: ...
 
+    def _link(self, embed: Embed) -> F | Func:
+        """The owner's side of the join to its embedded rows."""
+        return F(embed.link)
+
     def _is_json(self, field: AnyField) -> bool:
         return field in self._exported and holds_json(field)
 
@@ -123,7 +127,7 @@ class Reader(ABC):
                 extra = [_raw(_PLACE), *(self._tag(one.link) for one in self.embeds)]
                 select = _Select(own.order_by("pk") if self.is_set else own, extra, self._is_json)
             else:
-                owners = own.values(exchange_link=F(embed.link), exchange_tag=self._tag(embed.link)).distinct()
+                owners = own.values(exchange_link=self._link(embed), exchange_tag=self._tag(embed.link)).distinct()
                 rows = _joined(embed.rows(), embed)
                 select = _Select(rows, [_raw("exchange_owner.exchange_tag")], self._is_json, owners)
             self._selects[nulls, embed] = select
@@ -134,7 +138,8 @@ class Reader(ABC):
         own = self._own(nulls)
         yield self._measured(own, _PLACE, self.model._meta.concrete_fields)
         for embed in self.embeds:
-            owners, owners_parameters = _compile(own.values(exchange_link=F(embed.link), exchange_place=_raw(_PLACE)))
+            links = own.values(exchange_link=self._link(embed), exchange_place=_raw(_PLACE))
+            owners, owners_parameters = _compile(links)
             fields = [embed.far] if isinstance(embed, Links) else embed.model._meta.concrete_fields
             rows = _joined(all_rows(embed.model), embed)
             (query, parameters), size = self._measured(rows, "exchange_owner.exchange_place", fields)

@@ -106,6 +106,19 @@ def test_keys_that_a_collation_takes_for_equal(make_bus, make_model, caseless):
     assert states("UPDATE owner SET id = 'Tea'") == ({"Tea": {"id": "Tea"}}, {"Tea": {"id": "Tea", "parts": parts}})
 
 
+@pytest.mark.postgres
+def test_a_foreign_key_whose_collation_is_not_its_targets(make_model):
+    owner = make_model("Owner", 'id text COLLATE "C" PRIMARY KEY', id=models.TextField(primary_key=True))
+    part = make_model(
+        "Part",
+        'id int PRIMARY KEY, owner_id text COLLATE "und-x-icu"',
+        owner=models.ForeignKey(owner, models.DO_NOTHING, related_name="parts"),
+    )
+    sql("INSERT INTO owner VALUES ('a'); INSERT INTO part VALUES (1, 'a')")
+    assert b'"parts":[{"id":1' in by_python(document_of(owner, children=["parts"]), ["a"]).found["a"]
+    assert b'"owner":{"id":"a"}' in by_python(document_of(part, related=["owner"]), ["1"]).found["1"]
+
+
 @pytest.mark.parametrize("model", [Category, UuidKeyed, TextKeyed])
 def test_a_key_that_no_row_can_have_does_not_hide_the_others(db, model):
     key = str(model.objects.create(**({"id": "a"} if model is TextKeyed else {})).pk)

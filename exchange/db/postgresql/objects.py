@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db import DataError, ProgrammingError, models, transaction
 from django.db.models import F, Func, QuerySet, Value
+from django.db.models.functions import Collate
 from django.db.models.lookups import GreaterThan
 
 from exchange.db.base import execute, fetch
@@ -14,6 +15,7 @@ from exchange.db.postgresql import statements
 from exchange.db.postgresql.statements import FIRST_OVER, MEASURABLE, SMALL, array, attempt
 from exchange.formats import types
 from exchange.mapping.document import Document
+from exchange.mapping.embeds import Embed
 from exchange.mapping.fields import AnyField
 from exchange.mapping.keys import Key
 
@@ -151,6 +153,11 @@ class PostgreSQLReader(Reader):
 
     def _tag(self, link: str) -> Func:
         return Func(F(link), template='%(expressions)s::text COLLATE "C"', output_field=models.TextField())
+
+    def _link(self, embed: Embed) -> F | Func:
+        field: Any = self.model._meta.get_field(embed.link)
+        # The default gives way to the other side's collation, which its index has. Any other would conflict with it.
+        return Collate(embed.link, "default") if self._type(field) in (*types.TEXTS, "bpchar") else F(embed.link)
 
     def _size(self, field: AnyField, column: str) -> str | None:
         kind = self._type(field)
