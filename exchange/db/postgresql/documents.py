@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
+from django.conf import settings
 from django.db import ProgrammingError, connection, models
 
 from exchange.db.postgresql import statements
@@ -132,6 +133,8 @@ class Renderer:
         if holds_json(field):
             return _column(field) if self._type(field) == "jsonb" else None
         form = form_of(stored_as(field))
+        if form is types.DATETIME and not settings.USE_TZ:
+            return None  # Stored hashes of such documents are of Python's bytes.
         return form.sql.get(self._type(field), "").format(_column(field)) if form else None
 
     def _size(self, field: AnyField) -> str | None:
@@ -142,7 +145,7 @@ class Renderer:
         return f"octet_length({column})" if self._type(field) in MEASURABLE else None
 
     def _links(self, embed: Embed) -> str | None:
-        if not isinstance(embed, Links) or _table(embed.near) != _table(embed.far):
+        if not isinstance(embed, Links) or not embed.through._meta.auto_created:
             return None
         owner, far = embed.near.target_field, stored_as(embed.far)
         if _table(owner) != self._table or not isinstance(far, models.IntegerField) or not is_djangos(far):
@@ -152,7 +155,7 @@ class Renderer:
         column = f"link.{_quoted(embed.far.column)}"
         return (
             f"ARRAY(SELECT DISTINCT {column} FROM {_table(embed.far)} AS link "
-            f"WHERE link.{_quoted(embed.near.column)} = {_column(owner)} AND {column} IS NOT NULL ORDER BY 1)"
+            f"WHERE link.{_quoted(embed.near.column)} = {_column(owner)} ORDER BY 1)"
         )
 
 
