@@ -15,7 +15,6 @@ from exchange.db.compiled import Statement
 from exchange.db.locks import Locks
 from exchange.db.outbox import Outbox
 from exchange.db.snapshot import Snapshot
-from exchange.mapping.document import Document
 from exchange.mapping.fields import AnyField
 
 
@@ -68,10 +67,6 @@ class Database(ABC):
     @abstractmethod
     def is_outage(self, error: BaseException) -> bool:
         """Whether the database is to blame rather than the message at hand, which then keeps its attempts."""
-
-    def documents(self, document: Document, keys: list[str]) -> dict[str, bytes] | None:
-        """The built-in handler's JSON for those of the objects that exist. None where only Python can write it."""
-        return None
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         """Write rows of converted values, by attribute name, over those of their ids. False where only Django can."""

@@ -13,14 +13,12 @@ from exchange.db.base import Database, columns_of, execute, fetch, on_conflict
 from exchange.db.compiled import Statement
 from exchange.db.postgresql import session
 from exchange.db.postgresql.copying import binary_cursor, copy_in, types_of
-from exchange.db.postgresql.documents import documents
 from exchange.db.postgresql.locks import AdvisoryLocks, own_transaction
 from exchange.db.postgresql.outbox import PostgreSQLOutbox
 from exchange.db.postgresql.snapshot import HeldSnapshot, JoinedSnapshot
 from exchange.db.postgresql.triggers import PostgreSQLTriggers
 from exchange.db.postgresql.upserts import upsert
 from exchange.db.snapshot import Snapshot
-from exchange.mapping.document import Document
 from exchange.mapping.fields import AnyField
 
 _COUNTED_UP_TO = 100_000
@@ -87,9 +85,6 @@ class PostgreSQL(Database):
             return True  # Whatever a handler has wrapped the error in.
         state = getattr(error.__cause__, "sqlstate", None)
         return isinstance(error, OperationalError | InterfaceError) and (not state or state.startswith(_OUTAGES))
-
-    def documents(self, document: Document, keys: list[str]) -> dict[str, bytes] | None:
-        return documents(document, keys)
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         return upsert(model, fields, rows)
