@@ -22,6 +22,7 @@ from exchange.admin import display
 from exchange.admin.subpage import subpage
 from exchange.errors import ExchangeError, summary
 from exchange.models import Heartbeat
+from exchange.models.entries import Entry
 from exchange.operations.schedules import queue_task
 
 #: More rows than this are left to a worker, which takes so many in each transaction.
@@ -56,7 +57,7 @@ class BulkAction:
 
     def _confirmed(self) -> None:
         try:
-            self.selection = self.selection.filter(pk__lte=self.request.POST[UP_TO])
+            self.selection = _up_to(self.selection, self.request.POST[UP_TO])
         except (ValueError, ValidationError):
             raise BadRequest("The confirmation is damaged. Choose the action again.") from None
         if isinstance(self.request, Replay):
@@ -71,11 +72,11 @@ class BulkAction:
         return str(dict(self.screen.get_action_choices(self.request))[self.request.POST["action"]])
 
     def _confirmation(self) -> HttpResponse | None:
-        newest = self.selection.order_by("-pk").values_list("pk", flat=True).first()
+        newest = _row_ids(self.selection).last()
         if newest is None:
             self.screen.message_user(self.request, _("The selected rows are gone."), messages.WARNING)
             return None
-        count = self.selection.filter(pk__lte=newest).count()
+        count = _up_to(self.selection, newest).count()
         posted = [(name, value) for name, values in self.request.POST.lists() for value in values]
         context: dict[str, Any] = {
             "count": count,
@@ -163,6 +164,19 @@ def _record(screen: admin.ModelAdmin, user: Any, text: str, details: str = "") -
 
 def _steps(selection: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
     rest = selection
-    while ids := list(rest.order_by("pk").values_list("pk", flat=True)[:ROWS_AT_ONCE]):
-        yield rest.filter(pk__lte=ids[-1])
-        rest = selection.filter(pk__gt=ids[-1])
+    while ids := list(_row_ids(rest)[:ROWS_AT_ONCE]):
+        yield _up_to(rest, ids[-1])
+        rest = selection.filter(**{f"{_row_id(selection)}__gt": ids[-1]})
+
+
+def _row_id(selection: QuerySet[Any]) -> str:
+    """Entries go by their stored rows, which have an index and can be counted without unpacking."""
+    return "row_id" if issubclass(selection.model, Entry) else "pk"
+
+
+def _row_ids(selection: QuerySet[Any]) -> QuerySet[Any]:
+    return selection.order_by(_row_id(selection)).values_list(_row_id(selection), flat=True)
+
+
+def _up_to(selection: QuerySet[Any], row_id: Any) -> QuerySet[Any]:
+    return selection.filter(**{f"{_row_id(selection)}__lte": row_id})

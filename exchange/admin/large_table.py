@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.admin.views.main import ChangeList
+from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR, ChangeList
 from django.core.paginator import Paginator
 from django.db.models import BinaryField, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -16,24 +16,28 @@ from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.bulk import BulkAction
 from exchange.admin.transfer import ListExport
+from exchange.models.entries import Entry
 from exchange.monitoring import backlog
 from exchange.monitoring.lookup import find_by_key
+
+_PAGES_AHEAD = 2
 
 
 class CappedPaginator(Paginator):
     object_list: QuerySet[Any]
+    cap: int
 
     @cached_property
     def _seen(self) -> int:
-        return backlog.capped_count(self.object_list)
+        return backlog.capped_count(self.object_list, self.cap)
 
     @cached_property
     def count(self) -> int:
-        return min(self._seen, backlog.COUNT_CAP)
+        return min(self._seen, self.cap)
 
     @property
     def capped(self) -> bool:
-        return self._seen > backlog.COUNT_CAP
+        return self._seen > self.cap
 
 
 class NewestFirst(ChangeList):
@@ -47,7 +51,6 @@ class NewestFirst(ChangeList):
 
 
 class LargeTableAdmin(ListExport, ExchangeAdmin):
-    paginator = CappedPaginator
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
     sortable_by = ()
@@ -59,6 +62,16 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return NewestFirst
+
+    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Paginator:
+        paginator = CappedPaginator(queryset, per_page, *args, **kwargs)
+        paginator.cap = backlog.COUNT_CAP
+        if issubclass(self.model, Entry) and request.GET.get(SEARCH_VAR, "").strip():
+            # To count a match, a row of up to a thousand keys is unpacked.
+            page = request.GET.get(PAGE_VAR, "")
+            pages = (int(page[:9]) if page.isdecimal() else 1) + _PAGES_AHEAD
+            paginator.cap = min(paginator.cap, pages * per_page)
+        return paginator
 
     def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
         # Django lets the address filter on any column, by which a body could be read letter by letter.

@@ -1,4 +1,8 @@
-"""Models over views that unpack stored rows, so that each object reads as one entry."""
+"""Models over views that unpack stored rows, so that each object reads as one entry.
+
+An entry's id and key are computed, and have no index. What is fast is a filter on its row: `row_id`, the SHARED
+fields, or an exact id, which names the row.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,14 +11,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import orjson
 from django.db import models, transaction
 from django.db.models.expressions import Col
-from django.db.models.lookups import Lookup
+from django.db.models.functions import Coalesce
+from django.db.models.lookups import In, IntegerFieldExact, Lookup
 
 E = TypeVar("E", bound="Entry")
 
 
 class EntryQuerySet(models.QuerySet[E]):
     def order_by(self, *names: Any) -> Self:
-        """An entry's id is computed and has no index, but its row's has one."""
         ordering = []
         for name in names:
             if name in ("pk", "id", "-pk", "-id"):
@@ -24,33 +28,74 @@ class EntryQuerySet(models.QuerySet[E]):
 
     def row_conditions(self) -> list[models.Q]:
         """Those of the filters that a stored row meets or fails as a whole, for use on the row's own model."""
-        where = self.query.where
+        where, names = self.query.where, {name: name for name in self.model.SHARED} | {"row_id": "pk"}
         return [
-            models.Q((f"{condition.lhs.target.name}__{condition.lookup_name}", condition.rhs))
+            models.Q((f"{names[condition.lhs.target.name]}__{condition.lookup_name}", condition.rhs))
             for condition in (where.children if where.connector == "AND" and not where.negated else ())
             if isinstance(condition, Lookup)
             and isinstance(condition.lhs, Col)
-            and condition.lhs.target.model is self.model
-            and condition.lhs.target.name in self.model.SHARED
+            and condition.lhs.alias == self.query.base_table
+            and condition.lhs.target.name in names
             and not isinstance(condition.rhs, models.Expression)
         ]
 
+    def count(self) -> int:
+        rows = self._whole_rows()
+        return super().count() if rows is None else sum(map(count_entries, rows))
+
     def delete(self) -> tuple[int, dict[str, int]]:
-        conditions = self.row_conditions()
-        if len(conditions) == len(self.query.where.children) and not self.query.is_sliced:
-            count = self.model.delete_rows(conditions)
+        if (rows := self._whole_rows()) is None:
+            count = self.model.delete_entries(list(self.values_list("pk", flat=True)))
         else:
-            count = self.model.delete_entries(list(self.order_by().values_list("pk", flat=True)))
+            count = self.count()
+            for some in rows:
+                some.delete()
         self._result_cache = None
         return count, {self.model._meta.label: count} if count else {}
 
     delete.alters_data = True  # type: ignore[attr-defined]
     delete.queryset_only = True  # type: ignore[attr-defined]
 
+    @transaction.atomic
+    def update(self, **values: Any) -> int:
+        self._result_cache = None
+        fields = {name: self.model._meta.get_field(name) for name in values}
+        computed = {f"new_{name}": value for name, value in values.items() if hasattr(value, "resolve_expression")}
+        rows = self._whole_rows()
+        if rows is not None and not computed and all(field.name in self.model.SHARED for field in fields.values()):
+            count = self.count()
+            for some in rows:
+                some.update(**values)
+            return count
+        entries = list(self.annotate(**computed).order_by("pk"))
+        for entry in entries:
+            for name, value in values.items():
+                setattr(entry, name, getattr(entry, f"new_{name}", value))
+            entry.store(raw=False)
+        return len(entries)
+
+    update.alters_data = True  # type: ignore[attr-defined]
+
+    @transaction.atomic
+    def bulk_create(self, objs: Iterable[E], *_args: Any, **_options: Any) -> list[E]:
+        entries = list(objs)
+        for entry in entries:
+            entry.store(raw=False)
+            entry._state.adding, entry._state.db = False, self.db
+        return entries
+
+    def _whole_rows(self) -> list[models.QuerySet[Any]] | None:
+        """The stored rows that hold just these entries. None if a row may hold others too."""
+        query, conditions = self.query, self.row_conditions()
+        reshaped = query.is_sliced or query.distinct or query.combinator or query.annotations or query.extra
+        if reshaped or len(query.alias_map) > 1 or len(conditions) < len(query.where.children):
+            return None
+        return [model._base_manager.using(self.db).filter(*conditions) for model in self.model.STORED_IN]
+
 
 class Entry(models.Model):
-    """It can be saved and deleted. For `update()` and `bulk_create()`, use the stored rows' models."""
-
+    #: The models of the stored rows.
+    STORED_IN: ClassVar[tuple[type[models.Model], ...]]
     #: The fields that the entries of one row have in common.
     SHARED: ClassVar[tuple[str, ...]]
 
@@ -62,8 +107,8 @@ class Entry(models.Model):
         return count, {self._meta.label: count}
 
     @classmethod
-    def delete_rows(cls, conditions: list[models.Q]) -> int:
-        """Returns how many entries they held."""
+    def row_ids(cls, pk: Any) -> Iterable[Any]:
+        """Of the rows that can hold the entry with this id."""
         raise NotImplementedError
 
     @classmethod
@@ -86,6 +131,43 @@ class Entry(models.Model):
     def _columns(self) -> dict[str, Any]:
         names = {field.attname for field in self._meta.concrete_fields} - {"id", "row_id"}
         return {name: getattr(self, name) for name in names}
+
+
+class _ThroughRow(Lookup):
+    """Adds the rows' ids to a lookup of entries' ids."""
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        sql, parameters = super().as_sql(compiler, connection)
+        ids = self.rhs if isinstance(self, In) else [self.rhs]
+        if not (self.rhs_is_direct_value() and isinstance(self.lhs, Col)):
+            return sql, parameters
+        model = self.lhs.target.model
+        rows = [row_id for pk in ids if pk is not None for row_id in model.row_ids(pk)]
+        narrowing, more = compiler.compile(In(model._meta.get_field("row_id").get_col(self.lhs.alias), rows))
+        return f"({narrowing} AND {sql})", (*more, *parameters)
+
+
+class _IdIs(_ThroughRow, IntegerFieldExact):
+    pass
+
+
+class _IdIn(_ThroughRow, In):
+    pass
+
+
+def find_ids_through_rows(model: type[E]) -> type[E]:
+    model._meta.pk.register_lookup(_IdIs)
+    model._meta.pk.register_lookup(_IdIn)
+    return model
+
+
+def entries_in_row(model: type[models.Model]) -> Any:
+    """An expression for how many entries a row of any model stands for."""
+    return Coalesce("size", 1) if hasattr(model, "size") else models.Value(1)
+
+
+def count_entries(rows: models.QuerySet[Any]) -> int:
+    return rows.aggregate(count=models.Sum(entries_in_row(rows.model), default=0))["count"]
 
 
 def drop_keys(model: Any, places: Iterable[tuple[Any, int]]) -> int:

@@ -14,6 +14,8 @@ from exchange.models.fields import loose_key
 
 #: The most keys in a row of the queue or the journal.
 KEYS_PER_ROW = 1000
+#: A longer key would not fit the journal's index, so it is stored in `keys`.
+JOURNAL_KEY_BYTES = 2000
 # An index holds only the start of a key: a whole one could be too long for it, and fail the writer.
 INDEXED_KEY_LENGTH = 100
 KEY_START = Substr("key", 1, INDEXED_KEY_LENGTH, output_field=models.TextField())
@@ -127,7 +129,7 @@ class JournalRow(MessageColumns):
     run = loose_key("exchange.ExportRun", _("run"), db_index=True)
     #: How many messages it holds. Null in a row that the first release wrote, which holds one.
     size = models.IntegerField(null=True, blank=True)
-    #: JSON arrays with an item for each message. A key that is too long for the index of `key` is here too.
+    #: JSON arrays with an item for each message. `key` is then empty, and its index finds these rows.
     keys = models.TextField(null=True, blank=True)  # noqa: DJ001
     partitions = models.TextField(null=True, blank=True)  # noqa: DJ001
     offsets = models.TextField(null=True, blank=True)  # noqa: DJ001

@@ -2,24 +2,23 @@
 
 from typing import Any
 
+import orjson
 from django.core.management.color import no_style
 from django.db import connection, models
-from django.db.models import Q, Sum
-from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
 from exchange.chunks import chunks
-from exchange.models.entries import Entry, EntryQuerySet, drop_keys
+from exchange.models.entries import Entry, EntryQuerySet, drop_keys, find_ids_through_rows
 from exchange.models.fields import loose_key
-from exchange.models.outgoing import KEYS_PER_ROW, JournalRow, MessageColumns
+from exchange.models.outgoing import JOURNAL_KEY_BYTES, KEYS_PER_ROW, JournalRow, MessageColumns
 
-#: How many messages some JournalRows hold.
-MESSAGES = Sum(Coalesce("size", 1), default=0)
 # Above every id that the first release gave out, so that old links and queued bulk actions keep their meaning.
 _FIRST_ID = 10**14
 
 
+@find_ids_through_rows
 class OutgoingMessage(MessageColumns, Entry):
+    STORED_IN = (JournalRow,)
     SHARED = ("bus", "run", "model", "status", "text", "topic", "created_at")
 
     #: Its row's id where the row has no `size`. Otherwise it is made of that and the message's index.
@@ -40,11 +39,8 @@ class OutgoingMessage(MessageColumns, Entry):
         return f"{self.model} {self.key}".strip()
 
     @classmethod
-    def delete_rows(cls, conditions: list[Q]) -> int:
-        rows = JournalRow.objects.filter(*conditions)
-        count = rows.aggregate(count=MESSAGES)["count"]
-        rows.delete()
-        return count
+    def row_ids(cls, pk: int) -> set[int]:
+        return {_place(pk)[0]}
 
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
@@ -54,8 +50,12 @@ class OutgoingMessage(MessageColumns, Entry):
         return count + drop_keys(JournalRow, (_place(pk) for pk in ids if pk >= _FIRST_ID))
 
     def store(self, *, raw: bool) -> None:
+        """A message that shared a row leaves it, and so gets another id."""
+        row = JournalRow(**self._columns())
+        if len(self.key.encode()) > JOURNAL_KEY_BYTES:
+            row.key, row.keys = "", orjson.dumps([self.key]).decode()
         if self.pk is not None and self.pk < _FIRST_ID:
-            row = JournalRow(pk=self.pk, **self._columns())
+            row.pk = self.pk
             row.save()
             if raw:  # loaddata would look for the sequence on the view.
                 with connection.cursor() as cursor:
@@ -63,8 +63,13 @@ class OutgoingMessage(MessageColumns, Entry):
                         cursor.execute(statement)
         else:
             if self.pk is not None:
-                self.delete()
-            row = JournalRow.objects.create(size=1, **self._columns())
+                row_id, index = _place(self.pk)
+                if not index and JournalRow.objects.filter(pk=row_id, size=1).exists():
+                    row.pk = row_id
+                else:
+                    self.delete()
+            row.size = 1
+            row.save()
             self.pk = _FIRST_ID + row.pk * KEYS_PER_ROW
         self.row_id, self.created_at = row.pk, row.created_at
 

@@ -4,16 +4,17 @@ import uuid
 from typing import Any
 
 from django.db import models
-from django.db.models import Q, Sum
 from django.utils.translation import gettext_lazy as _
 
 from exchange.chunks import chunks
-from exchange.models.entries import Entry, EntryQuerySet, drop_keys
+from exchange.models.entries import Entry, EntryQuerySet, drop_keys, find_ids_through_rows
 from exchange.models.fields import loose_key
 from exchange.models.outgoing import KEYS_PER_ROW, QueueRow, RegistrationColumns, RetryRow, registration_id
 
 
+@find_ids_through_rows
 class Registration(RegistrationColumns, Entry):
+    STORED_IN = (QueueRow, RetryRow)
     SHARED = ("source", "via", "forced", "attempts", "created_at")
 
     #: A RetryRow's id, or a QueueRow's with the key's index in its last two bytes.
@@ -35,11 +36,8 @@ class Registration(RegistrationColumns, Entry):
         return self.key
 
     @classmethod
-    def delete_rows(cls, conditions: list[Q]) -> int:
-        queued = QueueRow.objects.filter(*conditions)
-        count = queued.aggregate(count=Sum("size", default=0))["count"]
-        queued.delete()
-        return count + RetryRow.objects.filter(*conditions).delete()[0]
+    def row_ids(cls, pk: uuid.UUID) -> set[uuid.UUID]:
+        return {pk, _place(pk)[0]}
 
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
@@ -51,6 +49,7 @@ class Registration(RegistrationColumns, Entry):
     def store(self, *, raw: bool) -> None:
         drop_keys(QueueRow, [_place(self.pk)])
         row = RetryRow(pk=self.pk, **self._columns())
+        row._state.adding = False  # Or an id with a default is taken to be new.
         row.save()
         self.row_id, self.created_at = row.pk, row.created_at
 

@@ -4,31 +4,45 @@ import datetime as dt
 from dataclasses import dataclass
 from typing import Any, Self
 
-from django.db.models import Min, QuerySet
+from django.db.models import Avg, Min, QuerySet, Sum
 from django.utils import timezone
 
 from exchange import db
-from exchange.models import Bus, Event, IncomingMessage, Registration, Subscription
+from exchange.models import Bus, Event, IncomingMessage, QueueRow, Registration, RetryRow, Subscription
+from exchange.models.entries import entries_in_row
 
 COUNT_CAP = 10_000
-# Ids follow the time, but a registration that replaces others gets a new id and keeps their age.
-_OLDEST_AMONG = 500
+# Up to so many rows of the queue, their keys are counted. Beyond, the rest is taken to be like them.
+_ROWS_SUMMED = 100_000
 
 
-def capped_count(rows: QuerySet[Any]) -> int:
-    """One above COUNT_CAP stands for any greater number."""
-    return rows.order_by().values("pk")[: COUNT_CAP + 1].count()
+def capped_count(rows: QuerySet[Any], cap: int | None = None) -> int:
+    """One above the cap, by default COUNT_CAP, stands for any greater number."""
+    return rows.order_by().values("pk")[: (cap or COUNT_CAP) + 1].count()
 
 
 def _oldest_first(model: Any, owner: str, pk: int) -> QuerySet[Any]:
     # Given an equality, the planner may walk the primary key instead of (owner, id), past millions of other rows.
-    return model.objects.filter(**{f"{owner}__gte": pk, f"{owner}__lte": pk}).order_by(owner, "pk")
+    order = (owner, "xid", "pk") if model is QueueRow else (owner, "pk")
+    return model.objects.filter(**{f"{owner}__gte": pk, f"{owner}__lte": pk}).order_by(*order)
+
+
+def _estimate(rows: QuerySet[Any]) -> int:
+    count = db.database().estimate(rows)
+    if rows.model is not QueueRow:
+        return count
+    return round(count * rows[:_ROWS_SUMMED].aggregate(size=Avg("size", default=0))["size"])
+
+
+def _listed_as(rows: QuerySet[Any]) -> Any:
+    return (Registration if rows.model in Registration.STORED_IN else rows.model)._meta
 
 
 @dataclass(frozen=True)
 class Backlog:
     """Each number is a `capped_count`, or a sum of such."""
 
+    #: The stored rows of each queue in which something waits.
     queues: list[QuerySet[Any]]
     waiting: int
     #: Those that have failed, and will be tried again.
@@ -47,10 +61,10 @@ class Backlog:
             )
             return cls._measure([waiting], [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
         sources = [source.pk for source in flow.sources.all()]
-        failed = [Registration.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
+        failed = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
         return cls._measure(
             [
-                *(_oldest_first(Registration, "source_id", pk) for pk in sources),
+                *(_oldest_first(model, "source_id", pk) for pk in sources for model in Registration.STORED_IN),
                 _oldest_first(Event, "bus_id", flow.pk),
             ],
             [rows.filter(due_at__lt=Registration.NEVER) for rows in failed],
@@ -59,14 +73,15 @@ class Backlog:
 
     @classmethod
     def _measure(cls, queues: list[QuerySet[Any]], retrying: list[QuerySet[Any]], dead: list[QuerySet[Any]]) -> Self:
-        starts = {
-            rows: start
-            for rows in queues
-            if (start := rows[:_OLDEST_AMONG].aggregate(start=Min("created_at"))["start"])
-        }
+        starts, waiting = {}, 0
+        for rows in queues:
+            first = rows[: COUNT_CAP + 1].aggregate(start=Min("created_at"), count=Sum(entries_in_row(rows.model)))
+            if first["start"]:
+                starts[rows] = first["start"]
+                waiting += min(first["count"], COUNT_CAP + 1)
         return cls(
             queues=list(starts),
-            waiting=sum(rows.values("pk")[: COUNT_CAP + 1].count() for rows in starts),
+            waiting=waiting,
             retrying=sum(map(capped_count, retrying)) if starts else 0,
             dead=sum(map(capped_count, dead)),
             oldest=min(starts.values(), default=None),
@@ -83,14 +98,15 @@ class Backlog:
     @property
     def queue(self) -> Any:
         """The options of the model whose list shows what waits, if anything does."""
-        return self.queues[0].model._meta if self.queues else None
+        return _listed_as(self.queues[0]) if self.queues else None
 
     @property
     def failed_queue(self) -> Any:
         """Likewise, for what a bus has set aside."""
-        failed = (rows for rows in self.queues if rows.filter(attempts__gt=0, due_at__isnull=False).exists())
-        return next(failed, self.queues[0]).model._meta
+        queues = (rows for rows in self.queues if rows.model is not QueueRow)
+        failed = (rows for rows in queues if rows.filter(attempts__gt=0, due_at__isnull=False).exists())
+        return _listed_as(next(failed, self.queues[0]))
 
     def estimate(self) -> int:
         """`waiting` without the cap. Too slow for a page."""
-        return self.waiting if self.waiting <= COUNT_CAP else sum(map(db.database().estimate, self.queues))
+        return self.waiting if self.waiting <= COUNT_CAP else sum(map(_estimate, self.queues))

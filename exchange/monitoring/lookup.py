@@ -1,14 +1,27 @@
-"""Finds the rows of a key or a message id, each through an index."""
+"""Finds the rows of a key or a message id.
 
+Keys that share a stored row have no index, which would be ten times their size. Their text is searched as it is, and
+only the rows that match are unpacked.
+"""
+
+from collections.abc import Collection
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+import orjson
+from django.db.models import Q, QuerySet, Value
+from django.db.models.functions import Coalesce, StrIndex
+from django.db.models.lookups import GreaterThan
 
+from exchange.conf import options
 from exchange.errors import storable
-from exchange.models import Source
+from exchange.models import JournalRow, QueueRow, RetryRow, Source
 from exchange.models.events import EVENT_KEY_START
 from exchange.models.outgoing import INDEXED_KEY_LENGTH, KEY_START
+from exchange.monitoring import backlog
+
+# The ids of a journal row's messages differ only in these bits.
+_INDEX_BITS = 0xFFF
 
 
 def spellings(term: str) -> set[str]:
@@ -20,9 +33,16 @@ def find_by_key(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
     return rows.filter(key__in=spellings(term))
 
 
-def find_registrations(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-    starts = [key[:INDEXED_KEY_LENGTH] for key in spellings(term)]
-    return find_by_key(rows, term).alias(start=KEY_START).filter(start__in=starts)
+def find_registrations(entries: Any, term: str, newest: int | None = None) -> QuerySet[Any]:
+    """`newest` is how many of them the caller will read. It defaults to the most that a list can give."""
+    keys, conditions = spellings(term), entries.row_conditions()
+    retries = RetryRow.objects.alias(start=KEY_START).filter(start__in=[key[:INDEXED_KEY_LENGTH] for key in keys])
+    row_ids = _newest(
+        newest,
+        indexed=retries.filter(*conditions, key__in=keys),
+        scanned=QueueRow.objects.filter(*conditions, _holds("keys", keys)),
+    )
+    return entries.filter(row_id__in=row_ids, key__in=keys)
 
 
 def find_hashes(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
@@ -36,8 +56,25 @@ def find_events(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
     return rows.alias(start=EVENT_KEY_START).filter(by_key | Q(message_id__in=uuids(term)))
 
 
-def find_outgoing(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-    return rows.filter(Q(key__in=spellings(term)) | Q(message_id__in=uuids(term)))
+def find_outgoing(entries: Any, term: str, newest: int | None = None) -> QuerySet[Any]:
+    keys, ids, rows = spellings(term), uuids(term), JournalRow.objects.filter(*entries.row_conditions())
+    row_ids = _newest(
+        newest,
+        indexed=rows.filter(Q(key__in=keys) | _numbered(ids)),
+        scanned=rows.filter(_holds("keys", keys) | _holds("message_ids", ids), key=""),
+    )
+    return entries.filter(Q(key__in=keys) | Q(message_id__in=ids), row_id__in=row_ids)
+
+
+def find_outgoing_ids(entries: Any, ids: Collection[UUID], topics: Collection[str]) -> QuerySet[Any]:
+    """A search for each id would be too slow, so ids that have no index are looked for only in `topics`."""
+    rows = JournalRow.objects.filter(*entries.row_conditions())
+    row_ids = _newest(
+        None,
+        indexed=rows.filter(_numbered(ids)),
+        scanned=rows.filter(_holds("message_ids", ids), key="", topic__in=topics, message_ids__isnull=False),
+    )
+    return entries.filter(row_id__in=row_ids, message_id__in=ids)
 
 
 def find_incoming(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
@@ -49,3 +86,27 @@ def uuids(term: str) -> list[UUID]:
         return [UUID(term.strip())]
     except ValueError:
         return []
+
+
+def _holds(column: str, items: Collection[str | UUID]) -> Q:
+    """The JSON array may have one of the items. A key that ends in a quoted other key matches too."""
+    found = Q(pk__in=[])
+    for item in items:
+        # LIKE takes three times as long, and ignores letter case on SQLite.
+        found |= Q(GreaterThan(StrIndex(column, Value(orjson.dumps(item).decode())), 0))
+    return found
+
+
+def _numbered(ids: Collection[UUID]) -> Q:
+    """The journal rows whose `message_id` is one of these, or is the first of a series that has one."""
+    found = Q(message_id__in=ids)
+    for last in {pk.int | _INDEX_BITS for pk in ids}:
+        found |= Q(message_id__range=(UUID(int=last - _INDEX_BITS), UUID(int=last)), key="")
+    return found
+
+
+def _newest(count: int | None, *, indexed: QuerySet[Any], scanned: QuerySet[Any]) -> list[Any]:
+    count = count or max(backlog.COUNT_CAP, options().DOWNLOAD_LIMIT) + 1
+    # Ordered by its key, the planner would expect early matches and walk past every row that holds one message.
+    by_scan = scanned.order_by(Coalesce("pk", "pk").desc()).values_list("pk", flat=True)[:count]
+    return sorted({*indexed.order_by("-pk").values_list("pk", flat=True)[:count], *by_scan})[-count:]

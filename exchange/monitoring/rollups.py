@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Count, QuerySet
+from django.db.models import QuerySet, Sum
 from django.db.models.functions import TruncMinute
 from django.utils import timezone
 
-from exchange.models import IncomingMessage, OutgoingMessage, Sample, Tally
+from exchange.models import IncomingMessage, JournalRow, Sample, Tally
+from exchange.models.entries import entries_in_row
 from exchange.monitoring.flows import FlowReport
 
 KEPT = dt.timedelta(hours=25)
@@ -19,7 +20,7 @@ SETTLING = dt.timedelta(seconds=5)
 _ROWS_AT_ONCE = 20_000
 _TOP_UP_EVERY = dt.timedelta(seconds=10)
 _COUNTED: dict[str, tuple[Any, dict[str, str]]] = {
-    "bus": (OutgoingMessage, {"status": OutgoingMessage.Status.EXPORTED}),
+    "bus": (JournalRow, {"status": JournalRow.Status.EXPORTED}),
     "subscription": (IncomingMessage, {}),
 }
 
@@ -84,7 +85,8 @@ def _count_some(kind: str) -> bool:
 
 
 def _by_minute(rows: QuerySet[Any], flow: str) -> dict[tuple[dt.datetime, int], int]:
-    groups = rows.values_list(TruncMinute("created_at", tzinfo=dt.UTC), flow).annotate(count=Count("pk"))
+    count = Sum(entries_in_row(rows.model))
+    groups = rows.values_list(TruncMinute("created_at", tzinfo=dt.UTC), flow).annotate(count=count)
     return {(minute, flow_id): count for minute, flow_id, count in groups}
 
 

@@ -30,10 +30,12 @@ class Findings:
         inbox = IncomingMessage.objects.defer(*_BODIES).annotate(text_start=Left("text", 400))
         inbox = inbox.prefetch_related("subscription")
 
-        sent = self._take(lookup.find_outgoing(journal, self.term))
+        sent = self._take(lookup.find_outgoing(journal, self.term, LIMIT + 1))
         received = [] if self.model else self._take(lookup.find_incoming(inbox, self.term))
-        ids = [uuid for message in received for uuid in lookup.uuids(message.message_id)]
-        sent += self._take(journal.filter(message_id__in=ids), known=sent)
+        ids = {uuid for message in received for uuid in lookup.uuids(message.message_id)}
+        ids -= {message.message_id for message in sent if message.status == OutgoingMessage.Status.EXPORTED}
+        topics = {message.topic for message in received}
+        sent += self._take(lookup.find_outgoing_ids(journal, ids, topics), known=sent)
         texts = [str(message.message_id) for message in sent if message.message_id]
         received += self._take(inbox.filter(message_id__in=texts), known=received)
 
@@ -51,7 +53,7 @@ class Findings:
             changes = changes.filter(source__in=Source.objects.filter(model=self.model))
             kind, _, event_type = self.model.partition(":")
             events = events.filter(Q(type=event_type) if kind == "event" else Q(pk__in=[]))
-        self._take(lookup.find_registrations(changes, self.term).prefetch_related("source__bus"))
+        self._take(lookup.find_registrations(changes, self.term, LIMIT + 1).prefetch_related("source__bus"))
         self._take(lookup.find_events(events, self.term).prefetch_related("bus"))
 
     def _take(self, rows: QuerySet[Any], known: list[Any] | None = None) -> list[Any]:

@@ -1,15 +1,30 @@
 """Applies retention, in short transactions. Nothing unsent or unprocessed is ever removed."""
 
 import datetime as dt
+from collections.abc import Iterator
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from exchange import db
-from exchange.models import Attempt, Bus, ExportRun, IncomingMessage, MessageHash, OutgoingMessage, Parcel, Retention
+from exchange.chunks import chunks
+from exchange.models import (
+    Attempt,
+    Bus,
+    ExportRun,
+    IncomingMessage,
+    JournalRow,
+    MessageHash,
+    OutgoingMessage,
+    Parcel,
+    Retention,
+)
+from exchange.models.entries import entries_in_row
 from exchange.outgoing import backlog, doubts
 
 _ROWS_AT_ONCE = 5000
+# A row of the journal can hold a thousand.
+_MESSAGES_AT_ONCE = 100_000
 
 
 def clean_up() -> dict[str, int]:
@@ -28,15 +43,15 @@ def clean_up() -> dict[str, int]:
         return rows.filter(created_at__lt=now - dt.timedelta(days=days))
 
     ended_runs = ExportRun.objects.exclude(status__in=[*ExportRun.ACTIVE, ExportRun.Status.IN_DOUBT]).filter(
-        ~Exists(OutgoingMessage.objects.filter(run=OuterRef("pk")))
+        ~Exists(JournalRow.objects.filter(run=OuterRef("pk")))
     )
-    expired = [
-        older(MessageHash.objects.all(), retention.hash_days),
-        older(OutgoingMessage.objects.all(), retention.outgoing_days),
-        older(ended_runs, retention.run_days),
-        _expired_incoming(retention, now),
-    ]
-    removed = {str(rows.model._meta.verbose_name_plural): _delete(rows) for rows in expired}
+    expired: dict[Any, QuerySet[Any]] = {
+        MessageHash: older(MessageHash.objects.all(), retention.hash_days),
+        OutgoingMessage: older(JournalRow.objects.all(), retention.outgoing_days),
+        ExportRun: older(ended_runs, retention.run_days),
+        IncomingMessage: _expired_incoming(retention, now),
+    }
+    removed = {str(model._meta.verbose_name_plural): _delete(rows) for model, rows in expired.items()}
     _delete(Attempt.objects.filter(~Exists(IncomingMessage.objects.filter(pk=OuterRef("message_id")))))
     return removed
 
@@ -56,9 +71,21 @@ def _expired_incoming(retention: Retention, now: dt.datetime) -> QuerySet[Incomi
 
 
 def _delete(rows: QuerySet[Any]) -> int:
-    count, remaining = 0, rows
-    while ids := list(remaining.order_by("pk").values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
-        # Through the filter again: a hash may have been renewed meanwhile.
-        count += rows.filter(pk__in=ids).delete()[0]
-        remaining = rows.filter(pk__gt=ids[-1])
+    count = 0
+    for stretch in _stretches(rows):
+        found = list(stretch.order_by("pk").values_list("pk", entries_in_row(rows.model)))
+        for some in chunks(found, max(_MESSAGES_AT_ONCE // max((size for _pk, size in found), default=1), 1)):
+            # Through the filter again: a hash may have been renewed meanwhile.
+            deleted = rows.filter(pk__range=(some[0][0], some[-1][0])).delete()[0]
+            count += sum(size for _pk, size in some) if rows.model is JournalRow else deleted
     return count
+
+
+def _stretches(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
+    """Cut by the whole table's ids, so that a statement stays short even where it finds nothing to delete."""
+    ids = rows.model.objects.order_by("pk").values_list("pk", flat=True)
+    start, end = ids.first(), ids.last()
+    while start is not None and start <= end:
+        following = ids.filter(pk__gte=start)[_ROWS_AT_ONCE:].first()
+        yield rows.filter(pk__range=(start, end if following is None else following - 1))
+        start = following

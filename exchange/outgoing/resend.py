@@ -1,16 +1,20 @@
 """An administrator's ways of having objects sent once more. Each returns how many it registered."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
+from django.db.models.functions import Length
+from django.db.models.lookups import Exact
 
 from exchange.capture.registering import register_keys
 from exchange.chunks import chunks
-from exchange.models import MessageHash, OutgoingMessage, Registration, Source
+from exchange.models import JournalRow, MessageHash, OutgoingMessage, Registration, Source
 
 _CHUNK = 5000
+# The first release journalled only so many characters of a failed object's key.
+_CUT_AT = 500
 
 
 @transaction.atomic
@@ -31,9 +35,22 @@ def retry(registrations: QuerySet[Registration]) -> int:
 @transaction.atomic
 def resend(messages: QuerySet[OutgoingMessage]) -> int:
     """Send the present state of these messages' objects, repeat or not."""
+    return _force(_objects_of(messages.order_by()))
+
+
+def _objects_of(messages: QuerySet[OutgoingMessage]) -> Iterator[tuple[int, str]]:
     sources = {(bus, model): pk for pk, bus, model in Source.objects.values_list("pk", "bus_id", "model")}
-    rows = messages.order_by().values_list("bus_id", "model", "key").distinct().iterator(_CHUNK)
-    return _force((sources[bus, model], key) for bus, model, key in rows if (bus, model) in sources)
+    released = Exists(JournalRow.objects.filter(pk=OuterRef("row_id"), size=None))
+    cut = Case(When(Q(Exact(Length("key"), _CUT_AT), status=JournalRow.Status.FAILED), then=released), default=False)
+    for bus, model, key, is_cut in messages.values_list("bus_id", "model", "key", cut).distinct().iterator(_CHUNK):
+        if source_id := sources.get((bus, model)):
+            yield from ((source_id, whole) for whole in (_completions(source_id, key) if is_cut else [key]))
+
+
+def _completions(source_id: int, start: str) -> list[str]:
+    """A failed object stays registered under its whole key. The start alone would be sent as a deletion."""
+    waiting = Registration.objects.filter(source_id=source_id, via=Registration.EXACT, key__startswith=start)
+    return list(waiting.values_list("key", flat=True).distinct())
 
 
 def _force(objects: Iterable[tuple[int, str]]) -> int:

@@ -1,0 +1,1 @@
+from tests.admin.conftest import bus, cluster  # noqa: F401
