@@ -5,6 +5,8 @@ The table that triggers write to meanwhile, exchange_registration, is only read.
 A view keeps its tables' columns from being altered, so a later migration of those must drop it and make it again.
 """
 
+from typing import Any
+
 import django.db.models.deletion
 from django.db import NotSupportedError, migrations, models, transaction
 from django.db.models.functions import Now
@@ -77,9 +79,8 @@ VIEWS = {
 UNPACK = [
     """
     INSERT INTO exchange_registration (id, source_id, key, via, forced, attempts, created_at)
-    SELECT id, source_id, key, via, forced, attempts, created_at FROM exchange_queue_entry
-    WHERE id NOT IN (SELECT id FROM exchange_registration WHERE id IN (SELECT id FROM exchange_queue))
-      AND row_id IN (SELECT id FROM exchange_queue)
+    SELECT id, source_id, key, via, forced, attempts, created_at FROM exchange_queue_entry AS entry
+    WHERE NOT EXISTS (SELECT 1 FROM exchange_registration AS stored WHERE stored.id = entry.id)
     """,
     """
     INSERT INTO exchange_outgoingmessage (bus_id, run_id, model, key, status, text, topic, partition, "offset",
@@ -93,7 +94,7 @@ UNPACK = [
 ]
 
 
-def set_compression(apps, schema_editor):
+def set_compression(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor != "postgresql":
         return
     # A queue row lives for a moment, and compressing it would slow the writer.
@@ -108,25 +109,25 @@ def set_compression(apps, schema_editor):
         pass  # The server was built without lz4, and uses its own slower method.
 
 
-def create_views(apps, schema_editor):
+def create_views(apps: Any, schema_editor: Any) -> None:
     for statement in VIEWS.get(schema_editor.connection.vendor, ()):
         schema_editor.execute(statement, None)
 
 
-def unpack_and_drop_views(apps, schema_editor):
+def unpack_and_drop_views(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor in VIEWS:
         for statement in (*UNPACK, "DROP VIEW exchange_queue_entry", "DROP VIEW exchange_journal_entry"):
             schema_editor.execute(statement, None)
 
 
-def loose_key(to, label, **options):
+def loose_key(to: str, label: str, **options: Any) -> Any:
     options = {"db_index": False, "related_name": "+"} | options
     return models.ForeignKey(
         to, django.db.models.deletion.DO_NOTHING, db_constraint=False, verbose_name=label, **options
     )
 
 
-def registration_columns():
+def registration_columns() -> list[tuple[str, Any]]:
     return [
         ("via", models.TextField(blank=True, db_default="", default="", verbose_name="via")),
         ("forced", models.BooleanField(db_default=False, default=False, verbose_name="even if a repeat")),

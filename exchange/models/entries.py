@@ -14,7 +14,48 @@ from django.db.models.expressions import Col
 from django.db.models.functions import Coalesce
 from django.db.models.lookups import In, IntegerFieldExact, Lookup
 
-E = TypeVar("E", bound="Entry")
+
+class Entry(models.Model):
+    #: The models of the stored rows.
+    STORED_IN: ClassVar[tuple[type[models.Model], ...]]
+    #: The fields that the entries of one row have in common.
+    SHARED: ClassVar[tuple[str, ...]]
+
+    class Meta:
+        abstract = True
+
+    def delete(self, *_args: Any, **_options: Any) -> tuple[int, dict[str, int]]:
+        count = self.delete_entries([self.pk])
+        return count, {self._meta.label: count}
+
+    @classmethod
+    def row_ids(cls, pk: Any) -> Iterable[Any]:
+        """Of the rows that can hold the entry with this id."""
+        raise NotImplementedError
+
+    @classmethod
+    def delete_entries(cls, ids: list[Any]) -> int:
+        """Returns how many were still there."""
+        raise NotImplementedError
+
+    def store(self, *, raw: bool) -> None:
+        """Write it as a row of its own."""
+        raise NotImplementedError
+
+    def _save_table(self, raw: bool = False, *_args: Any, **_options: Any) -> bool:
+        # Not save(), which loaddata goes around. A dump holds the stored rows too, and they come first.
+        exists = self.pk is not None and type(self)._base_manager.filter(pk=self.pk).exists()
+        if not (raw and exists):
+            with transaction.atomic():
+                self.store(raw=raw)
+        return exists
+
+    def _columns(self) -> dict[str, Any]:
+        names = {field.attname for field in self._meta.concrete_fields} - {"id", "row_id"}
+        return {name: getattr(self, name) for name in names}
+
+
+E = TypeVar("E", bound=Entry)
 
 
 class EntryQuerySet(models.QuerySet[E]):
@@ -93,46 +134,6 @@ class EntryQuerySet(models.QuerySet[E]):
         return [model._base_manager.using(self.db).filter(*conditions) for model in self.model.STORED_IN]
 
 
-class Entry(models.Model):
-    #: The models of the stored rows.
-    STORED_IN: ClassVar[tuple[type[models.Model], ...]]
-    #: The fields that the entries of one row have in common.
-    SHARED: ClassVar[tuple[str, ...]]
-
-    class Meta:
-        abstract = True
-
-    def delete(self, *_args: Any, **_options: Any) -> tuple[int, dict[str, int]]:
-        count = self.delete_entries([self.pk])
-        return count, {self._meta.label: count}
-
-    @classmethod
-    def row_ids(cls, pk: Any) -> Iterable[Any]:
-        """Of the rows that can hold the entry with this id."""
-        raise NotImplementedError
-
-    @classmethod
-    def delete_entries(cls, ids: list[Any]) -> int:
-        """Returns how many were still there."""
-        raise NotImplementedError
-
-    def store(self, *, raw: bool) -> None:
-        """Write it as a row of its own."""
-        raise NotImplementedError
-
-    def _save_table(self, raw: bool = False, *_args: Any, **_options: Any) -> bool:
-        # Not save(), which loaddata goes around. A dump holds the stored rows too, and they come first.
-        exists = self.pk is not None and type(self)._base_manager.filter(pk=self.pk).exists()
-        if not (raw and exists):
-            with transaction.atomic():
-                self.store(raw=raw)
-        return exists
-
-    def _columns(self) -> dict[str, Any]:
-        names = {field.attname for field in self._meta.concrete_fields} - {"id", "row_id"}
-        return {name: getattr(self, name) for name in names}
-
-
 class _ThroughRow(Lookup):
     """Adds the rows' ids to a lookup of entries' ids."""
 
@@ -141,7 +142,7 @@ class _ThroughRow(Lookup):
         ids = self.rhs if isinstance(self, In) else [self.rhs]
         if not (self.rhs_is_direct_value() and isinstance(self.lhs, Col)):
             return sql, parameters
-        model = self.lhs.target.model
+        model: Any = self.lhs.target.model
         rows = [row_id for pk in ids if pk is not None for row_id in model.row_ids(pk)]
         narrowing, more = compiler.compile(In(model._meta.get_field("row_id").get_col(self.lhs.alias), rows))
         return f"({narrowing} AND {sql})", (*more, *parameters)
