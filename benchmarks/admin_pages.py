@@ -1,11 +1,14 @@
-"""How the admin's pages slow down as the tables grow. Linux only.
+"""How long the admin's pages take over a large journal. Linux only.
 
-    python -m benchmarks.admin_pages 20000 2000000
+    python -m benchmarks.admin_pages 10000000
 
-It starts a PostgreSQL of its own. Exits 1 if a page costs more than twice as much at the last size as at the first.
+It starts a PostgreSQL of its own. The other large tables get a fifth as many entries as the journal. Exits 1 if a
+page takes a second or more.
 """
 
 import argparse
+import itertools
+import json
 import os
 import statistics
 import sys
@@ -18,7 +21,9 @@ from django.db import connection
 
 from scripts.servers import Postgres, exit_on_signals
 
-TARGET = 2
+TARGET_MS = 1000
+# Fewer would not fill the last page of each list.
+FEWEST_ENTRIES = 100_000
 SERVER = {
     "fsync": "off",
     "max_wal_size": "2GB",
@@ -35,21 +40,40 @@ SOURCE = "CASE WHEN n <= 20 THEN 3 ELSE 1 + mod(n, 2) END"
 # One row in 400 has failed, so that a filter by failure fills a page at both sizes.
 ASIDE = "(mod(n, 400) = 0)::int, CASE WHEN mod(n, 400) = 0 THEN '9000-01-01Z'::timestamptz END"
 TIME = "now() - interval '24 hours' * (1 - n::float / %(rows)s) - interval '1 minute'"
+# Messages, numbered from 1, in rows that repeat the layout. `n` is a row's first.
+JOURNAL = """(bus_id, run_id, model, status, text, topic, message_id, created_at, size, key, partition, "offset", keys,
+        partitions, offsets)
+    SELECT {flow}, 1 + (n - 1) / 500, CASE WHEN n <= 20 THEN 'sample.Tag' ELSE 'sample.Product' END,
+        CASE WHEN size = 1 AND mod(block, 20) = 0 THEN 'export_failed' ELSE 'exported' END, '', 'shop',
+        lpad(to_hex(n * 4096), 32, '0')::uuid, {time}, size, CASE WHEN size = 1 THEN keys[1] ELSE '' END,
+        CASE WHEN size = 1 THEN 0 END, CASE WHEN size = 1 THEN n END,
+        CASE WHEN size > 1 THEN to_json(keys) END, CASE WHEN size > 1 THEN to_json(partitions) END,
+        CASE WHEN size > 1 THEN to_json(offsets) END
+    FROM (SELECT block, block::bigint * %(period)s + start AS n, size
+          FROM generate_series(0, %(rows)s / %(period)s - 1) AS block,
+               unnest(%(starts)s::int[], %(sizes)s::int[]) AS layout (start, size) ORDER BY 2) AS rows,
+         LATERAL (SELECT array_agg(CASE WHEN m = n + 7 THEN 'busy' ELSE {key} END) AS keys,
+                         array_agg(abs(hashint8(m) %% 3)) AS partitions, array_agg(m / 3) AS offsets
+                  FROM generate_series(n, n + size - 1) AS m) AS messages"""
+# Scattered, as the keys of changed rows are. Consecutive ones would compress better.
+KEYS = {"integer": "mod(m * 2654435761, %(rows)s)::text", "uuid": "md5(m::text)::uuid::text"}
 TABLES = {
+    # Half of what waits comes from single saves, and half from statements of a thousand rows.
+    "exchange_queue": f"""(id, source_id, keys, size, created_at)
+        SELECT lpad(to_hex(n::bigint * 65536), 32, '0')::uuid, {SOURCE},
+            (SELECT to_json(array_agg(m::text)) FROM generate_series(n, n + size - 1) AS m), size, {TIME}
+        FROM generate_series(1, %(rows)s) AS n,
+            LATERAL (SELECT CASE mod(n, 2000) WHEN 1000 THEN 1000 ELSE 1 END AS size) AS sized
+        WHERE mod(n, 2000) <= 1000""",
     "exchange_registration": f"""(id, source_id, key, attempts, due_at, created_at)
-        SELECT {ID}, {SOURCE}, n, {ASIDE}, {TIME} {SERIES}""",
+        SELECT {ID}, {SOURCE}, n, {ASIDE}, {TIME} {SERIES} WHERE mod(n, 400) = 0""",
     "exchange_event": f"""(bus_id, message_id, type, topic_suffix, key, value, content_type, headers, attempts, due_at,
             created_at)
         SELECT {FLOW}, {ID}, 'paid', '', n::text::bytea, '{{}}', '', '{{}}', {ASIDE}, {TIME} {SERIES}""",
-    "exchange_exportrun": f"""(bus_id, status, started_by, cancelled_by, created_at, total, exported, cancelled,
+    "exchange_exportrun": """(bus_id, status, started_by, cancelled_by, created_at, total, exported, cancelled,
             skipped, failed, error, log)
-        SELECT {FLOW}, 'finished', '', '', now(), 100, 100, 0, 0, 0, '', ''
+        SELECT CASE n WHEN 1 THEN 2 ELSE 1 END, 'finished', '', '', now(), 100, 100, 0, 0, 0, '', ''
         FROM generate_series(1, %(rows)s / 100) n""",
-    "exchange_outgoingmessage": f"""(bus_id, run_id, model, key, status, text, topic, partition, "offset", message_id,
-            created_at)
-        SELECT {FLOW}, 1 + (n - 1) / 100, CASE WHEN n <= 20 THEN 'sample.Tag' ELSE 'sample.Product' END, n,
-            CASE WHEN mod(n, 400) = 0 THEN 'export_failed' ELSE 'exported' END, '', 'shop', 0, n, {ID}, {TIME}
-        {SERIES}""",
     "exchange_messagehash": f"(source_id, key, digest) SELECT {SOURCE}, n, sha256('') {SERIES}",
     "exchange_incomingmessage": f"""(subscription_id, message_id, topic, partition, "offset", key, raw_value,
             raw_headers, status, created_at)
@@ -58,17 +82,25 @@ TABLES = {
         {SERIES}""",
 }
 LISTS = ("registration", "event", "outgoingmessage", "messagehash", "incomingmessage")
-# Measured, but not held to the target: an index for these filters would slow every export.
-UNINDEXED = ("outgoingmessage/?model=sample.Tag", "outgoingmessage/?bus=2")
+#: Of the second message in a row, under the default layout.
+MESSAGE_ID = uuid.UUID(int=101 * 4096 + 1)
 PAGES = [
-    *("overview/", "overview/?period=day", "trace/?q=12345", f"trace/?q={uuid.UUID(int=12345)}"),
+    *("overview/", "overview/?period=day", "trace/?q=12345", f"trace/?q={MESSAGE_ID}", "trace/?q=busy"),
     *("bus/", "bus/1/change/", "subscription/", "exportrun/"),
     *(f"{name}/" for name in LISTS),
     *(f"{name}/?q=12345" for name in LISTS),
     *(f"{name}/?bus=2" for name in ("registration", "event", "messagehash")),
     "incomingmessage/?subscription=2",
     *("registration/?state=set_aside", "outgoingmessage/?status__exact=export_failed"),
-    *("incomingmessage/?status__exact=dead", *UNINDEXED),
+    *("incomingmessage/?status__exact=dead", "outgoingmessage/?model=sample.Tag", "outgoingmessage/?bus=2"),
+    *(
+        "outgoingmessage/?bus=1",
+        "outgoingmessage/?run=9",
+        "outgoingmessage/?q=busy",
+        f"outgoingmessage/?q={MESSAGE_ID}",
+    ),
+    *("outgoingmessage/?p=200", "registration/?p=200", "registration/?bus=1", "registration/?state=waiting"),
+    *("outgoingmessage/{outgoingmessage}/change/", "registration/{registration}/change/"),
 ]
 
 
@@ -84,19 +116,26 @@ def configure() -> None:
         Subscription.objects.create(name=name, cluster=cluster, topic="shop.*", handler=handler)
 
 
-def fill(rows: int) -> None:
+def fill(entries: int, sizes: list[int], keys: str) -> float:
+    """Returns the journal's bytes a message, with its indexes."""
     from exchange.monitoring.flows import flow_reports
     from exchange.monitoring.rollups import roll_up
 
+    *starts, end = itertools.accumulate(sizes, initial=1)
+    layout = {"rows": entries, "period": end - 1, "starts": starts, "sizes": sizes}
+    tables = {table: (values, {"rows": entries // 5}) for table, values in TABLES.items()}
+    tables["exchange_outgoingmessage"] = (JOURNAL.format(flow=FLOW, time=TIME, key=KEYS[keys]), layout)
     with connection.cursor() as cursor:
-        cursor.execute(f"TRUNCATE {', '.join(TABLES)}, exchange_sample, exchange_tally RESTART IDENTITY")
-        for table, values in TABLES.items():
-            cursor.execute(f"INSERT INTO {table} {values}", {"rows": rows})
+        for table, (values, parameters) in tables.items():
+            cursor.execute(f"INSERT INTO {table} {values}", parameters)
             cursor.execute(f"VACUUM ANALYZE {table}")
-            print(f"{rows:,} rows: filled {table}", file=sys.stderr)
-    roll_up(flow_reports())
-    with connection.cursor() as cursor:
+            print(f"Filled {table}", file=sys.stderr)
+        roll_up(flow_reports())
         cursor.execute("ANALYZE exchange_sample")
+        cursor.execute(
+            "SELECT pg_total_relation_size('exchange_outgoingmessage')::float / sum(size) FROM exchange_outgoingmessage"
+        )
+        return cursor.fetchone()[0]
 
 
 def processor_time() -> float:
@@ -111,19 +150,23 @@ def measure(repeats: int, explain: float | None) -> dict[str, tuple[float, float
     from django.test import Client
     from django.test.utils import CaptureQueriesContext
 
+    from exchange.models import OutgoingMessage, Registration
+
+    ids = {model._meta.model_name: model.objects.order_by("-pk")[60].pk for model in (OutgoingMessage, Registration)}
     client = Client(SERVER_NAME="localhost")
     client.force_login(User.objects.get_or_create(username="admin", is_staff=True, is_superuser=True)[0])
     results = {}
     for page in PAGES:
+        address = f"/admin/exchange/{page.format(**ids)}"
         with CaptureQueriesContext(connection) as queries:
-            if (status := client.get(f"/admin/exchange/{page}").status_code) != 200:
+            if (status := client.get(address).status_code) != 200:
                 sys.exit(f"{page} answered {status}")
         if explain is not None:
             show_plans(page, [query["sql"] for query in queries], explain)
         trials = []
         for _ in range(repeats):
             used, clock = processor_time(), time.perf_counter()
-            client.get(f"/admin/exchange/{page}")
+            client.get(address)
             trials.append((processor_time() - used, time.perf_counter() - clock))
         used, clock = (statistics.median(column) * 1000 for column in zip(*trials, strict=True))
         results[page] = (used, clock)
@@ -135,16 +178,27 @@ def show_plans(page: str, statements: list[str], pages_read: float) -> None:
         for sql in (sql for sql in statements if sql.startswith("SELECT")):
             plan = cursor.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}").fetchone()[0][0]["Plan"]
             if (read := plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]) > pages_read:
-                lines = [line for (line,) in cursor.execute(f"EXPLAIN (COSTS OFF) {sql}").fetchall()]
+                lines = [line[:200] for (line,) in cursor.execute(f"EXPLAIN ANALYZE {sql}").fetchall()]
                 print(f"{page} reads {read} blocks", *lines, sep="\n    ", flush=True)
+
+
+def row_sizes(layout: str) -> list[int]:
+    parts = (part.split("x") for part in layout.split(","))
+    return [int(size) for count, size in parts for _ in range(int(count))]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", type=int, nargs="*", default=[20_000, 2_000_000])
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--explain", type=int, metavar="BLOCKS", help="show the plans of queries that read more")
+    add = parser.add_argument
+    add("entries", type=int, nargs="?", default=10_000_000, help="of the journal; default: %(default)s")
+    add("--layout", type=row_sizes, default="50x1,2x25,3x300", help="its rows x their messages; default: %(default)s")
+    add("--keys", choices=KEYS, default="integer")
+    add("--repeats", type=int, default=5)
+    add("--explain", type=int, metavar="BLOCKS", help="show the plans of queries that read more")
+    add("--json", action="store_true", help="print the figures for scripts/benchmark, and exit with 0")
     arguments = parser.parse_args()
+    if arguments.entries < FEWEST_ENTRIES:
+        parser.error(f"give {FEWEST_ENTRIES} entries or more")
 
     exit_on_signals()
     with Postgres(SERVER) as server:
@@ -152,18 +206,18 @@ def main() -> int:
         django.setup()
         connection.creation.create_test_db(verbosity=0)
         configure()
-        sizes = []
-        for rows in arguments.rows:
-            fill(rows)
-            sizes.append(measure(arguments.repeats, arguments.explain if rows == arguments.rows[-1] else None))
+        size = fill(arguments.entries, arguments.layout, arguments.keys)
+        pages = measure(arguments.repeats, arguments.explain)
         connection.close()
 
-    ratios = {page: sizes[-1][page][0] / sizes[0][page][0] for page in PAGES}
-    print("| Page |", *(f"{rows:,} rows: CPU ms (clock) |" for rows in arguments.rows), "Ratio |")
-    print("|---" * (len(sizes) + 2) + "|")
-    for page, ratio in ratios.items():
-        print(f"| `{page}` |", *("{:.0f} ({:.0f}) |".format(*size[page]) for size in sizes), f"{ratio:.1f} |")
-    return int(any(ratio > TARGET for page, ratio in ratios.items() if page not in UNINDEXED))
+    if arguments.json:
+        print(json.dumps({"bytes": size, "ms": {page: clock for page, (_, clock) in pages.items()}}))
+        return 0
+    print("| Page | Processor, ms | Clock, ms |\n|---|---:|---:|")
+    for page, (used, clock) in pages.items():
+        print(f"| `{page}` | {used:.0f} | {clock:.0f} |")
+    print(f"\nThe journal takes {size:.1f} bytes a message.")
+    return int(any(clock >= TARGET_MS for _, clock in pages.values()))
 
 
 if __name__ == "__main__":

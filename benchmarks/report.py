@@ -71,6 +71,12 @@ _TABLES = [
         {"ratio": ("Ratio", 2), "captured_ms": ("Captured, ms", 2), "plain_ms": ("No trigger, ms", 2)},
     ),
     Table("backlog", "Backlog", {"small": "Small", "large": "Large"}, _RATE | {"peak_mb": ("Peak memory, MB", 0)}),
+    Table(
+        "pages",
+        "Slowest admin page",
+        {"trace": "Trace by key or id", "lists": "Any other"},
+        {"ms": ("Time, ms", 0), "entries": ("Journal entries", 0), "bytes": ("Bytes an entry", 1)},
+    ),
 ]
 _PANELS = [
     ("Export: rows a second", "export", "rate", _EXPORTERS),

@@ -77,4 +77,6 @@ TARGETS = [
     Target("Ten times the backlog: rate", "at least", 0.8, _ratio("backlog", "large", "small")),
     Target("Ten times the backlog: peak memory", "at most", 1.2, _ratio("backlog", "large", "small", "peak_mb")),
     Target("Ten times the backlog: peak memory in all", "under", 200, _median("backlog", "large", "peak_mb"), " MB"),
+    Target("Slowest trace by key or id", "under", 1000, _median("pages", "trace", "ms"), " ms"),
+    Target("Slowest list page", "under", 1000, _median("pages", "lists", "ms"), " ms"),
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.bench import Bench, Trials
-from benchmarks.measures import exporting, importing, real_time, writing
+from benchmarks.measures import exporting, importing, pages, real_time, writing
 
 MEASURES: dict[str, Callable[[Bench], Trials]] = {
     "export": exporting.throughput,
@@ -12,4 +12,5 @@ MEASURES: dict[str, Callable[[Bench], Trials]] = {
     "writer": writing.cost,
     "import": importing.throughput,
     "backlog": exporting.backlog,
+    "pages": pages.slowest,
 }

@@ -121,7 +121,7 @@ def unpack_and_drop_views(apps: Any, schema_editor: Any) -> None:
 
 
 def loose_key(to: str, label: str, **options: Any) -> Any:
-    options = {"db_index": False, "related_name": "+"} | options
+    options = {"db_index": False, "related_name": "+", **options}
     return models.ForeignKey(
         to, django.db.models.deletion.DO_NOTHING, db_constraint=False, verbose_name=label, **options
     )
