@@ -20,7 +20,8 @@ from exchange.models.entries import Entry
 from exchange.monitoring import backlog
 from exchange.monitoring.lookup import find_by_key
 
-_PAGES_AHEAD = 2
+# With the first page, more than the 200 rows up to which Django offers to "Show all".
+_PAGES_AHEAD = 4
 
 
 class CappedPaginator(Paginator):
@@ -38,6 +39,11 @@ class CappedPaginator(Paginator):
     @property
     def capped(self) -> bool:
         return self._seen > self.cap
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether a later page counts further."""
+        return self.capped and self.cap < backlog.COUNT_CAP
 
 
 class NewestFirst(ChangeList):
@@ -69,7 +75,7 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
         if issubclass(self.model, Entry) and request.GET.get(SEARCH_VAR, "").strip():
             # To count a match, a row of up to a thousand keys is unpacked.
             page = request.GET.get(PAGE_VAR, "")
-            pages = (int(page[:9]) if page.isdecimal() else 1) + _PAGES_AHEAD
+            pages = max(int(page[:9]) if page.isdecimal() else 1, 1) + _PAGES_AHEAD
             paginator.cap = min(paginator.cap, pages * per_page)
         return paginator
 

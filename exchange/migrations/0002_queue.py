@@ -180,6 +180,7 @@ class Migration(migrations.Migration):
         migrations.AddField("JournalRow", "partitions", models.TextField(blank=True, null=True)),
         migrations.AddField("JournalRow", "offsets", models.TextField(blank=True, null=True)),
         migrations.AddField("JournalRow", "message_ids", models.TextField(blank=True, null=True)),
+        migrations.AddIndex("JournalRow", models.Index(fields=["model"], name="exchange_outgoing_model")),
         migrations.RunPython(set_compression, migrations.RunPython.noop),
         migrations.RunPython(create_views, unpack_and_drop_views),
         migrations.CreateModel(

@@ -142,6 +142,7 @@ class JournalRow(MessageColumns):
         indexes = (
             models.Index(fields=("key",), name="exchange_outgoing_key"),
             models.Index(fields=("message_id",), name="exchange_outgoing_id"),
+            models.Index(fields=("model",), name="exchange_outgoing_model"),
             models.Index(
                 fields=("status", "id"),
                 condition=~models.Q(status="exported"),

@@ -53,11 +53,12 @@ def test_a_search_finds_the_key_and_none_of_its_neighbours(admin_client, model, 
 
 
 def test_every_match_of_a_busy_key_can_be_reached(admin_client, model, pack):
-    pack(["7"] * 160)
+    pack(["7"] * 260)
     pack(["7", "8"] * 60)
 
-    assert "There are more than 150." in text(admin_client.get(url(model), {"q": "7"}))
-    assert [len(listed(admin_client, model, q="7", p=page)) for page in (3, 5)] == [50, 20]
+    assert "There are more than 250. The last page leads" in text(admin_client.get(url(model), {"q": "7"}))
+    assert len(listed(admin_client, model, q="7", all="")) == 50
+    assert [len(listed(admin_client, model, q="7", p=page)) for page in (5, 7)] == [50, 20]
 
 
 def test_a_filter_reaches_matches_that_newer_ones_would_hide(admin_client, bus, monkeypatch, settings):
