@@ -11,6 +11,7 @@ from django_q.signals import post_spawn
 
 from exchange import db, tasks
 from exchange.capture import migrating, sources  # noqa: F401
+from exchange.db import views
 from exchange.errors import TableBusy
 from exchange.models import (
     Attempt,
@@ -77,6 +78,7 @@ def before_migrations(sender: Any, using: str, plan: migrating.Plan = (), **_: A
 def after_migrations(sender: Any, using: str, plan: migrating.Plan = (), **_: Any) -> None:
     if not (_concerns_us(sender, using) and _tables_are_current()):
         return
+    views.create_missing()
     copy_guard.mismatch()  # The database learns its environment's name.
     schedules.schedule_upkeep()
     try:

@@ -22,7 +22,7 @@ from exchange.admin import display
 from exchange.admin.subpage import subpage
 from exchange.errors import ExchangeError, summary
 from exchange.models import Heartbeat
-from exchange.models.entries import Entry
+from exchange.models.entries import Entry, newest
 from exchange.operations.schedules import queue_task
 
 #: More rows than this are left to a worker, which takes so many in each transaction.
@@ -72,18 +72,18 @@ class BulkAction:
         return str(dict(self.screen.get_action_choices(self.request))[self.request.POST["action"]])
 
     def _confirmation(self) -> HttpResponse | None:
-        newest = _row_ids(self.selection).last()
-        if newest is None:
+        last = next(iter(newest(self.selection, 1).values_list(_row_id(self.selection), flat=True)), None)
+        if last is None:
             self.screen.message_user(self.request, _("The selected rows are gone."), messages.WARNING)
             return None
-        count = _up_to(self.selection, newest).count()
+        count = _up_to(self.selection, last).count()
         posted = [(name, value) for name, values in self.request.POST.lists() for value in values]
         context: dict[str, Any] = {
             "count": count,
             "names": self._names(),
             "warning": self.warning,
             "in_background": count > ROWS_AT_ONCE,
-            "fields": [*(pair for pair in posted if pair[0] != "csrfmiddlewaretoken"), (UP_TO, str(newest))],
+            "fields": [*(pair for pair in posted if pair[0] != "csrfmiddlewaretoken"), (UP_TO, str(last))],
         }
         return subpage(self.screen, self.request, "confirm_action.html", self._title, **context)
 
@@ -128,7 +128,7 @@ class BulkAction:
         return self.outcome(count) % {"count": display.number(count)}
 
     def _names(self) -> list[str]:
-        names = [Truncator(str(row)).chars(60) for row in self.selection.order_by("-pk")[: _NAMED + 1]]
+        names = [Truncator(str(row)).chars(60) for row in newest(self.selection, _NAMED + 1)]
         return [*names[:_NAMED], "…"] if len(names) > _NAMED else names
 
     def _record(self, text: str, names: list[str]) -> None:
@@ -163,19 +163,15 @@ def _record(screen: admin.ModelAdmin, user: Any, text: str, details: str = "") -
 
 
 def _steps(selection: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
-    rest = selection
-    while ids := list(_row_ids(rest)[:ROWS_AT_ONCE]):
+    rest, row_id = selection, _row_id(selection)
+    while ids := list(rest.order_by(row_id).values_list(row_id, flat=True)[:ROWS_AT_ONCE]):
         yield _up_to(rest, ids[-1])
-        rest = selection.filter(**{f"{_row_id(selection)}__gt": ids[-1]})
+        rest = selection.filter(**{f"{row_id}__gt": ids[-1]})
 
 
 def _row_id(selection: QuerySet[Any]) -> str:
     """Entries go by their stored rows, which have an index and can be counted without unpacking."""
     return "row_id" if issubclass(selection.model, Entry) else "pk"
-
-
-def _row_ids(selection: QuerySet[Any]) -> QuerySet[Any]:
-    return selection.order_by(_row_id(selection)).values_list(_row_id(selection), flat=True)
 
 
 def _up_to(selection: QuerySet[Any], row_id: Any) -> QuerySet[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR, ChangeList
-from django.core.paginator import Paginator
+from django.core.paginator import Page, Paginator
 from django.db.models import BinaryField, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.text import capfirst
@@ -16,7 +16,7 @@ from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.bulk import BulkAction
 from exchange.admin.transfer import ListExport
-from exchange.models.entries import Entry
+from exchange.models.entries import Entry, newest
 from exchange.monitoring import backlog
 from exchange.monitoring.lookup import find_by_key
 
@@ -35,6 +35,11 @@ class CappedPaginator(Paginator):
     @cached_property
     def count(self) -> int:
         return min(self._seen, self.cap)
+
+    def page(self, number: int | str) -> Page:
+        number = self.validate_number(number)
+        rows = newest(self.object_list, min(number * self.per_page, self.count))
+        return Page(rows[(number - 1) * self.per_page :], number, self)
 
     @property
     def capped(self) -> bool:

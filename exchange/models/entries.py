@@ -80,6 +80,23 @@ class EntryQuerySet(models.QuerySet[E]):
             and not isinstance(condition.rhs, models.Expression)
         ]
 
+    def _rows_of_newest(self, count: int) -> Self:
+        """Narrowed to the rows that hold the newest so many entries, for a caller that reads no more.
+
+        The planner takes each row for a hundred entries, and would walk a whole table for the first few that match.
+        """
+        if (stored := self._whole_rows()) is None:
+            return self
+        rows = [
+            row for some in stored for row in some.order_by("-pk").values_list("pk", entries_in_row(some.model))[:count]
+        ]
+        row_ids = []
+        for row_id, size in sorted(rows, reverse=True):
+            if count > 0:
+                row_ids.append(row_id)
+            count -= size
+        return self.filter(row_id__in=row_ids)
+
     def count(self) -> int:
         rows = self._whole_rows()
         return super().count() if rows is None else sum(map(count_entries, rows))
@@ -160,6 +177,11 @@ def find_ids_through_rows(model: type[E]) -> type[E]:
     model._meta.pk.register_lookup(_IdIs)
     model._meta.pk.register_lookup(_IdIn)
     return model
+
+
+def newest(rows: models.QuerySet[Any], count: int) -> models.QuerySet[Any]:
+    """The newest so many of any model, the very newest first."""
+    return (rows._rows_of_newest(count) if isinstance(rows, EntryQuerySet) else rows).order_by("-pk")[:count]
 
 
 def entries_in_row(model: type[models.Model]) -> Any:
