@@ -146,7 +146,7 @@ class EntryQuerySet(models.QuerySet[E]):
         """The stored rows that hold just these entries. None if a row may hold others too."""
         query, conditions = self.query, self.row_conditions()
         reshaped = query.is_sliced or query.distinct or query.combinator or query.annotations or query.extra
-        if reshaped or len(query.alias_map) > 1 or len(conditions) < len(query.where.children):
+        if reshaped or query.count_active_tables() > 1 or len(conditions) < len(query.where.children):
             return None
         return [model._base_manager.using(self.db).filter(*conditions) for model in self.model.STORED_IN]
 

@@ -8,6 +8,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 from django.db.models import F, Q
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from exchange.models import JournalRow, OutgoingMessage, QueueRow, Registration, RetryRow
@@ -96,11 +97,23 @@ def test_counts_agree_with_what_is_listed(model):
         everything.exclude(row_id=row_id),
         everything.filter(key="a", row_id=row_id),
         everything.filter(Q(key="old") | Q(row_id=row_id)),
+        everything.filter(**{"bus__name" if model is OutgoingMessage else "source__bus__name": "other"}),
         everything.values("row_id").distinct(),
         everything.union(everything, all=True),
     ]
 
-    assert [rows.count() for rows in selections] == [len(rows) for rows in selections] == [4, 0, 2, 3, 1, 1, 4, 2, 8]
+    expected = [4, 0, 2, 3, 1, 1, 4, 0, 2, 8]
+    assert [rows.count() for rows in selections] == [len(rows) for rows in selections] == expected
+
+
+def test_filters_on_a_whole_row_are_counted_and_deleted_without_unpacking(bus):
+    journal_row(bus, "abc", run_id=bus.runs.create().pk)
+    queue_row(bus.sources.get(), "abc")
+
+    for entries in (bus.messages.filter(run__in=bus.runs.all()), bus.sources.get().registrations.all()):
+        with CaptureQueriesContext(connection) as queries:
+            assert [entries.count(), entries.delete()[0], entries.count()] == [3, 3, 0]
+        assert not any(entries.model._meta.db_table in query["sql"] for query in queries)
 
 
 def test_deleting_one_leaves_the_others_as_they_were(model):
