@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from django.db.models import F
 
 from benchmarks.project.models import Columns, Item, Twin
-from exchange.models import Registration
+from exchange.models import QueueRow, Registration
 
 
 def compare(saves: int, updated_rows: int, repeats: int) -> dict[str, list[dict[str, float]]]:
@@ -33,7 +33,7 @@ def _round(saves: int, updated_rows: int) -> dict[str, dict[str, float]]:
     registered, written = Registration.objects.count(), 2 * saves + 2 * updated_rows
     if registered != written:
         raise SystemExit(f"{written} rows were written, but {registered} registered.")
-    connection.cursor().execute(f"TRUNCATE {Registration._meta.db_table}")
+    connection.cursor().execute(f"TRUNCATE {QueueRow._meta.db_table}")
     return figures
 
 

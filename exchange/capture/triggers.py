@@ -69,11 +69,15 @@ def _synchronise(pk: int) -> None:
     sources = list(Source.objects.filter(pk=pk))
     found = _problems(sources)
     _install(found)
-    if all(problem.remedy for problem in found):
+    if all(problem.remedy for problem in found) and not (sources and pk in _left_to_newer_code()):
         wanted = {watch.name for source in sources for watch in watches(source)}
         for name in db.triggers().installed() - wanted:
             if source_id(name) == pk:
                 db.triggers().remove(name)
+
+
+def _left_to_newer_code() -> set[int]:
+    return set(map(source_id, db.triggers().newer()))
 
 
 def _sources(bus: Bus | None) -> QuerySet[Source]:
@@ -88,8 +92,10 @@ def _install(found: list[Problem]) -> list[Problem]:
 
 
 def _problems(sources: Iterable[Source]) -> list[Problem]:
-    found = []
+    found, newer = [], _left_to_newer_code()
     for source in sources:
+        if source.pk in newer:
+            continue
         try:
             wanted = watches(source)
         except ValidationError as error:
@@ -98,7 +104,7 @@ def _problems(sources: Iterable[Source]) -> list[Problem]:
         for watch in wanted:
             if fault := db.triggers().fault(watch):
                 text = _explanation(fault) % {"table": watch.table, "columns": ", ".join(watch.columns)}
-                found.append(Problem(source, text, None if fault is Fault.NO_TABLE else watch))
+                found.append(Problem(source, text, watch if fault.is_mendable else None))
     return found
 
 
@@ -110,5 +116,10 @@ def _explanation(fault: Fault) -> str:
         Fault.NO_TABLE: _(
             "The database has no table %(table)s with %(columns)s; a view cannot be watched. "
             "Run the migrations, or correct the source."
+        ),
+        Fault.NO_QUEUE: _("Triggers on %(table)s wait for kafkabus's migrations. Run them."),
+        Fault.VIRTUAL_COLUMN: _(
+            "A trigger cannot read a virtual generated column, and this source needs %(columns)s of %(table)s. "
+            "Make the column STORED, or choose another key."
         ),
     }[fault]

@@ -1,5 +1,6 @@
 """What capture asks of a database: installing, inspecting and muting triggers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
@@ -7,6 +8,15 @@ from dataclasses import dataclass
 from enum import Enum
 
 TRIGGER_PREFIX = "exchange_capture_"
+#: Raise it with any release that changes what a trigger writes, or how. The first release's have no mark.
+VERSION = 2
+VERSION_MARK = f"/* kafkabus trigger version {VERSION} */"
+
+
+def is_newer(definition: str | None) -> bool:
+    """Whether a later release wrote this trigger."""
+    mark = re.search(r"/\* kafkabus trigger version (\d+) \*/", definition or "")
+    return mark is not None and int(mark[1]) > VERSION
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,13 @@ class Fault(Enum):
     OUTDATED = "outdated"
     #: The code and the schema disagree, as in the middle of a deploy. What is installed must stay.
     NO_TABLE = "no table"
+    #: Our own migrations have not run yet, and a trigger would fail every write.
+    NO_QUEUE = "no queue"
+    VIRTUAL_COLUMN = "virtual column"
+
+    @property
+    def is_mendable(self) -> bool:
+        return self in (Fault.MISSING, Fault.DISABLED, Fault.OUTDATED)
 
 
 class Triggers(ABC):
@@ -38,6 +55,10 @@ class Triggers(ABC):
     @abstractmethod
     def installed(self) -> set[str]:
         """The names of the watches that are in the database."""
+
+    @abstractmethod
+    def newer(self) -> set[str]:
+        """Those of them that a later release has installed."""
 
     @abstractmethod
     def fault(self, watch: Watch) -> Fault | None: ...

@@ -137,9 +137,9 @@ def test_one_light_plan_serves_writes_of_any_size(make_bus, other_connection, si
     writer.connection.add_notice_handler(lambda notice: notices.append(notice.message_detail or ""))
     for size in (sizes[0],) * 6 + (sizes[1], 1, 1):
         sql(f"UPDATE sample_category SET name = 'new' WHERE id < {size}", on=writer)
-    (plan,) = [notice for notice in notices if "NAMEDTUPLESTORESCAN" in notice]
-    assert ":jitFlags 0" in plan
-    assert ":aggstrategy 2" not in plan  # A hash table.
+    plans = [notice for notice in notices if "NAMEDTUPLESTORESCAN" in notice]
+    assert len(plans) == 2  # One for each statement of the trigger, not for each write.
+    assert all(":jitFlags 0" in plan for plan in plans)
 
 
 def test_register_changes_takes_an_object_a_list_or_a_queryset(make_bus):

@@ -1,113 +1,258 @@
-"""The text of a watch's trigger function."""
+"""The text of a watch's trigger function.
+
+The writer pays for each statement and each function call in it, so there are three ways, from the leanest to the
+most general: one key; an array of short keys; and a statement built at run time, for anything else.
+
+Only reads stand in a block that catches errors. A write there would take a transaction id each time.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from psycopg.sql import Identifier, Literal
 
-from exchange.db.capture import Watch
+from exchange.db.capture import VERSION_MARK, Watch
+from exchange.models.outgoing import KEYS_PER_ROW
 
 MUTED = "exchange.muted"
 
-# It runs as its owner and with fixed settings, so it asks nothing of the writer and a key has one text.
-# After a bulk write, PostgreSQL would plan the statement anew for each later write, hence the generic plan. If that
-# is made for a bulk write, it must not have each small one compile code (jit) or clear a large hash table.
-OPTIONS = """
-RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'
-SET bytea_output = 'hex' SET extra_float_digits = 1
-SET plan_cache_mode = force_generic_plan SET jit = off SET enable_hashagg = off
-"""
+_SHORT_KEY = 200
+_BYTES_PER_ROW = KEYS_PER_ROW * _SHORT_KEY
+_KEYS_IN_MEMORY = 500_000
 
-# Static statements serve the usual write. A renamed key column, a partition's row and TRUNCATE take the
-# same statement through EXECUTE. The block that looks for the columns writes nothing, so it takes no
-# transaction id; unlike a catalogue query, it sees past the writer's snapshot. The options are repeated,
-# so that comparing bodies finds a function whose options are outdated.
-_BODY = """
-/*{options}*/
-<<capture>>
+#: What the text of a key may depend on.
+_STYLES = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "bytea_output": "hex",
+    "extra_float_digits": "1",
+}
+# Types whose text depends on none of that.
+_SHORT_TYPES = {"smallint", "integer", "bigint", "uuid"}
+_PLAIN_TYPES = _SHORT_TYPES | {"text", "character varying"}
+
+# It runs as its owner, so it asks nothing of the writer. A plan made for a bulk write serves the small ones after it,
+# and must not have each of them compile code.
+_OPTIONS = "RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off"
+
+_NEW_ID = (
+    "concat(lpad(to_hex((date_part('epoch', clock_timestamp()) * 1e6)::bigint), 14, '0'), "
+    "right(gen_random_uuid()::text, 12), '000000')::uuid"
+)
+
+# The options are repeated, so that comparing bodies finds a function whose options are outdated.
+_BODY = """{version}
+/* {options} */
+#variable_conflict use_column
 DECLARE
-    stamp text;
-    names text[];
-    root oid;
-    changed text[];
+    _key text;
+    _old_key text;
+    _keys text[];
+    _old_keys text[];
+    _names text[];
+    _root oid;
+    _rows text[];
+    _styles text[];
 BEGIN
-    IF string_to_array(current_setting('{muted}', true), ',') && ARRAY['*', '{bus}'] THEN
+    IF current_setting('{muted}', true) <> '' THEN
+        IF string_to_array(current_setting('{muted}'), ',') && ARRAY['*', '{bus}'] THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+
+    BEGIN{read_one}
+    EXCEPTION WHEN OTHERS THEN
+        _key := NULL;
+    END;
+    IF _key = _old_key THEN
+        {insert} VALUES ({row}, json_build_array(_key), 1);
         RETURN NULL;
     END IF;
-    stamp := lpad(to_hex((date_part('epoch', clock_timestamp()) * 1e6)::bigint), 14, '0')
-        || right(gen_random_uuid()::text, 10);
-    BEGIN
-        FOUND := {columns_exist};
-    EXCEPTION WHEN undefined_column THEN
-        root := coalesce(pg_partition_root(TG_RELID), TG_RELID);
-        names := ARRAY[{current_names}];
-    END;
 
-    IF names IS NULL AND TG_LEVEL = 'STATEMENT' AND TG_OP <> 'TRUNCATE' THEN
-        IF TG_OP = 'UPDATE' THEN
-            {on_update};
-        ELSIF TG_OP = 'INSERT' THEN
-            {on_insert};
-        ELSE
-            {on_delete};
+    BEGIN{read_many}
+    EXCEPTION WHEN OTHERS THEN
+        _keys := NULL;
+    END;
+    IF _keys IS NOT NULL AND greatest(cardinality(_keys), cardinality(_old_keys)) < {in_memory}
+            AND array_position(_keys, NULL) IS NULL AND array_position(_old_keys, NULL) IS NULL THEN
+        IF _keys <> _old_keys THEN
+            _keys := ARRAY(SELECT unnest(_keys) UNION SELECT unnest(_old_keys));
         END IF;
-    ELSIF array_position(names, NULL) IS NOT NULL THEN
-        INSERT INTO {registrations} (id, source_id, via, key) VALUES ((stamp || '00000000')::uuid, {source}, '*', '');
-    ELSE
-        changed := CASE
-            WHEN TG_OP = 'TRUNCATE' THEN array_fill(TG_RELID::regclass::text, ARRAY[2])
-            WHEN TG_LEVEL = 'ROW' THEN ARRAY['(SELECT ($1).*)', '(SELECT ($2).*)']
-            ELSE ARRAY['old_rows', 'new_rows'] END;
-        changed := CASE TG_OP
-            WHEN 'UPDATE' THEN changed
-            WHEN 'INSERT' THEN ARRAY[changed[2], changed[2]]
-            ELSE ARRAY[changed[1], changed[1]] END;
-        EXECUTE format({dynamic}, VARIADIC changed || coalesce(names, ARRAY[{names}])) USING OLD, NEW, stamp;
+        IF cardinality(_keys) > {most_keys} THEN
+            {insert} SELECT {row}, array_to_json(array_agg(key)), count(*)
+            FROM unnest(_keys) WITH ORDINALITY AS listed (key, place) GROUP BY (place - 1) / {most_keys};
+        ELSIF cardinality(_keys) > 0 THEN
+            {insert} VALUES ({row}, array_to_json(_keys), cardinality(_keys));
+        END IF;
+        RETURN NULL;
     END IF;
+{general}
     RETURN NULL;
 END
 """
 
+_ONE_OF_STATEMENT = """
+        IF TG_OP = 'UPDATE' THEN
+            SELECT * INTO STRICT _key, _old_key FROM ({new}) AS new_key, ({old}) AS old_key;
+        ELSIF TG_OP = 'INSERT' THEN
+            SELECT key, key INTO STRICT _key, _old_key FROM ({new}) AS new_key;
+        ELSIF TG_OP = 'DELETE' THEN
+            SELECT key, key INTO STRICT _key, _old_key FROM ({old}) AS old_key;
+        END IF;"""
+
+# After a bulk write, an assignment would be planned anew for each later write. SELECT INTO keeps its plan.
+_MANY_OF_STATEMENT = """
+        IF TG_OP = 'UPDATE' THEN
+            SELECT ARRAY({new}), ARRAY({old}) INTO _keys, _old_keys;
+        ELSIF TG_OP = 'INSERT' THEN
+            SELECT ARRAY({new}) INTO _keys;
+        ELSIF TG_OP = 'DELETE' THEN
+            SELECT ARRAY({old}) INTO _keys;
+        END IF;"""
+
+_ONE_OF_ROW = """
+        IF TG_OP <> 'TRUNCATE' AND {unchanged} THEN
+            _key := CASE TG_OP WHEN 'DELETE' THEN {old} ELSE {new} END;
+            _old_key := CASE TG_OP WHEN 'INSERT' THEN _key ELSE {old} END;
+        END IF;"""
+
+_MANY_OF_ROW = """
+        IF TG_OP <> 'TRUNCATE' AND {unchanged} THEN
+            _keys := array_remove(ARRAY[{old}, {new}], NULL);
+        END IF;"""
+
+# For TRUNCATE, long keys, very many rows, and a key column that was renamed or retyped. The functions that look for
+# the columns see past the writer's snapshot. Without a key to read, every object is registered.
+_GENERAL = """
+    BEGIN
+        FOUND := {columns_exist};
+        _names := ARRAY[{names}];
+    EXCEPTION WHEN undefined_column THEN
+        _root := coalesce((SELECT tgrelid FROM pg_trigger WHERE tgname = '{watch}_row' AND tgparentid = 0 LIMIT 1),
+                          pg_partition_root(TG_RELID), TG_RELID);
+        _names := ARRAY[{current_names}];
+    END;
+    IF array_position(_names, NULL) IS NOT NULL OR EXISTS (
+        SELECT FROM pg_attribute WHERE attrelid = TG_RELID AND attname = ANY(_names) AND attgenerated = 'v'
+    ) THEN
+        {insert} VALUES ({new_id}, {source}, '*', '[""]', 1);
+        RETURN NULL;
+    END IF;
+    _rows := CASE
+        WHEN TG_OP = 'TRUNCATE' THEN ARRAY[TG_RELID::regclass::text]
+        WHEN TG_LEVEL = 'ROW' THEN ARRAY['(SELECT ($1).*)', '(SELECT ($2).*)']
+        ELSE ARRAY['old_rows', 'new_rows'] END;
+    _rows := CASE TG_OP WHEN 'UPDATE' THEN _rows WHEN 'INSERT' THEN _rows[2:] ELSE _rows[:1] END;
+    _styles := ARRAY(SELECT current_setting(name) FROM unnest({styles}) AS name);
+    PERFORM set_config(name, value, true) FROM unnest({styles}, {our_styles}) AS style (name, value);
+    EXECUTE {insert_packed} || (
+        SELECT string_agg(format({packed}, VARIADIC relation || _names), ' UNION ') FROM unnest(_rows) AS relation
+    ) || ') AS packed' USING OLD, NEW;
+    PERFORM set_config(name, value, true) FROM unnest({styles}, _styles) AS style (name, value);"""
+
 _CURRENT_NAME = """
-            CASE WHEN has_column_privilege(root, {0}::smallint, 'SELECT') IS NOT NULL
-            THEN (pg_identify_object_as_address('pg_class'::regclass, root, {0})).object_names[3] END"""
+            CASE WHEN has_column_privilege(_root, {0}::smallint, 'SELECT') IS NOT NULL
+            THEN (pg_identify_object_as_address('pg_class'::regclass, _root, {0})).object_names[3] END"""
+
+# A short key counts as the longest short one, so one sum bounds both the keys and the bytes of a row.
+_PACKED = """
+        SELECT array_to_json(array_agg(key))::text, count(*) FROM (
+            SELECT key, sum(greatest(octet_length(key), {short})) OVER (ROWS UNBOUNDED PRECEDING) - 1 AS place
+            FROM (SELECT {key} AS key FROM %1$s AS _row OFFSET 0) AS listed WHERE key IS NOT NULL
+        ) AS placed GROUP BY place / {most_bytes}"""
 
 
-def body(watch: Watch, schema: str, positions: Sequence[int]) -> str:
-    registrations = Identifier(schema, "exchange_registration").as_string()
-    names = [_literal(column) for column in watch.columns]
-    columns = [f"r.{Identifier(column).as_string()}" for column in watch.columns]
-    placeholders = [f"r.%{number + 3}$I" for number in range(len(columns))]
+@dataclass(frozen=True)
+class Column:
+    name: str
+    position: int
+    type: str
+    is_virtual: bool
 
-    def register(table: str, stamp: str, columns: list[str], *relations: str) -> str:
-        keys = " UNION ".join(_keys(columns, relation) for relation in relations)
-        return (
-            f"INSERT INTO {table} (id, source_id, via, key) "
-            f"SELECT ({stamp} || lpad(to_hex(row_number() OVER ()), 8, '0'))::uuid, "
-            f"{watch.source_id}, {_literal(watch.via)}, k.key FROM ({keys}) AS k (key)"
-        )
 
+def options(columns: Sequence[Column]) -> str:
+    styles = {} if _are_plain(columns) else _STYLES
+    return " ".join([_OPTIONS, *(f"SET {name} = '{value}'" for name, value in styles.items())])
+
+
+def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) -> str:
+    insert = f"INSERT INTO {Identifier(schema, 'exchange_queue').as_string()} (id, source_id, via, keys, size)"
+    row = f"{_NEW_ID}, {watch.source_id}, {_literal(watch.via)}"
+    read_one, read_many = _read_row(columns) if by_row else _read_statement(columns)
     return _BODY.format(
-        options=OPTIONS,
+        version=VERSION_MARK,
+        options=options(columns),
         muted=MUTED,
         bus=watch.bus_id,
-        source=watch.source_id,
-        registrations=registrations,
-        names=", ".join(names),
-        columns_exist=" AND ".join(f"has_column_privilege(TG_RELID, {name}, 'SELECT') IS NOT NULL" for name in names),
-        current_names=",".join(_CURRENT_NAME.format(position) for position in positions),
-        on_update=register(registrations, "capture.stamp", columns, "old_rows", "new_rows"),
-        on_insert=register(registrations, "capture.stamp", columns, "new_rows"),
-        on_delete=register(registrations, "capture.stamp", columns, "old_rows"),
-        dynamic=_literal(register(registrations.replace("%", "%%"), "$3", placeholders, "%1$s", "%2$s")),
+        insert=insert,
+        row=row,
+        in_memory=_KEYS_IN_MEMORY,
+        most_keys=KEYS_PER_ROW,
+        read_one=read_one,
+        read_many=read_many,
+        general=_general(watch, columns, insert, row),
     )
 
 
-def _keys(columns: list[str], relation: str) -> str:
-    if len(columns) > 1:
-        return f"SELECT json_build_array({', '.join(columns)})::text FROM {relation} AS r"
+def _read_statement(columns: Sequence[Column]) -> tuple[str, str]:
+    names = [Identifier(column.name).as_string() for column in columns]
+    key = short_key = _key(names, plain=_are_plain(columns))
+    if not (len(columns) == 1 and columns[0].type in _SHORT_TYPES):
+        short_key = f"CASE WHEN octet_length({key}) <= {_SHORT_KEY} THEN {key} END"
+    rows = {age: f"FROM {age}_rows AS _row WHERE {_unchanged(columns, names)}" for age in ("old", "new")}
+    wanted = f"AND {names[0]} IS NOT NULL " if len(columns) == 1 else ""
+    return (
+        _ONE_OF_STATEMENT.format_map({age: f"SELECT {key} AS key {rows[age]}" for age in rows}),
+        _MANY_OF_STATEMENT.format_map(
+            {age: f"SELECT {short_key} {rows[age]} {wanted}LIMIT {_KEYS_IN_MEMORY}" for age in rows}
+        ),
+    )
+
+
+def _read_row(columns: Sequence[Column]) -> tuple[str, str]:
+    names = {age: [f"{age}.{Identifier(column.name).as_string()}" for column in columns] for age in ("old", "new")}
+    parts = {age: _key(names[age], plain=_are_plain(columns)) for age in names}
+    parts["unchanged"] = _unchanged(columns, names["new"])
+    return _ONE_OF_ROW.format_map(parts), _MANY_OF_ROW.format_map(parts)
+
+
+def _general(watch: Watch, columns: Sequence[Column], insert: str, row: str) -> str:
+    names = [_literal(column.name) for column in columns]
+    key = _key([f"%{number + 2}$I" for number in range(len(columns))], plain=False)
+    return _GENERAL.format(
+        watch=watch.name,
+        source=watch.source_id,
+        insert=insert,
+        new_id=_NEW_ID,
+        names=", ".join(names),
+        columns_exist=" AND ".join(f"has_column_privilege(TG_RELID, {name}, 'SELECT') IS NOT NULL" for name in names),
+        current_names=",".join(_CURRENT_NAME.format(column.position) for column in columns),
+        styles=f"ARRAY{list(_STYLES)}",
+        our_styles=f"ARRAY{list(_STYLES.values())}",
+        insert_packed=_literal(f"{insert} SELECT {row}, * FROM ("),
+        packed=_literal(_PACKED.format(key=key, short=_SHORT_KEY, most_bytes=_BYTES_PER_ROW)),
+    )
+
+
+def _key(names: Sequence[str], *, plain: bool) -> str:
+    if len(names) > 1:
+        return f'json_build_array({", ".join(names)})::text COLLATE "C"'
     # concat() takes any type, and unlike a cast it does not add a netmask to an address.
-    return f'SELECT concat({columns[0]}) COLLATE "C" FROM {relation} AS r WHERE {columns[0]} IS NOT NULL'
+    text = f"{names[0]}::text" if plain else f"CASE WHEN {names[0]} IS NOT NULL THEN concat({names[0]}) END"
+    return f'{text} COLLATE "C"'
+
+
+def _unchanged(columns: Sequence[Column], names: Sequence[str]) -> str:
+    """Costs nothing when it runs, but fails to compile once a plain column has another type."""
+    if not _are_plain(columns):
+        return "true"
+    checks = (f"ARRAY[{name}] = NULL::{column.type}[]" for column, name in zip(columns, names, strict=True))
+    return f"(true OR {' OR '.join(checks)})"
+
+
+def _are_plain(columns: Sequence[Column]) -> bool:
+    return all(column.type in _PLAIN_TYPES for column in columns)
 
 
 def _literal(text: str) -> str:

@@ -1,5 +1,6 @@
 """Installing, inspecting and removing capture triggers."""
 
+import json
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from psycopg import errors
 from psycopg.sql import Identifier, Literal
 
 from exchange.db.base import execute, fetch
-from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch
+from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch, is_newer
 from exchange.db.postgresql import function
 from exchange.db.postgresql.locks import Space, lock_key
 from exchange.errors import TableBusy
@@ -26,19 +27,29 @@ _STATEMENT_TRIGGERS = {
     "update": "AFTER UPDATE ON {} REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows",
     "delete": "AFTER DELETE ON {} REFERENCING OLD TABLE AS old_rows",
 }
-# Only row triggers pass to partitions, future ones included.
-_ROW_TRIGGERS = {"row": "AFTER INSERT OR UPDATE OR DELETE ON {} FOR EACH ROW"}
+# Only row triggers pass to partitions, future ones included, and see a write that names the table's parent.
+_ROW = "AFTER INSERT OR UPDATE OR DELETE ON {} FOR EACH ROW"
 _TRUNCATE = "BEFORE TRUNCATE ON {}"
 
 _SCHEMA = "(SELECT relnamespace FROM pg_class WHERE oid = 'exchange_registration'::regclass)"
 
+_FUNCTIONS = f"""
+SELECT proname, left(prosrc, 100) FROM pg_proc WHERE starts_with(proname, %s) AND pronamespace = {_SCHEMA}
+"""
+
 _TABLE = f"""
 SELECT t.oid::regclass::text,
        (SELECT nspname FROM pg_namespace WHERE oid = {_SCHEMA}),
-       ARRAY(SELECT a.attnum
+       ARRAY(SELECT json_build_array(a.attname, a.attnum, format_type(a.atttypid, NULL), a.attgenerated = 'v')::text
              FROM unnest(%(columns)s::text[]) WITH ORDINALITY AS wanted (name, place)
              JOIN pg_attribute AS a ON a.attrelid = t.oid AND a.attname = wanted.name ORDER BY place),
        ARRAY(SELECT relid::text FROM pg_partition_tree(t.oid) JOIN pg_class ON oid = relid WHERE relkind <> 'f'),
+       EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t.oid),
+       ARRAY(WITH RECURSIVE heir AS (
+                 SELECT inhrelid FROM pg_inherits WHERE inhparent = t.oid
+                 UNION SELECT i.inhrelid FROM pg_inherits AS i JOIN heir ON i.inhparent = heir.inhrelid)
+             SELECT oid::regclass::text FROM heir JOIN pg_class ON oid = inhrelid
+             WHERE relkind = 'r' AND relpersistence <> 't' AND NOT relispartition),
        (SELECT prosrc FROM pg_proc WHERE proname = %(name)s AND pronamespace = {_SCHEMA})
 FROM pg_class AS t WHERE t.oid = to_regclass(%(table)s) AND t.relkind IN ('r', 'p')
 """
@@ -55,8 +66,10 @@ class _Plan:
     """What a watch needs, beside what is there. Triggers are keyed by table and name."""
 
     function: str
+    options: str
     body: str
-    body_is_current: bool
+    installed_body: str | None
+    reads_virtual_column: bool
     missing: dict[tuple[str, str], str]
     not_always: dict[tuple[str, str], str]
     stray: list[tuple[str, str]]
@@ -66,28 +79,35 @@ class PostgreSQLTriggers(Triggers):
     survive_migrations = True
 
     def installed(self) -> set[str]:
-        sql = f"SELECT proname FROM pg_proc WHERE starts_with(proname, %s) AND pronamespace = {_SCHEMA}"
-        return {name for (name,) in fetch(sql, [TRIGGER_PREFIX])}
+        return {name for name, _start in fetch(_FUNCTIONS, [TRIGGER_PREFIX])}
+
+    def newer(self) -> set[str]:
+        return {name for name, start in fetch(_FUNCTIONS, [TRIGGER_PREFIX]) if is_newer(start)}
 
     def fault(self, watch: Watch) -> Fault | None:
+        if fetch("SELECT to_regclass('exchange_queue') IS NULL")[0][0]:
+            return Fault.NO_QUEUE
         plan = _plan(watch)
         if plan is None:
             return Fault.NO_TABLE
+        # An earlier release's function fails the writer on such a column, so that one is still replaced.
+        if plan.reads_virtual_column and plan.installed_body in (None, plan.body):
+            return Fault.VIRTUAL_COLUMN
         # A new partition lacks only its TRUNCATE trigger, and has missed no row.
         if any(not name.endswith("_truncate") for _table, name in plan.missing):
             return Fault.MISSING
         if any(state != "O" for state in plan.not_always.values()):
             return Fault.DISABLED
-        current = plan.body_is_current and not (plan.missing or plan.not_always or plan.stray)
+        current = plan.body == plan.installed_body and not (plan.missing or plan.not_always or plan.stray)
         return None if current else Fault.OUTDATED
 
     def install(self, watch: Watch) -> None:
         plan = _plan(watch)
         if plan is None:
             return
-        if not plan.body_is_current:
+        if plan.body != plan.installed_body:
             source = Literal(plan.body).as_string()
-            execute(f"CREATE OR REPLACE FUNCTION {plan.function} {function.OPTIONS} AS {source}")
+            execute(f"CREATE OR REPLACE FUNCTION {plan.function} {plan.options} AS {source}")
             execute(f"REVOKE ALL ON FUNCTION {plan.function} FROM PUBLIC")
         for table, name in plan.stray:
             execute(f"DROP TRIGGER {Identifier(name).as_string()} ON {table}")
@@ -134,19 +154,25 @@ def _plan(watch: Watch) -> _Plan | None:
     found = fetch(_TABLE, asked)
     if not found or len(found[0][2]) < len(watch.columns):
         return None
-    [(table, schema, positions, partitions, installed_body)] = found
+    [(table, schema, described, partitions, has_parent, heirs, installed_body)] = found
+    columns = [function.Column(*json.loads(column)) for column in described]
 
-    events = _ROW_TRIGGERS if partitions else _STATEMENT_TRIGGERS
+    by_row = bool(partitions) or has_parent
+    events = {"row": _ROW} if by_row else _STATEMENT_TRIGGERS
     wanted = {(table, f"{watch.name}_{suffix}"): event for suffix, event in events.items()}
-    wanted |= {(part, f"{watch.name}_truncate"): _TRUNCATE for part in partitions or [table]}
+    # A statement trigger sees the rows of the table's heirs too, but a row trigger does not.
+    heirs = heirs if by_row else []
+    wanted |= {(heir, f"{watch.name}_heir"): _ROW for heir in heirs}
+    wanted |= {(part, f"{watch.name}_truncate"): _TRUNCATE for part in partitions or [table, *heirs]}
     present = fetch(_TRIGGERS, [watch.name])
     states = {(on, name): state for on, name, state, _inherited in present}
     stray = [(on, name) for on, name, _state, inherited in present if not inherited and (on, name) not in wanted]
-    body = function.body(watch, schema, positions)
     return _Plan(
         function=f"{Identifier(schema, watch.name).as_string()}()",
-        body=body,
-        body_is_current=body == installed_body,
+        options=function.options(columns),
+        body=function.body(watch, schema, columns, by_row=by_row),
+        installed_body=installed_body,
+        reads_virtual_column=any(column.is_virtual for column in columns),
         missing={trigger: event for trigger, event in wanted.items() if trigger not in states},
         not_always={trigger: state for trigger, state in states.items() if state != "A" and trigger not in stray},
         stray=stray,

@@ -1,4 +1,4 @@
-"""Row triggers in plain SQL, so that every other client of the file keeps working."""
+"""Row triggers, SQLite's only kind, in plain SQL, so that every other client of the file keeps working."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from django.db import connection, transaction
 
 from exchange.db.base import execute, fetch
-from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch
+from exchange.db.capture import TRIGGER_PREFIX, VERSION_MARK, Fault, Triggers, Watch, is_newer
 
 _EVENTS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 _EVERY_BUS = 0
 # SQLite has one writer at a time, so a row that lives inside one transaction mutes only that one.
 _CREATE_MUTED = "CREATE TABLE IF NOT EXISTS exchange_muted (bus_id integer NOT NULL)"
 
-NEW_ID = "printf('%014x', CAST((julianday('now') - 2440587.5) * 864e8 AS integer)) || lower(hex(randomblob(9)))"
+_TIME = "printf('%014x', CAST((julianday('now') - 2440587.5) * 864e8 AS integer))"
+NEW_ID = f"{_TIME} || lower(hex(randomblob(9)))"
+_QUEUE_ID = f"{_TIME} || lower(hex(randomblob(7))) || '0000'"
 
 
 class SQLiteTriggers(Triggers):
@@ -23,7 +25,12 @@ class SQLiteTriggers(Triggers):
     def installed(self) -> set[str]:
         return {name.rpartition("_")[0] for name in _present(TRIGGER_PREFIX)}
 
+    def newer(self) -> set[str]:
+        return {name.rpartition("_")[0] for name, sql in _present(TRIGGER_PREFIX).items() if is_newer(sql)}
+
     def fault(self, watch: Watch) -> Fault | None:
+        if not fetch("SELECT 1 FROM sqlite_master WHERE name = 'exchange_queue'"):
+            return Fault.NO_QUEUE
         if not _has_columns(watch):
             return Fault.NO_TABLE
         wanted, present = _statements(watch), _present(watch.name)
@@ -82,8 +89,10 @@ def _statements(watch: Watch) -> dict[str, str]:
         statements[name] = (
             f'CREATE TRIGGER "{name}" AFTER {event.upper()} ON {connection.ops.quote_name(watch.table)} '
             f"WHEN NOT EXISTS (SELECT 1 FROM exchange_muted WHERE bus_id IN ({_EVERY_BUS}, {watch.bus_id})) "
-            "BEGIN INSERT INTO exchange_registration (id, source_id, via, key) "
-            f"SELECT {NEW_ID}, {watch.source_id}, '{watch.via}', key FROM ({keys}) WHERE key IS NOT NULL; END"
+            f"BEGIN {VERSION_MARK} INSERT INTO exchange_queue (id, source_id, via, keys, size) "
+            f"SELECT {_QUEUE_ID}, {watch.source_id}, '{watch.via}', keys, size "
+            f"FROM (SELECT json_group_array(key) AS keys, count(*) AS size FROM ({keys}) WHERE key IS NOT NULL) "
+            "WHERE size > 0; END"
         )
     return statements
 
@@ -93,7 +102,8 @@ def _key(watch: Watch, row: str) -> str:
         _text(f"{row}.{connection.ops.quote_name(column)}", kind)
         for column, kind in zip(watch.columns, watch.types, strict=True)
     ]
-    return parts[0] if len(parts) == 1 else f"json_array({', '.join(parts)})"
+    # Joined to an empty text, the array is a string to the array that holds it.
+    return parts[0] if len(parts) == 1 else f"json_array({', '.join(parts)}) || ''"
 
 
 def _text(column: str, internal_type: str) -> str:
