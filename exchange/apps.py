@@ -21,5 +21,5 @@ class ExchangeConfig(AppConfig):
 
         for module in _WIRING:
             import_module(f"exchange.{module}")
-        routing.install()
+        routing.pin_to_primary(self.get_models())
         autodiscover_modules("exchange_handlers")

@@ -5,31 +5,15 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
-from django.db.models.signals import post_delete, post_migrate, post_save, pre_migrate
+from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete, pre_migrate
 from django.dispatch import receiver
 from django_q.signals import post_spawn
 
 from exchange import db, tasks
 from exchange.capture import migrating, sources  # noqa: F401
 from exchange.errors import TableBusy
-from exchange.models import (
-    Attempt,
-    Bus,
-    BusState,
-    Claim,
-    Event,
-    ExportRun,
-    IncomingMessage,
-    JournalRow,
-    MessageHash,
-    Parcel,
-    RetryRow,
-    Seek,
-    Subscription,
-    SubscriptionState,
-    Version,
-)
-from exchange.operations import copy_guard, schedules
+from exchange.models import Bus, RetryRow, Subscription
+from exchange.operations import copy_guard, purge, schedules
 
 logger = logging.getLogger("exchange")
 
@@ -39,24 +23,24 @@ def schedule_bus(instance: Bus, **_: Any) -> None:
     schedules.schedule_flow(instance, "exchange.tasks.export_bus")
 
 
-@receiver(post_delete, sender=Bus)
-def purge_bus(instance: Bus, **_: Any) -> None:
-    schedules.unschedule_flow(instance)
-    for model in (Event, Parcel, JournalRow, ExportRun, BusState):
-        model.objects.filter(bus_id=instance.pk).delete()
-
-
 @receiver(post_save, sender=Subscription)
 def schedule_subscription(instance: Subscription, **_: Any) -> None:
     schedules.schedule_flow(instance, "exchange.tasks.import_subscription")
 
 
-@receiver(post_delete, sender=Subscription)
-def purge_subscription(instance: Subscription, **_: Any) -> None:
+@receiver(pre_delete, sender=Bus)
+@receiver(pre_delete, sender=Subscription)
+def retire_flow(sender: Any, instance: Bus | Subscription, **_: Any) -> None:
+    """Whatever may have to wait for a row is done here, before the sources' tables are locked."""
+    db.triggers().read_committed()
+    sender.objects.select_for_update().filter(pk=instance.pk).exists()
     schedules.unschedule_flow(instance)
-    Attempt.objects.filter(message__subscription_id=instance.pk).delete()
-    for model in (IncomingMessage, MessageHash, Version, Claim, Seek, SubscriptionState):
-        model.objects.filter(subscription_id=instance.pk).delete()
+
+
+@receiver(post_delete, sender=Bus)
+@receiver(post_delete, sender=Subscription)
+def purge_flow(sender: Any, **_: Any) -> None:
+    purge.purge_on_commit(sender)
 
 
 @receiver(post_spawn)

@@ -1,38 +1,68 @@
 """Keeps reads away from replicas where a stale answer would break a guarantee."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from django.db import router
-from django.db.models import Model
+from django.db.models import Manager, Model
 
 _primary_only = ContextVar("exchange_primary_only", default=False)
 
 
+class _PrimaryManager(Manager[Any]):
+    """Django asks the routers only where a manager has no `_db`."""
+
+    @property
+    def _db(self) -> str | None:
+        return vars(self)["_db"] or (router.db_for_write(self.model) if router.routers else None)
+
+    @_db.setter
+    def _db(self, alias: str | None) -> None:
+        vars(self)["_db"] = alias
+
+
+def pin_to_primary(models: Iterable[type[Model]]) -> None:
+    """Have our own models read where they write, through their managers and relations, whatever the host's routers."""
+    for model in models:
+        options: Any = model._meta
+        for manager in options.local_managers:
+            if not isinstance(manager, _PrimaryManager):
+                manager.__class__ = type("PrimaryManager", (_PrimaryManager, type(manager)), {})
+        options.base_manager_name = "objects"
+        options._expire_cache()
+
+
 class _PrimaryRouter:
+    """Stands before the host's routers while any block runs, and has no say outside the blocks' own threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._blocks = 0
+
     def db_for_read(self, model: type[Model], **hints: Any) -> str | None:
-        if _primary_only.get() or model._meta.app_label == "exchange":
-            return router.db_for_write(model, **hints)
-        return None
+        return router.db_for_write(model, **hints) if _primary_only.get() else None
+
+    def count(self, change: int) -> None:
+        with self._lock:
+            self._blocks += change
+            # A new list, since other threads may be going through the old one.
+            hosts = [other for other in router.routers if other is not self]
+            router.routers = [self, *hosts] if self._blocks and hosts else hosts
 
 
 _ROUTER = _PrimaryRouter()
 
 
-def install() -> None:
-    """Go ahead of the host's routers, so that the host needs no setting for this."""
-    if _ROUTER not in router.routers:
-        router.routers.insert(0, _ROUTER)
-
-
 @contextmanager
 def primary_only() -> Iterator[None]:
     """Send every ORM read of the block, a handler's too, to the database that takes the writes."""
-    install()  # Overriding DATABASE_ROUTERS in a test replaces the list.
     token = _primary_only.set(True)
+    _ROUTER.count(+1)
     try:
         yield
     finally:
+        _ROUTER.count(-1)
         _primary_only.reset(token)

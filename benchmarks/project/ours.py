@@ -4,6 +4,7 @@ from django.conf import settings
 
 from benchmarks.project.models import Item
 from benchmarks.project.stopwatch import stopwatch
+from exchange import garbage
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Cluster, Handler, Registration, Subscription
 from exchange.outgoing.run import export
@@ -37,6 +38,7 @@ def import_topic(topic: str) -> dict[str, float]:
     parameters = {"topics": {topic: {"model": Item._meta.label}}}
     handler = Handler.objects.create(name="models", implementation="models", parameters=parameters)
     subscription = Subscription.objects.create(name="benchmark", cluster=_cluster(), topic=topic, handler=handler)
+    garbage.tune()  # As exchange_consume and exchange_worker do.
     with stopwatch() as figures:
         consume(subscription)
     return figures

@@ -4,7 +4,6 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
 from django.urls import URLPattern, path
@@ -12,6 +11,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 
+from exchange import db
 from exchange.admin import display
 from exchange.admin.base import BODIES, EXPORT, ExchangeAdmin
 from exchange.admin.bus_form import FIELDSETS, BusForm
@@ -21,6 +21,7 @@ from exchange.admin.source import SourceInline
 from exchange.admin.source_hints import defeating_fields, hints
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.capture import triggers
+from exchange.capture.editing import edit
 from exchange.errors import FlowHeld, TableBusy
 from exchange.models import Bus, Cluster, Source
 from exchange.monitoring.backlog import Backlog
@@ -140,7 +141,8 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
         return {"status": BusStatus(bus)}
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        super().save_related(request, form, formsets, change)
+        with edit():
+            super().save_related(request, form, formsets, change)
         bus = form.instance
         # Whoever goes on editing sees the same on the page, with the remedy.
         if "_continue" not in request.POST and (defeated := _defeated(bus)):
@@ -183,7 +185,7 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
         if not (defeated := _defeated(bus)):
             return
         try:
-            with transaction.atomic():
+            with edit():
                 for source, names in defeated:
                     source.exclude = [*source.exclude, *names]
                     source.save()
@@ -196,14 +198,15 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
-            return super().delete_view(request, *args, **kwargs)
+            with db.triggers().atomic():
+                return super().delete_view(request, *args, **kwargs)
         except TableBusy as error:
             return self._not_deleted(request, error)
 
     def response_action(self, request: HttpRequest, queryset: QuerySet[Bus], **options: Any) -> Any:
         try:
             # Django's "Delete selected" writes the history first, and outside a transaction.
-            with transaction.atomic():
+            with db.triggers().atomic():
                 return super().response_action(request, queryset, **options)
         except TableBusy as error:
             return self._not_deleted(request, error)

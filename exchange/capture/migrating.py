@@ -7,7 +7,8 @@ from django.db import migrations
 from exchange import db
 from exchange.capture import triggers
 from exchange.capture.renames import follow_renames
-from exchange.models import Installation, Registration, Source
+from exchange.models import Installation, Source
+from exchange.operations.purge import purge_orphans
 
 Plan = Sequence[tuple[migrations.Migration, bool]]
 _QUEUE = "0002_queue"
@@ -32,4 +33,4 @@ def after_migrations(plan: Plan) -> None:
         triggers.synchronise_all()
     if not plan:
         # A flush empties tables in any order, and their triggers register for sources that are gone.
-        Registration.objects.exclude(source__in=Source.objects.all()).delete()
+        purge_orphans(Source)

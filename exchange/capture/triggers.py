@@ -1,6 +1,6 @@
 """Keeps the installed triggers equal to what the sources need."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from django.core.exceptions import ValidationError
@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from exchange import db
 from exchange.capture.watches import source_id, watches
 from exchange.db.capture import Fault, Watch
+from exchange.errors import TableBusy
 from exchange.models import Bus, Installation, Source
 
 
@@ -41,14 +42,32 @@ def mend(bus: Bus | None = None) -> list[Problem]:
     return mended
 
 
-def synchronise(source_ids: Iterable[int]) -> None:
-    """Give these sources exactly the triggers that they need: none, where a source is gone."""
-    for pk in source_ids:
-        db.triggers().alter(lambda pk=pk: _synchronise(pk))  # type: ignore[misc]
+def refusals(source: Source) -> list[str]:
+    """Why no trigger could ever watch it."""
+    unreadable = [watch for watch in watches(source) if not db.triggers().can_read(watch)]
+    return [_explanation(Fault.VIRTUAL_COLUMN, watch) for watch in unreadable]
+
+
+def orphaned() -> set[int]:
+    """The ids of sources that are gone but have triggers."""
+    return set(map(source_id, db.triggers().installed())) - set(Source.objects.values_list("pk", flat=True))
+
+
+def synchronise(source_ids: Collection[int]) -> None:
+    """Give these sources exactly the triggers that they need, all or nothing: none, where a source is gone."""
+    db.triggers().alter(lambda: _synchronise(source_ids))
 
 
 def synchronise_all() -> None:
-    synchronise({*map(source_id, db.triggers().installed()), *Source.objects.values_list("pk", flat=True)})
+    """One source at a time, so that a busy table holds back no other. Raises TableBusy at the end."""
+    busy = None
+    for pk in sorted({*orphaned(), *Source.objects.values_list("pk", flat=True)}):
+        try:
+            synchronise([pk])
+        except TableBusy as error:
+            busy = error
+    if busy:
+        raise busy
 
 
 def remove_all() -> None:
@@ -65,15 +84,17 @@ def set_uninstalled(uninstalled: bool) -> None:
         synchronise_all()
 
 
-def _synchronise(pk: int) -> None:
-    sources = list(Source.objects.filter(pk=pk))
+def _synchronise(source_ids: Collection[int]) -> None:
+    sources = list(Source.objects.filter(pk__in=source_ids))
     found = _problems(sources)
+    # What is installed for a source that this code cannot make sense of has to stay.
+    untouched = {problem.source.pk for problem in found if not problem.remedy}
+    untouched |= _left_to_newer_code() & {source.pk for source in sources}
+    wanted = {watch.name for source in sources if source.pk not in untouched for watch in watches(source)}
+    unwanted = [name for name in db.triggers().installed() - wanted if source_id(name) in {*source_ids} - untouched]
     _install(found)
-    if all(problem.remedy for problem in found) and not (sources and pk in _left_to_newer_code()):
-        wanted = {watch.name for source in sources for watch in watches(source)}
-        for name in db.triggers().installed() - wanted:
-            if source_id(name) == pk:
-                db.triggers().remove(name)
+    for name in sorted(unwanted):
+        db.triggers().remove(name)
 
 
 def _left_to_newer_code() -> set[int]:
@@ -103,12 +124,12 @@ def _problems(sources: Iterable[Source]) -> list[Problem]:
             continue
         for watch in wanted:
             if fault := db.triggers().fault(watch):
-                text = _explanation(fault) % {"table": watch.table, "columns": ", ".join(watch.columns)}
-                found.append(Problem(source, text, watch if fault.is_mendable else None))
+                remedy = watch if fault.is_mendable else None
+                found.append(Problem(source, _explanation(fault, watch), remedy))
     return found
 
 
-def _explanation(fault: Fault) -> str:
+def _explanation(fault: Fault, watch: Watch) -> str:
     return {
         Fault.MISSING: _("Triggers on %(table)s are missing. After mending, verify the bus to find lost changes."),
         Fault.DISABLED: _("Triggers on %(table)s are disabled. After mending, verify the bus to find lost changes."),
@@ -122,4 +143,4 @@ def _explanation(fault: Fault) -> str:
             "A trigger cannot read a virtual generated column, and this source needs %(columns)s of %(table)s. "
             "Make the column STORED, or choose another key."
         ),
-    }[fault]
+    }[fault] % {"table": watch.table, "columns": ", ".join(watch.columns)}

@@ -2,10 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum
+
+from django.db import transaction
 
 TRIGGER_PREFIX = "exchange_capture_"
 #: Raise it with any release that changes what a trigger writes, or how. The first release's have no mark.
@@ -63,6 +65,10 @@ class Triggers(ABC):
     @abstractmethod
     def fault(self, watch: Watch) -> Fault | None: ...
 
+    def can_read(self, watch: Watch) -> bool:
+        """False if one of its columns is of a kind that triggers cannot read."""
+        return True
+
     @abstractmethod
     def install(self, watch: Watch) -> None:
         """Create or mend. Call it inside `alter`."""
@@ -73,7 +79,21 @@ class Triggers(ABC):
 
     @abstractmethod
     def alter(self, change: Callable[[], None]) -> None:
-        """Run `change` atomically, one at a time, never queueing writers for long. May raise TableBusy."""
+        """Run `change` atomically, one at a time, holding no table while it waits out another. May raise TableBusy."""
+
+    def read_committed(self) -> None:  # noqa: B027
+        """If the transaction has not yet run a statement, let each one see what others have committed."""
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        """Read committed, whatever the database's default, unless it is a part of the caller's transaction."""
+        with transaction.atomic():
+            self.read_committed()
+            yield
+
+    def oldest_writer(self) -> int:
+        """No queue row that is still to be committed has a lower `xid`."""
+        return 0
 
     @abstractmethod
     def muted(self, bus_ids: Collection[int] | None) -> AbstractContextManager[None]:

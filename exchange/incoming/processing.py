@@ -13,7 +13,6 @@ from django.db import DatabaseError, transaction
 from exchange import db
 from exchange.db.base import LockHolder, Space
 from exchange.errors import ExchangeError, details
-from exchange.garbage import collected_seldom
 from exchange.incoming.batch import BatchImport, handles_sets
 from exchange.incoming.claims import abandon, claim_batch
 from exchange.incoming.decoding import Decoder
@@ -69,8 +68,7 @@ class Processor:
             self.handler, self._decoder, lambda: self.stop.is_set() or monotonic() > started + 2 * _BATCH_SECONDS
         )
         try:
-            with collected_seldom():
-                batch.process(claim, list(self.subscription.muted_buses.values_list("pk", flat=True)))
+            batch.process(claim, list(self.subscription.muted_buses.values_list("pk", flat=True)))
         except DatabaseError as error:
             if db.database().is_outage(error):
                 raise

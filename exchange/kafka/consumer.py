@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from time import monotonic
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
@@ -23,6 +24,13 @@ from exchange.models import Subscription
 
 _POLL = 0.02
 _IDLE_POLL = 0.5
+_BATCH_BYTES = 16 * 2**20
+# The client takes only a count, so the bytes are added up after each so many messages.
+_TAKEN_TOGETHER = 32
+# The client decompresses a whole answer at once, which can make it thousands of times larger. A broker always sends
+# at least one of the producer's batches, whatever its size. message.max.bytes limits only what is produced, but the
+# client refuses one above fetch.max.bytes.
+_SMALL_FETCHES = dict.fromkeys(("fetch.max.bytes", "message.max.bytes"), 16 * 2**10)
 # What a broker before 2.8 answers.
 _NO_TOPIC_ID = "A" * 22
 # The group has given the partitions to another member, which reads them from the last commit.
@@ -63,6 +71,7 @@ class GroupConsumer:
         self.subscription = subscription
         self._last_error = ""
         self._topic_ids: dict[str, str] = {}
+        given = client_config(subscription.cluster, subscription.kafka_options)
         config = {
             # A killed member's partitions pass to the others after this time.
             "session.timeout.ms": 7000,
@@ -74,7 +83,8 @@ class GroupConsumer:
             "queued.max.messages.kbytes": 16_384,
             # An idle fetch holds up every other request on its connection for this long.
             "fetch.wait.max.ms": 200,
-            **client_config(subscription.cluster, subscription.kafka_options),
+            **given,
+            **({} if given.keys() & {"max.partition.fetch.bytes", "fetch.max.bytes"} else _SMALL_FETCHES),
             "group.id": subscription.group_id,
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
@@ -134,20 +144,20 @@ class GroupConsumer:
 
     def fetch(self, limit: int) -> tuple[list[Received], Offsets]:
         """Some messages, and the offsets to commit once they are stored. Waits half a second at most."""
-        with self._failing():
-            # One message ends the long wait, and the short one lets others join it.
-            messages: list[Any] = self._client.consume(1, _IDLE_POLL)
-            if messages and limit > 1:
-                messages += self._client.consume(limit - 1, _POLL)
-        received, reached = [], {}
-        for message in messages:
-            if (error := message.error()) is None:
-                received.append(one := _received(message))
-                reached[one.topic, one.partition] = one.offset + 1
-            elif error.code() == KafkaError._PARTITION_EOF:
-                reached[message.topic(), message.partition()] = message.offset()
-            elif not self._is_harmless(error):
-                raise self._unavailable(error.str())
+        received: list[Received] = []
+        reached, size = {}, 0
+        for messages in self._consume(limit):
+            for message in messages:
+                if (error := message.error()) is None:
+                    received.append(one := _received(message))
+                    reached[one.topic, one.partition] = one.offset + 1
+                    size += _size(one)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    reached[message.topic(), message.partition()] = message.offset()
+                elif not self._is_harmless(error):
+                    raise self._unavailable(error.str())
+            if size >= _BATCH_BYTES:
+                break
         return received, {Partition(*partition): offset for partition, offset in reached.items()}
 
     def recreated(self, topics: Iterable[str] | None = None) -> set[str]:
@@ -191,6 +201,21 @@ class GroupConsumer:
         assert self.subscription.cluster
         return AdminClient(client_config(self.subscription.cluster))
 
+    def _consume(self, limit: int) -> Iterator[list[Any]]:
+        """One message ends the long wait, and the short one lets others join it."""
+        count, wait, patience = 1, _IDLE_POLL, _POLL
+        while count:
+            started = monotonic()
+            with self._failing():
+                messages = self._client.consume(count, wait)
+            if wait != _IDLE_POLL:
+                patience -= monotonic() - started
+            yield messages
+            if len(messages) < count:
+                return
+            limit -= count
+            count, wait = min(limit, _TAKEN_TOGETHER), max(patience, 0)
+
     def _is_harmless(self, error: KafkaError) -> bool:
         no_match_yet = error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART and self.subscription.topic.endswith("*")
         return no_match_yet or error.code() in _REBALANCED
@@ -231,6 +256,13 @@ def headers_of(message: Any) -> list[tuple[str, bytes | None]] | None:
         return operator.call(message.headers) or []
     except SystemError:
         return None
+
+
+def _size(message: Received) -> int:
+    size = len(message.key or b"") + len(message.value or b"")
+    for _name, data in message.headers or ():
+        size += len(data or b"")
+    return size
 
 
 def _received(message: Any) -> Received:

@@ -4,6 +4,7 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError, ProgrammingError
 
+from exchange import garbage
 from exchange.errors import ExchangeError
 
 #: Who a run or a backfill was started by, if not by a user of the admin.
@@ -12,6 +13,10 @@ COMMAND_LINE = "command line"
 
 class ExchangeCommand(BaseCommand):
     """Ends with the cause and the remedy, not a traceback, where the operator can act."""
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        garbage.tune()  # call_command() does not come this way, so a host's process is left as it is.
+        super().run_from_argv(argv)
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:

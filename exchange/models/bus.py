@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
+from django.dispatch import Signal
 from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
@@ -14,6 +15,9 @@ from exchange.mapping.document import Document
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
 from exchange.topics import validate_topic
+
+#: Sent with `source`. Capture raises ValidationError for what only the database can tell.
+source_cleaned = Signal()
 
 _TYPED_KEYS = {"integer": models.IntegerField, "long": models.IntegerField, "uuid": models.UUIDField}
 
@@ -207,6 +211,7 @@ class Source(models.Model):
         self.model = document.model._meta.label
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
+        source_cleaned.send(Source, source=self)
 
     def document(self) -> Document:
         return Document(self.model, **{setting: getattr(self, setting) for setting in self.NAME_LISTS})

@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from exchange import db
 from exchange.models import Attempt, Bus, ExportRun, IncomingMessage, MessageHash, OutgoingMessage, Parcel, Retention
+from exchange.operations.purge import purge_orphans
 from exchange.outgoing import backlog, doubts
 
 _ROWS_AT_ONCE = 5000
@@ -22,6 +23,7 @@ def clean_up() -> dict[str, int]:
                 backlog.compact(bus)
                 Parcel.objects.filter(bus=bus).delete()  # A killed run leaves them.
 
+    purge_orphans()
     retention, now = Retention.get(), db.database().clock()
 
     def older(rows: QuerySet[Any], days: int) -> QuerySet[Any]:

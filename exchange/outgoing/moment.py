@@ -9,7 +9,6 @@ from django.db import connections
 
 from exchange import db, serdes
 from exchange.changes import SourceView
-from exchange.garbage import collected_seldom
 from exchange.handlers import BATCH_HOOKS, ExportHandler, overrides
 from exchange.kafka.producer import Producer
 from exchange.outgoing.backlog import LARGE, Backlog
@@ -67,7 +66,7 @@ class Moment:
         if call_hook(self.handler, "before_source", source) is False:
             self.ledger.log(f"{label}: passed over by the handler")
             return False
-        with collected_seldom(), Backlog(source, self.snapshot) as backlog:
+        with Backlog(source, self.snapshot) as backlog:
             self.ledger.log(f"{label}: started, {backlog.objects} to send")
             self.ledger.select(backlog.objects)
             self._send_backlog(source, backlog)

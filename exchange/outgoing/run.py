@@ -11,7 +11,7 @@ from django.db import Error, connection
 from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
-from exchange import db, routing
+from exchange import db
 from exchange.capture import triggers
 from exchange.changes import RunView, SourceView
 from exchange.db.base import BusLock, Rewritten
@@ -38,7 +38,6 @@ def export(bus: Bus, *, started_by: str = "", queued: ExportRun | None = None) -
     """
     if any(not getattr(block, "_from_testcase", False) for block in connection.atomic_blocks):
         raise ExchangeError("A run cannot be inside a transaction: it would send changes that may roll back.")
-    routing.install()
     record = None
     with closing(Link()) as link:
         while True:

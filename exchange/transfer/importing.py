@@ -12,6 +12,7 @@ from django.db.models import Model, ProtectedError
 from django.utils.translation import gettext as _
 from import_export.instance_loaders import ModelInstanceLoader
 
+from exchange.capture.editing import edit
 from exchange.errors import ExchangeError, storable
 from exchange.models import Bus, Cluster, Source
 from exchange.transfer.reading import BadFile, Row, is_empty
@@ -54,7 +55,7 @@ def import_rows(
     resources = {model: resource() for model, resource in RESOURCES.items() if model in tables}
     for model, resource in resources.items():
         _check_columns(resource, tables[model])
-    with transaction.atomic():
+    with edit():
         outcomes = [
             outcome
             for model, resource in resources.items()

@@ -11,7 +11,7 @@ from django.test import TestCase
 from exchange import db
 from exchange.api import without_capture
 from exchange.capture import triggers
-from exchange.db.postgresql import triggers as postgresql
+from exchange.db.postgresql import altering
 from exchange.errors import TableBusy
 from exchange.models import Bus, Cluster, Registration, Source
 from tests.sample.models import Category, Legacy, Product
@@ -92,7 +92,7 @@ def test_installing_gives_way_to_writers_of_a_busy_table(make_bus, other_connect
         finally:
             connection.close()
 
-    monkeypatch.setattr(postgresql, "_ATTEMPTS", 3)
+    monkeypatch.setattr(altering, "_PATIENCE", 1)
     bus, long_transaction = make_bus().bus, other_connection()
     long_transaction.set_autocommit(False)
     sql("INSERT INTO sample_category (name) VALUES ('slow')", on=long_transaction)

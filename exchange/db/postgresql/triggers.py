@@ -1,7 +1,6 @@
 """Installing, inspecting and removing capture triggers."""
 
 import json
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,14 +11,7 @@ from psycopg.sql import Identifier, Literal
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch, is_newer
-from exchange.db.postgresql import function
-from exchange.db.postgresql.locks import Space, lock_key
-from exchange.errors import TableBusy
-
-# Writers queue behind a waiting CREATE TRIGGER. It gives way well before a deadlock check would pick a victim.
-_LOCK_TIMEOUT = "250ms"
-_ATTEMPTS = 12
-_PAUSE = 0.25
+from exchange.db.postgresql import altering, function
 
 # Transition tables need one trigger per event.
 _STATEMENT_TRIGGERS = {
@@ -101,6 +93,10 @@ class PostgreSQLTriggers(Triggers):
         current = plan.body == plan.installed_body and not (plan.missing or plan.not_always or plan.stray)
         return None if current else Fault.OUTDATED
 
+    def can_read(self, watch: Watch) -> bool:
+        plan = _plan(watch)
+        return not (plan and plan.reads_virtual_column)
+
     def install(self, watch: Watch) -> None:
         plan = _plan(watch)
         if plan is None:
@@ -110,35 +106,34 @@ class PostgreSQLTriggers(Triggers):
             execute(f"CREATE OR REPLACE FUNCTION {plan.function} {plan.options} AS {source}")
             execute(f"REVOKE ALL ON FUNCTION {plan.function} FROM PUBLIC")
         for table, name in plan.stray:
-            execute(f"DROP TRIGGER {Identifier(name).as_string()} ON {table}")
+            _drop(table, name)
         for (table, name), event in plan.missing.items():
-            execute(f"CREATE TRIGGER {name} {event.format(table)} EXECUTE FUNCTION {plan.function}")
+            # Under the caller's repeatable read, the plan may not have seen one that exists.
+            definition = f"{name} {event.format(table)} EXECUTE FUNCTION {plan.function}"
+            altering.execute_on(table, f"CREATE OR REPLACE TRIGGER {definition}")
         for table, name in (*plan.missing, *plan.not_always):
             _enable_always(table, name)
 
     def remove(self, name: str) -> None:
+        for table, trigger, _state, inherited in fetch(_TRIGGERS, [name]):
+            if not inherited:
+                _drop(table, trigger)
         [(schema,)] = fetch(f"SELECT nspname FROM pg_namespace WHERE oid = {_SCHEMA}")
         execute(f"DROP FUNCTION IF EXISTS {Identifier(schema, name).as_string()}() CASCADE")
 
     def alter(self, change: Callable[[], None]) -> None:
-        for _attempt in range(_ATTEMPTS):
-            try:
-                with transaction.atomic(), _setting("lock_timeout", lambda _old: _LOCK_TIMEOUT):
-                    execute("SELECT pg_advisory_xact_lock(%s)", [lock_key(Space.TRIGGERS)])
-                    return change()
-            except OperationalError as error:
-                if not isinstance(error.__cause__, errors.LockNotAvailable):
-                    raise
-            time.sleep(_PAUSE)
-        raise TableBusy(
-            "A long transaction holds a table whose triggers have to change, so nothing was changed. "
-            "Try again when it has ended; pg_stat_activity shows it."
-        )
+        altering.alter(change)
+
+    def read_committed(self) -> None:
+        altering.read_committed()
+
+    def oldest_writer(self) -> int:
+        return int(fetch("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")[0][0])
 
     @contextmanager
     def muted(self, bus_ids: Collection[int] | None) -> Iterator[None]:
         names = "*" if bus_ids is None else ",".join(map(str, bus_ids))
-        with transaction.atomic(), _setting(function.MUTED, lambda old: f"{old},{names}"):
+        with transaction.atomic(), altering.setting(function.MUTED, lambda old: f"{old},{names}"):
             yield
 
     def writes_exact_keys(self, internal_type: str) -> bool:
@@ -179,22 +174,16 @@ def _plan(watch: Watch) -> _Plan | None:
     )
 
 
+def _drop(table: str, name: str) -> None:
+    altering.execute_on(table, f"DROP TRIGGER IF EXISTS {Identifier(name).as_string()} ON {table}", exclusive=True)
+
+
 def _enable_always(table: str, name: str) -> None:
     """So that session_replication_role=replica does not skip the trigger."""
     try:
         with transaction.atomic():
-            execute(f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")
+            altering.execute_on(table, f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")
     except OperationalError as error:
         # This transaction has deferred checks on the table, as in loaddata. The next mend finishes the job.
         if not isinstance(error.__cause__, errors.ObjectInUse):
             raise
-
-
-@contextmanager
-def _setting(name: str, change: Callable[[str], str]) -> Iterator[None]:
-    """For use inside atomic(): a rollback restores a local setting, but a released savepoint does not."""
-    old = fetch("SELECT current_setting(%s, true)", [name])[0][0] or ""
-    execute("SELECT set_config(%s, %s, true)", [name, change(old)])
-    yield
-    if not connection.needs_rollback:
-        execute("SELECT set_config(%s, %s, true)", [name, old])

@@ -1,0 +1,90 @@
+"""Removes rows whose bus, source or subscription is gone, in short statements that lock none of the host's tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Max, Min, Model, QuerySet
+
+from exchange import db
+from exchange.models import (
+    Address,
+    Attempt,
+    Backfill,
+    Bus,
+    BusState,
+    Claim,
+    Doubt,
+    Event,
+    ExportRun,
+    IncomingMessage,
+    JournalRow,
+    MessageHash,
+    Parcel,
+    QueueRow,
+    RetryRow,
+    Seek,
+    Source,
+    Subscription,
+    SubscriptionState,
+    Verification,
+    Version,
+)
+
+_ROWS_AT_ONCE = 2000
+_IDS_AT_ONCE = 50_000
+
+#: The tables with a column that is named after the owner. Each large one has an index that begins with it.
+OWNED: dict[type[Model], tuple[type[Model], ...]] = {
+    Source: (QueueRow, RetryRow, MessageHash, Address, Doubt, Backfill),
+    Bus: (Event, Parcel, BusState, Verification, ExportRun),
+    Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, MessageHash, Version),
+}
+
+
+def purge_orphans(*owners: type[Model]) -> int:
+    """Of these kinds of owner, or of all. Returns how many rows it removed."""
+    count = 0
+    for owner in owners or OWNED:
+        if owner is Bus:
+            count += _purge_journal()
+        column = f"{owner._meta.model_name}_id"
+        for model in OWNED[owner]:
+            for pk in _owners_in(model, column):
+                if not owner._default_manager.filter(pk=pk).exists():
+                    count += _purge(model._default_manager.filter(**{column: pk}))
+    return count
+
+
+def purge_on_commit(owner: type[Model]) -> None:
+    """What a crash or an error leaves is for the hourly clean-up."""
+    transaction.on_commit(lambda: purge_orphans(owner), robust=True)
+
+
+def _owners_in(model: type[Model], column: str) -> Iterator[int]:
+    """Hops through the index from each owner to the next, where DISTINCT would read the whole table."""
+    ordered = model._default_manager.order_by(column).values_list(column, flat=True)
+    pk = ordered.filter(**{f"{column}__isnull": False}).first()
+    while pk is not None:
+        yield pk
+        pk = ordered.filter(**{f"{column}__gt": pk}).first()
+
+
+def _purge_journal() -> int:
+    """It has no index by bus, so it is read in ranges of ids."""
+    count, last = 0, JournalRow.objects.aggregate(id=Max("pk"))["id"]
+    orphans, start = JournalRow.objects.exclude(bus__in=Bus.objects.all()), 0
+    while last and (start := JournalRow.objects.filter(pk__range=(start, last)).aggregate(id=Min("pk"))["id"]):
+        count += _purge(orphans.filter(pk__gte=start, pk__lt=start + _IDS_AT_ONCE))
+        start += _IDS_AT_ONCE
+    return count
+
+
+def _purge(rows: QuerySet[Any]) -> int:
+    count = 0
+    while ids := list(rows.order_by().values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
+        with db.triggers().atomic():
+            if rows.model is IncomingMessage:
+                Attempt.objects.filter(message__in=ids).delete()
+            count += rows.model._default_manager.filter(pk__in=ids).delete()[0]
+    return count
