@@ -101,7 +101,7 @@ def test_a_transaction_that_has_locked_one_table_does_not_wait_out_another(make_
         wait_until(lambda: saving.done() or not categories_are_free())
         # If the edit went on waiting, this writer would be the victim of a deadlock.
         sql("INSERT INTO sample_category (name) VALUES ('no deadlock')", on=writer)
-        with pytest.raises(TableBusy, match="holds sample_tag"):
+        with pytest.raises(TableBusy, match="sample_tag"):
             saving.result(5)
     assert not Source.objects.exists()
 

@@ -66,9 +66,10 @@ def alter(change: Callable[[], None]) -> None:
             if not isinstance(error.__cause__, errors.LockNotAvailable):
                 raise
         if not _wait_out(attempt, give_up):
+            named = f" ({attempt.table})" if attempt.table else ""
             raise TableBusy(
-                f"A long transaction holds {attempt.table or 'a table'}, whose triggers have to change, so nothing "
-                "was changed. Try again when it has ended; pg_stat_activity shows it."
+                f"A long transaction holds a table whose triggers have to change{named}, so nothing was changed. "
+                "Try again when it has ended; pg_stat_activity shows it."
             )
 
 

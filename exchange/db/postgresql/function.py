@@ -117,9 +117,10 @@ _ONE_OF_ROW = """
             _old_key := CASE TG_OP WHEN 'INSERT' THEN _key ELSE {old} END;
         END IF;"""
 
+# A virtual column reads as null here, so a row without a key is left to the general way.
 _MANY_OF_ROW = """
         IF TG_OP <> 'TRUNCATE' AND {unchanged} THEN
-            _keys := array_remove(ARRAY[{old}, {new}], NULL);
+            _keys := nullif(array_remove(ARRAY[{old}, {new}], NULL), '{{}}');
         END IF;"""
 
 # For TRUNCATE, long keys, very many rows, and a key column that was renamed or retyped. The functions that look for
@@ -213,7 +214,7 @@ def _read_statement(columns: Sequence[Column]) -> tuple[str, str]:
 def _read_row(columns: Sequence[Column]) -> tuple[str, str]:
     names = {age: [f"{age}.{Identifier(column.name).as_string()}" for column in columns] for age in ("old", "new")}
     parts = {age: _key(names[age], plain=_are_plain(columns)) for age in names}
-    parts["unchanged"] = _unchanged(columns, names["new"])
+    parts["unchanged"] = "false" if any(column.is_virtual for column in columns) else _unchanged(columns, names["new"])
     return _ONE_OF_ROW.format_map(parts), _MANY_OF_ROW.format_map(parts)
 
 
