@@ -32,7 +32,9 @@ class Cancelled(ExchangeError):
 class LeaseLost(ExchangeError):
     """Another process may be doing the same work by now."""
 
-    def __init__(self, text: str = "The lease on the flow was lost. Whoever takes it next does the work again.") -> None:
+    def __init__(
+        self, text: str = "The lease on the flow was lost. Whoever takes it next does the work again."
+    ) -> None:
         super().__init__(text)
 
 
@@ -40,7 +42,9 @@ def raise_all(errors: list[BaseException]) -> None:
     """Raise the first, if there is one, with the others as its notes."""
     if errors:
         first, *others = sorted(errors, key=lambda error: isinstance(error, Cancelled))
-        for text in list(dict.fromkeys(details(other) for other in others if summary(other) != summary(first)))[:_NOTES]:
+        for text in list(dict.fromkeys(details(other) for other in others if summary(other) != summary(first)))[
+            :_NOTES
+        ]:
             first.add_note(f"Also: {text}")
         raise first
 

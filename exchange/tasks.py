@@ -8,9 +8,9 @@ from exchange.incoming import requests as imports
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Heartbeat, Subscription
 from exchange.operations import cleanup
-from exchange.outgoing import helping
+from exchange.outgoing import helpers
 from exchange.outgoing import requests as runs
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 
 
 def export_bus(bus_id: int) -> None:
@@ -23,7 +23,7 @@ def perform_run(run_id: int) -> None:
 
 
 def help_run(invitation: dict[str, Any]) -> None:
-    helping.help_run(invitation)
+    helpers.help_run(invitation)
 
 
 def import_subscription(subscription_id: int) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -13,21 +14,20 @@ from django.db.models import Max
 from exchange import db, serdes
 from exchange.changes import NULL
 from exchange.conf import options
-from exchange.errors import ExchangeError, FlowHeld
+from exchange.errors import Cancelled, ExchangeError, FlowHeld
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import Message
 from exchange.incoming import inbox
 from exchange.incoming.enqueueing import store_local
-from exchange.incoming.processing import seated
+from exchange.incoming.processing import processor_for
 from exchange.kafka.consumer import Received
 from exchange.kafka.producer import Producer, Record
 from exchange.kafka.recorder import Recorder
-from exchange.models import Bus, ExportRun, IncomingMessage, Subscription
+from exchange.leases.holder import Holder
+from exchange.models import Bus, IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold
-from exchange.outgoing.ledger import Cancelled, Ledger
-from exchange.outgoing.link import Link
-from exchange.outgoing.run import Run
-from exchange.outgoing.setup import take_bus
+from exchange.outgoing.exporter import Exporter
+from exchange.outgoing.producers import ProducerCache
 
 __all__ = ["Outcome", "SentMessage", "deliver", "run_export", "run_import"]
 
@@ -67,17 +67,12 @@ def run_export(bus: str) -> list[SentMessage]:
     """Run the bus, and return what it sent, in order. A run that fails raises its error."""
     _require_test()
     flow = Bus.named(bus)
-    link = _RecordingLink(flow)
-    while True:
-        with db.database().bus_lock(flow.pk, wait=True) as lock:
-            assert lock
-            setup = take_bus(flow.pk)
-            run = Run(setup, Ledger(setup.bus, ExportRun(bus=flow, started_by="test")), lock, link)
-            run.perform()
-        if run.error and not isinstance(run.error, Cancelled):
-            raise run.error
-        if not run.backfill_goes_on:
-            return [_sent(flow, record) for record in link.recorder.records]
+    recording = _Recording(flow)
+    with Holder() as holder, closing(Exporter(flow, holder, recording)) as exporter:
+        for result in exporter.runs("test"):
+            if result.error and not isinstance(result.error, Cancelled):
+                raise result.error
+    return [_sent(flow, record) for record in recording.recorder.records]
 
 
 def deliver(
@@ -114,12 +109,13 @@ def run_import(subscription: str) -> list[Outcome]:
     return _process(flow, list(waiting.values_list("pk", flat=True)))
 
 
-class _RecordingLink(Link):
+class _Recording(ProducerCache):
     def __init__(self, bus: Bus) -> None:
         super().__init__()
         self.recorder = Recorder({**options().KAFKA, **bus.cluster.kafka_options, **bus.kafka_options})
 
-    def producer(self, bus: Bus, *, overlapping: bool = False) -> Producer:
+    def get(self, bus: Bus, *, ordered: bool = False) -> Producer:
+        self.recorder.ordered = ordered
         return cast("Producer", self.recorder)
 
 
@@ -172,7 +168,7 @@ def _receive(subscription: Subscription, topic: str, key: Any, value: Any, heade
 
 
 def _process(subscription: Subscription, ids: list[int]) -> list[Outcome]:
-    with seated(subscription, threading.Event()) as processor:
+    with Holder() as holder, processor_for(subscription, holder, threading.Event()) as processor:
         if processor is None:
             raise ExchangeError(f'A worker is processing "{subscription}". Stop it for this test.')
         if connection.in_atomic_block and not db.database().checks_early:

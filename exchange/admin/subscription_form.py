@@ -21,7 +21,10 @@ FIELDSETS: Any = (
             "fields": ("max_attempts", "retry_delay", "retry_factor", "dead_holds_key", "max_age", "owner"),
         },
     ),
-    (_("Connection"), {"classes": ("collapse",), "fields": ("group_id", "max_backlog", "timeout", "kafka_options")}),
+    (
+        _("Connection"),
+        {"classes": ("collapse",), "fields": ("group_id", "max_backlog", "timeout", "time_limit", "kafka_options")},
+    ),
 )
 
 

@@ -1,12 +1,24 @@
 """What capture asks of a database: installing, inspecting and muting triggers."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum
 
+from django.db import transaction
+
 TRIGGER_PREFIX = "exchange_capture_"
+#: Raise it with any release that changes what a trigger writes, or how. The first release's have no mark.
+VERSION = 2
+VERSION_MARK = f"/* kafkabus trigger version {VERSION} */"
+
+
+def is_newer(definition: str | None) -> bool:
+    """Whether a later release wrote this trigger."""
+    mark = re.search(r"/\* kafkabus trigger version (\d+) \*/", definition or "")
+    return mark is not None and int(mark[1]) > VERSION
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,13 @@ class Fault(Enum):
     OUTDATED = "outdated"
     #: The code and the schema disagree, as in the middle of a deploy. What is installed must stay.
     NO_TABLE = "no table"
+    #: Our own migrations have not run yet, and a trigger would fail every write.
+    NO_QUEUE = "no queue"
+    VIRTUAL_COLUMN = "virtual column"
+
+    @property
+    def is_mendable(self) -> bool:
+        return self in (Fault.MISSING, Fault.DISABLED, Fault.OUTDATED)
 
 
 class Triggers(ABC):
@@ -40,7 +59,15 @@ class Triggers(ABC):
         """The names of the watches that are in the database."""
 
     @abstractmethod
+    def newer(self) -> set[str]:
+        """Those of them that a later release has installed."""
+
+    @abstractmethod
     def fault(self, watch: Watch) -> Fault | None: ...
+
+    def can_read(self, watch: Watch) -> bool:
+        """False if one of its columns is of a kind that triggers cannot read."""
+        return True
 
     @abstractmethod
     def install(self, watch: Watch) -> None:
@@ -52,7 +79,21 @@ class Triggers(ABC):
 
     @abstractmethod
     def alter(self, change: Callable[[], None]) -> None:
-        """Run `change` atomically, one at a time, never queueing writers for long. May raise TableBusy."""
+        """Run `change` atomically, one at a time, holding no table while it waits out another. May raise TableBusy."""
+
+    def read_committed(self) -> None:  # noqa: B027
+        """If the transaction has not yet run a statement, let each one see what others have committed."""
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        """Read committed, whatever the database's default, unless it is a part of the caller's transaction."""
+        with transaction.atomic():
+            self.read_committed()
+            yield
+
+    def oldest_writer(self) -> int:
+        """No queue row that is still to be committed has a lower `xid`."""
+        return 0
 
     @abstractmethod
     def muted(self, bus_ids: Collection[int] | None) -> AbstractContextManager[None]:

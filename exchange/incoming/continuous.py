@@ -1,17 +1,18 @@
 """A subscription's two jobs in the worker."""
 
 import threading
-from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
 
-from exchange.db.base import fetch
-from exchange.db.compiled import statement
+from exchange import db
+from exchange.db.compiled import rows_of
 from exchange.incoming.claims import due_messages
 from exchange.incoming.failures import logger_of
-from exchange.incoming.processing import Processor, Refused, seated
+from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
+from exchange.leases.job_context import JobContext
 from exchange.models import Subscription
 
 _STANDBY = 1
@@ -20,34 +21,41 @@ _BUSY_POLL = 0.01
 _HELD_POLL = 0.1
 
 
-def work_finder() -> Callable[[], set[int]]:
-    """Gives a function that says, in one query, which continuous subscriptions have a message that is due."""
+def subscriptions_with_messages() -> set[int]:
+    """The continuous ones that have a message that is due."""
+    return {pk for (pk,) in db.database().query(rows_of(_with_messages, 0))[0]}
+
+
+def _with_messages(_: int) -> QuerySet[Any]:
     due = Exists(due_messages().filter(subscription=OuterRef("pk")))
-    query = statement(Subscription.objects.filter(due, continuous=True).order_by().values_list("pk"))
-    return lambda: {pk for (pk,) in fetch(*query)}
+    return Subscription.objects.filter(due, continuous=True).order_by().values_list("pk")
 
 
-def receive_continuously(subscription: Subscription, wanted: threading.Event, stop: threading.Event) -> None:
-    Receiver(subscription, stop).receive_until_stopped()
+def receive_continuously(subscription: Subscription, job: JobContext) -> None:
+    Receiver(subscription, job.stop).receive_until_stopped()
 
 
-def process_continuously(subscription: Subscription, wanted: threading.Event, stop: threading.Event) -> None:
-    """Process whenever `wanted` is set, until `stop` is. Whoever sets `stop` sets `wanted` as well."""
-    while not stop.is_set():
-        with seated(subscription, stop) as processor:
+def process_continuously(subscription: Subscription, job: JobContext) -> None:
+    """Process whenever something waits, until the job stops."""
+    while not job.stop.is_set():
+        with processor_for(subscription, job.holder, job.stop) as processor:
             if processor:
-                _serve(processor, wanted, stop)
+                processor.lease.on_hang["job"] = job.abandon
+                _serve(processor, job.wanted, job.stop)
                 return
         if subscription.mode == Subscription.Mode.EXCLUSIVE:
             logger_of(subscription).error("%s", Refused(subscription))
-            stop.wait(_REFUSED)
+            job.stop.wait(_REFUSED)
         else:
-            stop.wait(_STANDBY)
+            job.stop.wait(_STANDBY)
 
 
 def _serve(processor: Processor, wanted: threading.Event, stop: threading.Event) -> None:
     worked = False
-    while not stop.is_set() and wanted.wait() and not stop.is_set():
+    while not stop.is_set():
+        processor.lease.check()
+        if not wanted.wait(_STANDBY) or stop.is_set():
+            continue
         started = monotonic()
         if processor.step():
             worked = True

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
@@ -9,9 +10,10 @@ from django.db import connections
 from django.db.models import Max
 
 from exchange import db
-from exchange.errors import FlowHeld
-from exchange.incoming.processing import Processor, Refused, seated
+from exchange.errors import ExchangeError, FlowHeld
+from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
+from exchange.leases.holder import Holder
 from exchange.models import IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold, receiving_hold
 
@@ -27,14 +29,19 @@ class Drained:
     notes: list[str] = field(default_factory=list)
 
 
-def consume(subscription: Subscription, *, scheduled: bool = False) -> Drained:
+def consume(
+    subscription: Subscription, *, scheduled: bool = False, on_hang: Callable[[ExchangeError], None] | None = None
+) -> Drained:
     """Raises FlowHeld, Refused and KafkaUnavailable. A scheduled call skips while anyone else is at work."""
     no_receiving = "" if subscription.is_local else receiving_hold(subscription)
     no_processing = processing_hold(subscription)
     if no_processing and (no_receiving or subscription.is_local):
         raise FlowHeld(no_processing)
     drained = Drained(notes=[reason for reason in (no_receiving, no_processing) if reason])
-    with seated(subscription, threading.Event(), alone=scheduled) as processor:
+    with (
+        Holder(on_hang) as holder,
+        processor_for(subscription, holder, threading.Event(), alone=scheduled) as processor,
+    ):
         if processor is None:
             if scheduled:
                 return drained

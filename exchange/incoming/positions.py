@@ -6,7 +6,7 @@ from contextlib import closing
 from django.db.models import Max, QuerySet
 
 from exchange import db
-from exchange.db.base import Space
+from exchange.db.locks import Space
 from exchange.errors import ExchangeError
 from exchange.kafka.consumer import GroupConsumer, Offsets, Partition
 from exchange.models import Seek, Subscription, SubscriptionState
@@ -54,7 +54,7 @@ def apply_start(consumer: GroupConsumer) -> None:
     subscription = consumer.subscription
     if _has_started(subscription):
         return
-    with db.database().turn(Space.RECEIVING, subscription.pk):
+    with db.locks().turn(Space.RECEIVING, subscription.pk, may_idle=True):
         if _has_started(subscription):
             return
         _seeks(subscription).delete()
@@ -90,7 +90,7 @@ def rewind(
         else:
             targets = consumer.offsets_at(chosen, max(int(to.timestamp() * 1000), 0))
         # No receiver stores meanwhile, so whatever the inbox holds lies before these ends.
-        with db.database().turn(Space.RECEIVING, subscription.pk):
+        with db.locks().turn(Space.RECEIVING, subscription.pk, may_idle=True):
             ends = consumer.ends(chosen)
             starts = {p: min(targets.get(p, end), end) for p, end in ends.items()}
             number = state_of(subscription).rewinds + 1

@@ -1,4 +1,4 @@
-"""A worker at its seat: claims batches of a size that suits its handler, and processes them."""
+"""A worker in its slot: claims batches of a size that suits its handler, and processes them."""
 
 import copy
 import threading
@@ -8,18 +8,19 @@ from contextlib import contextmanager
 from itertools import cycle
 from time import monotonic
 
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError
 
 from exchange import db
-from exchange.db.base import LockHolder, Space
+from exchange.db import connections
 from exchange.errors import ExchangeError, details
-from exchange.garbage import collected_seldom
 from exchange.incoming.batch import BatchImport, handles_sets
 from exchange.incoming.claims import abandon, claim_batch
 from exchange.incoming.decoding import Decoder
-from exchange.models import Subscription
+from exchange.leases.holder import Holder, Role
+from exchange.leases.lease import Lease
+from exchange.models import Claim, Subscription
 
-SEATS = 256
+_SLOTS = 256
 # Batches last about this long, so that a slow handler's work is shared out and its locks are brief.
 _BATCH_SECONDS = 0.4
 _LARGEST_SET = 2000
@@ -33,19 +34,19 @@ class Refused(ExchangeError):
 
 
 @contextmanager
-def seated(subscription: Subscription, stop: threading.Event, *, alone: bool = False) -> Iterator["Processor | None"]:
+def processor_for(
+    subscription: Subscription, holder: Holder, stop: threading.Event, *, alone: bool = False
+) -> Iterator["Processor | None"]:
     """Gives None where the mode, or `alone`, allows no further worker."""
-    seats = 1 if alone or subscription.is_serial else SEATS
-    with db.database().lock_holder() as holder, holder.seat(Space.PROCESSING, subscription.pk, seats) as seat:
-        yield None if seat is None else Processor(subscription, stop, holder, seat)
+    with holder.lease(Role.PROCESSING, subscription, slots=1 if alone or subscription.is_serial else _SLOTS) as lease:
+        yield Processor(subscription, lease, stop) if lease else None
 
 
 class Processor:
-    def __init__(self, subscription: Subscription, stop: threading.Event, holder: LockHolder, seat: int) -> None:
+    def __init__(self, subscription: Subscription, lease: Lease, stop: threading.Event) -> None:
         self.subscription = subscription
+        self.lease = lease
         self.stop = stop
-        self.holder = holder
-        self.seat = seat
         #: How many messages went to each status.
         self.counts = Counter[str]()
         self.handler = subscription.handler_class()()
@@ -60,24 +61,30 @@ class Processor:
 
     def step(self, up_to: int | None = None) -> bool:
         """Process one batch. Returns False if nothing could be processed now."""
-        self.holder.check()
-        claim = claim_batch(self.subscription, self.seat, self._size, up_to, past_hot_keys=next(self._alternately))
+        self.lease.check()
+        claim = claim_batch(self.subscription, self.lease, self._size, up_to, past_hot_keys=next(self._alternately))
         if claim is None:
             return False
         started = monotonic()
         batch = BatchImport(
             self.handler, self._decoder, lambda: self.stop.is_set() or monotonic() > started + 2 * _BATCH_SECONDS
         )
+        self.lease.on_hang["batch"] = lambda error: self._abandon(claim, error)
         try:
-            with collected_seldom():
-                batch.process(claim, list(self.subscription.muted_buses.values_list("pk", flat=True)))
+            with self.lease.timed():
+                batch.process(claim, self.lease, list(self.subscription.muted_buses.values_list("pk", flat=True)))
         except DatabaseError as error:
             if db.database().is_outage(error):
                 raise
-            with transaction.atomic():
-                abandon(self.subscription, claim, details(error))
+            self._abandon(claim, error)
             return True
+        finally:
+            connections.release()
         self.counts += batch.counts
         fitting = batch.counts.total() * _BATCH_SECONDS / (monotonic() - started)
         self._size = max(1, min(int(fitting), 4 * self._size, self._largest))
         return True
+
+    def _abandon(self, claim: Claim, error: Exception) -> None:
+        with db.database().transaction():
+            abandon(self.subscription, claim, details(error))

@@ -121,7 +121,9 @@ class Producer:
             self._topic_error(topic, start + self.timeout)
         self._topics.add(topic)
 
-    def send(self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None) -> None:
+    def send(
+        self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None
+    ) -> None:
         """Blocks until each record is acknowledged or refused, and otherwise raises KafkaUnavailable or Refused.
 
         Nothing is handed to the client after `deadline` (monotonic). A caller whose other threads go on producing

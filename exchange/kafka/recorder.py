@@ -41,7 +41,9 @@ class Recorder:
     def require_topic(self, topic: str) -> None:
         pass
 
-    def send(self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None) -> None:
+    def send(
+        self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None
+    ) -> None:
         refused = set()
         with self._appending:
             for record in records:

@@ -12,7 +12,7 @@ from typing import Self
 
 from django.db import DEFAULT_DB_ALIAS, Error, IntegrityError, connection
 from django.db import connections as django_connections
-from django.db.models import Q, QuerySet
+from django.db.models import Expression, Q, QuerySet
 from django.db.models.functions import Now
 
 from exchange import db
@@ -36,6 +36,8 @@ _GRACE = 2
 
 class Holder:
     """It uses two connections for any number of leases: one that shows that the process lives, and one to renew."""
+
+    CONNECTIONS = 2
 
     def __init__(self, on_hang: Callable[[ExchangeError], None] | None = None) -> None:
         self._on_hang = on_hang
@@ -185,6 +187,12 @@ def evict(lease_id: int) -> None:
     db.database().query(db.outbox().drop(LeaseRow._meta.db_table, [lease_id]))
 
 
+def end_leases(flow: Bus | Subscription) -> None:
+    """In the caller's transaction."""
+    roles = (Role.EXPORT, Role.HELPER) if isinstance(flow, Bus) else (Role.PROCESSING,)
+    LeaseRow.objects.filter(role__in=roles, flow_id=flow.pk).delete()
+
+
 def _of_flow(role: str) -> Callable[[int], QuerySet]:
     leases = LeaseRow.objects.filter(role=role).annotate(has_expired=Q(expires_at__lt=Now()))
     return lambda flow_id: leases.filter(flow_id=flow_id).values_list("pk", "slot", "holder", "has_expired")
@@ -198,7 +206,7 @@ def _own_and_expired(holder: int) -> QuerySet:
     return rows.values_list("pk", "wanted", "cancelled_by")
 
 
-def _expiry() -> object:
+def _expiry() -> Expression:
     return Now() + dt.timedelta(seconds=TERM)
 
 

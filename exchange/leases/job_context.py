@@ -26,7 +26,7 @@ class Signal(threading.Event):
         return super().wait(timeout)
 
 
-@dataclass
+@dataclass(eq=False)
 class JobContext:
     holder: Holder
     #: Has the thread replaced. For `Lease.on_hang`.

@@ -1,9 +1,12 @@
+import os
+from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError, ProgrammingError
 
+from exchange import garbage
 from exchange.errors import ExchangeError
 
 #: Who a run or a backfill was started by, if not by a user of the admin.
@@ -12,6 +15,14 @@ COMMAND_LINE = "command line"
 
 class ExchangeCommand(BaseCommand):
     """Ends with the cause and the remedy, not a traceback, where the operator can act."""
+
+    #: What to do when a handler hangs in this thread. Under call_command() the process is not ours to end.
+    on_hang: Callable[[ExchangeError], None] | None = None
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        self.on_hang = self._exit
+        garbage.tune()  # call_command() does not come this way, so a host's process is left as it is.
+        super().run_from_argv(argv)
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
@@ -22,3 +33,8 @@ class ExchangeCommand(BaseCommand):
             raise CommandError(" ".join(error.messages)) from error
         except (OperationalError, ProgrammingError) as error:
             raise CommandError(f"The database failed: {error}. Check that it is up and migrated.") from error
+
+    def _exit(self, error: ExchangeError) -> None:
+        self.stderr.write(f"CommandError: {error}")
+        self.stderr.flush()
+        os._exit(1)  # From another thread, sys.exit() would end only that one.

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
+from django.dispatch import Signal
 from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
@@ -14,6 +15,9 @@ from exchange.mapping.document import Document
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
 from exchange.topics import validate_topic
+
+#: Sent with `source`. Capture raises ValidationError for what only the database can tell.
+source_cleaned = Signal()
 
 _TYPED_KEYS = {"integer": models.IntegerField, "long": models.IntegerField, "uuid": models.UUIDField}
 
@@ -100,7 +104,7 @@ class Bus(Flow):
             raise ExchangeError(f'The handler "{self.handler}" is not an export handler. Pick another.')
         return cls
 
-    def computes_addresses(self) -> bool:
+    def has_own_keys(self) -> bool:
         """Whether the handler decides on keys or topics, which then have to be remembered."""
         return overrides(self.handler_class(), "message_key", *(["topic_suffix"] if self.has_suffix else []))
 
@@ -127,7 +131,7 @@ class Bus(Flow):
             if not (kind and document.key.is_single and isinstance(document.key.types[0], kind)):
                 self._check_serde("key_serde", str)
             suffix = document.model.__name__.lower() if self.has_suffix else ""
-            if not self.computes_addresses() and owners.setdefault(suffix, source.model) != source.model:
+            if not self.has_own_keys() and owners.setdefault(suffix, source.model) != source.model:
                 raise ValidationError(
                     _(
                         "%(first)s and %(second)s would share a topic, where equal keys overwrite each other. "
@@ -207,6 +211,7 @@ class Source(models.Model):
         self.model = document.model._meta.label
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
+        source_cleaned.send(Source, source=self)
 
     def document(self) -> Document:
         return Document(self.model, **{setting: getattr(self, setting) for setting in self.NAME_LISTS})

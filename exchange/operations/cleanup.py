@@ -8,19 +8,10 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from exchange import db
 from exchange.chunks import chunks
-from exchange.models import (
-    Attempt,
-    Bus,
-    ExportRun,
-    IncomingMessage,
-    JournalRow,
-    MessageHash,
-    OutgoingMessage,
-    Parcel,
-    Retention,
-)
+from exchange.models import Attempt, ExportRun, IncomingMessage, JournalRow, MessageHash, OutgoingMessage, Retention
 from exchange.models.entries import entries_in_row
-from exchange.outgoing import backlog, doubts
+from exchange.operations.purge import purge_orphans
+from exchange.outgoing.upkeep import tidy_buses
 
 _ROWS_AT_ONCE = 5000
 # A row of the journal can hold a thousand.
@@ -29,14 +20,8 @@ _MESSAGES_AT_ONCE = 100_000
 
 def clean_up() -> dict[str, int]:
     """Returns how many rows of each kind it removed."""
-    for bus in Bus.objects.all():
-        # A paused or disabled bus has no run to do this.
-        with db.database().bus_lock(bus.pk, wait=False) as lock:
-            if lock:
-                doubts.mark_dead_runs(bus.pk)
-                backlog.compact(bus)
-                Parcel.objects.filter(bus=bus).delete()  # A killed run leaves them.
-
+    tidy_buses()
+    purge_orphans()
     retention, now = Retention.get(), db.database().clock()
 
     def older(rows: QuerySet[Any], days: int) -> QuerySet[Any]:

@@ -7,9 +7,10 @@ from django.utils import timezone
 from exchange import db
 from exchange.capture.registering import register_keys
 from exchange.db.reading import reader_class
+from exchange.leases.lease import Lease
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
-from exchange.models import Backfill, Bus, Registration
+from exchange.models import Backfill, Bus, QueueRow
 
 ROWS_PER_RUN = 20_000
 
@@ -25,7 +26,7 @@ def start_backfill(bus: Bus, started_by: str) -> int:
     return sum(backfill.total for backfill in backfills)
 
 
-def register_next(bus: Bus) -> None:
+def register_next(lease: Lease, bus: Bus) -> None:
     """Register the next slice, in source order, unless the last one still waits."""
     backfills = list(unfinished(bus.pk).select_related("source").order_by("source__order", "source_id"))
     if _unsent(backfills):
@@ -33,7 +34,7 @@ def register_next(bus: Bus) -> None:
     room = ROWS_PER_RUN
     for backfill in backfills:
         if room and not backfill.exhausted:
-            room -= _register(backfill, room)
+            room -= _register(lease, backfill, room)
 
 
 def finish(bus: Bus) -> bool:
@@ -41,7 +42,8 @@ def finish(bus: Bus) -> bool:
     backfills = list(unfinished(bus.pk))
     done = [backfill.pk for backfill in backfills if backfill.exhausted and not _unsent([backfill])]
     if done:
-        Backfill.objects.filter(pk__in=done).update(finished_at=timezone.now())
+        with db.database().transaction():
+            Backfill.objects.filter(pk__in=done).update(finished_at=timezone.now())
     return len(done) < len(backfills) and not _unsent(backfills)
 
 
@@ -51,23 +53,25 @@ def unfinished(bus_id: int) -> QuerySet[Backfill]:
 
 def _unsent(backfills: list[Backfill]) -> bool:
     sources = [backfill.source_id for backfill in backfills]
-    return Registration.objects.filter(source__in=sources, forced=True, attempts=0).exists()
+    with db.database().transaction():
+        return QueueRow.objects.filter(source__in=sources, forced=True, attempts=0).exists()
 
 
-@transaction.atomic
-def _register(backfill: Backfill, limit: int) -> int:
+def _register(lease: Lease, backfill: Backfill, limit: int) -> int:
     document = backfill.source.document()
     primary = Key.primary(document.model)
     rows = all_rows(document.model).order_by(*primary.lookups)
-    reader = reader_class()
-    if backfill.cursor is not None:
-        rows = reader.after(rows, primary, backfill.cursor)
-    found = list(reader.key_texts(rows[:limit], primary, document.key))
-    keys = dict.fromkeys(key for _, key in found if key is not None)
-    register_keys(backfill.source_id, keys, forced=True)
-    Backfill.objects.filter(pk=backfill.pk).update(
-        cursor=next((last for last, _ in reversed(found) if last is not None), backfill.cursor),
-        registered=backfill.registered + len(found),
-        exhausted=len(found) < limit,
-    )
+    reader, present = reader_class(), db.database().join_snapshot(lease_id=lease.pk)
+    with lease.timed(), present.reading():
+        if backfill.cursor is not None:
+            rows = reader.after(rows, primary, backfill.cursor)
+        found = list(reader.key_texts(rows[:limit], primary, document.key))
+        present.check()
+    with lease.transaction():
+        register_keys(backfill.source_id, dict.fromkeys(key for _, key in found if key is not None), forced=True)
+        Backfill.objects.filter(pk=backfill.pk).update(
+            cursor=next((last for last, _ in reversed(found) if last is not None), backfill.cursor),
+            registered=backfill.registered + len(found),
+            exhausted=len(found) < limit,
+        )
     return len(found)

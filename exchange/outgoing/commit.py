@@ -55,7 +55,9 @@ def plan(bus: Bus, history: History, source: SourceView, batch: Batch, entries: 
     rest, queue_edits = _shrink(source.pk, batch, left)
     statements += queue_edits
     if history.has_set_aside or bus.sets_aside:  # A newer change takes the place of a retry.
-        statements.append(db.outbox().drop_set_aside(source.pk, [entry.object_key for entry in entries if entry.status]))
+        statements.append(
+            db.outbox().drop_set_aside(source.pk, [entry.object_key for entry in entries if entry.status])
+        )
     if failed and may_set_aside:
         return Commit(statements + retries.set_aside(bus, source.pk, batch, failed), rest, failed, None)
     return Commit(statements, rest, [], _failure(bus, source, failed[0]) if failed else None)

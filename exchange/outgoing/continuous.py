@@ -13,9 +13,9 @@ from exchange import db
 from exchange.db.compiled import any_of, rows_of
 from exchange.db.outbox import Position
 from exchange.handlers import overrides
-from exchange.leases.lease import Lease
 from exchange.leases.holder import Role, live_leases
 from exchange.leases.job_context import JobContext
+from exchange.leases.lease import Lease
 from exchange.models import Backfill, Bus, ExportRun, UnconfirmedSend
 from exchange.outgoing import recovery
 from exchange.outgoing.events import due_events
@@ -47,7 +47,7 @@ def buses_with_leftovers() -> set[int]:
     return {pk for (pk,) in due} | {pk for (pk,) in running if not live_leases(Role.EXPORT, pk)}
 
 
-def export_continuously(bus: Bus, positions: MutableMapping[int, Position], job: JobContext) -> None:
+def export_continuously(bus: Bus, job: JobContext, positions: MutableMapping[int, Position]) -> None:
     """Run whenever something waits, until the job stops. It keeps its bus's place in `positions` up to date."""
     with closing(Exporter(bus, job.holder, stop=job.stop)) as exporter:
         series = _Series(exporter, job, positions)

@@ -88,7 +88,7 @@ class Encoder:
             except Exception as error:
                 _recover(error, savepoint)
                 entry = _failed(change.key_text, error)
-            entry.change, entry.deleted = change, change.deleted and not entry.error
+            entry.change, entry.deleted = change, change.deleted and change.key_text not in read.failed
             entries.append(entry)
             size += len(entry.value or b"")
             if size > reading.MAX_BYTES or (entry.error and self._stops_at_failure):

@@ -40,7 +40,9 @@ class CloudEvents:
                 records.append(tombstone)
             records.append(entry)
         if self.bus.cloud_events:
-            common = self.headers(source.model._meta.label_lower, serdes.registry.get(self.bus.value_serde).content_type)
+            common = self.headers(
+                source.model._meta.label_lower, serdes.registry.get(self.bus.value_serde).content_type
+            )
             common["ce_sequence"] = b"%020d" % self.sequence
             for record, message_id in zip(records, message_ids(), strict=False):
                 record.message_id = common["ce_id"] = message_id

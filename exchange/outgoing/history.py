@@ -31,7 +31,14 @@ class History:
 
 def recover(lease: Lease, bus: Bus) -> History:
     """Puts whatever is due into the queue."""
-    questions = (recovery.unconfirmed, _doubtful_runs, _due_retries, _set_aside, backfill.unfinished, sources_with_hashes)
+    questions = (
+        recovery.unconfirmed,
+        _doubtful_runs,
+        _due_retries,
+        _set_aside,
+        backfill.unfinished,
+        sources_with_hashes,
+    )
     *answers, streak = db.database().query(*(any_of(query, bus.pk) for query in questions), rows_of(_streak, bus.pk))
     any_unconfirmed, any_doubtful, any_due, any_set_aside, any_backfill, any_hashes = map(bool, answers)
     unconfirmed = recovery.resolve(lease, bus.pk) if any_unconfirmed else {}

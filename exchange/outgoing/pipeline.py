@@ -46,7 +46,14 @@ class Pipeline:
         return Encoder(handler, stops_at_failure=not self.bus.sets_aside, progress=self.lease.progress)
 
     def send(
-        self, feed: Feed, batch: Batch, encoder: Encoder, snapshot: Snapshot, turn: Turn | None, *, is_last: bool = False
+        self,
+        feed: Feed,
+        batch: Batch,
+        encoder: Encoder,
+        snapshot: Snapshot,
+        turn: Turn | None,
+        *,
+        is_last: bool = False,
     ) -> None:
         """What Kafka has acknowledged is committed, whatever is raised. Everything else stays in the queue.
 
@@ -65,7 +72,9 @@ class Pipeline:
         if self.stop.is_set():
             raise Cancelled("The worker stopped, or the bus was edited.")
 
-    def write_ahead(self, records: Sequence[Record], *statements: Statement, ordered: bool = False) -> tuple[float, list]:
+    def write_ahead(
+        self, records: Sequence[Record], *statements: Statement, ordered: bool = False
+    ) -> tuple[float, list]:
         """It comes before every produce. Returns the time by which the records must be handed over, and the rows."""
         connections.release()
         for topic in {record.topic for record in records}:
@@ -73,7 +82,12 @@ class Pipeline:
         return monotonic() + self.bus.timeout, self.lease.write_ahead(*statements)
 
     def produce(
-        self, records: Sequence[Record], deadline: float, then: Callable[[], None] | None = None, *, ordered: bool = False
+        self,
+        records: Sequence[Record],
+        deadline: float,
+        then: Callable[[], None] | None = None,
+        *,
+        ordered: bool = False,
     ) -> None:
         connections.release()
         self.lease.check()
@@ -99,11 +113,15 @@ class Pipeline:
         try:
             if turn:
                 turn.wait()
-            self.produce(records, deadline, turn and turn.end)
+            self.produce(records, deadline, turn.end if turn else None)
         finally:
             commit.judge(sending)
             plan = commit.plan(self.bus, self.history, source, batch, entries)
-            statements = [*plan.statements, *feed.progress(plan.rest), *repeats.store(source.pk, batch, entries, digests)]
+            statements = [
+                *plan.statements,
+                *feed.progress(plan.rest),
+                *repeats.store(source.pk, batch, entries, digests),
+            ]
             statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
             if unconfirmed := commit.unconfirmed_keys(sending):
                 statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))

@@ -54,7 +54,9 @@ class RepeatCheck:
         key, value = entry.key, entry.value
         # The lengths tell null from empty, and the end of the key from the start of the value.
         lengths = (-1 if key is None else len(key), -1 if value is None else len(value))
-        return sha256(b"%b %b %d %d %b%b" % (self._cluster, entry.topic.encode(), *lengths, key or b"", value or b"")).digest()
+        return sha256(
+            b"%b %b %d %d %b%b" % (self._cluster, entry.topic.encode(), *lengths, key or b"", value or b"")
+        ).digest()
 
 
 def sources_with_hashes(bus_id: int) -> QuerySet[Source]:

@@ -101,7 +101,12 @@ class Run:
     def _send_feed(self, feed: ChangeFeed, *, is_last: bool) -> None:
         pipeline, handler, snapshot, bus = self._pipeline, self._handler, self._snapshot, self._pipeline.bus
         threads, in_order = min(bus.threads, feed.left), bus.has_own_keys()
-        if bus.helpers and feed.left >= helpers.FEWEST_BATCHES and (name := snapshot.export()) and helpers.can_share(pipeline, handler):
+        if (
+            bus.helpers
+            and feed.left >= helpers.FEWEST_BATCHES
+            and (name := snapshot.export())
+            and helpers.can_share(pipeline, handler)
+        ):
             with helpers.shared(pipeline, feed, handler, name) as shared:
                 Sender(pipeline, shared, handler, snapshot).send(threads)
             return

@@ -1,15 +1,19 @@
-"""Compares in two passes: everything without a lock, then the suspects while no run can send."""
+"""Compares in two passes: everything without the bus's lease, then the suspects while no run can send."""
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import groupby
 from typing import Any
 
 from exchange import db
 from exchange.capture.registering import keys_of
 from exchange.chunks import chunks
+from exchange.db import connections
 from exchange.db.scratch import Finding, Name, Place, Scratch
+from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
+from exchange.leases.holder import Holder, Role
 from exchange.mapping.rows import all_rows
 from exchange.models import Bus, Source, Verification
 from exchange.verify import flight
@@ -21,10 +25,10 @@ from exchange.verify.owners import Owners
 Stage = Verification.Stage
 Progress = Callable[[str, int, int], None]
 
-#: Suspects for each hold of the bus's lock.
+#: Suspects for each hold of the bus's lease.
 ROUND = 5000
-# Long enough for the worker, which polls the lock, to get its turn.
-_BETWEEN_ROUNDS = 0.15
+# Long enough for the worker, which polls the lease, to get its turn.
+_BETWEEN_ROUNDS = 0.35
 _BUS_SETTINGS = ("cluster", "topic", "key_serde", "value_serde", "cloud_events")
 _HANDLER_SETTINGS = ("handler__implementation", "handler__parameters")
 
@@ -63,7 +67,7 @@ class Comparison:
             self.progress(stage, number * ROUND, total)
             if number:
                 time.sleep(_BETWEEN_ROUNDS)
-            self.contents.catch_up()  # So that little is left to read under the lock.
+            self.contents.catch_up()  # So that little is left to read under the lease.
             for case in self._hear(suspects):
                 finding, remedies = case.verdict()
                 if finding:
@@ -80,7 +84,7 @@ class Comparison:
                 self.progress(Stage.COMPARING, 0, 0)
                 key = source.document.key
                 rows = all_rows(source.model).order_by(*key.lookups)
-                with db.database().snapshot(None):
+                with db.database().join_snapshot().reading():
                     keys = keys_of(key, rows.distinct() if source.document.is_set else rows)
                     total += self.scratch.add_objects(source.pk, keys)
             for intent in intentions.intents(self.scratch.objects()):
@@ -104,35 +108,45 @@ class Comparison:
                 self.scratch.record(Finding(place, Kind.OVERWRITTEN, name))
 
     def _hear(self, suspects: list[tuple[Place, list[Name]]]) -> list[Case]:
-        """Under the lock, a committed change is in the topic, or registered, or in doubt, or else it is lost."""
-        with db.database().bus_lock(self.bus.pk, wait=True) as lock, Intentions(self.bus, self.sources) as intentions:
-            assert lock
+        """Under the lease, a committed change is in the topic, or registered, or unconfirmed, or else it is lost."""
+        with (
+            Holder() as holder,
+            holder.lease(Role.EXPORT, self.bus, wait=True) as lease,
+            Intentions(self.bus, self.sources) as intentions,
+            closing(connections.another()) as connection,
+        ):
+            assert lease
             self.require_unchanged()
             self.contents.catch_up()
-            snapshot = lock.snapshot()
             cases = [Case(place, names, self.contents.at(place)) for place, names in suspects]
             self._owners.trace(cases)
-            intents = _intents(intentions, cases, snapshot)
-            for case in cases:
-                case.intents = [intents[name] for name in case.names]
-                if not case.place.topic and (place := case.intents[0].place):
-                    # The handler failed the first time only.
-                    case.place, case.held = place, self.contents.at(place)
-                case.expired = self.contents.has_expired(case.place.topic)
-            stale = [case for case in cases if case.looks_stale]
-            again = _intents(intentions, stale, snapshot)
-            for case in stale:
-                case.unsteady = any(again[intent.name] != intent for intent in case.living)
-            with db.database().snapshot(snapshot):
-                _excuse(intentions, cases)
+            with closing(db.database().take_snapshot(connection, lease.pk)) as snapshot:
+                self._examine(cases, intentions, snapshot)
+            lease.commit()  # Or another process may have sent meanwhile.
         return cases
+
+    def _examine(self, cases: list[Case], intentions: Intentions, snapshot: Snapshot) -> None:
+        intents = _intents(intentions, cases, snapshot)
+        for case in cases:
+            case.intents = [intents[name] for name in case.names]
+            if not case.place.topic and (place := case.intents[0].place):
+                # The handler failed the first time only.
+                case.place, case.held = place, self.contents.at(place)
+            case.expired = self.contents.has_expired(case.place.topic)
+        stale = [case for case in cases if case.looks_stale]
+        again = _intents(intentions, stale, snapshot)
+        for case in stale:
+            case.unsteady = any(again[intent.name] != intent for intent in case.living)
+        with snapshot.reading():
+            _excuse(intentions, cases)
+            snapshot.check()
 
 
 def _names(cases: list[Case]) -> list[Name]:
     return sorted({name for case in cases for name in case.names})
 
 
-def _intents(intentions: Intentions, cases: list[Case], snapshot: str | None) -> dict[Name, Intent]:
+def _intents(intentions: Intentions, cases: list[Case], snapshot: Snapshot) -> dict[Name, Intent]:
     return {intent.name: intent for intent in intentions.intents(_names(cases), snapshot)}
 
 

@@ -10,7 +10,7 @@ from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
-from exchange.models import Backfill, Doubt, Registration
+from exchange.models import Backfill, Registration, UnconfirmedSend
 
 CHANGED = gettext_noop("A change waits for the next run")
 RESEND = gettext_noop("A resend waits for the next run")
@@ -22,13 +22,13 @@ _CHUNK = 1000
 
 
 def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
-    """The reason for each of these keys that is in flight. Call it under the bus's lock, after reading them.
+    """The reason for each of these keys that is in flight. Call it under the bus's lease, after reading them.
 
     SQLite has no snapshot, so the order matters: a write that takes an object out of the reach of an
     indirect registration leaves an exact one, and those are read last.
     """
     reasons = {key: CHANGED for key in _indirect(source, keys) if key in keys}
-    for doubted in Doubt.objects.filter(source_id=source.pk).values_list("keys", flat=True).iterator(1):
+    for doubted in UnconfirmedSend.objects.filter(source_id=source.pk).values_list("keys", flat=True).iterator(1):
         reasons |= dict.fromkeys(keys.intersection(doubted), IN_DOUBT)
     exact = Registration.objects.filter(source_id=source.pk, via=Registration.EXACT, key__in=keys)
     for key, attempts, forced in exact.values_list("key", "attempts", "forced").distinct():

@@ -2,8 +2,8 @@
 
 from exchange import serdes
 from exchange.db.scratch import Name, Place
-from exchange.models import Address, Bus, OutgoingMessage, Source
-from exchange.outgoing import addresses
+from exchange.models import Bus, OutgoingMessage, SentKey, Source
+from exchange.outgoing import sent_keys
 from exchange.verify.cases import PERHAPS_ALIVE, UNREADABLE, UNSIGNED, Case
 from exchange.verify.contents import default_topic
 
@@ -14,7 +14,7 @@ _TYPED_KEYS = ("integer", "long", "uuid")
 
 
 def stand_in_key(bus: Bus, place: Place) -> str:
-    return f"orphan:{addresses.place(bus.pk, *place)}"
+    return f"orphan:{sent_keys.destination(bus.pk, *place)}"
 
 
 class Owners:
@@ -31,8 +31,8 @@ class Owners:
         """Add the owners to each case's names, or else a stand-in or a reservation."""
         cases = [case for case in cases if case.place.topic]
         unclaimed = [case for case in cases if not case.names]
-        if self.bus.computes_addresses():
-            self._trace_addresses(cases)
+        if self.bus.has_own_keys():
+            self._trace_sent_keys(cases)
         else:
             for case in unclaimed:
                 self._trace_key(case)
@@ -53,10 +53,12 @@ class Owners:
         else:
             case.reservation = UNREADABLE
 
-    def _trace_addresses(self, cases: list[Case]) -> None:
-        by_place = {addresses.place(self.bus.pk, *case.place): case for case in cases}
+    def _trace_sent_keys(self, cases: list[Case]) -> None:
+        by_place = {sent_keys.destination(self.bus.pk, *case.place): case for case in cases}
         traced = set()
-        for place, source_id, key in Address.objects.filter(place__in=by_place).values_list("place", "source", "key"):
+        for place, source_id, key in SentKey.objects.filter(destination__in=by_place).values_list(
+            "destination", "source", "key"
+        ):
             case = by_place[place]
             if key != stand_in_key(self.bus, case.place):
                 case.names.append(Name(source_id, key))

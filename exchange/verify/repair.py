@@ -5,9 +5,9 @@ from django.db import transaction
 from exchange.capture.registering import register_keys
 from exchange.chunks import chunks
 from exchange.db.scratch import Finding
-from exchange.models import Address, ExportRun, Verification
-from exchange.outgoing import addresses
-from exchange.outgoing.run import export
+from exchange.models import ExportRun, SentKey, Verification
+from exchange.outgoing import sent_keys
+from exchange.outgoing.exporter import export
 from exchange.verify import flight
 from exchange.verify.cases import Kind
 from exchange.verify.comparison import Comparison, Stage
@@ -37,18 +37,18 @@ def _register(comparison: Comparison) -> int:
     for source in comparison.sources:
         for remedies in chunks(comparison.scratch.remedies(source.pk), _CHUNK):
             stand_ins = [
-                Address(
+                SentKey(
                     source=source,
                     key=key,
                     topic=place.topic,
                     message_key=place.key,
-                    place=addresses.place(bus.pk, *place),
+                    destination=sent_keys.destination(bus.pk, *place),
                     held=False,
                 )
                 for key, place in remedies
                 if key == stand_in_key(bus, place)
             ]
-            Address.objects.bulk_create(stand_ins, ignore_conflicts=True)
+            SentKey.objects.bulk_create(stand_ins, ignore_conflicts=True)
             # Forced, because the stored hash may well say that the topic has this very message.
             count += register_keys(source.pk, [key for key, _place in remedies], forced=True)
     return count

@@ -1,6 +1,5 @@
 """Which jobs the configuration calls for."""
 
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +7,9 @@ from typing import NamedTuple
 from django.db import connections
 from django.db.models import Model
 
+from exchange.db.outbox import Position
 from exchange.incoming.continuous import process_continuously, receive_continuously
+from exchange.leases.job_context import JobContext
 from exchange.models import Bus, Cluster, Handler, Installation, Subscription
 from exchange.monitoring.tasks import watch
 from exchange.operations.holds import export_hold, processing_hold, receiving_hold
@@ -26,11 +27,11 @@ class Planned(NamedTuple):
     work: Work
 
 
-def planned_jobs() -> Iterator[tuple[tuple[str, int], Planned]]:
+def planned_jobs(positions: dict[int, Position]) -> Iterator[tuple[tuple[str, int], Planned]]:
     yield ("Health", 0), Planned("The health check", None, _watch)
     for bus in Bus.objects.filter(continuous=True).select_related("cluster", "handler"):
         if not export_hold(bus):
-            yield _planned(EXPORT, bus, export_continuously)
+            yield _planned(EXPORT, bus, partial(export_continuously, positions=positions))
     for subscription in Subscription.objects.filter(continuous=True).select_related("cluster", "handler"):
         if not subscription.is_local and not receiving_hold(subscription):
             yield _planned(RECEIVING, subscription, receive_continuously)
@@ -38,9 +39,9 @@ def planned_jobs() -> Iterator[tuple[tuple[str, int], Planned]]:
             yield _planned(PROCESSING, subscription, process_continuously)
 
 
-def _watch(wanted: threading.Event, stop: threading.Event) -> None:
+def _watch(job: JobContext) -> None:
     """django-q2 does this too, but it cannot report its own death."""
-    while not stop.wait(60):
+    while not job.stop.wait(60):
         watch()
         connections.close_all()
 

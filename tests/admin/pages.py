@@ -60,6 +60,7 @@ def bus_form(cluster, *sources, **fields):
         "threads": 1,
         "helpers": 0,
         "timeout": 30,
+        "time_limit": 50,
         "max_age": 10,
         "batch_interval": 0,
         "idle_timeout": 300,

@@ -8,7 +8,7 @@ from exchange import handlers
 from exchange.admin import bodies
 from exchange.kafka import fetch
 from exchange.models import Bus, Cluster, Handler, OutgoingMessage, Registration
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 from tests.admin.pages import text, url
 
 

@@ -5,7 +5,7 @@ from exchange import handlers
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Subscription, Trace
 from exchange.monitoring import trace
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 from tests.admin.pages import text, url
 
 MESSAGE_ID = "0b9d1a52-6a0e-4c0e-9d55-0123456789ab"

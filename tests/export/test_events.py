@@ -8,7 +8,6 @@ from exchange.api import ExchangeError, publish
 from exchange.handlers import NULL, ExportHandler
 from exchange.models import Event
 from exchange.outgoing import events
-from exchange.outgoing.ledger import Ledger
 from tests.sample.models import Category
 
 HUGE = "x" * 2_000_000
@@ -61,7 +60,7 @@ def test_a_resend_keeps_the_id(make_bus, monkeypatch):
     rig = make_bus(name="orders")
     message_id = publish("orders", 1)
     with monkeypatch.context() as crash:
-        crash.setattr(Ledger, "settle", lambda *_: 1 / 0)
+        crash.setattr("exchange.outgoing.journal.record", lambda *_: 1 / 0)
         rig.export(expect="failed")
     rig.export()
     assert [(r.key, r.headers["ce_id"].decode()) for r in rig.records()] == [(None, message_id)] * 2

@@ -16,7 +16,7 @@ def test_an_objects_hooks_see_what_before_bus_wrote(make_bus):
     source = make_bus(Category, handler=Prepares).bus.sources.get()
     Category.objects.create(name="a")
 
-    assert preview(source, "").message.value == b'"preview"'
+    assert preview(source, "").value == b'"preview"'
     assert not Tag.objects.exists()
 
 

@@ -6,16 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 from django.utils import timezone
 
-from exchange.models import Doubt
-from exchange.outgoing.run import export
+from exchange.models import UnconfirmedSend
+from exchange.outgoing.exporter import export
 from tests.sample.models import Category
 from tests.support import wait_until
 from tests.support.buses import sql
 
-_BUS_LOCKS = """
-FROM pg_locks WHERE locktype = 'advisory' AND granted
-AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-"""
+_SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'kafkabus {}%'"
 
 
 def name_it(name, pk=1):
@@ -32,9 +29,9 @@ def assert_in_step(rig):
     assert rig.waiting() == 0
 
 
-def let_doubts_lapse():
+def let_deadlines_pass():
     """As if twice the bus's time-out had passed."""
-    Doubt.objects.update(deadline=timezone.now() - dt.timedelta(seconds=1))
+    UnconfirmedSend.objects.exclude(deadline=None).update(deadline=timezone.now() - dt.timedelta(seconds=1))
 
 
 def status(run):
@@ -43,7 +40,8 @@ def status(run):
 
 
 def cut_the_lock():
-    assert sql(f"SELECT pg_terminate_backend(pid, 30000) {_BUS_LOCKS}") == [(True,)]
+    """Ends the connection by which others know that the lease's holder lives."""
+    assert sql(f"SELECT pg_terminate_backend(pid, 30000) {_SESSIONS.format('process')}") == [(True,)]
 
 
 def kill(process):
@@ -51,7 +49,9 @@ def kill(process):
     process.kill()
     process.wait()
     if connection.vendor == "postgresql":
-        wait_until(lambda: not sql(f"SELECT 1 {_BUS_LOCKS}"))
+        # A commit that has reached the server would go on without its client.
+        sql(f"SELECT pg_terminate_backend(pid, 30000) {_SESSIONS.format('lease')}")
+        wait_until(lambda: not sql(f"SELECT 1 {_SESSIONS.format('process')}"))
 
 
 def start_run(rig):

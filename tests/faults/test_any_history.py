@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from exchange.handlers import ExportHandler
 from exchange.models import Bus, MessageHash, Registration
-from exchange.outgoing import backlog
 from exchange.outgoing.backfill import start_backfill
-from exchange.outgoing.run import export
-from tests.faults.scenes import let_doubts_lapse
+from exchange.outgoing.exporter import export
+from exchange.outgoing.upkeep import tidy_buses
+from tests.faults.scenes import let_deadlines_pass
 from tests.sample.models import Line, Order
 from tests.support.buses import sql
 
@@ -79,10 +79,10 @@ class History:
         self.rig.set(**{field: value})
 
     def lapse(self):
-        let_doubts_lapse()
+        let_deadlines_pass()
 
     def compact(self):
-        backlog.compact(self.rig.bus)
+        tidy_buses()
 
     def forget_hashes(self):
         MessageHash.objects.all().delete()

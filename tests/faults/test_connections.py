@@ -8,7 +8,7 @@ from django.db import connection
 from exchange.handlers import ExportHandler
 from exchange.models import Registration
 from tests.export.test_runs import categories
-from tests.faults.scenes import assert_in_step, cut_the_lock, let_doubts_lapse, name_it, names, start_run
+from tests.faults.scenes import assert_in_step, cut_the_lock, let_deadlines_pass, name_it, names, start_run
 from tests.sample.models import Category
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -44,7 +44,7 @@ def test_a_run_that_loses_its_lock_says_so_and_keeps_the_rest(make_bus):
 
     rig = make_bus((Category, {"batch_size": 1}), handler=Cutting)
     categories(5)
-    assert rig.export(expect="failed").error.startswith("The run lost its lock")
+    assert rig.export(expect="failed").error.startswith("The lease on the flow was lost")
     rig.set(handler=None)
     rig.export()
     assert names(rig) == list("12345")
@@ -87,7 +87,7 @@ def test_a_connection_lost_at_the_commit_leaves_the_run_in_doubt(make_bus, commi
     name_it("A")
     rig.export()
     assert names(rig) == ["A", "B", "A"]
-    let_doubts_lapse()
+    let_deadlines_pass()
     rig.export()
     assert not rig.bus.runs.filter(status="in_doubt").exists()
 

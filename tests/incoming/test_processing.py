@@ -11,15 +11,14 @@ import pytest
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from exchange import db
 from exchange.api import ExchangeError, enqueue
-from exchange.db.base import Space
 from exchange.errors import FlowHeld
 from exchange.handlers import NULL, ImportHandler
 from exchange.incoming import decisions
 from exchange.incoming.claims import claim_batch
 from exchange.incoming.positions import state_of
 from exchange.incoming.requests import perform_requested, request_import
+from exchange.leases.holder import Holder, Role
 from exchange.models import Attempt, IncomingMessage, MessageHash, Retention, Version
 from exchange.operations.cleanup import clean_up
 from tests.incoming.exchange_handlers import Effects
@@ -254,9 +253,10 @@ def test_what_a_second_worker_may_claim(make_queue, mode, second):
     for n, key in enumerate("aab"):
         put(feed, key, n)
     ids = list(feed.messages().values_list("pk", flat=True))
-    with db.database().lock_holder() as holder, holder.seat(Space.PROCESSING, feed.subscription.pk, 1) as seat:
-        assert claim_batch(feed.subscription, seat, 1).messages == ids[:1]
-        claim = claim_batch(feed.subscription, 1, 2)
+    lease = partial(Holder.lease, role=Role.PROCESSING, flow=feed.subscription, slots=2)
+    with Holder() as holder, lease(holder) as first, lease(holder) as other:
+        assert claim_batch(feed.subscription, first, 1).messages == ids[:1]
+        claim = claim_batch(feed.subscription, other, 2)
     assert (claim and [ids.index(pk) for pk in claim.messages]) == second
 
 

@@ -263,7 +263,7 @@ def test_only_the_listed_buses_miss_the_handlers_writes(replica, make_bus):
 SITE = """
 from exchange.incoming.drain import consume
 from exchange.models import *
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 from tests.sample.models import Article
 cluster = Cluster.objects.create(name="c", bootstrap_servers={servers!r})
 bus = Bus.objects.create(name="out", cluster=cluster, topic={sends!r})

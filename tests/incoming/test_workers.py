@@ -10,7 +10,7 @@ from django_q.models import Schedule
 from exchange.api import enqueue
 from exchange.incoming.positions import rewind, state_of
 from exchange.incoming.requests import request_import
-from exchange.models import Claim
+from exchange.models import Claim, LeaseRow
 from tests.sample.models import Stock
 from tests.support.buses import sql
 from tests.support.waiting import wait_until
@@ -89,8 +89,7 @@ def test_a_worker_follows_rewinds_pauses_and_a_lost_database(make_feed, make_que
     feed.send(("a", {"n": 3}))
     wait_until(lambda: feed.effects() == [1, 2, 1, 2, 3])
     feed.set(processing_paused=True)
-    seat = "SELECT 1 FROM pg_locks JOIN pg_database d ON d.oid = database WHERE datname = current_database()"
-    wait_until(lambda: not sql(f"{seat} AND locktype = 'advisory' AND objid = %s", [feed.subscription.pk << 8]))
+    wait_until(lambda: not LeaseRow.objects.filter(role="processing", flow_id=feed.subscription.pk).exists())
     feed.send(("a", {"n": 4}))
     wait_until(lambda: feed.statuses()[-1] == "new")
     worker.terminate()

@@ -7,7 +7,7 @@ from django.db import connections, transaction
 
 from exchange import handlers
 from exchange.models import Bus, Handler, Registration
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 
 
 class Rig:

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element
 import pytest
 
 from exchange.handlers import NULL, ExportHandler
-from exchange.models import Address
+from exchange.models import SentKey
 from exchange.verify import cases, flight
 from exchange.verify.verifying import verify
 from tests.sample.models import Product, Tag
@@ -43,7 +43,7 @@ def test_computed_keys_are_traced_by_their_addresses(make_bus):
     delete(2)
     delete(3)
     lose_changes()
-    Address.objects.filter(key="3").delete()
+    SentKey.objects.filter(key="3").delete()
     rename(4, "there")
 
     assert check(rig, "repaired", repair=True) == {
@@ -98,7 +98,7 @@ def test_a_key_that_may_be_a_failing_objects_gets_no_tombstone(make_bus):
     rig.export()
     rename(1, "broken")
     lose_changes()
-    Address.objects.all().delete()
+    SentKey.objects.all().delete()
 
     assert check(rig, "incomplete", repair=True) == {"unchecked": ["sample.Product 1"], "unclaimed": ["alive"]}
     assert list(rig.state()) == ["alive"]
@@ -117,7 +117,7 @@ def test_computed_topics_are_found_by_their_prefix(make_bus, make_topic):
     rig.export()
     rename(1, "new")
     lose_changes()
-    Address.objects.all().delete()
+    SentKey.objects.all().delete()
 
     assert check(rig, "repaired", repair=True) == {"missing": ["1"], "orphaned": ["1"]}
     assert (list(rig.state(old)), list(rig.state(new))) == ([], ["1"])
@@ -170,7 +170,7 @@ def test_a_made_up_object_never_carries_a_value(make_bus):
     rig.export()
     delete(1)
     lose_changes()
-    Address.objects.all().delete()
+    SentKey.objects.all().delete()
 
     assert check(rig, "different", repair=True) == {"orphaned": ["forgotten"]}
     assert details(rig, "orphaned") == [cases.NO_TOMBSTONE]

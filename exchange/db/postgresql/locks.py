@@ -50,7 +50,9 @@ class AdvisoryLocks(Locks):
             # At this level an idle transaction has no snapshot, and holds no vacuum back.
             settings = ["BEGIN ISOLATION LEVEL READ COMMITTED", *session.may_idle(holder), *_KEEP_ALIVE]
             settings.append("SET LOCAL application_name = 'kafkabus process'")
-            session.execute(holder, settings, [("SELECT pg_advisory_xact_lock(%s)", (lock_key(Space.PROCESS, number),))])
+            session.execute(
+                holder, settings, [("SELECT pg_advisory_xact_lock(%s)", (lock_key(Space.PROCESS, number),))]
+            )
             try:
                 yield
             finally:
@@ -83,7 +85,9 @@ class AdvisoryLocks(Locks):
             return None
 
     def fence(self, lease_id: int) -> bool:
-        return bool(session.execute(connections.current(), session.of_lease(lease_id), [(_HELD.format(""), (lease_id,))])[0])
+        return bool(
+            session.execute(connections.current(), session.of_lease(lease_id), [(_HELD.format(""), (lease_id,))])[0]
+        )
 
     def adopt(self, lease_id: int) -> None:
         connection = connections.current()

@@ -36,7 +36,10 @@ def of_lease(lease_id: int | None) -> list[str]:
 
 
 def execute(
-    connection: BaseDatabaseWrapper, before: Sequence[str], statements: Sequence[Statement] = (), after: Sequence[str] = ()
+    connection: BaseDatabaseWrapper,
+    before: Sequence[str],
+    statements: Sequence[Statement] = (),
+    after: Sequence[str] = (),
 ) -> list[list[Any]]:
     """Gives the rows of each of `statements`. Outside a transaction they all make up one, which settings last for."""
     connection.ensure_connection()

@@ -10,7 +10,7 @@ from tests.sample.models import Category, Product
 
 @pytest.fixture
 def all_are_large(monkeypatch):
-    for module in ("backlog", "moment"):
+    for module in ("feed", "run"):
         monkeypatch.setattr(f"exchange.outgoing.{module}.LARGE", 1)
 
 
