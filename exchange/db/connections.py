@@ -18,9 +18,8 @@ def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
     """Like this thread's. It connects at its first use, and any thread may close it."""
     own = current()
     if isinstance(own, Pooled):
-        other = own.lender.connection(own.borrower, for_snapshots=for_snapshots)
-    else:
-        other = connections.create_connection(DEFAULT_DB_ALIAS)
+        return own.lender.connection(own.borrower, for_snapshots=for_snapshots)
+    other = connections.create_connection(DEFAULT_DB_ALIAS)
     other.inc_thread_sharing()
     return other
 

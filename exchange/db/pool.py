@@ -56,6 +56,7 @@ class Pool:
         model = connections[DEFAULT_DB_ALIAS]
         connection = _pooled(type(model))(model.settings_dict, DEFAULT_DB_ALIAS)
         connection.lender, connection.borrower, connection.for_snapshots = self, borrower, for_snapshots
+        connection.inc_thread_sharing()
         return connection
 
     def borrow(self, connection: "Pooled") -> Any:
