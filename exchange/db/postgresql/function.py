@@ -28,7 +28,7 @@ _STYLES = {
     "bytea_output": "hex",
     "extra_float_digits": "1",
 }
-# Types whose text depends on none of that.
+# Types whose text depends on none of that. A short one's needs no escaping either.
 _SHORT_TYPES = {"smallint", "integer", "bigint", "uuid"}
 _PLAIN_TYPES = _SHORT_TYPES | {"text", "character varying"}
 
@@ -36,9 +36,11 @@ _PLAIN_TYPES = _SHORT_TYPES | {"text", "character varying"}
 # and must not have each of them compile code.
 _OPTIONS = "RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off"
 
-_NEW_ID = (
-    "concat(lpad(to_hex((date_part('epoch', clock_timestamp()) * 1e6)::bigint), 14, '0'), "
-    "right(gen_random_uuid()::text, 12), '000000')::uuid"
+_ID = "rpad(lpad(to_hex((date_part('epoch', clock_timestamp()) * 1e6)::bigint), 14, '0') || {}, 32, '0')::uuid"
+_NEW_ID = _ID.format("right(gen_random_uuid()::text, 12)")
+# Random bytes would be an eighth of the cost of one key. The transaction and its count of rows tell ids apart as well.
+_CHEAP_ID = _ID.format(
+    f"to_hex(hashint8extended(pg_stat_get_xact_tuples_inserted({{queue}}::regclass), txid_current()) & {2**56 - 1})"
 )
 
 # The options are repeated, so that comparing bodies finds a function whose options are outdated.
@@ -66,7 +68,7 @@ BEGIN
         _key := NULL;
     END;
     IF _key = _old_key THEN
-        {insert} VALUES ({row}, json_build_array(_key), 1);
+        {insert_one};
         RETURN NULL;
     END IF;
 
@@ -178,7 +180,8 @@ def options(columns: Sequence[Column]) -> str:
 
 
 def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) -> str:
-    insert = f"INSERT INTO {Identifier(schema, 'exchange_queue').as_string()} (id, source_id, via, keys, size)"
+    queue = Identifier(schema, "exchange_queue").as_string()
+    insert = f"INSERT INTO {queue} (id, source_id, via, keys, size)"
     row = f"{_NEW_ID}, {watch.source_id}, {_literal(watch.via)}"
     read_one, read_many = _read_row(columns) if by_row else _read_statement(columns)
     return _BODY.format(
@@ -187,6 +190,7 @@ def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) 
         muted=MUTED,
         bus=watch.bus_id,
         insert=insert,
+        insert_one=_insert_one(watch, columns, queue),
         row=row,
         in_memory=_KEYS_IN_MEMORY,
         most_keys=KEYS_PER_ROW,
@@ -196,10 +200,20 @@ def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) 
     )
 
 
+def _insert_one(watch: Watch, columns: Sequence[Column], queue: str) -> str:
+    keys = """concat('["', _key, '"]')""" if _is_short(columns) else "json_build_array(_key)"
+    row_id = _CHEAP_ID.format(queue=_literal(queue))
+    # The column's default would convert the transaction's id twice.
+    return (
+        f"INSERT INTO {queue} (id, source_id, via, keys, size, xid) VALUES "
+        f"({row_id}, {watch.source_id}, {_literal(watch.via)}, {keys}, 1, txid_current())"
+    )
+
+
 def _read_statement(columns: Sequence[Column]) -> tuple[str, str]:
     names = [Identifier(column.name).as_string() for column in columns]
     key = short_key = _key(names, plain=_are_plain(columns))
-    if not (len(columns) == 1 and columns[0].type in _SHORT_TYPES):
+    if not _is_short(columns):
         short_key = f"CASE WHEN octet_length({key}) <= {_SHORT_KEY} THEN {key} END"
     rows = {age: f"FROM {age}_rows AS _row WHERE {_unchanged(columns, names)}" for age in ("old", "new")}
     wanted = f"AND {names[0]} IS NOT NULL " if len(columns) == 1 else ""
@@ -250,6 +264,10 @@ def _unchanged(columns: Sequence[Column], names: Sequence[str]) -> str:
         return "true"
     checks = (f"ARRAY[{name}] = NULL::{column.type}[]" for column, name in zip(columns, names, strict=True))
     return f"(true OR {' OR '.join(checks)})"
+
+
+def _is_short(columns: Sequence[Column]) -> bool:
+    return len(columns) == 1 and columns[0].type in _SHORT_TYPES
 
 
 def _are_plain(columns: Sequence[Column]) -> bool:
