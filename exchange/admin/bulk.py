@@ -22,6 +22,7 @@ from exchange.admin import display
 from exchange.admin.subpage import subpage
 from exchange.errors import ExchangeError, summary
 from exchange.models import Heartbeat
+from exchange.models.entries import Entry, newest
 from exchange.operations.schedules import queue_task
 
 #: More rows than this are left to a worker, which takes so many in each transaction.
@@ -56,7 +57,7 @@ class BulkAction:
 
     def _confirmed(self) -> None:
         try:
-            self.selection = self.selection.filter(pk__lte=self.request.POST[UP_TO])
+            self.selection = _up_to(self.selection, self.request.POST[UP_TO])
         except (ValueError, ValidationError):
             raise BadRequest("The confirmation is damaged. Choose the action again.") from None
         if isinstance(self.request, Replay):
@@ -71,18 +72,18 @@ class BulkAction:
         return str(dict(self.screen.get_action_choices(self.request))[self.request.POST["action"]])
 
     def _confirmation(self) -> HttpResponse | None:
-        newest = self.selection.order_by("-pk").values_list("pk", flat=True).first()
-        if newest is None:
+        last = next(iter(newest(self.selection, 1).values_list(_row_id(self.selection), flat=True)), None)
+        if last is None:
             self.screen.message_user(self.request, _("The selected rows are gone."), messages.WARNING)
             return None
-        count = self.selection.filter(pk__lte=newest).count()
+        count = _up_to(self.selection, last).count()
         posted = [(name, value) for name, values in self.request.POST.lists() for value in values]
         context: dict[str, Any] = {
             "count": count,
             "names": self._names(),
             "warning": self.warning,
             "in_background": count > ROWS_AT_ONCE,
-            "fields": [*(pair for pair in posted if pair[0] != "csrfmiddlewaretoken"), (UP_TO, str(newest))],
+            "fields": [*(pair for pair in posted if pair[0] != "csrfmiddlewaretoken"), (UP_TO, str(last))],
         }
         return subpage(self.screen, self.request, "confirm_action.html", self._title, **context)
 
@@ -127,7 +128,7 @@ class BulkAction:
         return self.outcome(count) % {"count": display.number(count)}
 
     def _names(self) -> list[str]:
-        names = [Truncator(str(row)).chars(60) for row in self.selection.order_by("-pk")[: _NAMED + 1]]
+        names = [Truncator(str(row)).chars(60) for row in newest(self.selection, _NAMED + 1)]
         return [*names[:_NAMED], "…"] if len(names) > _NAMED else names
 
     def _record(self, text: str, names: list[str]) -> None:
@@ -162,7 +163,16 @@ def _record(screen: admin.ModelAdmin, user: Any, text: str, details: str = "") -
 
 
 def _steps(selection: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
-    rest = selection
-    while ids := list(rest.order_by("pk").values_list("pk", flat=True)[:ROWS_AT_ONCE]):
-        yield rest.filter(pk__lte=ids[-1])
-        rest = selection.filter(pk__gt=ids[-1])
+    rest, row_id = selection, _row_id(selection)
+    while ids := list(rest.order_by(row_id).values_list(row_id, flat=True)[:ROWS_AT_ONCE]):
+        yield _up_to(rest, ids[-1])
+        rest = selection.filter(**{f"{row_id}__gt": ids[-1]})
+
+
+def _row_id(selection: QuerySet[Any]) -> str:
+    """Entries go by their stored rows, which have an index and can be counted without unpacking."""
+    return "row_id" if issubclass(selection.model, Entry) else "pk"
+
+
+def _up_to(selection: QuerySet[Any], row_id: Any) -> QuerySet[Any]:
+    return selection.filter(**{f"{_row_id(selection)}__lte": row_id})

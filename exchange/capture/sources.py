@@ -14,7 +14,7 @@ from django.dispatch import receiver
 from exchange import db
 from exchange.capture import editing, triggers
 from exchange.chunks import chunks
-from exchange.models import Address, Doubt, MessageHash, QueueRow, Registration, RetryRow, Source
+from exchange.models import MessageHash, QueueRow, Registration, RetryRow, SentKey, Source, UnconfirmedSend
 from exchange.models.bus import source_cleaned
 from exchange.operations.purge import purge_on_commit
 
@@ -84,7 +84,7 @@ def _leave_key(pk: int, old_key: str) -> Callable[[], None]:
     oldest_writer = db.triggers().oldest_writer()
     for queue in (QueueRow, RetryRow):
         redirect(queue)
-    for model in (MessageHash, Address, Doubt):
+    for model in (MessageHash, SentKey, UnconfirmedSend):
         for rows in _in_batches(model.objects.filter(source_id=pk)):
             rows.delete()
     return finish

@@ -8,25 +8,25 @@ from django.db.models import Max, Min, Model, QuerySet
 
 from exchange import db
 from exchange.models import (
-    Address,
     Attempt,
     Backfill,
     Bus,
     BusState,
     Claim,
-    Doubt,
     Event,
     ExportRun,
     IncomingMessage,
     JournalRow,
     MessageHash,
-    Parcel,
     QueueRow,
     RetryRow,
     Seek,
+    SentKey,
+    SharedBatch,
     Source,
     Subscription,
     SubscriptionState,
+    UnconfirmedSend,
     Verification,
     Version,
 )
@@ -36,8 +36,8 @@ _IDS_AT_ONCE = 50_000
 
 #: The tables with a column that is named after the owner. Each large one has an index that begins with it.
 OWNED: dict[type[Model], tuple[type[Model], ...]] = {
-    Source: (QueueRow, RetryRow, MessageHash, Address, Doubt, Backfill),
-    Bus: (Event, Parcel, BusState, Verification, ExportRun),
+    Source: (QueueRow, RetryRow, MessageHash, SentKey, UnconfirmedSend, Backfill),
+    Bus: (Event, SharedBatch, BusState, Verification, ExportRun),
     Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, MessageHash, Version),
 }
 

@@ -1,0 +1,70 @@
+"""A run that sends nothing, for verify and the preview."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self
+
+from django.db import transaction
+
+from exchange import db
+from exchange.changes import RunView, SourceView
+from exchange.db.snapshot import Snapshot
+from exchange.errors import ExchangeError
+from exchange.handlers import overrides
+from exchange.models import Bus
+from exchange.outgoing.batch import Entry
+from exchange.outgoing.encoder import Encoder
+from exchange.outgoing.hooks import new_handler
+
+
+@contextmanager
+def undone() -> Iterator[None]:
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+class DryRun:
+    """Calls the hooks around a run too, because the others may need what they leave in `context` and the headers.
+
+    Each of those runs inside `scope`. Entering raises ExchangeError with `refusal` if `before_bus` refuses.
+    """
+
+    def __init__(
+        self, bus: Bus, started_by: str, refusal: str, scope: Callable[[], AbstractContextManager[Any]] = undone
+    ) -> None:
+        self.run = RunView(started_by)
+        self._refusal = refusal
+        self._scope = scope
+        self._handler = new_handler(bus, {})
+        self._encoder = Encoder(self._handler)
+
+    def __enter__(self) -> Self:
+        try:
+            if self._call("before_bus", self.run) is False:
+                raise ExchangeError(self._refusal)
+        except Exception as error:
+            self._call("after_bus", self.run, error)
+            raise
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._call("after_bus", self.run, error)
+
+    def begin(self, source: SourceView) -> bool:
+        """False if a run would pass over it."""
+        source.headers = dict(self.run.headers)
+        return self._call("before_source", source) is not False
+
+    def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot | None = None) -> Iterator[Entry]:
+        """Without a snapshot, as the objects are now. Raises Rewritten."""
+        while keys:
+            entries = self._encoder.encode(source, keys, snapshot or db.database().join_snapshot())
+            keys = keys[len(entries) :]
+            yield from entries
+
+    def _call(self, hook: str, *arguments: Any) -> Any:
+        if not overrides(type(self._handler), hook):
+            return None
+        with self._scope():
+            return getattr(self._handler, hook)(*arguments)
