@@ -13,6 +13,7 @@ from exchange import db, tasks
 from exchange.capture import migrating, sources  # noqa: F401
 from exchange.db import views
 from exchange.errors import TableBusy
+from exchange.leases.holder import end_leases
 from exchange.models import Bus, RetryRow, Subscription
 from exchange.operations import copy_guard, purge, schedules
 
@@ -36,6 +37,7 @@ def retire_flow(sender: Any, instance: Bus | Subscription, **_: Any) -> None:
     db.triggers().read_committed()
     sender.objects.select_for_update().filter(pk=instance.pk).exists()
     schedules.unschedule_flow(instance)
+    end_leases(instance)  # Work that is under way can then store nothing more.
 
 
 @receiver(post_delete, sender=Bus)

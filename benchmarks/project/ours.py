@@ -7,7 +7,7 @@ from benchmarks.project.stopwatch import stopwatch
 from exchange import garbage
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Cluster, Handler, Registration, Subscription
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 
 
 def add_bus(topic: str = "unused") -> None:

@@ -27,7 +27,15 @@ FIELDSETS: Any = (
         _("Speed and connection"),
         {
             "classes": ("collapse",),
-            "fields": ("threads", "helpers", "batch_interval", "timeout", "idle_timeout", "kafka_options"),
+            "fields": (
+                "threads",
+                "helpers",
+                "batch_interval",
+                "timeout",
+                "time_limit",
+                "idle_timeout",
+                "kafka_options",
+            ),
         },
     ),
 )

@@ -16,19 +16,19 @@ def preview_context(bus: Bus, typed: QueryDict) -> dict[str, Any]:
     if source is None:
         return {"problem": _("The bus does not watch this model any more. Reload the page.")}
     try:
-        outcome = preview(source, storable(typed.get("key", "")).strip())
+        entry = preview(source, storable(typed.get("key", "")).strip())
     except ExchangeError as error:
         return {"problem": str(error)}
     except ValidationError as error:
         return {"problem": " ".join(error.messages)}
     except Exception as error:  # A handler's, which is what a preview is there to find.
         return {"failure": details(error)}
-    if outcome.error:
-        return {"failure": outcome.text}
-    message = outcome.message
+    if entry.error:
+        return {"failure": entry.text}
+    message = None if entry.status else entry
     return {
         "source": source,
-        "outcome": outcome,
+        "entry": entry,
         "message": message,
         "headers": list((message.headers or {}).items()) if message else [],
     }

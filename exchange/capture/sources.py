@@ -14,6 +14,7 @@ from django.dispatch import receiver
 from exchange import db
 from exchange.capture import editing, triggers
 from exchange.chunks import chunks
+from exchange.leases.holder import end_leases
 from exchange.models import MessageHash, QueueRow, Registration, RetryRow, SentKey, Source, UnconfirmedSend
 from exchange.models.bus import source_cleaned
 from exchange.operations.purge import purge_on_commit
@@ -37,6 +38,8 @@ def remember_key(instance: Any, **_: Any) -> None:
 @receiver(post_save, sender=Source)
 def install_triggers(instance: Any, **_: Any) -> None:
     pk, old_key = instance.pk, _replaced_key(instance)
+    if old_key:
+        end_leases(instance.bus)  # A run that is under way would put old keys back into the queue.
     editing.synchronise(pk, then=_leave_key(pk, old_key) if old_key else None)
     # PostgreSQL refuses a part of the installation while this transaction has checks pending on a table.
     transaction.on_commit(lambda: triggers.synchronise([pk]), robust=True)

@@ -54,7 +54,9 @@ def as_default(connection: BaseDatabaseWrapper) -> Iterator[None]:
         connections[DEFAULT_DB_ALIAS] = own
 
 
-def start_thread(name: str, work: Callable[[], None], connection: BaseDatabaseWrapper | None = None) -> threading.Thread:
+def start_thread(
+    name: str, work: Callable[[], None], connection: BaseDatabaseWrapper | None = None
+) -> threading.Thread:
     """A daemon, so that a handler that hangs in it cannot keep the process alive."""
     own = connection or another()
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from uuid import UUID
 
 from django.db import connection, transaction
@@ -15,6 +16,7 @@ from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.failures import record_failure
 from exchange.incoming.register import Item, Register
 from exchange.incoming.replica.handler import ModelsHandler
+from exchange.leases.lease import Lease
 from exchange.models import Claim, IncomingMessage, Subscription
 
 Status = IncomingMessage.Status
@@ -43,9 +45,12 @@ class BatchImport:
         self._held: set[UUID | None] = set()
         self._holds_all = False
 
-    def process(self, claim: Claim, muted_buses: list[int]) -> None:
+    def process(self, claim: Claim, lease: Lease, muted_buses: list[int]) -> None:
         """Messages that it does not get to stay as they are."""
-        with routing.primary_only(), db.triggers().muted(muted_buses) if muted_buses else transaction.atomic():
+        # The host's own handlers get the isolation level that the host's other code has.
+        whole = db.database().transaction() if handles_sets(self.handler) else transaction.atomic()
+        with routing.primary_only(), whole, db.triggers().muted(muted_buses) if muted_buses else nullcontext():
+            db.locks().adopt(lease.pk)
             if not Claim.objects.filter(pk=claim.pk).delete()[0]:
                 return
             rows = IncomingMessage.objects.filter(pk__any=claim.messages, status__in=IncomingMessage.WAITING)

@@ -7,15 +7,17 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length, Now
 
 from exchange import db
-from exchange.db.base import Space
+from exchange.db.locks import Space
 from exchange.incoming.failures import record_failure
+from exchange.leases.holder import Role, live_leases
+from exchange.leases.lease import Lease
 from exchange.models import Claim, IncomingMessage, Subscription
 
 Status = IncomingMessage.Status
 
 _BATCH_BYTES = 16 * 2**20
 _LOOK_AHEAD = 32
-_DIED = "The process died, or lost its database connection, while it handled this message."
+_DIED = "The process died, froze or lost its database connection, while it handled this message."
 
 
 class _Candidate(NamedTuple):
@@ -31,16 +33,17 @@ def due_messages() -> QuerySet[IncomingMessage]:
 
 
 def claim_batch(
-    subscription: Subscription, seat: int, size: int, up_to: int | None = None, *, past_hot_keys: bool = False
+    subscription: Subscription, lease: Lease, size: int, up_to: int | None = None, *, past_hot_keys: bool = False
 ) -> Claim | None:
     """Up to `size` messages that may be processed now, in their order. None if there are none.
 
     With `past_hot_keys`, where a few keys fill the head of the queue, those behind them get their turn.
     """
-    with db.database().turn(Space.CLAIMING, subscription.pk):
+    with db.locks().turn(Space.CLAIMING, subscription.pk):
+        lease.fence()
         db.database().avoid_sorting()
         # Claims first: one that is gone by now has committed its statuses.
-        others = _live_claims(subscription, seat)
+        others = _live_claims(subscription, lease.slot)
         if others and subscription.is_serial:
             return None
         free = _not_held_back(subscription).exclude(pk__any=[pk for claim in others for pk in claim.messages])
@@ -57,7 +60,7 @@ def claim_batch(
             return None
         return Claim.objects.create(
             subscription=subscription,
-            seat=seat,
+            slot=lease.slot,
             messages=[one.pk for one in batch],
             lanes=list({one.lane.hex for one in batch if one.lane and _takes_turns(subscription, one)}),
         )
@@ -76,12 +79,13 @@ def abandon(subscription: Subscription, claim: Claim, cause: str) -> None:
         messages.update(suspect=True)
 
 
-def _live_claims(subscription: Subscription, seat: int) -> list[Claim]:
-    live = []
-    for claim in Claim.objects.filter(subscription=subscription):
-        deserted = claim.seat == seat or not db.database().seat_is_taken(Space.PROCESSING, subscription.pk, claim.seat)
-        # A worker that has lost only its seat still locks its claim.
-        if deserted and Claim.objects.filter(pk=claim.pk).select_for_update(skip_locked=True):
+def _live_claims(subscription: Subscription, own_slot: int) -> list[Claim]:
+    live: list[Claim] = []
+    claims = list(Claim.objects.filter(subscription=subscription))
+    others = live_leases(Role.PROCESSING, subscription.pk).keys() - {own_slot} if claims else set()
+    for claim in claims:
+        # A worker that has only just lost its lease may still have its claim locked.
+        if claim.slot not in others and Claim.objects.filter(pk=claim.pk).select_for_update(skip_locked=True):
             abandon(subscription, claim, _DIED)
         else:
             live.append(claim)

@@ -7,7 +7,7 @@ from functools import partial
 from time import monotonic
 
 from exchange import db
-from exchange.db.base import Space
+from exchange.db.locks import Space
 from exchange.errors import ExchangeError, KafkaUnavailable, summary
 from exchange.incoming import inbox
 from exchange.incoming.lag import store_lag
@@ -132,7 +132,7 @@ class Receiver:
             return {}
         _check_topics(consumer, {partition.topic for partition in reached})
         sought = [(self._seeks[partition], reached[partition]) for partition in reached.keys() & self._seeks.keys()]
-        with db.database().turn(Space.RECEIVING, self.subscription.pk, shared=True):
+        with db.locks().turn(Space.RECEIVING, self.subscription.pk, shared=True):
             self._check_rewinds()
             self.received += inbox.store(self.subscription, ((m, self._rewind_of(m)) for m in messages))
             for seek, offset in sought:

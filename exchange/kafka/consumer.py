@@ -18,6 +18,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
+from exchange.db import connections
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
 from exchange.models import Subscription
@@ -229,6 +230,7 @@ class GroupConsumer:
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
+        connections.release()  # Kafka may keep us waiting.
         try:
             yield
         except KafkaException as error:

@@ -57,7 +57,9 @@ class Migration(migrations.Migration):
         migrations.RunPython(migrations.RunPython.noop, set_deadlines),
         migrations.AddIndex(
             "UnconfirmedSend",
-            models.Index(condition=models.Q(deadline__isnull=False), fields=["source"], name="exchange_unconfirmed_left"),
+            models.Index(
+                condition=models.Q(deadline__isnull=False), fields=["source"], name="exchange_unconfirmed_left"
+            ),
         ),
         migrations.RenameField("Claim", "seat", "slot"),
         # A parcel only repeated what the registrations say.

@@ -3,18 +3,17 @@ from exchange.models.cluster import Cluster
 from exchange.models.configuration import Handler
 from exchange.models.events import Event
 from exchange.models.incoming import Attempt, Claim, IncomingMessage, Seek, SubscriptionState, Version
+from exchange.models.leases import LeaseRow
 from exchange.models.monitoring import CheckState, Overview, Sample, Tally, Trace
 from exchange.models.operations import Heartbeat, Installation, Retention
 from exchange.models.outgoing import JournalRow, MessageHash, QueueRow, RetryRow
 from exchange.models.outgoing_message import OutgoingMessage
-from exchange.models.leases import LeaseRow
 from exchange.models.registration import Registration
 from exchange.models.runs import Backfill, BusState, ExportRun, SentKey, SharedBatch, UnconfirmedSend
 from exchange.models.subscription import Subscription
 from exchange.models.verification import Verification
 
 __all__ = [
-    "SentKey",
     "Attempt",
     "Backfill",
     "Bus",
@@ -22,7 +21,6 @@ __all__ = [
     "CheckState",
     "Claim",
     "Cluster",
-    "UnconfirmedSend",
     "Event",
     "ExportRun",
     "Handler",
@@ -30,22 +28,24 @@ __all__ = [
     "IncomingMessage",
     "Installation",
     "JournalRow",
+    "LeaseRow",
     "MessageHash",
     "OutgoingMessage",
     "Overview",
-    "SharedBatch",
-    "LeaseRow",
     "QueueRow",
     "Registration",
     "Retention",
     "RetryRow",
     "Sample",
     "Seek",
+    "SentKey",
+    "SharedBatch",
     "Source",
     "Subscription",
     "SubscriptionState",
     "Tally",
     "Trace",
+    "UnconfirmedSend",
     "Verification",
     "Version",
 ]

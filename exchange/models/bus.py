@@ -104,7 +104,7 @@ class Bus(Flow):
             raise ExchangeError(f'The handler "{self.handler}" is not an export handler. Pick another.')
         return cls
 
-    def computes_addresses(self) -> bool:
+    def has_own_keys(self) -> bool:
         """Whether the handler decides on keys or topics, which then have to be remembered."""
         return overrides(self.handler_class(), "message_key", *(["topic_suffix"] if self.has_suffix else []))
 
@@ -131,7 +131,7 @@ class Bus(Flow):
             if not (kind and document.key.is_single and isinstance(document.key.types[0], kind)):
                 self._check_serde("key_serde", str)
             suffix = document.model.__name__.lower() if self.has_suffix else ""
-            if not self.computes_addresses() and owners.setdefault(suffix, source.model) != source.model:
+            if not self.has_own_keys() and owners.setdefault(suffix, source.model) != source.model:
                 raise ValidationError(
                     _(
                         "%(first)s and %(second)s would share a topic, where equal keys overwrite each other. "

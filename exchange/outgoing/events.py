@@ -130,11 +130,15 @@ class EventFeed:
             self._failures_in_a_row = self._failures_in_a_row + (not event.attempts) if entry.refusal else 0
             stops = stops or self._failures_in_a_row >= bus.failure_streak
             by_type[f"event:{event.type}"].append(entry)
-        statements = [row for name, some in by_type.items() for row in journal.record(bus.pk, log.record.pk, name, some)]
+        statements = [
+            row for name, some in by_type.items() for row in journal.record(bus.pk, log.record.pk, name, some)
+        ]
         if sent := [event.pk for event, entry in decided.items() if not entry.refusal]:
             statements.append(outbox.drop(Event._meta.db_table, sent))
-        for event in () if stops else refused:
-            statements.append(outbox.postpone_event(event.pk, event.attempts + 1, next_attempt(bus, event.attempts + 1)))
+        if not stops:
+            statements += [
+                outbox.postpone_event(e.pk, e.attempts + 1, next_attempt(bus, e.attempts + 1)) for e in refused
+            ]
         self._pipeline.lease.commit(*statements)
         log.select(len(decided))
         log.count(list(decided.values()))

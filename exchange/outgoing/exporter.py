@@ -1,4 +1,4 @@
-"""Holds a bus's lease and performs its runs. A button, a schedule, the worker and a test differ only in who calls it."""
+"""Holds a bus's lease and performs its runs. A button, a schedule and the worker differ only in who calls it."""
 
 import copy
 import logging
@@ -39,6 +39,7 @@ _RECOVERY_EVERY, _POSITION_EVERY, _TRIGGERS_EVERY = 1, 10, 60
 @dataclass
 class Result:
     error: BaseException | None = None
+    record: ExportRun | None = None
     found_work: bool = False
     #: Whether the handler has left something in the queue.
     passed_over: bool = False
@@ -62,20 +63,11 @@ def export(
         raise ExchangeError("A run cannot be inside a transaction: it would send changes that may roll back.")
     record = None
     with Holder(on_hang) as holder, closing(Exporter(bus, holder)) as exporter:
-        while True:
-            with exporter.turn(wait=bool(started_by)) as lease:
-                if lease is None:
-                    return record
-                log = RunLog(bus, queued or ExportRun(bus_id=bus.pk, started_by=started_by))
-                result = exporter.run(lease, log, always_recorded=bool(started_by))
-                if log.is_open:
-                    log.close(result.error)
-                    record = ExportRun.objects.filter(pk=log.record.pk).first() or log.record
-            queued = None
+        for result in exporter.runs(started_by, queued):
             if result.error and not isinstance(result.error, Exception):
                 raise result.error
-            if result.error or not result.goes_on:
-                return record
+            record = result.record or record
+    return record and (ExportRun.objects.filter(pk=record.pk).first() or record)
 
 
 class Exporter:
@@ -97,6 +89,22 @@ class Exporter:
     def close(self) -> None:
         self.producers.close()
         self._snapshots.close()
+
+    def runs(self, started_by: str, queued: ExportRun | None = None) -> Iterator[Result]:
+        """Each takes the lease anew, so that others can get in between two slices of a backfill."""
+        while True:
+            with self.turn(wait=bool(started_by)) as lease:
+                if lease is None:
+                    return
+                log = RunLog(self.bus, queued or ExportRun(bus_id=self.bus.pk, started_by=started_by))
+                result = self.run(lease, log, always_recorded=bool(started_by))
+                if log.is_open:
+                    log.close(result.error)
+                    result.record = log.record
+            yield result
+            if result.error or not result.goes_on:
+                return
+            queued = None
 
     @contextmanager
     def turn(self, *, wait: bool) -> Iterator[Lease | None]:

@@ -8,11 +8,11 @@ from exchange.changes import SourceView
 from exchange.errors import ExchangeError
 from exchange.mapping.rows import all_rows
 from exchange.models import SentKey, Source
+from exchange.outgoing.batch import NEVER_SENT, Entry, Status
+from exchange.outgoing.dry_run import DryRun, undone
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
-from exchange.outgoing.batch import NEVER_SENT, Entry, Status
 from exchange.outgoing.sent_keys import message_key
-from exchange.outgoing.dry_run import DryRun, undone
 
 #: `run.started_by`, by which a handler can tell a preview from a run.
 STARTED_BY = "preview"

@@ -81,7 +81,13 @@ def _compact(lease: Lease, source_id: int) -> None:
                     outbox.drop_rows([row.id for row, keys in changed if not keys]),
                     *(
                         outbox.store_row(
-                            source_id, row.id, keys, via=row.via, forced=row.forced, attempts=row.attempts, age_of=row.id
+                            source_id,
+                            row.id,
+                            keys,
+                            via=row.via,
+                            forced=row.forced,
+                            attempts=row.attempts,
+                            age_of=row.id,
                         )
                         for row, keys in changed
                         if keys

@@ -4,7 +4,7 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterable
 
-from django.db.models import Exists, OuterRef, QuerySet, Value
+from django.db.models import Exists, Expression, OuterRef, QuerySet, Value
 from django.db.models.functions import Concat, Now
 
 from exchange import db
@@ -57,7 +57,7 @@ def resolve(lease: Lease, bus_id: int) -> dict[int, set[str]]:
 
     Returns the others, by source.
     """
-    remaining = defaultdict(set)
+    remaining: dict[int, set[str]] = defaultdict(set)
     for send in unconfirmed(bus_id):
         affected = {send.source_id: set(send.keys)}
         with lease.transaction():
@@ -94,6 +94,6 @@ def _running(bus_id: int) -> QuerySet[ExportRun]:
     return ExportRun.objects.filter(bus_id=bus_id, status=Status.RUNNING)
 
 
-def _deadline(bus: Bus) -> object:
+def _deadline(bus: Bus) -> Expression:
     # One time-out to hand the messages over, and one for the last of them to be delivered.
     return Now() + dt.timedelta(seconds=2 * bus.timeout)

@@ -16,7 +16,12 @@ from exchange.models import Bus, ExportRun
 from exchange.outgoing import recovery
 from exchange.outgoing.batch import Entry, Status
 
-_COLUMNS = {Status.EXPORTED: "exported", Status.CANCELLED: "cancelled", Status.SKIPPED: "skipped", Status.FAILED: "failed"}
+_COLUMNS = {
+    Status.EXPORTED: "exported",
+    Status.CANCELLED: "cancelled",
+    Status.SKIPPED: "skipped",
+    Status.FAILED: "failed",
+}
 
 
 class RunLog:

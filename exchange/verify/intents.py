@@ -7,14 +7,15 @@ from typing import NamedTuple
 from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.db.scratch import Name, Place
+from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError, summary
 from exchange.models import Bus, Source
+from exchange.outgoing.batch import Entry
+from exchange.outgoing.dry_run import DryRun
 from exchange.outgoing.hooks import source_view
-from exchange.outgoing.outcome import Outcome
-from exchange.outgoing.rehearsal import Rehearsal
 from exchange.verify.digests import digest
 
-#: `run.started_by`, by which a handler can tell a rehearsal from a run.
+#: `run.started_by`, by which a handler can tell a dry run from a run.
 STARTED_BY = "verify"
 _REFUSAL = "The handler's before_bus refuses to run now. Verify when it lets the bus run."
 
@@ -27,20 +28,20 @@ class Intent(NamedTuple):
     #: False if the handler skips it, or fails with `error`.
     sends: bool
     error: str = ""
-    #: None for a null key, and for a deleted object whose address is remembered.
+    #: None for a null key, and for a deleted object whose key is remembered.
     place: Place | None = None
     #: None for a tombstone.
     digest: bytes | None = None
 
 
-class Intentions(Rehearsal):
+class Intentions(DryRun):
     def __init__(self, bus: Bus, sources: list[Source]) -> None:
         super().__init__(bus, STARTED_BY, _REFUSAL)
         self.bus = bus
         self.sources = {source.pk: source_view(source) for source in sources}
         self._current: SourceView | None = None
 
-    def intents(self, names: Iterable[Name], snapshot: str | None = None) -> Iterator[Intent]:
+    def intents(self, names: Iterable[Name], snapshot: Snapshot | None = None) -> Iterator[Intent]:
         """Give one source's names together. Raises Rewritten."""
         for source_id, alike in groupby(names, lambda name: name.source):
             source = self.sources[source_id]
@@ -48,20 +49,19 @@ class Intentions(Rehearsal):
                 self._current = source
                 self.begin(source)
             for batch in chunks(alike, source.batch_size):
-                for outcome in self.compose(source, [name.key for name in batch], snapshot):
-                    yield self._intent(Name(source_id, outcome.waiting.key), outcome)
+                for entry in self.encode(source, [name.key for name in batch], snapshot):
+                    yield self._intent(Name(source_id, entry.object_key), entry)
 
     def begin(self, source: SourceView) -> bool:
         _refuse_own_source(self.run.headers)
         return super().begin(source)
 
-    def _intent(self, name: Name, outcome: Outcome) -> Intent:
-        deleted, message = outcome.change.deleted, outcome.message
-        if message is None:
-            return Intent(name, deleted, False, summary(outcome.error) if outcome.error else "")
-        _refuse_own_source(message.headers or ())
-        place = None if message.key is None else Place(message.topic, message.key)
-        return Intent(name, deleted, True, "", place, digest(self.bus.value_serde, message.value))
+    def _intent(self, name: Name, entry: Entry) -> Intent:
+        if entry.status:
+            return Intent(name, entry.deleted, False, summary(entry.error) if entry.error else "")
+        _refuse_own_source(entry.headers or ())
+        place = None if entry.key is None else Place(entry.topic, entry.key)
+        return Intent(name, entry.deleted, True, "", place, digest(self.bus.value_serde, entry.value))
 
 
 def _refuse_own_source(headers: Container[str]) -> None:

@@ -12,8 +12,8 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from exchange import db
-from exchange.db.base import Rewritten
 from exchange.db.scratch import Scratch
+from exchange.db.snapshot import Rewritten
 from exchange.errors import ExchangeError, FlowHeld, details
 from exchange.models import Bus, Verification
 from exchange.operations import copy_guard

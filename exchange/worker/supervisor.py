@@ -1,13 +1,20 @@
 """Keeps one job going for each flow that may run, and tells a job when something waits."""
 
 import threading
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from time import monotonic
 
 from django.db import Error, connection
 
 from exchange import db
+from exchange.conf import options
+from exchange.db import connections
 from exchange.db.compiled import statement
+from exchange.db.outbox import Position
+from exchange.db.pool import Pool
 from exchange.incoming import continuous as imports
+from exchange.leases.holder import Holder
 from exchange.models import Heartbeat
 from exchange.outgoing import continuous as exports
 from exchange.worker.job import Job, logger
@@ -18,7 +25,7 @@ from exchange.worker.plan import CONFIGURATION, EXPORT, PROCESSING, planned_jobs
 _BUSY_POLL = 0.005
 _IDLE_POLL = 0.1
 _BUSY_FOR = 2
-_SETTINGS_POLL = 1
+_SLOW_POLL = 1
 _HEARTBEAT = 10
 # A supervisor such as systemd kills after 90 s. What is cut off then is resent by the next run.
 _STOPPING = 60
@@ -27,15 +34,25 @@ _STOPPING = 60
 class Supervisor:
     def __init__(self) -> None:
         self.stop = threading.Event()
+        self._holder = Holder()
+        # SQLite's connections are only open files.
+        is_server = connection.vendor == "postgresql"
+        self._pool = Pool(options().WORKER_CONNECTIONS - Holder.CONNECTIONS) if is_server else None
         self._jobs: dict[tuple[str, int], Job] = {}
-        self._finders = {EXPORT: exports.work_finder(), PROCESSING: imports.work_finder()}
+        self._positions: dict[int, Position] = {}
         self._tables = [statement(model._base_manager.order_by("pk")) for model in CONFIGURATION]
         self._seen: object = None
         self._next_look = self._next_beat = 0.0
 
     def serve(self) -> None:
-        """Returns once `stop` is set and the jobs have settled what they had under way."""
-        try:
+        """Returns once `stop` is set and the jobs have committed what they had under way."""
+        with ExitStack() as stack:
+            if self._pool:
+                connection.close()
+                stack.enter_context(closing(self._pool))
+                stack.enter_context(connections.as_default(self._pool.connection(self)))
+            stack.enter_context(self._holder)
+            stack.callback(self._end_jobs)
             while not self.stop.wait(_BUSY_POLL if self._is_busy() else _IDLE_POLL):
                 try:
                     self._tick()
@@ -43,43 +60,58 @@ class Supervisor:
                     logger.error("The database failed, and is tried again in a second: %s", error)
                     connection.close()
                     self.stop.wait(1)
-        finally:
-            for job in self._jobs.values():
-                job.end()
-            deadline = monotonic() + _STOPPING
-            for job in self._jobs.values():
-                job.has_ended(wait=max(deadline - monotonic(), 0))
+                finally:
+                    connections.release()
+
+    def _end_jobs(self) -> None:
+        for job in self._jobs.values():
+            job.end()
+        deadline = monotonic() + _STOPPING
+        for job in self._jobs.values():
+            while not job.has_ended(wait=_IDLE_POLL) and monotonic() < deadline:
+                pass
 
     def _tick(self) -> None:
         now = monotonic()
         if now > self._next_beat:
-            Heartbeat.beat(Heartbeat.WORKER)
+            with db.database().transaction():
+                Heartbeat.beat(Heartbeat.WORKER)
             self._next_beat = now + _HEARTBEAT
         if now > self._next_look:
-            rows = db.database().read(*self._tables)
+            rows = db.database().query(*self._tables)
             if rows != self._seen and self._follow_settings():
                 self._seen = rows
-            self._next_look = now + _SETTINGS_POLL
-        for kind, find_work in self._finders.items():
-            idle = {pk: job for (its, pk), job in self._jobs.items() if its == kind and not job.wanted.is_set()}
-            for pk in find_work() & idle.keys() if idle else ():
-                idle[pk].wanted.set()
+            if self._idle(EXPORT):
+                self._wake(EXPORT, exports.buses_with_leftovers())
+            self._next_look = now + _SLOW_POLL
+        if idle := self._idle(EXPORT):
+            self._wake(EXPORT, exports.buses_with_changes(idle, self._positions.copy()))
+        if self._idle(PROCESSING):
+            self._wake(PROCESSING, imports.subscriptions_with_messages())
+
+    def _idle(self, kind: str) -> list[int]:
+        return [pk for (its, pk), job in self._jobs.items() if its == kind and not job.context.wanted.is_set()]
+
+    def _wake(self, kind: str, flow_ids: Iterable[int]) -> None:
+        for pk in flow_ids:
+            if (job := self._jobs.get((kind, pk))) and not job.context.wanted.is_set():
+                job.context.wanted.set()
 
     def _is_busy(self) -> bool:
         lately = monotonic() - _BUSY_FOR
-        return any(job.wanted.since > lately for (kind, _pk), job in self._jobs.items() if kind == EXPORT)
+        return any(job.context.wanted.since > lately for (kind, _pk), job in self._jobs.items() if kind == EXPORT)
 
     def _follow_settings(self) -> bool:
         """Returns False while a job that has to make way is still ending."""
-        wanted = dict(planned_jobs())
+        wanted = dict(planned_jobs(self._positions))
         settled = True
         for key, job in list(self._jobs.items()):
-            if job.stop.is_set() or key not in wanted or wanted[key].settings != job.settings:
+            if job.is_ending or key not in wanted or wanted[key].settings != job.settings:
                 job.end()
                 if job.has_ended(wait=_BUSY_POLL):
                     del self._jobs[key]
                 else:
                     settled = False
         for key in wanted.keys() - self._jobs.keys():
-            self._jobs[key] = Job(*wanted[key])
+            self._jobs[key] = Job(*wanted[key], self._holder, self._pool)
         return settled

@@ -15,8 +15,8 @@ from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler
 from exchange.kafka import producer
 from exchange.models import Cluster, ExportRun, MessageHash, OutgoingMessage, Retention
+from exchange.outgoing.exporter import export
 from exchange.outgoing.requests import cancel_run
-from exchange.outgoing.run import export
 from tests.sample.models import Article, Category, Product
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -78,7 +78,7 @@ def test_sources_go_in_order_over_threads_with_one_producer(make_bus, clients):
     assert (run.total, run.exported, run.started_by) == (355, 355, "test")
 
 
-def test_one_thread_means_no_pool_and_no_linger(make_bus, clients):
+def test_one_thread_means_the_callers_own(make_bus):
     threads = set()
 
     class Watching(ExportHandler):
@@ -89,18 +89,6 @@ def test_one_thread_means_no_pool_and_no_linger(make_bus, clients):
     categories(3)
     rig.export()
     assert threads == {threading.current_thread()}
-    assert [config["linger.ms"] for config in clients] == [0]
-
-
-@pytest.mark.postgres
-def test_one_thread_lingers_only_in_a_large_run(make_bus, clients, monkeypatch):
-    monkeypatch.setattr("exchange.outgoing.moment.LARGE", 3)
-    rig = make_bus(Category)
-    categories(3)
-    rig.export()
-    Category.objects.filter(pk=1).update(name="small")
-    rig.export()
-    assert [config["linger.ms"] for config in clients] == [5, 0]
 
 
 def test_with_nothing_registered_only_a_persons_run_is_recorded(make_bus, clients):

@@ -8,6 +8,8 @@ from django.db import connection
 from exchange.api import publish, register_changes
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
+from exchange.leases.holder import Holder
+from exchange.leases.job_context import JobContext
 from exchange.models import ExportRun, Heartbeat
 from exchange.outgoing.continuous import export_continuously
 from exchange.worker.supervisor import Supervisor
@@ -65,12 +67,14 @@ def test_many_runs_share_one_record_and_one_producer(make_bus, worker, producers
     for _ in range(5):
         flows(rig)
     assert len({record.headers["ce_sequence"] for record in rig.records()}) == 5
-    assert ExportRun.objects.values_list("started_by", "exported", "log").get() == ("worker", 5, "")
+    wait_until(ExportRun.objects.filter(status="finished", exported=5).exists)
+    assert ExportRun.objects.values_list("started_by", "total", "log").get() == ("worker", 5, "")
     assert list(producers.values()) == [True]
 
 
 def test_a_change_during_a_run_starts_one_more_without_the_supervisor(make_bus):
-    runs, wanted, stop = [], threading.Event(), threading.Event()
+    runs, job = [], JobContext(Holder())
+    wanted, stop = job.wanted, job.stop
 
     class Interfering(ExportHandler):
         def before_bus(self, run):
@@ -82,7 +86,8 @@ def test_a_change_during_a_run_starts_one_more_without_the_supervisor(make_bus):
                 register_changes(self.bus.name, Category.objects.all())
 
     def work():
-        export_continuously(rig.bus, wanted, stop)
+        with job.holder:
+            export_continuously(rig.bus, job, {})
         connection.close()
 
     rig = make_bus(Category, handler=Interfering)

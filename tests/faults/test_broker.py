@@ -8,12 +8,21 @@ from django.core.management import call_command
 
 from exchange.api import publish
 from exchange.handlers import NULL
-from exchange.models import Doubt, Event, Registration
-from exchange.outgoing.run import export
+from exchange.models import Event, Registration, UnconfirmedSend
+from exchange.outgoing.exporter import export
 from scripts.servers import Kafka
 from tests.export.test_runs import Prefixed, categories
 from tests.faults.proxy import Proxy
-from tests.faults.scenes import assert_in_step, cut_the_lock, kill, let_doubts_lapse, name_it, names, start_run, status
+from tests.faults.scenes import (
+    assert_in_step,
+    cut_the_lock,
+    kill,
+    let_deadlines_pass,
+    name_it,
+    names,
+    start_run,
+    status,
+)
 from tests.sample.models import Category, Product
 from tests.support import wait_until
 
@@ -87,11 +96,13 @@ def test_a_delivery_that_times_out_but_arrives_is_not_the_last_word(changed, pro
     doubtful = time_out(changed, proxy)
     assert (doubtful.status, doubtful.exported, changed.waiting()) == ("in_doubt", 0, 1)
     assert "timed out" in doubtful.error
-    assert doubtful.doubts.get().deadline >= doubtful.started_at + dt.timedelta(seconds=2 * TIMEOUT)
-    Doubt.objects.update(deadline=Registration.NEVER)  # However slow this machine is, the message comes in time.
+    assert doubtful.unconfirmed_sends.get().deadline >= doubtful.started_at + dt.timedelta(seconds=2 * TIMEOUT)
+    UnconfirmedSend.objects.update(
+        deadline=Registration.NEVER
+    )  # However slow this machine is, the message comes in time.
     overtake(changed, proxy)
 
-    let_doubts_lapse()
+    let_deadlines_pass()
     changed.export()
     assert status(doubtful) == "failed"
     assert_in_step(changed)
@@ -119,7 +130,7 @@ def test_a_message_that_outlives_its_killed_run_is_not_the_last_word(changed, pr
     kill(process)
     overtake(changed, proxy)
 
-    let_doubts_lapse()
+    let_deadlines_pass()
     changed.export()
     assert_in_step(changed)
 

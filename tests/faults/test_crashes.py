@@ -5,11 +5,12 @@ from django.core.management import call_command
 
 from exchange import tasks
 from exchange.api import publish
+from exchange.leases.holder import Holder, Role
 from exchange.models import Backfill, ExportRun
 from exchange.outgoing import backfill
 from exchange.outgoing.requests import notice_dead_runs
 from tests.export.test_runs import categories
-from tests.faults.scenes import assert_in_step, kill, let_doubts_lapse, name_it, names, start_run, status
+from tests.faults.scenes import assert_in_step, kill, let_deadlines_pass, name_it, names, start_run, status
 from tests.sample.models import Category
 from tests.support import wait_until
 
@@ -44,7 +45,7 @@ def test_a_kill_before_the_commit_leaves_the_run_in_doubt_and_no_false_repeat(ma
     assert names(rig) == ["A", "B", "A"]
     assert status(dead) == "in_doubt"
 
-    let_doubts_lapse()
+    let_deadlines_pass()
     settling = rig.export()
     assert names(rig) == ["A", "B", "A", "A"]
     assert status(dead) == "failed"
@@ -70,7 +71,8 @@ def test_a_backfill_resumes_after_a_kill(make_bus, die_unsettled, monkeypatch):
     categories(10)
     rig = make_bus((Category, {"batch_size": 2}))
     call_command("exchange_backfill", rig.bus.name)
-    backfill.register_next(rig.bus)  # A small first slice: the other process would take all the rows.
+    with Holder() as holder, holder.lease(Role.EXPORT, rig.bus) as lease:
+        backfill.register_next(lease, rig.bus)  # A small first slice: the other process would take all the rows.
     die_unsettled(rig)
     assert Backfill.objects.values_list("registered", "finished_at").get() == (4, None)
 

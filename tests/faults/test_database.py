@@ -17,7 +17,7 @@ from scripts.servers.pgbouncer import PgBouncer
 from scripts.servers.postgres import NOT_DURABLE, USER
 from scripts.servers.server import HOST
 from tests.export.test_runs import categories
-from tests.faults.scenes import assert_in_step, let_doubts_lapse, name_it, names, start_run
+from tests.faults.scenes import assert_in_step, let_deadlines_pass, name_it, names, start_run
 from tests.sample.models import Category, Product
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -83,7 +83,7 @@ def test_a_worker_outlives_a_crash_of_the_database_in_mid_commit(make_bus, postg
     assert names(rig) == ["A", "B", "A"]
     doubtful = rig.bus.runs.filter(status="in_doubt")
     assert doubtful.count() == 1
-    let_doubts_lapse()
+    let_deadlines_pass()
     wait_until(lambda: not doubtful.exists())
     assert (worker.poll(), set(rig.statuses())) == (None, {"exported"})
 

@@ -36,7 +36,8 @@ def test_events_keep_their_order_through_a_full_queue(queue_of_ten, make_bus):
 def test_a_fatal_error_ends_the_run_and_the_producer_is_replaced(make_bus, make_topic, manage, tmp_path):
     # With this option librdkafka answers any refusal by the broker with a fatal error.
     (tmp_path / "gapless.py").write_text(
-        "from tests.settings import *\nEXCHANGE['KAFKA'] = {'enable.gapless.guarantee': True}\n"
+        "from tests.settings import *\n"
+        "EXCHANGE['KAFKA'] = {'enable.gapless.guarantee': True, 'compression.type': 'none'}\n"
     )
     topic = make_topic(partitions=1, config={"max.message.bytes": 5000})
     rig = make_bus((Product, {"batch_size": 2}), topic=topic, threads=3, on_error="set_aside")

@@ -9,7 +9,7 @@ from exchange.errors import KafkaUnavailable
 from exchange.kafka.probe import probe
 from exchange.kafka.topics import create_topic
 from exchange.models import Bus, Cluster
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 from scripts.servers import Kafka
 from tests.admin.pages import text, url
 from tests.security.authority import Authority

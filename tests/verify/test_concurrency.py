@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connections
 
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 from exchange.verify.comparison import Comparison
 from exchange.verify.owners import Owners
 from exchange.verify.verifying import verify

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from exchange.api import publish
 from exchange.kafka.builtin import builtin_broker
-from exchange.models import Cluster, Doubt
+from exchange.models import Cluster, UnconfirmedSend
 from exchange.outgoing.backfill import start_backfill
 from exchange.verify import comparison, flight
 from exchange.verify.digests import digest
@@ -112,7 +112,7 @@ def test_changes_in_flight_are_no_differences(make_bus):
     rename(5, "perhaps sent")
     rename(6, "never sent")
     lose_changes()
-    Doubt.objects.create(source=rig.bus.sources.get(), run=run, keys=["5"], deadline=timezone.now())
+    UnconfirmedSend.objects.create(source=rig.bus.sources.get(), run=run, keys=["5"], deadline=timezone.now())
     rename(1, "new")
     delete(2)
     Category.objects.update(name="new")

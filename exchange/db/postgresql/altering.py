@@ -13,7 +13,8 @@ from django.db import OperationalError, connection, transaction
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 
-from exchange.db.base import Space, execute, fetch
+from exchange.db.base import execute, fetch
+from exchange.db.locks import Space
 from exchange.db.postgresql.locks import lock_key
 from exchange.errors import TableBusy
 

@@ -20,7 +20,8 @@ _VERSION = (
 _PAGE = f"""
 SELECT id, keys, via, forced, attempts, place FROM (
     SELECT *, sum(length(keys)) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) - length(keys) AS earlier FROM (
-        SELECT *, rowid AS place FROM exchange_queue WHERE +source_id = %s AND rowid > %s ORDER BY rowid LIMIT {PAGE_ROWS}
+        SELECT *, rowid AS place FROM exchange_queue
+        WHERE +source_id = %s AND rowid > %s ORDER BY rowid LIMIT {PAGE_ROWS}
     )
 ) WHERE earlier < {PAGE_BYTES} ORDER BY place
 """

@@ -15,7 +15,7 @@ class Command(ExchangeCommand):
         parser.add_argument("subscription", help="the subscription's name")
 
     def handle(self, *_: Any, **options: Any) -> None:
-        drained = consume(Subscription.named(options["subscription"]))
+        drained = consume(Subscription.named(options["subscription"]), on_hang=self.on_hang)
         counts = drained.counts
         if options["verbosity"]:
             self.stdout.write(

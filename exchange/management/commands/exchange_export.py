@@ -5,7 +5,7 @@ from django.core.management.base import CommandError
 
 from exchange.management.base import COMMAND_LINE, ExchangeCommand
 from exchange.models import Bus, ExportRun
-from exchange.outgoing.run import export
+from exchange.outgoing.exporter import export
 
 
 class Command(ExchangeCommand):
@@ -15,7 +15,7 @@ class Command(ExchangeCommand):
         parser.add_argument("bus", help="the bus's name")
 
     def handle(self, *_: Any, **options: Any) -> None:
-        run = export(Bus.named(options["bus"]), started_by=COMMAND_LINE)
+        run = export(Bus.named(options["bus"]), started_by=COMMAND_LINE, on_hang=self.on_hang)
         assert run
         if options["verbosity"]:
             self.stdout.write(

@@ -9,8 +9,8 @@ from django.db import connection
 
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
-from exchange.models import Heartbeat, Parcel
-from exchange.outgoing.helping import help_run
+from exchange.models import Heartbeat, SharedBatch
+from exchange.outgoing.helpers import help_run
 from tests.sample.models import Category, Tag
 from tests.support import wait_until
 
@@ -30,7 +30,7 @@ def assert_sent_in_order(rig):
     assert sorted(int(key) for key, _ in messages) == [*range(1, 101), *range(1001, 1101)]
     assert [int(key) > 1000 for key, _ in messages] == [False] * 100 + [True] * 100
     assert {value["name"] for _, value in messages} == {"then"}
-    assert not Parcel.objects.exists()
+    assert not SharedBatch.objects.exists()
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_helper_sends_all_its_batches_through_one_producer(make_bus, monkeypat
         return send(producer, *arguments)
 
     monkeypatch.setattr(Producer, "send", noting_send)
-    monkeypatch.setattr("exchange.outgoing.parcels.queue_task", lambda _name, task: (help_run(task), helped.set()))
+    monkeypatch.setattr("exchange.outgoing.helpers.queue_task", lambda _name, task: (help_run(task), helped.set()))
     rig = make_bus((Category, SMALL), handler=Patient, helpers=1, schedule_minutes=None)
     fill()
     assert rig.export().exported == 100
