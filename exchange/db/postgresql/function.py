@@ -82,7 +82,7 @@ BEGIN
             _keys := ARRAY(SELECT unnest(_keys) UNION SELECT unnest(_old_keys));
         END IF;
         IF cardinality(_keys) > {most_keys} THEN
-            {insert} SELECT {row}, array_to_json(array_agg(key)), count(*)
+            {insert} SELECT {row}, {json_of_group}, count(*)
             FROM unnest(_keys) WITH ORDINALITY AS listed (key, place) GROUP BY (place - 1) / {most_keys};
         ELSIF cardinality(_keys) > 0 THEN
             {insert} VALUES ({row}, array_to_json(_keys), cardinality(_keys));
@@ -93,6 +93,8 @@ BEGIN
     RETURN NULL;
 END
 """
+
+_JOINED = """concat('["', string_agg(key, '","'), '"]')"""
 
 _ONE_OF_STATEMENT = """
         IF TG_OP = 'UPDATE' THEN
@@ -194,6 +196,7 @@ def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) 
         row=row,
         in_memory=_KEYS_IN_MEMORY,
         most_keys=KEYS_PER_ROW,
+        json_of_group=_JOINED if _is_short(columns) else "array_to_json(array_agg(key))",
         read_one=read_one,
         read_many=read_many,
         general=_general(watch, columns, insert, row),
