@@ -8,6 +8,7 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
 
 from django.core.exceptions import FieldDoesNotExist
+from django.db.models import QuerySet
 
 from exchange import db
 from exchange.capture.registering import keys_of
@@ -169,14 +170,22 @@ def _resolve(document: Document, via: str, texts: list[str], snapshot: Snapshot)
         yield from map(document.key.canonical, texts)
     elif texts:
         with snapshot.reading():
-            rows = all_rows(document.model)
-            try:
-                match = Key(document.model, via.split(","))
-            except FieldDoesNotExist:
-                # EVERYTHING, or a path that a migration has renamed since: too much is better than too little.
+            for rows in _matching(document, via, texts):
                 yield from keys_of(document.key, rows)
-            else:
-                for some in chunks(filter(None, map(match.parse, texts)), KEYS_PER_ROW):
-                    for condition in match.filters(some):
-                        yield from keys_of(document.key, rows.filter(condition))
             snapshot.check()
+
+
+def _matching(document: Document, via: str, texts: list[str]) -> Iterator[QuerySet[Any]]:
+    """All rows for EVERYTHING, and where a migration has changed the path since: too much is better than too little."""
+    rows = all_rows(document.model)
+    try:
+        match = Key(document.model, via.split(","))
+    except FieldDoesNotExist:
+        yield rows
+        return
+    values = [parsed for parsed in map(match.parse, texts) if parsed is not None]
+    if len(values) < len(texts):
+        yield rows
+        return
+    for some in chunks(values, KEYS_PER_ROW):
+        yield from map(rows.filter, match.filters(some))

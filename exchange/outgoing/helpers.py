@@ -26,9 +26,8 @@ from exchange.models import Bus, ExportRun, Heartbeat, SharedBatch
 from exchange.operations.schedules import queue_task
 from exchange.outgoing import history, recovery
 from exchange.outgoing.batch import Batch
-from exchange.outgoing.config import Config
 from exchange.outgoing.feed import ChangeFeed
-from exchange.outgoing.headers import CloudEvents
+from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import new_handler, source_view
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.producers import ProducerCache
@@ -119,26 +118,25 @@ def help_run(invitation: dict[str, Any]) -> None:
     record = ExportRun.objects.filter(pk=invitation["run"], status=ExportRun.Status.RUNNING).first()
     if record is None or not _shared(record.bus_id, invitation["sequence"], invitation["source"]).exists():
         return
-    log = RunLog(record.bus, record)
+    bus = Bus.objects.select_related("cluster", "handler").get(pk=record.bus_id)
+    log = RunLog(bus, record)
     log.is_open = True
     try:
-        config = Config.read(record.bus_id)
         # An edited bus would send some batches to another topic, or in another form.
-        if config.bus.fingerprint() == invitation["settings"]:
-            with Holder() as holder, holder.lease(Role.HELPER, config.bus, slots=config.bus.helpers) as lease:
+        if bus.fingerprint() == invitation["settings"]:
+            with Holder() as holder, holder.lease(Role.HELPER, bus, slots=bus.helpers) as lease:
                 if lease:
-                    _help(config, lease, log, invitation)
+                    _help(bus, lease, log, invitation)
     except Cancelled:
         pass
     except Exception:
         log.logger.exception("A helper of run %s gave up, and the run goes on without it", record)
 
 
-def _help(config: Config, lease: Lease, log: RunLog, invitation: dict[str, Any]) -> None:
-    bus = config.bus
+def _help(bus: Bus, lease: Lease, log: RunLog, invitation: dict[str, Any]) -> None:
     source = source_view(bus.sources.get(pk=invitation["source"]))
     vars(source).update(invitation["view"])
-    cloud_events = CloudEvents(bus, config.ce_source, invitation["sequence"])
+    cloud_events = CloudEvents(bus, ce_source(bus), invitation["sequence"])
     with closing(ProducerCache()) as producers:
         pipeline = Pipeline(bus, lease, log, history.of_helper(bus), cloud_events, producers, threading.Event())
         snapshot = db.database().join_snapshot(invitation["snapshot"], lease.pk)
