@@ -14,7 +14,6 @@ _EVERY_BUS = 0
 _CREATE_MUTED = "CREATE TABLE IF NOT EXISTS exchange_muted (bus_id integer NOT NULL)"
 
 _TIME = "printf('%014x', CAST((julianday('now') - 2440587.5) * 864e8 AS integer))"
-NEW_ID = f"{_TIME} || lower(hex(randomblob(9)))"
 _QUEUE_ID = f"{_TIME} || lower(hex(randomblob(7))) || '0000'"
 
 
