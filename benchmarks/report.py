@@ -29,10 +29,8 @@ class Table:
 _RATE = {"rate": ("Rows a second", 0), "rows": ("Rows", 0)}
 _EXPORTERS = {
     "floor": "The floor",
-    "hashes_off": "kafkabus, tuned",
-    "hashes_on": "kafkabus, tuned, hashes on",
-    "defaults": "kafkabus, defaults",
-    "defaults_hashes_on": "kafkabus, defaults, hashes on",
+    "hashes_off": "kafkabus",
+    "hashes_on": "kafkabus, hashes on",
     "instances": "kafkabus, Python handler",
     "debezium": "Debezium",
     "jaiminho": "django-jaiminho",
@@ -71,6 +69,10 @@ _TABLES = [
         {"ratio": ("Ratio", 2), "captured_ms": ("Captured, ms", 2), "plain_ms": ("No trigger, ms", 2)},
     ),
     Table("backlog", "Backlog", {"small": "Small", "large": "Large"}, _RATE | {"peak_mb": ("Peak memory, MB", 0)}),
+    Table("events", "Events", {"one_key": "One key", "many_keys": "A key for each"}, _RATE),
+    Table(
+        "large_rows", "Large rows", {"export": "Export"}, {"peak_mb": ("Peak memory, MB", 0), "seconds": ("Seconds", 1)}
+    ),
     Table(
         "pages",
         "Slowest admin page",

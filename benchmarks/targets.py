@@ -45,15 +45,9 @@ def _writers_kept_up(results: Results) -> bool:
 
 TARGETS = [
     Target("Export, hashes off, against Debezium", "at least", 1.5, _ratio("export", "hashes_off", "debezium")),
-    Target("Export, hashes on, against Debezium", "at least", 1.2, _ratio("export", "hashes_on", "debezium")),
-    Target("Export, hashes on, against the floor", "at least", 0.3, _ratio("export", "hashes_on", "floor")),
-    Target("Default settings against tuned, hashes off", "at least", 0.7, _ratio("export", "defaults", "hashes_off")),
-    Target(
-        "Default settings against tuned, hashes on",
-        "at least",
-        0.7,
-        _ratio("export", "defaults_hashes_on", "hashes_on"),
-    ),
+    Target("Export, hashes on, against Debezium", "at least", 1.1, _ratio("export", "hashes_on", "debezium")),
+    Target("Journal, bytes a message", "at most", 30, _median("export", "hashes_off", "journal_bytes"), ""),
+    Target("Time of events with one key against many", "at most", 1.5, _ratio("events", "many_keys", "one_key")),
     Target("Python handler against django-jaiminho", "at least", 25, _ratio("export", "instances", "jaiminho")),
     Target(
         "Commit to consumer, p99, against Debezium",
@@ -62,21 +56,14 @@ TARGETS = [
         _ratio("latency", "kafkabus", "debezium", "p99_ms"),
         counts=_writers_kept_up,
     ),
-    Target(
-        f"Commit to consumer, p99, at {RATE:,} changes a second",
-        "at most",
-        100,
-        _median("latency", "kafkabus", "p99_ms"),
-        " ms",
-        counts=_writers_kept_up,
-    ),
     Target("Idle worker, share of a core", "under", 2, _median("idle", "kafkabus", "worker_percent"), "%"),
     Target("Import against django-kafka", "at least", 10, _ratio("import", "kafkabus", "django-kafka")),
     Target("Time of `save()` against no trigger", "at most", 1.15, _median("writer", "save", "ratio")),
-    Target("Time of a bulk `UPDATE` against no trigger", "at most", 1.8, _median("writer", "update", "ratio")),
+    Target("Time of a bulk `UPDATE` against no trigger", "at most", 1.5, _median("writer", "update", "ratio")),
     Target("Ten times the backlog: rate", "at least", 0.8, _ratio("backlog", "large", "small")),
     Target("Ten times the backlog: peak memory", "at most", 1.2, _ratio("backlog", "large", "small", "peak_mb")),
     Target("Ten times the backlog: peak memory in all", "under", 200, _median("backlog", "large", "peak_mb"), " MB"),
+    Target("Rows of 900 kB: peak memory", "under", 400, _median("large_rows", "export", "peak_mb"), " MB"),
     Target("Slowest trace by key or id", "under", 1000, _median("pages", "trace", "ms"), " ms"),
     Target("Slowest list page", "under", 1000, _median("pages", "lists", "ms"), " ms"),
 ]

@@ -12,5 +12,7 @@ MEASURES: dict[str, Callable[[Bench], Trials]] = {
     "writer": writing.cost,
     "import": importing.throughput,
     "backlog": exporting.backlog,
+    "events": exporting.events,
+    "large_rows": exporting.large_rows,
     "pages": pages.slowest,
 }

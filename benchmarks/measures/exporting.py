@@ -6,10 +6,13 @@ from typing import Any
 from benchmarks import items
 from benchmarks.bench import Bench, Figures, Trials, cpu_seconds
 from benchmarks.debezium import FOR_THROUGHPUT
+from benchmarks.errors import BenchmarkError
 
 BACKLOG_FACTOR = 10
 # Its time a row is still falling after 400,000 rows, as the JVM compiles.
 _DEBEZIUM_WARM_UPS = 3
+_EVENTS_DIVISOR = 10
+_SMALL_ROWS, _LARGE_ROWS, _LARGE_BYTES = 8000, 2000, 900_000
 
 
 def throughput(bench: Bench) -> Trials:
@@ -18,10 +21,8 @@ def throughput(bench: Bench) -> Trials:
     contenders = {
         "floor": partial(_python, bench, rows, "floor.export_table"),
         "debezium": partial(_debezium, bench),
-        "hashes_off": partial(ours, **bench.tuning, profile_as="hashes_off"),
-        "hashes_on": partial(ours, **bench.tuning, hashes=True, profile_as="hashes_on"),
-        "defaults": partial(ours, profile_as="defaults"),
-        "defaults_hashes_on": partial(ours, hashes=True, profile_as="defaults_hashes_on"),
+        "hashes_off": partial(ours, profile_as="hashes_off"),
+        "hashes_on": partial(ours, hashes=True, profile_as="hashes_on"),
         "instances": partial(ours, **bench.tuning, handler="instances", profile_as="instances"),
         "jaiminho": partial(_python, bench, bench.options.sample, "outbox.relay", app="jaiminho"),
     }
@@ -40,6 +41,39 @@ def backlog(bench: Bench) -> Trials:
     return bench.take_turns({name: partial(ours, rows, profile_as=name) for name, rows in sizes.items()})
 
 
+def events(bench: Bench) -> Trials:
+    """The same events under one key, which has to keep its order, and each under a key of its own."""
+    count = bench.options.rows // _EVENTS_DIVISOR
+
+    def trial(keys: int) -> Figures:
+        with bench.empty_database() as database, bench.topic() as topic:
+            spent = bench.call(database, "ours.export_events", topic=topic.name, count=count, keys=keys)
+            if topic.size() != count:
+                raise BenchmarkError(f"The topic should have {count} events. It has {topic.size()}.")
+            return {"rate": count / spent["seconds"], "rows": count, **spent}
+
+    _warm_broker(bench)
+    return bench.take_turns({"one_key": partial(trial, 1), "many_keys": partial(trial, count)})
+
+
+def large_rows(bench: Bench) -> Trials:
+    """Small rows first, so that a batch whose size were guessed from them would not fit in memory."""
+
+    def export() -> Figures:
+        with bench.empty_database() as database, bench.topic() as topic:
+            bench.call(database, "ours.add_bus")
+            items.insert(database.connection, 1, _SMALL_ROWS + _LARGE_ROWS)
+            # Random text repeated, which PostgreSQL and Kafka both compress well.
+            enlarge = "UPDATE item SET description = repeat(md5(id::text), %s) WHERE id > %s"
+            database.connection.execute(enlarge, [_LARGE_BYTES // 32, _SMALL_ROWS])
+            spent = bench.call(database, "ours.export_backlog", topic=topic.name)
+            if topic.size() != _SMALL_ROWS + _LARGE_ROWS:
+                raise BenchmarkError(f"The topic has {topic.size()} messages.")
+            return spent
+
+    return bench.take_turns({"export": export})
+
+
 def _warm_broker(bench: Bench) -> None:
     """With an idempotent producer: the first of those waits for the broker to fetch a block of producer ids."""
     _python(bench, bench.options.rows, "ours.export_backlog", **bench.tuning)
@@ -48,6 +82,8 @@ def _warm_broker(bench: Bench) -> None:
 def _python(bench: Bench, rows: int, function: str, **arguments: Any) -> Figures:
     with bench.database_with_backlog(rows) as database, bench.topic() as topic:
         spent = bench.call(database, function, topic=topic.name, **arguments)
+        [(journal,)] = database.connection.execute("SELECT pg_total_relation_size('exchange_outgoingmessage')")
+        spent["journal_bytes"] = journal / rows if function.startswith("ours.") else 0
         return _rates(rows, spent | topic.check(database.connection, rows))
 
 
@@ -63,7 +99,7 @@ def _debezium(bench: Bench) -> Figures:
             cpu = cpu_seconds(bench.connect.pid) - cpu
         found = topic.check(database.connection, rows)
     # Its start-up cannot be told from its first batch, so neither is counted.
-    return _rates(rows, {"seconds": found["append_seconds"], "cpu_seconds": cpu} | found)
+    return _rates(rows, {"seconds": found["append_seconds"], "journal_bytes": 0, "cpu_seconds": cpu} | found)
 
 
 def _rates(rows: int, figures: Figures) -> Figures:

@@ -17,9 +17,11 @@ SELECT (SELECT xmin FROM exchange_cluster WHERE id = bus.cluster_id)::text,
 FROM exchange_bus AS bus WHERE id = %s
 """
 
+# A TestCase's own transaction goes on writing, and no snapshot lists it as in progress.
 _POSITION = f"""
 SELECT {_SERVER}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
        ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[]
+WHERE pg_current_xact_id_if_assigned() IS NULL
 """
 
 # octet_length() reads only a header, so keys beyond the page are not fetched.
