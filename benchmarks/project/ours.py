@@ -1,14 +1,12 @@
 """kafkabus as a contender."""
 
 from django.conf import settings
-from django.db import transaction
 
 from benchmarks.project.models import Item
 from benchmarks.project.stopwatch import stopwatch
 from exchange import garbage
-from exchange.api import publish
 from exchange.incoming.drain import consume
-from exchange.models import Bus, Cluster, Handler, Registration, Subscription
+from exchange.models import Bus, Cluster, Event, Handler, Registration, Subscription
 from exchange.outgoing.exporter import export
 
 
@@ -38,9 +36,12 @@ def export_backlog(
 
 def export_events(topic: str, count: int, keys: int) -> dict[str, float]:
     bus = Bus.objects.create(name="benchmark", cluster=_cluster(), topic=topic)
-    with transaction.atomic():
-        for number in range(count):
-            publish(bus.name, {"number": number}, key=str(number % keys))
+    Event.objects.bulk_create(
+        Event(
+            bus=bus, type="event", key=b"%d" % (n % keys), value=b'{"number":%d}' % n, content_type="application/json"
+        )
+        for n in range(count)
+    )
     with stopwatch() as figures:
         run = export(bus, started_by="benchmark")
     if run is None or run.exported != count:

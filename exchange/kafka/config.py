@@ -15,6 +15,8 @@ from exchange.models import Cluster
 logger = logging.getLogger("exchange.kafka")
 # A cluster's options go to its producers and consumers alike, and each would warn of the other's.
 logger.addFilter(lambda record: "property and will be ignored by this" not in record.getMessage())
+# Events rely on it, and tests show that it keeps their order.
+logger.addFilter(lambda record: "enable.gapless.guarantee is experimental" not in record.getMessage())
 
 
 def client_config(cluster: Cluster, flow_options: Mapping[str, Any] | None = None) -> dict[str, Any]:

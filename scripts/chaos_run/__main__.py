@@ -15,13 +15,13 @@ from scripts.servers import Kafka, Postgres, ServerError, exit_on_signals
 
 # The writers' pace spreads the changes over the faults.
 _SECONDS_PER_FAULT = 2
-_FEWEST_FAULTS = 4
+_FEWEST_FAULTS = 5
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/chaos", description="Exports under faults, then checks the topics.")
-    parser.add_argument("--changes", type=int, default=100_000, help="write at least so many rows (%(default)s)")
-    parser.add_argument("--faults", type=int, default=100, help="inflict so many faults (%(default)s)")
+    parser.add_argument("--changes", type=int, default=1_000_000, help="write at least so many rows (%(default)s)")
+    parser.add_argument("--faults", type=int, default=200, help="inflict so many faults (%(default)s)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the writes and the faults")
     arguments = parser.parse_args()
     if arguments.changes < 1 or arguments.faults < _FEWEST_FAULTS:
@@ -46,6 +46,7 @@ def wreak(site: Site, changes: int, count: int, seed: int) -> dict[str, int]:
         "changes": writers.changes,
         "faults": count,
         **dict(sorted(Counter(plan).items())),
+        "longest takeover, seconds": round(saboteur.longest_takeover),
         "runs left in doubt": site.number("SELECT count(*) FROM exchange_exportrun WHERE log LIKE '%in doubt%'"),
         "repeats cancelled": site.number("SELECT sum(cancelled) FROM exchange_exportrun"),
     }

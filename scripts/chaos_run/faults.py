@@ -6,30 +6,33 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from scripts.chaos_run.site import BUS, PATIENCE, ChaosError, Site
+from scripts.chaos_run.site import BUS, PATIENCE, TIMEOUT, ChaosError, Site
 from scripts.servers import Server
 
 WORKER, COMMAND = ("exchange_worker",), ("exchange_export", BUS)
 KILL_WORKER, KILL_COMMAND = "kill -9 of exchange_worker", "kill -9 of exchange_export"
+FROZEN_WORKER = "frozen exchange_worker"
 BROKER_CRASH, BROKER_RESTART = "broker crash", "broker restart"
 DATABASE_CRASH, DATABASE_RESTART = "database crash", "database restart"
 
 _JOURNAL_END = "SELECT coalesce(max(id), 0) FROM exchange_outgoingmessage"
 _UNSETTLED = """
-SELECT (SELECT count(*) FROM exchange_registration)
+SELECT (SELECT count(*) FROM exchange_queue)
+     + (SELECT count(*) FROM exchange_registration)
      + (SELECT count(*) FROM exchange_exportrun WHERE status IN ('running', 'in_doubt'))
-     + (SELECT count(*) FROM exchange_doubt)
+     + (SELECT count(*) FROM exchange_unconfirmedsend)
 """
 
 
 def plan(count: int, dice: random.Random) -> list[str]:
-    """Mostly kills, because a server takes long to come back. Four faults have one of each sort."""
+    """Mostly kills, because a server or a frozen worker takes long to replace. Five faults have one of each sort."""
 
     def alternating(first: str, second: str, length: int) -> list[str]:
         return [(first, second)[number % 2] for number in range(length)]
 
     faults = alternating(BROKER_CRASH, BROKER_RESTART, max(count // 25, 1))
     faults += alternating(DATABASE_CRASH, DATABASE_RESTART, max(count // 12, 1))
+    faults += [FROZEN_WORKER] * max(count // 25, 1)
     faults += alternating(KILL_WORKER, KILL_COMMAND, count - len(faults))
     dice.shuffle(faults)
     return faults
@@ -41,6 +44,8 @@ class Saboteur:
     def __init__(self, site: Site, dice: random.Random) -> None:
         self.site = site
         self.dice = dice
+        #: Seconds from freezing a worker to the first commit of its standby.
+        self.longest_takeover = 0.0
         self._process: subprocess.Popen[bytes] | None = None
         self._command: tuple[str, ...] = ()
 
@@ -50,6 +55,8 @@ class Saboteur:
             self._kill(WORKER, within=0.5)
         elif fault == KILL_COMMAND:
             self._kill(COMMAND, within=0.1)
+        elif fault == FROZEN_WORKER:
+            self._freeze()
         else:
             server = kafka if fault in (BROKER_CRASH, BROKER_RESTART) else postgres
             self._restart(server, server.kill if fault in (BROKER_CRASH, DATABASE_CRASH) else server.stop)
@@ -72,6 +79,27 @@ class Saboteur:
             self.close()
             if self._process and self._process.returncode == -signal.SIGKILL:
                 return
+
+    def _freeze(self) -> None:
+        """A standby has to take over. The frozen one then wakes, before or after its messages' deadline."""
+        self._see_at_work(WORKER)
+        frozen = self._process
+        assert frozen
+        try:
+            time.sleep(self.dice.uniform(0, 0.5))
+            frozen.send_signal(signal.SIGSTOP)
+            since = time.monotonic()
+            self._process, self._command = None, ()
+            time.sleep(1)  # A commit that it has sent may still end.
+            self._see_at_work(WORKER)
+            self.longest_takeover = max(self.longest_takeover, time.monotonic() - since)
+            time.sleep(self.dice.uniform(0, 4 * TIMEOUT))
+            frozen.send_signal(signal.SIGCONT)
+            time.sleep(1)
+            frozen.terminate()
+            frozen.wait(PATIENCE)
+        finally:
+            frozen.kill()
 
     def _restart(self, server: Server, end: Callable[[], None]) -> None:
         self._see_at_work(WORKER)

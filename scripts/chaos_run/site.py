@@ -15,6 +15,8 @@ from scripts.servers import Kafka, Postgres
 BUS = "chaos"
 CUSTOMERS, ORDERS = "chaos.customer", "chaos.order"
 PARTITIONS = 3
+#: The bus's, in seconds.
+TIMEOUT = 3
 #: The longest that any one step may take, in seconds.
 PATIENCE = 180
 
@@ -27,7 +29,9 @@ from kafkabus.demo.models import Category, Product
 call_command("migrate", verbosity=0)
 Product.objects.create(pk=1, name="Tea", price=1, category=Category.objects.create(name="Drinks"))
 cluster = Cluster.objects.create(name="chaos", bootstrap_servers={address!r})
-bus = Bus.objects.create(name={bus!r}, cluster=cluster, topic="chaos.*", idempotent=True, threads=3, timeout=3)
+bus = Bus.objects.create(
+    name={bus!r}, cluster=cluster, topic="chaos.*", idempotent=True, threads=3, timeout={timeout}
+)
 bus.sources.create(model="shop.Customer", order=1, batch_size=50)
 bus.sources.create(model="shop.Order", order=2, batch_size=50, children=["lines"])
 """
@@ -48,7 +52,9 @@ class Site:
         admin = AdminClient({"bootstrap.servers": self.kafka.bootstrap_servers})
         for creation in admin.create_topics([NewTopic(name, PARTITIONS) for name in (CUSTOMERS, ORDERS)]).values():
             creation.result(PATIENCE)
-        if self.manage("shell", "-c", _SET_UP.format(address=self.kafka.bootstrap_servers, bus=BUS)).wait():
+        if self.manage(
+            "shell", "-c", _SET_UP.format(address=self.kafka.bootstrap_servers, bus=BUS, timeout=TIMEOUT)
+        ).wait():
             raise ChaosError("The site could not be set up.")
 
     def manage(self, *arguments: str) -> subprocess.Popen[bytes]:
