@@ -22,12 +22,12 @@ _DIED = "The run's process died, froze or lost its database connection. Nothing 
 
 def take_over(lease: Lease, bus: Bus) -> None:
     """Call it with a new lease: a run that is still running has lost its own, and can commit no more."""
-    if not db.database().query(any_of(_running, bus.pk))[0]:
+    if not db.database().query(any_of(_open, bus.pk))[0]:
         return
     dismiss_helpers(bus.pk)
     with lease.transaction():
-        start_deadlines(bus, _running(bus.pk).values_list("pk", flat=True))
-        _running(bus.pk).update(status=Status.IN_DOUBT, error=_DIED, finished_at=Now())
+        start_deadlines(bus, _open(bus.pk).values_list("pk", flat=True))
+        _open(bus.pk).filter(status=Status.RUNNING).update(status=Status.IN_DOUBT, error=_DIED, finished_at=Now())
 
 
 def dismiss_helpers(bus_id: int) -> None:
@@ -86,12 +86,13 @@ def unconfirmed(bus_id: int) -> QuerySet[UnconfirmedSend]:
 
 
 def closable_runs() -> QuerySet[ExportRun]:
-    sends = UnconfirmedSend.objects.filter(run=OuterRef("pk"), deadline__isnull=False)
+    sends = UnconfirmedSend.objects.filter(run=OuterRef("pk"))
     return ExportRun.objects.filter(~Exists(sends), status=Status.IN_DOUBT)
 
 
-def _running(bus_id: int) -> QuerySet[ExportRun]:
-    return ExportRun.objects.filter(bus_id=bus_id, status=Status.RUNNING)
+def _open(bus_id: int) -> QuerySet[ExportRun]:
+    """A process of the first release marks a live run as in doubt, which must not hide what it has in flight."""
+    return ExportRun.objects.filter(bus_id=bus_id, status__in=(Status.RUNNING, Status.IN_DOUBT))
 
 
 def _deadline(bus: Bus) -> Expression:
