@@ -1,19 +1,19 @@
-"""What the first release does before the upgrade. It may use that release's internals, which cannot change."""
+"""What the first release does before the upgrade. The imports are that release's: no later rename applies here."""
 
 import os
 from unittest import mock
 
 from django.contrib.auth.models import User
 from django.test import Client
-from exchange.outgoing.ledger import Ledger
 
 from exchange import api
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Cluster, Handler, Subscription
 from exchange.operations.schedules import queue_task
 from exchange.outgoing import backfill
-from exchange.outgoing.exporter import export
+from exchange.outgoing.ledger import Ledger
 from exchange.outgoing.requests import notice_dead_runs, request_run
+from exchange.outgoing.run import export
 
 from .exchange_handlers import ByName
 from .models import Customer, Line, Note, Order, Page
