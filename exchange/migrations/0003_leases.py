@@ -4,9 +4,11 @@ A first release's worker knows nothing of them. It needs exchange_doubt before i
 processes, so renaming those stops it from working beside a new one.
 """
 
+import time
+
 import django.core.validators
 import django.db.models.deletion
-from django.db import migrations, models
+from django.db import OperationalError, migrations, models, transaction
 
 
 def identifier():
@@ -34,6 +36,20 @@ def time_limit():
     )
 
 
+def lock_tables(apps, schema_editor):
+    """All or none. Taken one by one they deadlock with a running worker, and publish() would queue behind a wait."""
+    tables = ", ".join(f"exchange_{name}" for name in ("bus", "subscription", "busstate", "doubt", "claim", "parcel"))
+    while schema_editor.connection.vendor == "postgresql":
+        try:
+            with transaction.atomic(schema_editor.connection.alias):
+                schema_editor.execute(f"SET LOCAL lock_timeout = 100; LOCK {tables}; SET LOCAL lock_timeout = DEFAULT")
+            return
+        except OperationalError as error:
+            if getattr(error.__cause__, "sqlstate", None) not in ("55P03", "40P01"):  # A time-out, a deadlock.
+                raise
+            time.sleep(0.3)
+
+
 def allow_slow_handlers(apps, schema_editor):
     """These flows had no limit, and may rely on that."""
     for name in ("Bus", "Subscription"):
@@ -51,6 +67,7 @@ class Migration(migrations.Migration):
     dependencies = [("exchange", "0002_queue")]
 
     operations = [
+        migrations.RunPython(lock_tables, migrations.RunPython.noop),
         migrations.RenameModel("Doubt", "UnconfirmedSend"),
         migrations.AlterField("UnconfirmedSend", "run", loose_key("exchange.exportrun", "run", "unconfirmed_sends")),
         migrations.AlterField("UnconfirmedSend", "deadline", models.DateTimeField(null=True)),

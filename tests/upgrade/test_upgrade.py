@@ -10,6 +10,7 @@ from tests.support import wait_until
 
 JOURNAL = ("exchange.OutgoingMessage", "pk", "key", "status", "topic", "partition", "offset", "message_id")
 FILES = "SELECT oid, relfilenode FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"
+WAITING_FOR_BUSES = "SELECT 1 FROM pg_locks WHERE relation = 'exchange_bus'::regclass AND NOT granted"
 
 
 @pytest.fixture
@@ -144,6 +145,20 @@ def test_migrate_ends_while_a_writer_s_transaction_is_open_and_rewrites_no_table
     new.manage("exchange_export", "orders")
     assert (names(topic)["4"], names(topic)["5"]) == (["before"], ["after"])
     new.manage("exchange_triggers")
+
+
+@pytest.mark.postgres
+def test_migrate_gives_way_to_a_transaction_that_reads_our_tables(old, new, database):
+    with psycopg.connect(database) as reader, psycopg.connect(database, autocommit=True) as other:
+        reader.execute("SELECT FROM exchange_bus")
+        migrate = new.start("manage.py", "migrate")
+        wait_until(lambda: other.execute(WAITING_FOR_BUSES).fetchall())
+
+        other.execute("SET lock_timeout = '20s'")
+        assert other.execute("SELECT name FROM exchange_bus").fetchall() == [("orders",)]  # As publish() does.
+        reader.execute("SELECT FROM exchange_doubt")  # As the release's worker does.
+
+    assert migrate.wait() == 0
 
 
 def test_going_back_keeps_the_journal_and_what_waits(old, new, topic, names):
