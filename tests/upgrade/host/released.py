@@ -1,4 +1,4 @@
-"""What the first release does before the upgrade. It may use that release's internals, which cannot change."""
+"""What the first release does before the upgrade. The imports are that release's: no later rename applies here."""
 
 import os
 from unittest import mock
