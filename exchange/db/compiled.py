@@ -11,6 +11,10 @@ Statement: TypeAlias = tuple[str, tuple[Any, ...]]
 _Query: TypeAlias = Callable[[int], QuerySet[Any]]
 
 
+class Frequent(str):
+    """SQL that a worker sends hundreds of times a second, and that may be prepared. Planning is most of its cost."""
+
+
 def statement(rows: QuerySet[Any]) -> Statement:
     return rows.query.sql_with_params()
 
@@ -26,4 +30,5 @@ def any_of(query: _Query, pk: int) -> Statement:
 
 @lru_cache(maxsize=4096)
 def _compiled(vendor: str, query: _Query, pk: int, *, exists: bool) -> Statement:
-    return statement(query(pk).order_by().values("pk")[:1] if exists else query(pk))
+    sql, parameters = statement(query(pk).order_by().values("pk")[:1] if exists else query(pk))
+    return Frequent(sql), parameters

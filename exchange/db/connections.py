@@ -27,7 +27,7 @@ def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
 def release(connection: BaseDatabaseWrapper | None = None) -> None:
     """Call it before a wait. A pooled connection goes back, and the next query borrows one again."""
     connection = connection or current()
-    if isinstance(connection, Pooled) and not connection.in_atomic_block:
+    if isinstance(connection, Pooled) and connection.connection is not None and not connection.in_atomic_block:
         connection.close()
 
 

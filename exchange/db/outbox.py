@@ -9,12 +9,17 @@ import orjson
 from django.db import connection
 
 from exchange.chunks import chunks
-from exchange.db.compiled import Statement
+from exchange.db.compiled import Frequent, Statement
+from exchange.models.outgoing import INDEXED_KEY_LENGTH
 
 #: A page of the queue ends at so many rows, or with the row that takes its keys past so many bytes.
 PAGE_ROWS, PAGE_BYTES = 2000, 2**20
 #: How many values of `ce_sequence` are reserved at a time.
 SEQUENCE_BLOCK = 1000
+JOURNAL_COLUMNS = """
+bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id,
+size, keys, partitions, offsets, message_ids
+"""
 _ROWS_PER_INSERT = 500
 
 
@@ -46,6 +51,7 @@ class Row(NamedTuple):
 class Outbox(ABC):
     #: Conditions on a column, with one parameter for all of the values.
     ANY_ROW_ID: str
+    ANY_ID: str
     ANY_TEXT: str
     #: As the index exchange_registration_key spells it.
     KEY_START: str
@@ -94,7 +100,7 @@ class Outbox(ABC):
         return sql, (row_id, source_id, json(keys), len(keys), via, forced, attempts, age_of)
 
     def drop_rows(self, ids: Sequence[str]) -> Statement:
-        return f"DELETE FROM exchange_queue WHERE id {self.ANY_ROW_ID}", (self._row_ids(ids),)
+        return Frequent(f"DELETE FROM exchange_queue WHERE id {self.ANY_ROW_ID}"), (self._row_ids(ids),)
 
     def set_aside(self, rows: Sequence[tuple[str, int, str, bool, int, dt.datetime]]) -> list[Statement]:
         stored = [(*row[:-1], connection.ops.adapt_datetimefield_value(row[-1])) for row in rows]
@@ -105,15 +111,15 @@ class Outbox(ABC):
             DELETE FROM exchange_registration
             WHERE source_id = %s AND attempts > 0 AND {self.KEY_START} {self.ANY_TEXT} AND key {self.ANY_TEXT}
         """
-        return sql, (source_id, json([key[:100] for key in keys]), json(keys))
+        return Frequent(sql), (source_id, json([key[:INDEXED_KEY_LENGTH] for key in keys]), json(keys))
 
     def add_unconfirmed(self, run_id: int, source_id: int, keys: Sequence[str]) -> Statement:
         """Gives its id."""
         sql = "INSERT INTO exchange_unconfirmedsend (run_id, source_id, keys) VALUES (%s, %s, %s) RETURNING id"
-        return sql, (run_id, source_id, json(keys))
+        return Frequent(sql), (run_id, source_id, json(keys))
 
     def drop(self, table: str, ids: Iterable[int]) -> Statement:
-        return f"DELETE FROM {table} WHERE id IN ({', '.join(str(int(pk)) for pk in ids)})", ()
+        return Frequent(f"DELETE FROM {table} WHERE id {self.ANY_ID}"), (json(list(ids)),)
 
     def postpone_event(self, event_id: int, attempts: int, due_at: dt.datetime) -> Statement:
         due = connection.ops.adapt_datetimefield_value(due_at)
@@ -123,11 +129,7 @@ class Outbox(ABC):
         return "UPDATE exchange_sharedbatch SET batch = %s WHERE id = %s", (batch, pk)
 
     def add_to_journal(self, rows: Sequence[tuple[Any, ...]]) -> list[Statement]:
-        columns = (
-            'bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id, '
-            "size, keys, partitions, offsets, message_ids"
-        )
-        return _insert(f"exchange_outgoingmessage ({columns})", rows)
+        return _insert(f"exchange_outgoingmessage ({JOURNAL_COLUMNS})", rows)
 
     def count(self, run_id: int, counts: Mapping[str, int]) -> Statement:
         """Add to the run's columns of these names."""

@@ -15,8 +15,11 @@ class Snapshot(ABC):
     """For one thread. Where the database has no snapshots, and inside a TestCase, each read sees the present."""
 
     @abstractmethod
-    def reading(self) -> AbstractContextManager[None]:
-        """In this block the ORM reads the snapshot, and cannot write. Its end frees the tables that were read."""
+    def reading(self, *, is_last: bool = False) -> AbstractContextManager[None]:
+        """In this block the ORM reads the snapshot, and cannot write.
+
+        Its end frees the tables that were read. With `is_last`, that may be left to `close`.
+        """
 
     @abstractmethod
     def query(self, *statements: Statement) -> list[list[Any]]:

@@ -31,12 +31,14 @@ class Encoder:
         self._value_serde = serdes.registry.get(bus.value_serde)()
         self._has_own_keys = bus.has_own_keys()
 
-    def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot) -> list[Entry]:
+    def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot, *, is_last: bool = False) -> list[Entry]:
         """An entry for each of the first keys: as many as fit in memory, and at least one. Raises Rewritten.
 
         Where the handler has its own keys, a deleted object's entry has no topic and key yet.
         """
-        with routing.primary_only(), snapshot.reading():
+        if not keys:
+            return []
+        with routing.primary_only(), snapshot.reading(is_last=is_last):
             rendered = reading.render(source.document, keys) if self._can_render() else None
             entries = self._through_hooks(source, keys) if rendered is None else self._rendered(source, keys, rendered)
             # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.

@@ -59,11 +59,12 @@ class Pipeline:
 
         A batch that is too large for memory goes in parts. With `is_last`, the snapshot is closed once it is read.
         """
+        is_first_part = True
         while batch.rows:
             self.check_stop()
             with self.lease.timed():
-                entries = encoder.encode(feed.source, batch.keys, snapshot) if batch.keys else []
-            is_whole = len(entries) == len(batch.keys)
+                entries = encoder.encode(feed.source, batch.keys, snapshot, is_last=is_last and is_first_part)
+            is_whole, is_first_part = len(entries) == len(batch.keys), False
             if is_last and is_whole:
                 snapshot.close()
             batch = self._send(feed, batch, entries, encoder.handler, turn and (turn if is_whole else turn.part()))

@@ -8,7 +8,7 @@ from django.db import DEFAULT_DB_ALIAS, DataError, Error, ProgrammingError, tran
 from django.db import connections as django_connections
 
 from exchange.db import connections
-from exchange.db.compiled import Statement
+from exchange.db.compiled import Frequent, Statement
 from exchange.db.locks import Locks, Space
 from exchange.db.postgresql import session
 
@@ -30,9 +30,12 @@ _IS_HELD = f"NOT pg_try_advisory_xact_lock_shared({lock_key(Space.PROCESS)} + {{
 _HELD = f"SELECT 1 FROM exchange_lease WHERE id = %s AND {_IS_HELD.format('holder')} {{}} FOR KEY SHARE"
 # An error is the only way to keep the statements that were sent along from running.
 _FENCE = f"SELECT 1 / count(*) AS lease_is_held FROM ({_HELD}) AS lease"
+_FENCES = {False: Frequent(_FENCE.format("")), True: Frequent(_FENCE.format("AND cancelled_by IS NULL"))}
 _DIVISION_BY_ZERO = "22012"
 # The host's role may commit asynchronously. A stronger value, which waits for standbys, is kept.
-_FLUSHED = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'"
+_FLUSHED = Frequent(
+    "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
 
 _END_SESSIONS = """
 SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
@@ -71,14 +74,13 @@ class AdvisoryLocks(Locks):
     def write_fenced(
         self, lease_id: int, statements: list[Statement], *, durable: bool, unless_cancelled: bool
     ) -> list[list[Any]] | None:
-        fence = _FENCE.format("AND cancelled_by IS NULL" if unless_cancelled else ""), (lease_id,)
+        fence = _FENCES[unless_cancelled], (lease_id,)
         settings = session.of_lease(lease_id)
+        opening = [(_FLUSHED, ()), fence] if durable else [fence]
         if not durable:
             settings.append("SET LOCAL synchronous_commit = off")
-        else:
-            settings.append(_FLUSHED)
         try:
-            return session.send([fence, *statements], settings)[1:]
+            return session.send([*opening, *statements], settings)[len(opening) :]
         except DataError as error:
             if getattr(error.__cause__, "sqlstate", None) != _DIVISION_BY_ZERO:
                 raise

@@ -6,9 +6,11 @@ from typing import Any
 from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import ClientCursor
+from psycopg.errors import InvalidSqlStatementName
 
 from exchange.db import connections
 from exchange.db.compiled import Statement
+from exchange.db.postgresql import prepared
 
 # At a stricter level our transactions would fail one another, and take part in aborting the host's.
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
@@ -16,7 +18,12 @@ READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 STATEMENT_TIMEOUT = "SET LOCAL statement_timeout = '10min'"
 # Until a vacuum, a busy queue is mostly dead rows, and its statistics are always stale. Only a plain index scan
 # marks dead entries, and skips them from then on.
-INDEXES_ONLY = ("SET LOCAL enable_seqscan = off", "SET LOCAL enable_bitmapscan = off", "SET LOCAL jit = off")
+INDEXES_ONLY = (
+    "SET LOCAL enable_seqscan = off",
+    "SET LOCAL enable_bitmapscan = off",
+    "SET LOCAL jit = off",
+    "SET LOCAL plan_cache_mode = force_generic_plan",
+)
 
 
 def may_idle(connection: BaseDatabaseWrapper, limit: str = "0") -> list[str]:
@@ -47,13 +54,15 @@ def execute(
     results = []
     with connection.wrap_database_errors, ClientCursor(connection.connection) as cursor:
         # Only statements without parameters can be sent together.
-        spelled_out = [cursor.mogrify(sql, parameters) for sql, parameters in statements]
-        cursor.execute(";".join([*before, *spelled_out, *after]))
-        for _ in before if statements else ():
-            cursor.nextset()
-        for _ in statements:
+        spelled_out = [cursor.mogrify(prepared.call(connection, sql), parameters) for sql, parameters in statements]
+        try:
+            cursor.execute(";".join([*before, *spelled_out, *after]))
+        except InvalidSqlStatementName:
+            prepared.give_up(connection)
+            raise
+        for number in range(len(before), len(before) + len(statements)):
+            cursor.set_result(number)
             results.append([] if cursor.rownumber is None else cursor.fetchall())
-            cursor.nextset()
     return results
 
 

@@ -42,7 +42,7 @@ class JoinedSnapshot(Snapshot):
         self._lease_id = lease_id
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, *, is_last: bool = False) -> Iterator[None]:
         connection = connections.current()
         is_nested = connection.in_atomic_block
         with transaction.atomic():
@@ -77,22 +77,25 @@ class HeldSnapshot(JoinedSnapshot):
         self._is_open = False
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, *, is_last: bool = False) -> Iterator[None]:
         if not self._is_open:
             self.query(("SELECT", ()))
         connections.release()
         with connections.as_default(self._connection), transaction.atomic(savepoint=False):
             yield
-        session.execute(self._connection, [_RESTORE])
+        if not is_last:
+            session.execute(self._connection, [_RESTORE])
 
     def query(self, *statements: Statement) -> list[list[Any]]:
         opening = []
         if not self._is_open:
             connections.release()  # Whoever waits for a second connection must not hold the first.
             self._is_open = True
-            self._connection.set_autocommit(False)
-            opening = [_REPEATABLE_READ, *self._settings(self._connection), _SAVE]
-        return session.execute(self._connection, [*opening, *session.INDEXES_ONLY[:2]], statements, [_RESTORE])
+            self._connection.ensure_connection()
+            # Only Django is told: the driver's own BEGIN would take a round trip.
+            self._connection.autocommit = False
+            opening = ["BEGIN ISOLATION LEVEL REPEATABLE READ", *self._settings(self._connection), _SAVE]
+        return session.execute(self._connection, [*opening, *session.INDEXES_ONLY], statements, [_RESTORE])
 
     def export(self) -> str | None:
         if self._name is None:
@@ -104,11 +107,11 @@ class HeldSnapshot(JoinedSnapshot):
         if not self._is_open:
             return
         self._is_open, connection = False, self._connection
+        callbacks, connection.autocommit = connection.run_on_commit, True
         try:
-            if connection.connection is not None:
-                connection.needs_rollback = False
-                connection.commit()
-                connection.set_autocommit(True)
+            connection.rollback()
         except Error:
             connection.close()
         connections.release(connection)
+        for _savepoints, callback, robust in callbacks:  # A hook has left them.
+            transaction.on_commit(callback, robust=robust)

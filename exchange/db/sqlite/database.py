@@ -23,7 +23,7 @@ class _Present(Snapshot):
     """A transaction that reads for a whole run would keep writers out, unless the host has turned WAL on."""
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, *, is_last: bool = False) -> Iterator[None]:
         execute("PRAGMA query_only = ON")
         try:
             yield

@@ -35,7 +35,7 @@ ON CONFLICT (source_id, key) DO UPDATE SET digest = excluded.digest, created_at 
 class SQLiteOutbox(Outbox):
     """A deleted row is gone at once here, so there are no positions."""
 
-    ANY_ROW_ID = ANY_TEXT = "IN (SELECT value FROM json_each(%s))"
+    ANY_ROW_ID = ANY_ID = ANY_TEXT = "IN (SELECT value FROM json_each(%s))"
     KEY_START = "substr(key, 1, 100)"
     MICROSECONDS = "CAST((julianday('now') - 2440587.5) * 86400000000 AS integer)"
 
