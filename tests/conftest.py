@@ -12,6 +12,7 @@ pytest_plugins = [
     "tests.support.kafka",
     "tests.support.processes",
     "tests.support.selection",
+    "tests.support.worker",
 ]
 
 

@@ -1,3 +1,4 @@
+import random
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -110,3 +111,23 @@ def test_a_mistake_raises_at_the_call(make_bus, bus, value, options, message):
     with pytest.raises(ExchangeError, match=message):
         publish(bus, value, **options)
     assert not Event.objects.exists()
+
+
+@pytest.mark.kafka
+@pytest.mark.parametrize(("on_error", "status"), [("stop", "failed"), ("set_aside", "finished")])
+def test_no_event_passes_one_of_its_key_that_the_broker_refuses(make_bus, make_topic, on_error, status):
+    topic = make_topic(config={"max.message.bytes": "20000"})
+    # In small requests, the events behind the refused one have requests of their own.
+    rig = make_bus(name="orders", topic=topic, on_error=on_error, retry_delay=999, kafka_options={"batch.size": 2000})
+    noise = random.Random(1).randbytes(40_000).hex()
+    with transaction.atomic():
+        for number in range(40):
+            for key in "abc":
+                publish("orders", noise if (key, number) == ("a", 10) else number, key=key)
+    rig.export(expect=status)
+    assert of_key(rig, "a") == list(range(10))
+    assert [list(dict.fromkeys(of_key(rig, key))) for key in "bc"] == [list(range(40))] * 2
+
+    Event.objects.filter(message_id=rig.bus.messages.get(status="export_failed").message_id).delete()
+    rig.export()
+    assert of_key(rig, "a") == [number for number in range(40) if number != 10]

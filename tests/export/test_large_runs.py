@@ -1,10 +1,13 @@
 """The tuned path: PostgreSQL writes the JSON, and a large backlog's stages overlap."""
 
 import threading
+import time
 
 import pytest
 
 from exchange.handlers import ExportHandler
+from exchange.kafka.producer import Producer
+from exchange.outgoing.encoder import Encoder
 from tests.sample.models import Category, Product
 
 
@@ -47,3 +50,42 @@ def test_a_batch_hook_still_sees_its_own_batches_in_one_thread(make_bus, all_are
     create(20)
     rig.export()
     assert seen == [(2, threading.current_thread())] * 10
+
+
+class InPython(ExportHandler):
+    def before_object(self, change):
+        pass
+
+
+@pytest.mark.parametrize("handler", [None, InPython])
+def test_large_rows_go_in_parts_and_in_order(make_bus, all_are_large, monkeypatch, handler):
+    monkeypatch.setattr("exchange.outgoing.reading.MAX_BYTES", 30_000)
+    sizes, send = [], Producer.send
+
+    def measure(self, records, *rest):
+        sizes.append(sum(len(record.value) for record in records))
+        send(self, records, *rest)
+
+    monkeypatch.setattr(Producer, "send", measure)
+    rig = make_bus((Product, {"batch_size": 3}), handler=handler, idempotent=True)
+    rows = Product.objects.bulk_create(Product(name="x" * (20_000 if n > 30 else 1)) for n in range(90))
+    run = rig.export()
+    assert [key for key, _ in rig.messages()] == [str(row.pk) for row in rows]
+    assert (run.total, run.exported, rig.waiting()) == (90, 90, 0)
+    assert max(sizes) < 60_000
+
+
+@pytest.mark.postgres
+def test_waiting_for_the_batch_before_does_not_count_against_the_time_out(make_bus, all_are_large, monkeypatch):
+    encode = Encoder.encode
+
+    def slow_at_first(self, source, some, snapshot):
+        if keys[0] in some:
+            time.sleep(2.5)
+        return encode(self, source, some, snapshot)
+
+    monkeypatch.setattr(Encoder, "encode", slow_at_first)
+    rig = make_bus((Category, {"batch_size": 1}), timeout=2)
+    keys = create(30)
+    rig.export()
+    assert [key for key, _ in rig.messages()] == keys

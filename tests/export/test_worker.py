@@ -1,5 +1,4 @@
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,25 +11,9 @@ from exchange.leases.holder import Holder
 from exchange.leases.job_context import JobContext
 from exchange.models import ExportRun, Heartbeat
 from exchange.outgoing.continuous import export_continuously
-from exchange.worker.supervisor import Supervisor
 from tests.sample.models import Category, Tag
 from tests.support import wait_until
 from tests.support.buses import sql
-
-
-@pytest.fixture
-def worker(transactional_db):
-    """`worker()` starts one in this process."""
-    supervisor = Supervisor()
-
-    def serve():
-        supervisor.serve()
-        connection.close()
-
-    thread = threading.Thread(target=serve)
-    yield thread.start
-    supervisor.stop.set()
-    thread.join()
 
 
 @pytest.fixture

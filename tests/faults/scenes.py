@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 from django.utils import timezone
 
-from exchange.models import UnconfirmedSend
+from exchange.models import LeaseRow, UnconfirmedSend
 from exchange.outgoing.exporter import export
 from tests.sample.models import Category
 from tests.support import wait_until
@@ -42,6 +42,20 @@ def status(run):
 def cut_the_lock():
     """Ends the connection by which others know that the lease's holder lives."""
     assert sql(f"SELECT pg_terminate_backend(pid, 30000) {_SESSIONS.format('process')}") == [(True,)]
+
+
+def let_leases_expire():
+    LeaseRow.objects.update(expires_at=timezone.now() - dt.timedelta(seconds=1))
+
+
+def assert_nothing_is_held():
+    """No other session has a snapshot, or a lock that would keep a migration waiting."""
+    if connection.vendor == "postgresql":
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'"
+        wait_until(lambda: not sql(f"SELECT 1 {others} AND pid <> pg_backend_pid() AND backend_xmin IS NOT NULL"))
+        sql("SET LOCAL lock_timeout = '10s'; DO 'BEGIN LOCK sample_category, sample_tag; END'")
+    else:
+        sql("DELETE FROM sample_tag WHERE false")
 
 
 def kill(process):

@@ -17,5 +17,9 @@ class Effects(ImportHandler):
         Stock.objects.create(warehouse=name, shelf=value["n"], quantity=os.getpid())
         if value.get("kill"):
             os.kill(os.getpid(), signal.SIGKILL)
+        if value.get("gate") and not (gate := Path(value["gate"])).exists():
+            gate.touch()  # Only the first attempt waits.
+            while not gate.with_name("open").exists():
+                time.sleep(0.02)
         if "slow_while" in self.parameters and Path(self.parameters["slow_while"]).exists():
             time.sleep(0.05)

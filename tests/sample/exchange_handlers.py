@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from exchange.handlers import ExportHandler, handler
+from tests.sample.models import Tag
 
 
 @handler("gated")
@@ -17,6 +18,24 @@ class Gated(ExportHandler):
         folder = Path(self.parameters["folder"])
         (folder / f"batch-{os.getpid()}").touch()
         while not (folder / "open").exists():
+            time.sleep(0.02)
+
+
+@handler("hanging")
+class Hanging(ExportHandler):
+    """Hangs in `hook` for as long as the file `hang` is in `folder`. It writes first, where the hook may."""
+
+    def before_batch(self, batch):
+        self._hang_in("before_batch")
+
+    def after_batch(self, batch):
+        Tag.objects.create(name="after_batch")
+        self._hang_in("after_batch")
+
+    def _hang_in(self, hook):
+        hang = Path(self.parameters["folder"]) / "hang"
+        while hook == self.parameters["hook"] and hang.exists():
+            hang.with_name("hanging").touch()
             time.sleep(0.02)
 
 

@@ -1,0 +1,75 @@
+"""Another client's long transaction keeps vacuum from removing the queue's deleted rows."""
+
+import pytest
+from django.db import connection
+
+from exchange.models import LeaseRow
+from exchange.outgoing.continuous import buses_with_changes
+from tests.faults.scenes import assert_in_step, name_it
+from tests.sample.models import Category
+from tests.support import wait_until
+from tests.support.buses import sql
+
+pytestmark = pytest.mark.postgres
+
+OTHERS = """
+SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'
+AND pid <> pg_backend_pid() AND application_name <> 'old'
+"""
+PAGES = """
+SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit FROM pg_statio_user_tables
+WHERE relname = 'exchange_queue'
+"""
+
+
+def pages_read():
+    """A session reports its counts when it ends."""
+    connection.close()
+    wait_until(lambda: not sql(OTHERS))
+    return sql(PAGES)[0][0]
+
+
+def cost_of_one_change(rig):
+    before = pages_read()
+    assert not buses_with_changes([rig.bus.pk], {})
+    name_it("changed")
+    assert buses_with_changes([rig.bus.pk], {})
+    assert rig.export().exported == 1
+    return pages_read() - before
+
+
+@pytest.fixture
+def no_autovacuum(transactional_db):
+    """Its reads would be counted too."""
+    sql("ALTER TABLE exchange_queue SET (autovacuum_enabled = off)")
+    yield
+    sql("ALTER TABLE exchange_queue RESET (autovacuum_enabled)")
+
+
+@pytest.mark.parametrize("opening", ["SELECT 1", "SELECT pg_current_xact_id()"], ids=["reader", "writer"])
+def test_one_change_reads_few_pages_of_the_queue(make_bus, no_autovacuum, other_connection, opening):
+    rig, old = make_bus(Category), other_connection()
+    sql(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_name = 'old'; {opening}", on=old)
+    name_it("A")
+    sql(
+        "INSERT INTO exchange_queue (id, source_id, keys, size, via, forced, attempts, created_at) "
+        "SELECT gen_random_uuid(), source_id, keys, size, via, forced, attempts, created_at "
+        "FROM exchange_queue, generate_series(1, 20000)"
+    )
+    rig.export()
+    assert sql("SELECT pg_relation_size('exchange_queue') / 8192")[0][0] > 200
+    assert cost_of_one_change(rig) < 50
+
+
+@pytest.mark.parametrize("savepoint", ["", "SAVEPOINT inner_block;"], ids=["plain", "in a savepoint"])
+def test_the_worker_sends_a_transaction_that_commits_after_later_ones(make_bus, worker, other_connection, savepoint):
+    rig, late = make_bus(Category), other_connection()
+    sql(f"BEGIN; {savepoint} INSERT INTO sample_category (id, name) VALUES (100, 'late')", on=late)
+    worker()
+    for pk in (1, 2, 3):
+        name_it("early", pk)
+        wait_until(lambda: not rig.waiting())
+    wait_until(lambda: not LeaseRow.objects.exists())  # Only the stored position is left to go by.
+    sql("COMMIT", on=late)
+    wait_until(lambda: not rig.waiting())
+    assert_in_step(rig)

@@ -1,0 +1,91 @@
+"""A lease passes to another process: from a frozen worker by force, and from a live one on request."""
+
+import signal
+import threading
+
+import pytest
+
+from exchange.api import register_changes, without_capture
+from exchange.handlers import ExportHandler
+from exchange.kafka.producer import Producer
+from exchange.models import LeaseRow
+from exchange.verify.verifying import verify
+from tests.faults.scenes import assert_nothing_is_held, let_leases_expire, name_it, names, status
+from tests.sample.models import Category
+from tests.support import wait_until
+
+
+@pytest.mark.postgres
+def test_a_standby_replaces_a_frozen_worker_which_then_sends_nothing_old(
+    make_bus, make_handler, manage, worker, tmp_path
+):
+    rig = make_bus(Category, handler=make_handler("gated", folder=str(tmp_path)), idempotent=True)
+    name_it("old")
+    frozen = manage("exchange_worker")
+    wait_until(lambda: list(tmp_path.iterdir()))
+    frozen.send_signal(signal.SIGSTOP)
+    run = rig.bus.runs.get()
+    (tmp_path / "open").touch()
+    name_it("new")
+    let_leases_expire()
+    worker()
+    wait_until(lambda: not rig.waiting())
+    assert_nothing_is_held()
+    assert (status(run) != "running", "froze" in run.error) == (True, True)
+
+    frozen.send_signal(signal.SIGCONT)
+    frozen.terminate()
+    assert frozen.wait(30) == 0
+    assert names(rig) == ["new"]
+
+
+@pytest.mark.postgres
+def test_a_worker_that_froze_on_its_way_to_kafka_has_the_object_sent_again(make_bus, worker, monkeypatch):
+    frozen, thaw, send = threading.Event(), threading.Event(), Producer.send
+
+    def freeze_once(*arguments):
+        if not frozen.is_set():
+            frozen.set()
+            thaw.wait(60)
+        send(*arguments)
+
+    monkeypatch.setattr(Producer, "send", freeze_once)
+    rig = make_bus(Category, idempotent=True)
+    name_it("old")
+    worker()
+    try:
+        assert frozen.wait(30)
+        name_it("new")
+        let_leases_expire()
+        rig.export()
+    finally:
+        thaw.set()
+    wait_until(lambda: names(rig) == ["new", "old", "new"] and not rig.waiting())
+
+
+def run_by_hand(rig):
+    rig.export()
+
+
+def verify_a_stray_row(rig):
+    """Verify takes the lease only where it has something to confirm."""
+    with without_capture(rig.bus.name):
+        name_it("unseen", pk=999)
+    assert verify(rig.bus, "test").counts["missing"] == 1
+
+
+@pytest.mark.parametrize("other", [run_by_hand, verify_a_stray_row])
+@pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
+def test_the_worker_gives_way(make_bus, worker, other, is_busy):
+    class Restless(ExportHandler):
+        def after_batch(self, batch):
+            if is_busy:
+                register_changes(self.bus.name, Category.objects.filter(pk=1))
+
+    rig = make_bus(Category, handler=Restless)
+    name_it("A")
+    worker()
+    wait_until(lambda: rig.statuses() and LeaseRow.objects.exists())
+    other(rig)
+    name_it("B", pk=2)
+    wait_until(rig.bus.messages.filter(key="2", run__started_by="worker").exists)

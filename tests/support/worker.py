@@ -1,0 +1,29 @@
+"""A worker inside the test's process, where it can use the test's own handlers."""
+
+import threading
+from contextlib import ExitStack
+
+import pytest
+from django.db import connection
+
+from exchange.worker.supervisor import Supervisor
+
+
+@pytest.fixture
+def worker(transactional_db):
+    """`worker()` starts one. Ask for it after the fixtures that it uses, so that it stops before they end."""
+    with ExitStack() as stack:
+
+        def start():
+            supervisor = Supervisor()
+
+            def serve():
+                supervisor.serve()
+                connection.close()
+
+            thread = threading.Thread(target=serve)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(supervisor.stop.set)
+
+        yield start
