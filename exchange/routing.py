@@ -30,7 +30,8 @@ def pin_to_primary(models: Iterable[type[Model]]) -> None:
         options: Any = model._meta
         for manager in options.local_managers:
             if not isinstance(manager, _PrimaryManager):
-                manager.__class__ = type("PrimaryManager", (_PrimaryManager, type(manager)), {})
+                kind = type(manager)  # It keeps its name, by which migrations and django-stubs know it.
+                manager.__class__ = type(kind.__name__, (_PrimaryManager, kind), {"__module__": kind.__module__})
         options.base_manager_name = "objects"
         options._expire_cache()
 

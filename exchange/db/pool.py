@@ -54,7 +54,8 @@ class Pool:
     def connection(self, borrower: object, *, for_snapshots: bool = False) -> BaseDatabaseWrapper:
         """It borrows at its first query, and gives back when it is closed."""
         model = connections[DEFAULT_DB_ALIAS]
-        connection = _pooled(type(model))(model.settings_dict, DEFAULT_DB_ALIAS)
+        backend: type = type(model)
+        connection = _pooled(backend)(model.settings_dict, DEFAULT_DB_ALIAS)
         connection.lender, connection.borrower, connection.for_snapshots = self, borrower, for_snapshots
         connection.inc_thread_sharing()
         return connection

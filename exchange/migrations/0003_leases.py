@@ -5,17 +5,19 @@ processes, so renaming those stops it from working beside a new one.
 """
 
 import time
+from typing import Any
 
 import django.core.validators
 import django.db.models.deletion
 from django.db import OperationalError, migrations, models, transaction
+from django.db.models.functions import Now
 
 
-def identifier():
+def identifier() -> Any:
     return models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")
 
 
-def loose_key(to, label, related_name="+"):
+def loose_key(to: str, label: str, related_name: str = "+") -> Any:
     return models.ForeignKey(
         to,
         django.db.models.deletion.DO_NOTHING,
@@ -26,7 +28,7 @@ def loose_key(to, label, related_name="+"):
     )
 
 
-def time_limit():
+def time_limit() -> Any:
     return models.PositiveIntegerField(
         db_default=50,
         default=50,
@@ -36,7 +38,7 @@ def time_limit():
     )
 
 
-def lock_tables(apps, schema_editor):
+def lock_tables(apps: Any, schema_editor: Any) -> None:
     """All or none. Taken one by one they deadlock with a running worker, and publish() would queue behind a wait."""
     tables = ", ".join(f"exchange_{name}" for name in ("bus", "subscription", "busstate", "doubt", "claim", "parcel"))
     while schema_editor.connection.vendor == "postgresql":
@@ -50,7 +52,7 @@ def lock_tables(apps, schema_editor):
             time.sleep(0.3)
 
 
-def allow_slow_handlers(apps, schema_editor):
+def allow_slow_handlers(apps: Any, schema_editor: Any) -> None:
     """These flows had no limit, and may rely on that."""
     for name in ("Bus", "Subscription"):
         apps.get_model("exchange", name).objects.using(schema_editor.connection.alias).update(time_limit=900)
@@ -58,9 +60,9 @@ def allow_slow_handlers(apps, schema_editor):
         schema_editor.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
 
-def set_deadlines(apps, schema_editor):
+def set_deadlines(apps: Any, schema_editor: Any) -> None:
     sends = apps.get_model("exchange", "UnconfirmedSend").objects.using(schema_editor.connection.alias)
-    sends.filter(deadline=None).update(deadline=models.functions.Now())
+    sends.filter(deadline=None).update(deadline=Now())
 
 
 class Migration(migrations.Migration):

@@ -151,6 +151,13 @@ class EntryQuerySet(models.QuerySet[E]):
         return [model._base_manager.using(self.db).filter(*conditions) for model in self.model.STORED_IN]
 
 
+_FromQuerySet = models.Manager.from_queryset(EntryQuerySet)
+
+
+class EntryManager(_FromQuerySet[E]):
+    pass
+
+
 class _ThroughRow(Lookup):
     """Adds the rows' ids to a lookup of entries' ids."""
 

@@ -8,7 +8,7 @@ from django.db import connection, models
 from django.utils.translation import gettext_lazy as _
 
 from exchange.chunks import chunks
-from exchange.models.entries import Entry, EntryQuerySet, drop_keys, find_ids_through_rows
+from exchange.models.entries import Entry, EntryManager, drop_keys, find_ids_through_rows
 from exchange.models.fields import loose_key
 from exchange.models.outgoing import JOURNAL_KEY_BYTES, KEYS_PER_ROW, JournalRow, MessageColumns
 
@@ -27,7 +27,7 @@ class OutgoingMessage(MessageColumns, Entry):
     bus = loose_key("exchange.Bus", _("bus"), related_name="messages")
     run = loose_key("exchange.ExportRun", _("run"), related_name="messages")
 
-    objects = EntryQuerySet.as_manager()
+    objects = EntryManager["OutgoingMessage"]()
 
     class Meta:
         managed = False

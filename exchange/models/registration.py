@@ -7,7 +7,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from exchange.chunks import chunks
-from exchange.models.entries import Entry, EntryQuerySet, drop_keys, find_ids_through_rows
+from exchange.models.entries import Entry, EntryManager, drop_keys, find_ids_through_rows
 from exchange.models.fields import loose_key
 from exchange.models.outgoing import KEYS_PER_ROW, QueueRow, RegistrationColumns, RetryRow, registration_id
 
@@ -24,7 +24,7 @@ class Registration(RegistrationColumns, Entry):
     key = models.TextField(_("key"))
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
 
-    objects = EntryQuerySet.as_manager()
+    objects = EntryManager["Registration"]()
 
     class Meta:
         managed = False

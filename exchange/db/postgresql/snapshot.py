@@ -107,7 +107,8 @@ class HeldSnapshot(JoinedSnapshot):
         if not self._is_open:
             return
         self._is_open, connection = False, self._connection
-        callbacks, connection.autocommit = connection.run_on_commit, True
+        callbacks: list[Any] = connection.run_on_commit
+        connection.autocommit = True
         try:
             connection.rollback()
         except Error:
