@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.faults.scenes")
 
 pytest_plugins = [
     "tests.support.browser",

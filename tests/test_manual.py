@@ -19,7 +19,7 @@ from psycopg.types.range import Range
 from exchange import models as ours
 from exchange import serdes
 from exchange.conf import Options
-from exchange.formats import jsontext
+from exchange.formats import jsontext, temporal
 from exchange.mapping.fields import exported
 from tests.support.processes import CHECKOUT
 
@@ -153,9 +153,13 @@ def test_the_wire_format_s_examples_are_what_is_written():
     moment = dt.datetime(2025, 3, 1, 9, tzinfo=dt.UTC)
     values = [None, True, 42, "Tea", 2.0, float("nan"), float("-inf"), Decimal("9.50"), UUID(int=42), b"\x00\xff"]
     values += [moment, moment.date(), moment.time(), dt.timedelta(hours=26), Range(1, 5), Range(empty=True)]
+    values += [Decimal("Infinity"), *map(temporal.read_date, ["infinity", "-infinity", "0044-03-15 BC", "10000-01-01"])]
+    values += [*map(temporal.read_time, ["24:00:00", "09:00:00+05:45"])]
+    values += map(temporal.read_duration, ["1 mon", "1 year -2 days"])
     table = section("reference.md", "Wire format").split("### Values")[1].split("###")[0]
 
     shown = {example for cell in re.findall(r"\| ([^|]*) \|$", table, re.MULTILINE) for example in code(cell)}
+    shown -= {"Z", '"(1,2)"', '"2025-03-01T12:00:00.000000"'}  # These need a column; tests/formats has them.
 
     assert shown == {jsontext.dumps(exported(models.Field(), value)).decode() for value in values}
 
@@ -163,6 +167,7 @@ def test_the_wire_format_s_examples_are_what_is_written():
 def test_troubleshooting_quotes_real_messages():
     quotes = [quote for first, *_ in rows(section("troubleshooting.md", "Error messages")) for quote in code(first)]
     texts = "\n".join(source_texts())
+    quotes.remove("query would be affected by row-level security policy")  # PostgreSQL's own words.
 
     assert quotes
     assert [quote for quote in quotes if quote not in texts] == []

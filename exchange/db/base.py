@@ -81,6 +81,9 @@ class Database(ABC):
     def is_deadlock(self, error: BaseException) -> bool:
         return False
 
+    def is_serialization_failure(self, error: BaseException) -> bool:
+        return False
+
     def transaction_is_aborted(self) -> bool:
         return connection.needs_rollback
 

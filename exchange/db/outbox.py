@@ -20,6 +20,17 @@ JOURNAL_COLUMNS = """
 bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id,
 size, keys, partitions, offsets, message_ids
 """
+#: All events but those that are set aside, and the others of their keys.
+EVENT_IS_DUE = """
+(event.due_at IS NULL OR event.due_at <= {now}) AND NOT EXISTS (
+    SELECT 1 FROM exchange_event AS ahead WHERE ahead.bus_id = event.bus_id AND ahead.due_at > {now}
+    AND ahead.topic_suffix = event.topic_suffix AND ahead.key = event.key
+)
+"""
+EVENTS = """
+SELECT min(id), max(id), count(*), count(*) FILTER (WHERE {is_due})
+FROM exchange_event AS event WHERE bus_id + 0 = %s
+"""
 _ROWS_PER_INSERT = 500
 
 
@@ -34,6 +45,8 @@ class Position(NamedTuple):
     #: The first transaction that had not begun.
     xmax: int
     in_progress: Sequence[int]
+    #: Whether events were left, behind one that failed. Events are then looked for from the beginning.
+    events_left: bool = False
 
 
 class Row(NamedTuple):
@@ -46,6 +59,15 @@ class Row(NamedTuple):
     attempts: int
     #: With `id`, its place in the queue.
     xid: int
+
+
+class Events(NamedTuple):
+    """Those that wait on a bus."""
+
+    first_id: int
+    last_id: int
+    total: int
+    due: int
 
 
 class Outbox(ABC):
@@ -70,8 +92,12 @@ class Outbox(ABC):
         """Gives the next Rows, oldest first."""
 
     @abstractmethod
+    def events(self, bus_id: int, after: Position | None) -> Statement:
+        """Gives a row like Events."""
+
+    @abstractmethod
     def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
-        """Gives those of these buses that have changes in the queue. `positions` are newer than the stored ones."""
+        """Gives those of these buses that have changes or due events. `positions` are newer than the stored ones."""
 
     @abstractmethod
     def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:

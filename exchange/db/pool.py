@@ -39,10 +39,10 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self._connections = _FairSemaphore(size)
-        # A run that holds a snapshot needs a second connection to commit, so some must never hold one.
-        self._snapshots = _FairSemaphore(max(size - 3, 1))
         #: With its snapshot, a flow gets half of the pool at most.
         self.threads_per_flow = max(size // 2 - 1, 1)
+        # A run that holds a snapshot needs a second connection to commit. One is left even beside a stuck flow.
+        self._snapshots = _FairSemaphore(max(size - self.threads_per_flow - 1, 1))
         self._idle: list[Any] = []
         self._lent: set[Pooled] = set()
         self._lock = threading.Lock()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from uuid import UUID
 
-from django.db import connection, transaction
+from django.db import DatabaseError, connection, transaction
 from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
 
@@ -95,6 +95,8 @@ class BatchImport:
         except Exception as error:
             if connection.needs_rollback:
                 raise  # The connection is gone.
+            if isinstance(error, DatabaseError) and db.database().is_serialization_failure(error):
+                raise  # Only a new transaction can succeed.
             if len(items) == 1:
                 self._judge(items[0].stored, error)
             else:

@@ -26,6 +26,8 @@ _BATCH_SECONDS = 0.4
 _LARGEST_SET = 2000
 # Each message has a savepoint, and PostgreSQL slows down past 64 of them in a transaction.
 _LARGEST_BATCH = 50
+# A serialization failure is no message's fault, and costs no attempt unless so many come in a row.
+_FREE_CONFLICTS = 20
 
 
 class Refused(ExchangeError):
@@ -54,6 +56,7 @@ class Processor:
         self.handler.parameters = copy.deepcopy(subscription.handler.parameters)
         self._decoder = Decoder(subscription)
         self._size = 1
+        self._conflicts = 0
         self._alternately = cycle((False, True))
         self._largest = _LARGEST_SET if handles_sets(self.handler) else _LARGEST_BATCH
         if not db.database().checks_early and not handles_sets(self.handler):
@@ -76,14 +79,23 @@ class Processor:
         except DatabaseError as error:
             if db.database().is_outage(error):
                 raise
-            self._abandon(claim, error)
+            self._after_rollback(claim, error)
             return True
         finally:
             connections.release()
+        self._conflicts = 0
         self.counts += batch.counts
         fitting = batch.counts.total() * _BATCH_SECONDS / (monotonic() - started)
         self._size = max(1, min(int(fitting), 4 * self._size, self._largest))
         return True
+
+    def _after_rollback(self, claim: Claim, error: DatabaseError) -> None:
+        if db.database().is_serialization_failure(error) and self._conflicts < _FREE_CONFLICTS:
+            self._conflicts, self._size = self._conflicts + 1, 1
+            with db.database().transaction():
+                claim.delete()
+        else:
+            self._abandon(claim, error)
 
     def _abandon(self, claim: Claim, error: Exception) -> None:
         with db.database().transaction():

@@ -164,7 +164,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("source", loose_key("exchange.source", "source")),
-                ("xid", models.BigIntegerField(db_default=exchange.models.outgoing.TransactionId())),
+                (
+                    "xid",
+                    models.BigIntegerField(
+                        db_default=exchange.models.outgoing.TransactionId(), editable=False, serialize=False
+                    ),
+                ),
                 ("size", models.IntegerField()),
                 *registration_columns(),
                 ("keys", models.TextField()),

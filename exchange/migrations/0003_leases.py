@@ -12,6 +12,8 @@ import django.db.models.deletion
 from django.db import OperationalError, migrations, models, transaction
 from django.db.models.functions import Now
 
+from exchange.models.outgoing import TransactionId
+
 
 def identifier() -> Any:
     return models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")
@@ -40,7 +42,8 @@ def time_limit() -> Any:
 
 def lock_tables(apps: Any, schema_editor: Any) -> None:
     """All or none. Taken one by one they deadlock with a running worker, and publish() would queue behind a wait."""
-    tables = ", ".join(f"exchange_{name}" for name in ("bus", "subscription", "busstate", "doubt", "claim", "parcel"))
+    names = ("bus", "subscription", "busstate", "doubt", "claim", "parcel", "event")
+    tables = ", ".join(f"exchange_{name}" for name in names)
     while schema_editor.connection.vendor == "postgresql":
         try:
             with transaction.atomic(schema_editor.connection.alias):
@@ -137,5 +140,9 @@ class Migration(migrations.Migration):
         migrations.AddField("BusState", "position", models.TextField(null=True)),
         migrations.AddField("Bus", "time_limit", time_limit()),
         migrations.AddField("Subscription", "time_limit", time_limit()),
+        migrations.AddField(
+            "Event", "xid", models.BigIntegerField(db_default=TransactionId(), editable=False, serialize=False)
+        ),
+        migrations.AddIndex("Event", models.Index(models.F("bus") + 0, "xid", name="exchange_event_since")),
         migrations.RunPython(allow_slow_handlers, migrations.RunPython.noop),
     ]

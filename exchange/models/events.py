@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.errors import storable
 from exchange.models.fields import loose_key
-from exchange.models.outgoing import INDEXED_KEY_LENGTH
+from exchange.models.outgoing import INDEXED_KEY_LENGTH, writer_id
 
 EVENT_KEY_START = Substr("key", 1, INDEXED_KEY_LENGTH, output_field=models.BinaryField())
 
@@ -26,12 +26,15 @@ class Event(models.Model):
     attempts = models.PositiveSmallIntegerField(_("failed attempts"), default=0)
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
     created_at = models.DateTimeField(_("published"), db_default=Now())
+    xid = writer_id()
 
     class Meta:
         verbose_name = _("event")
         verbose_name_plural = _("events")
         indexes = (
             models.Index(fields=("bus", "id"), name="exchange_event_of_bus"),
+            # Only this index fits a poll that says `bus_id + 0`. The one above would lead it through every dead row.
+            models.Index(models.F("bus") + 0, "xid", name="exchange_event_since"),
             models.Index(EVENT_KEY_START, name="exchange_event_key"),
             models.Index(fields=("message_id",), name="exchange_event_id"),
             models.Index(

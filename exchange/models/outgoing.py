@@ -42,6 +42,11 @@ class TransactionId(models.Func):
         return "0", ()
 
 
+def writer_id() -> "models.BigIntegerField[int, int]":
+    """A poll skips old transactions, so a row that is loaded from a dump has to get a new one."""
+    return models.BigIntegerField(db_default=TransactionId(), editable=False, serialize=False)
+
+
 class RegistrationColumns(models.Model):
     #: `via` values. Any other one lists the lookups that a key has to match.
     EXACT = ""
@@ -69,7 +74,7 @@ class QueueRow(RegistrationColumns):
     keys = models.TextField()
     #: How many of them are not null.
     size = models.IntegerField()
-    xid = models.BigIntegerField(db_default=TransactionId())
+    xid = writer_id()
 
     class Meta:
         db_table = "exchange_queue"

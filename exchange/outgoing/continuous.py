@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from exchange import db
-from exchange.db.compiled import any_of, rows_of
+from exchange.db.compiled import rows_of
 from exchange.db.outbox import Position
 from exchange.handlers import overrides
 from exchange.leases.holder import Role, live_leases
@@ -18,7 +18,6 @@ from exchange.leases.job_context import JobContext
 from exchange.leases.lease import Lease
 from exchange.models import Backfill, Bus, ExportRun, UnconfirmedSend
 from exchange.outgoing import recovery
-from exchange.outgoing.events import due_events
 from exchange.outgoing.exporter import Exporter, Result
 from exchange.outgoing.retries import due_retries
 from exchange.outgoing.run_log import RunLog
@@ -37,8 +36,7 @@ _REFUSED_PAUSE = 1
 
 
 def buses_with_changes(bus_ids: Collection[int], positions: Mapping[int, Position]) -> set[int]:
-    changes, events = db.database().query(db.outbox().waiting_buses(bus_ids, positions), rows_of(_with_events, 0))
-    return {pk for (pk,) in changes + events}
+    return {pk for (pk,) in db.database().query(db.outbox().waiting_buses(bus_ids, positions))[0]}
 
 
 def buses_with_leftovers() -> set[int]:
@@ -76,9 +74,7 @@ class _SharedLog(RunLog):
     def _start(self) -> bool:
         finished = self._row().filter(status=ExportRun.Status.FINISHED, cancelled_by="")
         if not finished.update(status=ExportRun.Status.RUNNING, finished_at=None):
-            self.record = ExportRun.objects.create(
-                bus=self.bus, started_by=STARTED_BY, status=ExportRun.Status.RUNNING, started_at=self._started_at
-            )
+            self._create(ExportRun(bus_id=self.bus.pk, started_by=STARTED_BY))
         return True
 
 
@@ -147,15 +143,11 @@ class _Series:
     def _has_changes(self) -> bool:
         pk = self._exporter.bus.pk
         own = {pk: self._positions[pk]} if pk in self._positions else {}
-        return any(db.database().query(db.outbox().waiting_buses([pk], own), any_of(due_events, pk)))
+        return bool(buses_with_changes([pk], own))
 
 
 def _has_run_hooks(bus: Bus) -> bool:
     return overrides(bus.handler_class(), "sources", "before_bus", "after_bus")
-
-
-def _with_events(_: int) -> QuerySet[Any]:
-    return Bus.objects.filter(Exists(due_events().filter(bus=OuterRef("pk"))), continuous=True).order_by().values("pk")
 
 
 def _with_leftovers(_: int) -> QuerySet[Any]:

@@ -4,10 +4,11 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.db.models.functions import Length, Now
+from django.db.models import QuerySet
+from django.db.models.functions import Length
 
 from exchange import db
+from exchange.db.outbox import Events
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.formats.encoding import encode_headers
@@ -24,18 +25,6 @@ _PAGE_BYTES = 16 * 2**20
 OrderingKey = tuple[str, bytes | None]
 
 
-def due_events(bus_id: int | None = None) -> QuerySet[Event]:
-    """All but those set aside, and the others of their keys."""
-    ahead = Event.objects.filter(
-        bus=OuterRef("bus"),
-        topic_suffix=OuterRef("topic_suffix"),
-        key=OuterRef("key"),
-        due_at__gt=Now(),
-    )
-    due = Event.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()), ~Exists(ahead))
-    return due if bus_id is None else due.filter(bus_id=bus_id)
-
-
 def retry_events(events: QuerySet[Event]) -> int:
     return events.filter(attempts__gt=0).update(attempts=0, due_at=None)
 
@@ -49,21 +38,23 @@ class EventFeed:
         self._held: set[OrderingKey] = set()
         self._failures_in_a_row = 0
 
-    def send(self) -> None:
-        """Closes the snapshot once it has read the last event."""
+    def send(self, events: Events) -> bool:
+        """Returns whether none is left. Closes the snapshot once it has read the last. Raises GaveWay."""
         log, waiting = self._pipeline.log, self._bus.events.order_by("pk")
         with self._snapshot.reading():
             # One time for all pages: an event that came due between two would let its successors pass it.
             now = db.database().clock()
             self._held = {_ordering_key(event) for event in waiting.filter(due_at__gt=now).only("topic_suffix", "key")}
-            count, last = waiting.count(), waiting.values_list("pk", flat=True).last() or 0
-        log.log(f"Events: started, {count} waiting")
-        sent = after = 0
+        log.log(f"Events: started, {events.total} waiting")
+        done, after, last = 0, events.first_id - 1, events.last_id
         while after < last and (page := self._page(waiting.filter(pk__gt=after, pk__lte=last))):
             if (after := page[-1].pk) == last:
                 self._snapshot.close()
-            sent += self._send_page([event for event in page if not event.due_at or event.due_at <= now])
-        log.log(f"Events: ended, {sent} done")
+            done += self._send_page([event for event in page if not event.due_at or event.due_at <= now])
+            if after < last:
+                self._pipeline.give_way()
+        log.log(f"Events: ended, {done} done")
+        return not self._held
 
     def _page(self, events: QuerySet[Event]) -> list[Event]:
         with self._snapshot.reading():

@@ -25,11 +25,10 @@ from exchange.outgoing import backfill, history, queue, recovery
 from exchange.outgoing.config import Config
 from exchange.outgoing.headers import CloudEvents
 from exchange.outgoing.hooks import call_hook, new_handler
-from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run import Backlog, Reconfigured, Run, choose_sources
 from exchange.outgoing.run_log import RunLog
-from exchange.outgoing.sender import GaveWay
 
 _RESTARTS = 5
 # Seconds. Runs that follow one another see to these things only so often.

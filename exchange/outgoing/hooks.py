@@ -7,7 +7,6 @@ from typing import Any
 
 from exchange import db
 from exchange.changes import Batch, Metadata, SourceView
-from exchange.errors import raise_all
 from exchange.handlers import ExportHandler, overrides
 from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
@@ -38,10 +37,10 @@ def call_hook(lease: Lease, handler: ExportHandler, hook: str, *arguments: Any) 
         return getattr(handler, hook)(*arguments)
 
 
-def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) -> None:
-    """The batch is committed and will not come again, so one call that fails must not cost the others theirs."""
+def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) -> list[BaseException]:
+    """Returns the errors. The batch will not come again, so one call that fails must not cost the others theirs."""
     if not overrides(type(handler), "after_object"):
-        return
+        return []
     errors: list[BaseException] = []
     for entry in entries:
         if entry.status == Status.EXPORTED:
@@ -50,7 +49,7 @@ def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) ->
             except Exception as error:
                 db.database().reconnect_if_broken()
                 errors.append(error)
-    raise_all(errors)
+    return errors
 
 
 def after_batch(lease: Lease, handler: ExportHandler, source: SourceView, entries: list[Entry]) -> None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 from django.db import Error
@@ -12,7 +12,7 @@ from exchange import db
 from exchange.db import connections
 from exchange.db.compiled import Statement
 from exchange.db.snapshot import Snapshot
-from exchange.errors import Cancelled, LeaseLost
+from exchange.errors import Cancelled, LeaseLost, raise_all
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
@@ -28,6 +28,13 @@ from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sent_keys import SentKeys
 from exchange.outgoing.turn import Turn
 
+# How long a run may keep its snapshot while other buses of the worker wait for one.
+_TIME_SLICE = 2
+
+
+class GaveWay(Exception):
+    """The run has ended early for the sake of other buses. The rest stays in the queue."""
+
 
 @dataclass
 class Pipeline:
@@ -41,6 +48,7 @@ class Pipeline:
     producers: ProducerCache
     #: Set to end the run before its next batch.
     stop: threading.Event
+    started: float = field(default_factory=monotonic)
 
     def encoder(self, handler: ExportHandler) -> Encoder:
         return Encoder(handler, stops_at_failure=not self.bus.sets_aside, progress=self.lease.progress)
@@ -72,6 +80,11 @@ class Pipeline:
     def check_stop(self) -> None:
         if self.stop.is_set():
             raise Cancelled("The worker stopped, or the bus was edited.")
+
+    def give_way(self) -> None:
+        """Between two batches. Raises GaveWay."""
+        if connections.others_wait() and monotonic() > self.started + _TIME_SLICE:
+            raise GaveWay
 
     def write_ahead(
         self, records: Sequence[Record], *statements: Statement, ordered: bool = False
@@ -111,29 +124,31 @@ class Pipeline:
         records, keys = self.cloud_events.records(source, sending), [entry.object_key for entry in sending]
         noting = [db.outbox().add_unconfirmed(run_id, source.pk, keys)] if keys else []
         deadline, noted = self.write_ahead(records, *noting)
+        errors: list[BaseException] = []
         try:
             if turn:
                 turn.wait()
             self.produce(records, deadline, turn.end if turn else None)
-        finally:
-            commit.judge(sending)
-            plan = commit.plan(self.bus, self.history, source, batch, entries)
-            statements = [
-                *plan.statements,
-                *feed.progress(plan.rest),
-                *repeats.store(source.pk, batch, entries, digests),
-            ]
-            statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
-            if unconfirmed := commit.unconfirmed_keys(sending):
-                statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
-            if sent_keys and not self.history.has_unconfirmed:
-                statements += sent_keys.forget_left(sending)
-            self._commit(feed, [entry for entry in entries if entry.status], statements, keys)
-            for entry in plan.set_aside:
-                self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
-            hooks.after_objects(self.lease, handler, sending)
-        if plan.failure:
-            raise plan.failure
+        except BaseException as error:
+            errors.append(error)
+
+        commit.judge(sending)
+        plan = commit.plan(self.bus, self.history, source, batch, entries)
+        statements = [
+            *plan.statements,
+            *feed.progress(plan.rest),
+            *repeats.store(source.pk, batch, entries, digests),
+        ]
+        statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
+        if unconfirmed := commit.unconfirmed_keys(sending):
+            statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
+        if sent_keys and not self.history.has_unconfirmed:
+            statements += sent_keys.forget_left(sending)
+        self._commit(feed, [entry for entry in entries if entry.status], statements, keys)
+        for entry in plan.set_aside:
+            self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
+        errors += [plan.failure] if plan.failure else []
+        raise_all(errors + hooks.after_objects(self.lease, handler, sending))
         hooks.after_batch(self.lease, handler, source, entries)
         return plan.rest
 

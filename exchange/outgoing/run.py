@@ -5,8 +5,7 @@ from typing import Any
 
 from exchange import db
 from exchange.changes import RunView, SourceView
-from exchange.db.compiled import any_of
-from exchange.db.outbox import Position
+from exchange.db.outbox import Events, Position
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.handlers import BATCH_HOOKS, ExportHandler, overrides
@@ -15,7 +14,7 @@ from exchange.models import Source
 from exchange.outgoing import helpers
 from exchange.outgoing.config import Config
 from exchange.outgoing.encoder import is_built_in
-from exchange.outgoing.events import EventFeed, due_events
+from exchange.outgoing.events import EventFeed
 from exchange.outgoing.feed import LARGE, ChangeFeed
 from exchange.outgoing.hooks import call_hook, source_view
 from exchange.outgoing.pipeline import Pipeline
@@ -36,22 +35,27 @@ class Backlog:
         outbox, source_ids = db.outbox(), config.source_ids
         position, events, *rest = snapshot.query(
             outbox.position(),
-            any_of(due_events, config.bus.pk),
+            outbox.events(config.bus.pk, after),
             *(outbox.page(pk, after) for pk in source_ids),
             *outbox.version(config.bus.pk),
         )
         if rest[len(source_ids) :] != config.version:
             raise Reconfigured
-        #: Where the next run can start, if this one sends everything.
-        self.position = Position(*position[0]) if position else None
-        self.has_events = bool(events)
+        self._position = Position(*position[0]) if position else None
+        self.events = Events(*events[0])
+        self.events_left = bool(self.events.total)
         #: By source id, for those that have changes.
         self.first_pages = {pk: page for pk, page in zip(source_ids, rest, strict=False) if page}
         for pk in config.broken.keys() & self.first_pages.keys():
             raise ExchangeError(config.broken[pk])
 
     def __bool__(self) -> bool:
-        return bool(self.first_pages or self.has_events)
+        return bool(self.first_pages or self.events.due)
+
+    @property
+    def position(self) -> Position | None:
+        """Where the next run can start, once this one has sent every change."""
+        return self._position and self._position._replace(events_left=self.events_left)
 
 
 def choose_sources(config: Config, lease: Lease, handler: ExportHandler) -> list[SourceView]:
@@ -75,11 +79,11 @@ class Run:
         changed = [source for source in sources if source.pk in pages]
         for source in changed:
             source.headers = self._view.headers | source.headers
-            is_last = source is changed[-1] and not backlog.has_events
+            is_last = source is changed[-1] and not backlog.events.due
             if self._send_source(source, backlog.first_pages[source.pk], is_last=is_last):
                 pages.pop(source.pk, None)
-        if backlog.has_events:
-            EventFeed(self._pipeline, self._snapshot).send()
+        if backlog.events.due:
+            backlog.events_left = not EventFeed(self._pipeline, self._snapshot).send(backlog.events)
         return not pages
 
     def _send_source(self, source: SourceView, first_page: list[Any], *, is_last: bool) -> bool:

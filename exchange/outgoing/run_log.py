@@ -46,8 +46,7 @@ class RunLog:
             return
         with db.database().transaction():
             if self.record.pk is None:
-                self.record.status, self.record.started_at = ExportRun.Status.RUNNING, self._started_at
-                self.record.save()
+                self._create(self.record)
             elif not self._start():
                 raise Cancelled("The run was cancelled before it started.")
         self.is_open = True
@@ -95,6 +94,13 @@ class RunLog:
                     changes["status"] = ExportRun.Status.IN_DOUBT
             # A run that has lost its lease keeps the status that its successor gave it.
             self._row().filter(status=ExportRun.Status.RUNNING).update(**changes)
+
+    def _create(self, record: ExportRun) -> None:
+        """Raises Bus.DoesNotExist. No foreign key ties a run to its bus, so this lock does."""
+        Bus.objects.select_for_update(no_key=True).values("pk").get(pk=self.bus.pk)
+        record.status, record.started_at = ExportRun.Status.RUNNING, self._started_at
+        record.save()
+        self.record = record
 
     def _start(self) -> bool:
         queued = self._row().filter(status=ExportRun.Status.QUEUED)

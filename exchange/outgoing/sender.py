@@ -1,7 +1,6 @@
 """Moves a feed's batches along the pipeline, in as many threads as the caller asks for."""
 
 import threading
-from time import monotonic
 
 from exchange import db
 from exchange.db import connections
@@ -11,16 +10,10 @@ from exchange.handlers import ExportHandler
 from exchange.outgoing.batch import Batch
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.hooks import new_handler
-from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.turn import Turn
 
-# How long a run may keep its snapshot while other buses of the worker wait for one.
-_TIME_SLICE = 2
 _LOOK = 0.5
-
-
-class GaveWay(Exception):
-    """The run has ended early for the sake of other buses. The rest stays in the queue."""
 
 
 class Sender:
@@ -29,7 +22,7 @@ class Sender:
         self._feed = feed
         self._handler = handler
         self._snapshot = snapshot
-        self._slice_ends = monotonic() + _TIME_SLICE
+        self._has_begun = False
         self._errors: list[BaseException] = []
         self._last_turn: Turn | None = None
         self._taking = threading.Lock()
@@ -46,8 +39,9 @@ class Sender:
             self._pipeline.send(self._feed, batch, encoder, self._snapshot, None, is_last=is_final)
 
     def _take(self) -> Batch | None:
-        if not self._feed.is_exhausted and connections.others_wait() and monotonic() > self._slice_ends:
-            raise GaveWay
+        if self._has_begun and not self._feed.is_exhausted:
+            self._pipeline.give_way()
+        self._has_begun = True
         return self._feed.take()
 
     def _send_in_threads(self, count: int, in_order: bool) -> None:

@@ -5,6 +5,7 @@ from django.contrib.auth.models import Group
 from django.utils import timezone
 
 from exchange.capture import triggers
+from exchange.leases.holder import Holder, Role
 from exchange.models import Bus, ExportRun, Heartbeat
 from exchange.outgoing import backfill
 from tests.admin.pages import history, press, text, url
@@ -93,7 +94,8 @@ def test_backfill_counts_what_was_sent(admin_client, bus):
 
     assert "0 of about" in press(admin_client, bus, "backfill")
     assert ExportRun.objects.get().status == "queued"
-    backfill.register_next(bus)
+    with Holder() as holder, holder.lease(Role.EXPORT, bus) as lease:
+        backfill.register_next(lease, bus)
     bus.sources.get().registrations.filter(forced=True).first().delete()
 
     assert "auth.Group 1 of about" in text(admin_client.get(url(bus, "status")))

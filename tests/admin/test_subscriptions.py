@@ -269,12 +269,13 @@ def test_each_button_needs_its_permission(staff, subscription):
     assert history() == []
 
 
-def test_deleting_warns_of_unprocessed_messages(admin_client, subscription):
+def test_deleting_warns_of_unprocessed_messages(admin_client, subscription, django_capture_on_commit_callbacks):
     fill(subscription, processed=1, discarded=1)
     assert "Unprocessed" not in text(admin_client.get(url(subscription, "delete")))
     fill(subscription, new=2, dead=1)
 
     for page in (admin_client.get(url(subscription, "delete")), choose(admin_client, "delete_selected", subscription)):
         assert "Unprocessed messages of “groups”, dead letters included: 3." in text(page)
-    admin_client.post(url(subscription, "delete"), {"post": "yes"})
+    with django_capture_on_commit_callbacks(execute=True):
+        admin_client.post(url(subscription, "delete"), {"post": "yes"})
     assert not IncomingMessage.objects.exists()

@@ -6,8 +6,6 @@ from django.db import connection
 from tests.incoming.conftest import make_feed, make_queue  # noqa: F401
 from tests.support.buses import sql
 
-pytest.register_assert_rewrite("tests.faults.scenes")
-
 _ENDLESS = "SELECT count(*) FROM (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT i FROM n)"
 
 

@@ -7,7 +7,7 @@ import pytest
 from exchange.api import enqueue, publish
 from exchange.handlers import ExportHandler
 from exchange.models import ExportRun, JournalRow
-from exchange.outgoing import events, sender
+from exchange.outgoing import events, pipeline
 from tests.export.test_runs import categories
 from tests.faults.scenes import assert_in_step, name_it
 from tests.sample.models import Category, Tag
@@ -58,8 +58,8 @@ def test_sixty_buses_and_their_subscriptions_share_ten_connections(
 @pytest.fixture
 def one_snapshot(settings, monkeypatch):
     """The pool allows one at a time, and a run gives way after any batch."""
-    settings.EXCHANGE = {"WORKER_CONNECTIONS": 6}
-    monkeypatch.setattr(sender, "_TIME_SLICE", 0)
+    settings.EXCHANGE = {"WORKER_CONNECTIONS": 5}
+    monkeypatch.setattr(pipeline, "_TIME_SLICE", 0)
 
 
 def test_a_long_run_gives_way_to_a_bus_that_waits_for_a_snapshot(make_bus, one_snapshot, worker):

@@ -3,7 +3,8 @@
 import pytest
 from django.db import connection
 
-from exchange.models import LeaseRow
+from exchange.api import publish
+from exchange.models import Event, LeaseRow
 from exchange.outgoing.continuous import buses_with_changes
 from tests.faults.scenes import assert_in_step, name_it
 from tests.sample.models import Category
@@ -17,8 +18,8 @@ SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_ty
 AND pid <> pg_backend_pid() AND application_name <> 'old'
 """
 PAGES = """
-SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit FROM pg_statio_user_tables
-WHERE relname = 'exchange_queue'
+SELECT sum(heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit) FROM pg_statio_user_tables
+WHERE relname IN ('exchange_queue', 'exchange_event')
 """
 
 
@@ -29,10 +30,10 @@ def pages_read():
     return sql(PAGES)[0][0]
 
 
-def cost_of_one_change(rig):
+def cost_of(rig, change):
     before = pages_read()
     assert not buses_with_changes([rig.bus.pk], {})
-    name_it("changed")
+    change()
     assert buses_with_changes([rig.bus.pk], {})
     assert rig.export().exported == 1
     return pages_read() - before
@@ -41,15 +42,18 @@ def cost_of_one_change(rig):
 @pytest.fixture
 def no_autovacuum(transactional_db):
     """Its reads would be counted too."""
-    sql("ALTER TABLE exchange_queue SET (autovacuum_enabled = off)")
+    for table in ("exchange_queue", "exchange_event"):
+        sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
     yield
-    sql("ALTER TABLE exchange_queue RESET (autovacuum_enabled)")
+    for table in ("exchange_queue", "exchange_event"):
+        sql(f"ALTER TABLE {table} RESET (autovacuum_enabled)")
 
 
 @pytest.mark.parametrize("opening", ["SELECT 1", "SELECT pg_current_xact_id()"], ids=["reader", "writer"])
 def test_one_change_reads_few_pages_of_the_queue(make_bus, no_autovacuum, other_connection, opening):
-    rig, old = make_bus(Category), other_connection()
+    rig, old, unrelated = make_bus(Category), other_connection(), other_connection()
     sql(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_name = 'old'; {opening}", on=old)
+    sql("SET application_name = 'old'; BEGIN; SELECT pg_current_xact_id()", on=unrelated)
     name_it("A")
     sql(
         "INSERT INTO exchange_queue (id, source_id, keys, size, via, forced, attempts, created_at) "
@@ -57,8 +61,31 @@ def test_one_change_reads_few_pages_of_the_queue(make_bus, no_autovacuum, other_
         "FROM exchange_queue, generate_series(1, 20000)"
     )
     rig.export()
+    sql("COMMIT", on=unrelated)
     assert sql("SELECT pg_relation_size('exchange_queue') / 8192")[0][0] > 200
-    assert cost_of_one_change(rig) < 50
+    assert cost_of(rig, lambda: name_it("changed")) < 100
+
+
+def test_one_event_reads_few_pages_too(make_bus, no_autovacuum, other_connection):
+    rig = make_bus(name="orders")
+    sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_name = 'old'; SELECT 1", on=other_connection())
+    Event.objects.bulk_create(Event(bus=rig.bus, type="event", value=b"x" * 200) for _ in range(8000))
+    rig.export()
+    assert sql("SELECT pg_relation_size('exchange_event') / 8192")[0][0] > 200
+    assert cost_of(rig, lambda: publish("orders", 1)) < 100
+
+
+def test_events_behind_a_deleted_one_are_found(make_bus, worker):
+    rig = make_bus(name="orders", on_error="set_aside", retry_delay=3600)
+    for value in ("x" * 2_000_000, "second"):
+        publish("orders", value, key="a")
+    worker()
+    wait_until(rig.bus.events.filter(attempts=1).exists)
+    publish("orders", "other", key="b")
+    wait_until(lambda: rig.bus.events.count() == 2 and not LeaseRow.objects.exists())
+    rig.bus.events.filter(attempts=1).delete()
+    wait_until(lambda: not rig.bus.events.exists())
+    assert [value for _, value in rig.messages()] == ["other", "second"]
 
 
 @pytest.mark.parametrize("savepoint", ["", "SAVEPOINT inner_block;"], ids=["plain", "in a savepoint"])

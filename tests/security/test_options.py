@@ -62,7 +62,7 @@ def test_librdkafka_takes_every_option_at_its_bounds_without_a_warning(bootstrap
     options = {name: rule[end] if isinstance(rule, range | tuple) else "name" for name, rule in ALLOWED.items()}
     cluster = Cluster(name="main", bootstrap_servers=bootstrap_servers, kafka_options=options)
 
-    Producer(cluster, timeout=1, linger_ms=0).close()
+    Producer(cluster, timeout=1).close()
     with confluent_kafka.Consumer(client_config(cluster) | {"group.id": "unused"}) as consumer:
         consumer.poll(0)
 

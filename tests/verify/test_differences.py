@@ -1,4 +1,5 @@
 import datetime as dt
+import secrets
 import uuid
 
 import pytest
@@ -164,8 +165,8 @@ def test_a_broker_that_will_not_tell_its_policy_may_have_expired_the_key(make_bu
         rig = make_bus(Product, topic="small", cluster=Cluster.objects.create(name="demo", bootstrap_servers=address))
         products("dropped")
         rig.export()
-        for _ in range(7):  # It keeps 5 MiB a partition.
-            publish(rig.bus.name, "x" * 900_000, key="1")
+        for _ in range(7):  # It keeps 5 MiB a partition, compressed.
+            publish(rig.bus.name, secrets.token_urlsafe(700_000), key="1")
         rig.export()
 
         assert check(rig, "matched") == {"expired": ["1"]}

@@ -99,6 +99,9 @@ class PostgreSQL(Database):
     def is_deadlock(self, error: BaseException) -> bool:
         return getattr(error.__cause__, "sqlstate", None) == "40P01"
 
+    def is_serialization_failure(self, error: BaseException) -> bool:
+        return getattr(error.__cause__, "sqlstate", None) == "40001"
+
     def transaction_is_aborted(self) -> bool:
         return connection.needs_rollback or connection.connection.info.transaction_status == TransactionStatus.INERROR
 

@@ -3,7 +3,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from exchange.db.compiled import Frequent, Statement
-from exchange.db.outbox import JOURNAL_COLUMNS, PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
+from exchange.db.outbox import EVENT_IS_DUE, EVENTS, JOURNAL_COLUMNS, PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
 from exchange.db.postgresql.session import send
 
 # It also changes at a restart, which costs one poll from the queue's beginning.
@@ -33,29 +33,36 @@ SELECT id::text, keys, via, forced, attempts, xid FROM (
 ) AS page WHERE before < {PAGE_BYTES}
 """
 _AFTER_ROW = _PAGE.format(start="(xid, id) > (%s, %s::uuid)")
-# A transaction that is still in progress does not hold the start back, however old it is.
-_AFTER_POSITION = Frequent(
-    _PAGE.format(
-        start=f"""xid >= (
-        SELECT CASE WHEN {_SERVER} = %s THEN coalesce(min(earlier), %s::bigint) ELSE 0 END
-        FROM unnest(%s::bigint[]) AS earlier WHERE pg_visible_in_snapshot(earlier::text::xid8, pg_current_snapshot())
-    )"""
-    )
+# Of the transactions that were in progress, only one that has since committed rows here holds the start back.
+_SINCE_POSITION = f"""xid >= (
+    SELECT CASE WHEN {_SERVER} = %s THEN coalesce(min(earlier), %s::bigint) ELSE 0 END
+    FROM unnest(%s::bigint[]) AS earlier WHERE EXISTS (SELECT FROM {{rows}} AND xid = earlier OFFSET 0)
+)"""
+_AFTER_POSITION = Frequent(_PAGE.format(start=_SINCE_POSITION.format(rows="exchange_queue WHERE source_id = %s")))
+
+_IS_DUE = EVENT_IS_DUE.format(now="statement_timestamp()")
+_EVENTS = Frequent(
+    EVENTS.format(is_due=_IS_DUE) + " AND " + _SINCE_POSITION.format(rows="exchange_event WHERE bus_id + 0 = %s")
 )
 
-# With OFFSET, the planner probes for each source instead of reading the whole queue into a hash table.
+# Each span of transactions is one probe of an index. OFFSET keeps the planner from reading the queue in any other way.
 _WAITING_BUSES = Frequent(f"""
-SELECT bus_id FROM (
-    SELECT bus_id, coalesce(%s::json -> bus_id::text,
-                            (SELECT position::json FROM exchange_busstate WHERE bus_id = source.bus_id)) AS position, id
-    FROM exchange_source AS source WHERE bus_id = ANY(%s::bigint[]) OFFSET 0
-) AS source
-WHERE EXISTS (
-    SELECT FROM exchange_queue WHERE source_id = source.id
-    AND xid >= CASE WHEN position ->> 'server' = {_SERVER} THEN (position ->> 'xmax')::bigint ELSE 0 END OFFSET 0
-) OR EXISTS (
-    SELECT FROM exchange_queue WHERE source_id = source.id
-    AND xid = ANY(translate(position ->> 'in_progress', '[]', '{{}}')::bigint[]) OFFSET 0
+SELECT id FROM (
+    SELECT id, coalesce(%s::json -> id::text,
+                        (SELECT position::json FROM exchange_busstate WHERE bus_id = bus.id)) AS at
+    FROM unnest(%s::bigint[]) AS bus (id) OFFSET 0
+) AS bus WHERE EXISTS (
+    SELECT FROM (
+        SELECT CASE WHEN at ->> 'server' = {_SERVER} THEN (at ->> 'xmax')::bigint ELSE 0 END, {2**63 - 1}
+        UNION ALL SELECT xid::bigint, xid::bigint FROM json_array_elements_text(at -> 'in_progress') AS xid
+    ) AS span (first, last) WHERE EXISTS (
+        SELECT FROM exchange_source AS source WHERE bus_id = bus.id AND EXISTS (
+            SELECT FROM exchange_queue WHERE source_id = source.id AND xid BETWEEN first AND last OFFSET 0
+        ) OFFSET 0
+    ) OR EXISTS (
+        SELECT FROM exchange_event AS event WHERE bus_id + 0 = bus.id AND {_IS_DUE}
+        AND xid BETWEEN CASE WHEN (at ->> 'events_left')::boolean THEN 0 ELSE first END AND last OFFSET 0
+    ) OFFSET 0
 )
 """)
 
@@ -91,8 +98,10 @@ class PostgreSQLOutbox(Outbox):
     def page(self, source_id: int, after: Row | Position | None) -> Statement:
         if isinstance(after, Row):
             return _AFTER_ROW, (source_id, after.xid, after.id)
-        server, xmax, in_progress = after or ("", 0, ())
-        return _AFTER_POSITION, (source_id, server, xmax, _array(in_progress))
+        return _AFTER_POSITION, (source_id, *_since(after), source_id)
+
+    def events(self, bus_id: int, after: Position | None) -> Statement:
+        return _EVENTS, (bus_id, *_since(None if after and after.events_left else after), bus_id)
 
     def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
         newer = {str(pk): position._asdict() for pk, position in positions.items()}
@@ -114,6 +123,10 @@ class PostgreSQLOutbox(Outbox):
 
     def _row_ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
+
+
+def _since(position: Position | None) -> tuple[str, int, str]:
+    return (position.server, position.xmax, _array(position.in_progress)) if position else ("", 0, "{}")
 
 
 def _array(numbers: Iterable[int]) -> str:

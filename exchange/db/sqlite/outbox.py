@@ -6,7 +6,7 @@ from django.db import connection
 from exchange.chunks import chunks
 from exchange.db.base import fetch
 from exchange.db.compiled import Statement
-from exchange.db.outbox import PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
+from exchange.db.outbox import EVENT_IS_DUE, EVENTS, PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
 
 _VERSION = (
     "SELECT * FROM exchange_bus WHERE id = %s",
@@ -24,6 +24,15 @@ SELECT id, keys, via, forced, attempts, place FROM (
         WHERE +source_id = %s AND rowid > %s ORDER BY rowid LIMIT {PAGE_ROWS}
     )
 ) WHERE earlier < {PAGE_BYTES} ORDER BY place
+"""
+
+_IS_DUE = EVENT_IS_DUE.format(now="strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')")
+
+_WAITING_BUSES = f"""
+SELECT bus.value FROM json_each(%s) AS bus WHERE EXISTS (
+    SELECT 1 FROM exchange_source AS source
+    WHERE bus_id = bus.value AND EXISTS (SELECT 1 FROM exchange_queue WHERE source_id = source.id)
+) OR EXISTS (SELECT 1 FROM exchange_event AS event WHERE bus_id = bus.value AND {_IS_DUE})
 """
 
 _STORE_HASHES = """
@@ -48,12 +57,11 @@ class SQLiteOutbox(Outbox):
     def page(self, source_id: int, after: Row | Position | None) -> Statement:
         return _PAGE, (source_id, after.xid if isinstance(after, Row) else 0)
 
+    def events(self, bus_id: int, after: Position | None) -> Statement:
+        return EVENTS.format(is_due=_IS_DUE), (bus_id,)
+
     def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
-        sql = (
-            f"SELECT bus_id FROM exchange_source AS source WHERE bus_id {self.ANY_TEXT} "
-            "AND EXISTS (SELECT 1 FROM exchange_queue WHERE source_id = source.id)"
-        )
-        return sql, (json(list(bus_ids)),)
+        return _WAITING_BUSES, (json(list(bus_ids)),)
 
     def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
         sql = (
