@@ -15,7 +15,7 @@ from benchmarks.results import PUBLISHED, Results
 from scripts.servers import ServerError, exit_on_signals
 
 ROWS, REPEATS, SAMPLE, SECONDS = 200_000, 3, 2000, 10
-OPTIONAL = ("debezium", "jaiminho", "django-kafka", "floor", "hashes_off", "hashes_on", "instances")
+OPTIONAL = ("debezium", "jaiminho", "django-kafka", "floor", "hashes_off", "hashes_on", "as_task", "instances")
 
 
 def main() -> int:

@@ -31,6 +31,7 @@ _EXPORTERS = {
     "floor": "The floor",
     "hashes_off": "kafkabus",
     "hashes_on": "kafkabus, hashes on",
+    "as_task": "kafkabus, as a django-q2 task",
     "instances": "kafkabus, Python handler",
     "debezium": "Debezium",
     "jaiminho": "django-jaiminho",

@@ -23,6 +23,7 @@ def throughput(bench: Bench) -> Trials:
         "debezium": partial(_debezium, bench),
         "hashes_off": partial(ours, profile_as="hashes_off"),
         "hashes_on": partial(ours, hashes=True, profile_as="hashes_on"),
+        "as_task": partial(ours, own_process=False),
         "instances": partial(ours, **bench.tuning, handler="instances", profile_as="instances"),
         "jaiminho": partial(_python, bench, bench.options.sample, "outbox.relay", app="jaiminho"),
     }

@@ -1,4 +1,4 @@
-"""kafkabus as a contender."""
+"""kafkabus as a contender. It tunes the garbage collector as its commands and its worker do."""
 
 from django.conf import settings
 
@@ -17,9 +17,9 @@ def add_bus(topic: str = "unused") -> None:
 
 
 def export_backlog(
-    topic: str, hashes: bool = False, threads: int = 0, batch_size: int = 0, handler: str = ""
+    topic: str, hashes: bool = False, threads: int = 0, batch_size: int = 0, handler: str = "", own_process: bool = True
 ) -> dict[str, float]:
-    """Settings that are not given keep a new bus's values."""
+    """Settings that are not given keep a new bus's values. A `qcluster` is the host's process, not our own."""
     bus = Bus.objects.get()
     bus.topic, bus.idempotent, bus.threads = topic, hashes, threads or bus.threads
     if handler:
@@ -27,6 +27,8 @@ def export_backlog(
     bus.save()
     if batch_size:
         bus.sources.update(batch_size=batch_size)
+    if own_process:
+        garbage.tune()
     with stopwatch() as figures:
         run = export(bus, started_by="benchmark")
     if run is None or run.status != "finished" or Registration.objects.exists():
@@ -42,6 +44,7 @@ def export_events(topic: str, count: int, keys: int) -> dict[str, float]:
         )
         for n in range(count)
     )
+    garbage.tune()
     with stopwatch() as figures:
         run = export(bus, started_by="benchmark")
     if run is None or run.exported != count:
@@ -53,7 +56,7 @@ def import_topic(topic: str) -> dict[str, float]:
     parameters = {"topics": {topic: {"model": Item._meta.label}}}
     handler = Handler.objects.create(name="models", implementation="models", parameters=parameters)
     subscription = Subscription.objects.create(name="benchmark", cluster=_cluster(), topic=topic, handler=handler)
-    garbage.tune()  # As exchange_consume and exchange_worker do.
+    garbage.tune()
     with stopwatch() as figures:
         consume(subscription)
     return figures
