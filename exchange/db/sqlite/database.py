@@ -72,6 +72,11 @@ class SQLite(Database):
         code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
         return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 
+    def reconnect_if_broken(self) -> None:
+        # As `FileLocks.end_sessions` leaves it.
+        if not connection.in_atomic_block and connection.connection and fetch("PRAGMA query_only")[0][0]:
+            connection.close()
+
     def allows_threads(self) -> bool:
         return super().allows_threads() and not is_in_memory()
 

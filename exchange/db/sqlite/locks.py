@@ -4,12 +4,15 @@ import hashlib
 import os
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from exchange.db.base import execute, fetch
 from exchange.db.compiled import Statement
@@ -18,10 +21,19 @@ from exchange.db.locks import Locks, Space
 _HELD = "SELECT cancelled_by FROM exchange_lease WHERE id = %s"
 
 
+class _Adopted(NamedTuple):
+    lease_id: int
+    outermost_block: transaction.Atomic
+
+
 class FileLocks(Locks):
     """An empty SQLite file is a lock that works on every system and ends with its process."""
 
     leases_expire = False
+
+    def __init__(self) -> None:
+        self._adopted: WeakKeyDictionary[BaseDatabaseWrapper, _Adopted] = WeakKeyDictionary()
+        self._guard = threading.Lock()
 
     @contextmanager
     def hold(self, number: int) -> Iterator[None]:
@@ -61,6 +73,19 @@ class FileLocks(Locks):
 
     def fence(self, lease_id: int) -> bool:
         return bool(fetch(_HELD, [lease_id]))
+
+    def adopt(self, lease_id: int) -> None:
+        with self._guard:
+            self._adopted[connections[DEFAULT_DB_ALIAS]] = _Adopted(lease_id, connection.atomic_blocks[0])
+
+    def end_sessions(self, lease_id: int) -> None:
+        """Only this process's can be reached. Closing a connection that another thread uses could crash Python."""
+        with self._guard:
+            for other, adopted in self._adopted.items():
+                if adopted.lease_id == lease_id and adopted.outermost_block in other.atomic_blocks:
+                    # Or what the handler writes when it wakes would be committed statement by statement.
+                    other.connection.execute("PRAGMA query_only = ON")
+                    other.connection.rollback()
 
 
 @contextmanager
