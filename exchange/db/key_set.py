@@ -24,10 +24,11 @@ class KeySet:
     def add(self, keys: list[str]) -> list[str]:
         """Returns those that were not in it, once each and in their order."""
         first = self._first
-        new = list(dict.fromkeys(keys if first.isdisjoint(keys) else (key for key in keys if key not in first)))
-        if len(first) < _IN_MEMORY:
+        new = keys if first.isdisjoint(keys) else [key for key in keys if key not in first]
+        if (known := len(first)) < _IN_MEMORY:
             first.update(new)
-            return new
+            return new[:] if len(first) == known + len(new) else list(dict.fromkeys(new))
+        new = list(dict.fromkeys(new))
         if self._rest is None:
             self._rest = sqlite3.connect(":memory:", isolation_level=None)
             self._rest.executescript(_SCHEMA)

@@ -104,7 +104,8 @@ class Outbox(ABC):
         """Those that are stored, with None for one that is older."""
 
     @abstractmethod
-    def store_hashes(self, source_id: int, digests: Mapping[str, bytes]) -> list[Statement]: ...
+    def store_hashes(self, source_id: int, digests: Mapping[str, bytes], *, are_new: bool) -> list[Statement]:
+        """`are_new` promises that none of these keys has one, or gets one meanwhile."""
 
     @abstractmethod
     def _row_ids(self, ids: Sequence[str]) -> str: ...

@@ -3,30 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from exchange.kafka.producer import Record
 
 # librdkafka's default for `message.max.bytes`.
 _LARGEST = 1_000_000
-
-
-@dataclass(frozen=True)
-class _Receipt:
-    """The part of the client's delivery report that a run reads."""
-
-    position: int
-    milliseconds: int
-
-    def partition(self) -> int:
-        return 0
-
-    def offset(self) -> int:
-        return self.position
-
-    def timestamp(self) -> tuple[int, int]:
-        return 1, self.milliseconds
 
 
 class Recorder:
@@ -53,7 +35,7 @@ class Recorder:
                     record.refusal = f"it is larger than message.max.bytes, which is {self._largest}"
                     refused.add((record.topic, record.key))
                 else:
-                    record.receipt = _Receipt(len(self.records), time.time_ns() // 10**6)
+                    record.partition, record.offset, record.milliseconds = 0, len(self.records), time.time_ns() // 10**6
                     self.records.append(record)
 
     def close(self) -> None:

@@ -63,6 +63,12 @@ def allow_slow_handlers(apps: Any, schema_editor: Any) -> None:
         schema_editor.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
 
+def store_keys_plainly(apps: Any, schema_editor: Any) -> None:
+    """An unconfirmed send lives for a moment, so compressing it only costs time."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute("ALTER TABLE exchange_unconfirmedsend ALTER keys SET STORAGE EXTERNAL")
+
+
 def set_deadlines(apps: Any, schema_editor: Any) -> None:
     sends = apps.get_model("exchange", "UnconfirmedSend").objects.using(schema_editor.connection.alias)
     sends.filter(deadline=None).update(deadline=Now())
@@ -76,7 +82,7 @@ class Migration(migrations.Migration):
         migrations.RenameModel("Doubt", "UnconfirmedSend"),
         migrations.AlterField("UnconfirmedSend", "run", loose_key("exchange.exportrun", "run", "unconfirmed_sends")),
         migrations.AlterField("UnconfirmedSend", "deadline", models.DateTimeField(null=True)),
-        migrations.RunPython(migrations.RunPython.noop, set_deadlines),
+        migrations.RunPython(store_keys_plainly, set_deadlines),
         migrations.AddIndex(
             "UnconfirmedSend",
             models.Index(

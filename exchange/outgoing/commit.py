@@ -30,7 +30,9 @@ class Commit:
 def judge(entries: Iterable[Entry]) -> None:
     """Set each status from the delivery reports. It stays empty where Kafka has not answered."""
     for entry in entries:
-        if entry.receipt is not None and (not entry.tombstones or all(t.receipt is not None for t in entry.tombstones)):
+        if entry.partition is not None and not (
+            entry.tombstones and any(t.partition is None for t in entry.tombstones)
+        ):
             entry.status = Status.EXPORTED
         elif refused := next((record for record in (*entry.tombstones, entry) if record.refusal), None):
             size = len(refused.key or b"") + len(refused.value or b"")

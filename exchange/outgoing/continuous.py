@@ -1,6 +1,5 @@
 """Exports a bus as its changes arrive, keeping the lease, the producer and the settings between runs."""
 
-import logging
 from collections.abc import Collection, Mapping, MutableMapping
 from contextlib import closing
 from time import monotonic
@@ -20,9 +19,8 @@ from exchange.models import Backfill, Bus, ExportRun, UnconfirmedSend
 from exchange.outgoing import recovery
 from exchange.outgoing.exporter import Exporter, Result
 from exchange.outgoing.retries import due_retries
-from exchange.outgoing.run_log import RunLog
+from exchange.outgoing.shared_log import STARTED_BY, SharedLog
 
-STARTED_BY = "worker"
 # Runs follow one another many times a second. Those of one minute share a record.
 _SHARED_FOR = 60
 # An idle bus keeps its lease for so long.
@@ -60,24 +58,6 @@ def export_continuously(bus: Bus, job: JobContext, positions: MutableMapping[int
                 job.wanted.clear()
 
 
-class _SharedLog(RunLog):
-    """Adds to the record of the runs before it, and keeps routine lines out of the log."""
-
-    delay = 1.0
-
-    def log(self, text: str, level: int = logging.INFO) -> None:
-        if level > logging.INFO:
-            super().log(text, level)
-        else:
-            self.logger.debug("%s", text)
-
-    def _start(self) -> bool:
-        finished = self._row().filter(status=ExportRun.Status.FINISHED, cancelled_by="")
-        if not finished.update(status=ExportRun.Status.RUNNING, finished_at=None):
-            self._create(ExportRun(bus_id=self.bus.pk, started_by=STARTED_BY))
-        return True
-
-
 class _Series:
     """Runs that follow one another."""
 
@@ -113,7 +93,7 @@ class _Series:
         if monotonic() > self._shared_until:
             self._record = ExportRun(bus_id=exporter.bus.pk, started_by=STARTED_BY)
             self._shared_until = monotonic() + _SHARED_FOR
-        log = _SharedLog(exporter.bus, self._record)
+        log = SharedLog(exporter.bus, self._record)
         while True:
             result = exporter.run(lease, log)
             if exporter.position:

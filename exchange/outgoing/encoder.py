@@ -54,13 +54,13 @@ class Encoder:
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
         try:
-            topic, headers = self._topic(_change(source, "", [])), encode_headers(source.headers)
+            topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
         except MessageError as error:
             return [_failed(key, error) for key in keys[: 1 if self._stops_at_failure else None]]
         if self.bus.key_serde == "string" and not read.failed and 4 * max(map(len, keys)) <= MAX_KEY_BYTES:
             # By position, since this is the hottest line of all.
             return [
-                Entry(topic, key.encode(), value, headers, None, None, "", False, key, value is None)
+                Entry(topic, key.encode(), value, headers, None, None, 0, 0, "", False, key, value is None)
                 for key, value in zip(keys, values, strict=True)
             ]
         entries = []

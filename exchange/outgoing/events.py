@@ -85,7 +85,7 @@ class EventFeed:
         """The broker does not say which event it has refused. With one of each key in flight, none can pass it."""
         rounds, seen = defaultdict(list), Counter[OrderingKey]()
         for event, entry in entries.items():
-            if entry.receipt is None:
+            if entry.partition is None:
                 entry.refusal = ""
                 rounds[0 if event.key is None else seen[_ordering_key(event)]].append(event)
                 seen[_ordering_key(event)] += 1
@@ -130,9 +130,8 @@ class EventFeed:
             statements += [
                 outbox.postpone_event(e.pk, e.attempts + 1, next_attempt(bus, e.attempts + 1)) for e in refused
             ]
-        self._pipeline.lease.commit(*statements)
+        log.commit(self._pipeline.lease, statements, list(decided.values()))
         log.select(len(decided))
-        log.count(list(decided.values()))
         if not stops:
             return None
         return ExchangeError(
@@ -143,7 +142,7 @@ class EventFeed:
 
 def _judge(entry: Entry) -> bool:
     """Returns whether Kafka has answered."""
-    if entry.receipt is not None:
+    if entry.partition is not None:
         entry.status = Status.EXPORTED
     elif entry.refusal:
         entry.end(Status.FAILED, f"Kafka refused the message: {entry.refusal}")

@@ -37,6 +37,8 @@ class Feed(Protocol):
     """Where a run's threads get their batches."""
 
     source: SourceView
+    #: Whether it is known that no key is in two batches.
+    has_unique_keys: bool
 
     @property
     def is_exhausted(self) -> bool:
@@ -54,6 +56,7 @@ class ChangeFeed:
 
     def __init__(self, source: SourceView, *, may_join: bool) -> None:
         self.source = source
+        self.has_unique_keys = True
         self.objects = 0
         #: How many batches have not been taken.
         self.left = 0
@@ -72,6 +75,7 @@ class ChangeFeed:
                     self._batches.write(batch.dumps() + b"\n")
                     self.objects += len(batch.keys)
                     self.left += 1
+                    self.has_unique_keys &= not batch.forced  # Such a key may have come before, unforced.
                     lease.progress()
         self._batches.seek(0)
         for edits in chunks(self._stored_edits(), _EDITS_PER_COMMIT):

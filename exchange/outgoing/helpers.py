@@ -43,7 +43,7 @@ _INVITATION_PAUSE = 0.27
 
 
 class SharedFeed:
-    is_exhausted = False
+    is_exhausted = has_unique_keys = False
 
     def __init__(self, pipeline: Pipeline, source: SourceView, *, to_the_end: bool) -> None:
         self.source = source

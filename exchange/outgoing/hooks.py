@@ -58,11 +58,12 @@ def after_batch(lease: Lease, handler: ExportHandler, source: SourceView, entrie
 
 
 def _metadata(entry: Entry) -> Metadata:
+    assert entry.partition is not None
     return Metadata(
         topic=entry.topic,
-        partition=entry.receipt.partition(),
-        offset=entry.receipt.offset(),
-        timestamp=dt.datetime.fromtimestamp(entry.receipt.timestamp()[1] / 1000, dt.UTC),
+        partition=entry.partition,
+        offset=entry.offset,
+        timestamp=dt.datetime.fromtimestamp(entry.milliseconds / 1000, dt.UTC),
         serialized_key_size=-1 if entry.key is None else len(entry.key),
         serialized_value_size=-1 if entry.value is None else len(entry.value),
     )

@@ -28,8 +28,8 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry]) -> list[S
 
 
 def _alone(entry: Entry) -> tuple[Any, ...]:
-    key, receipt = entry.object_key, entry.receipt if entry.status == Status.EXPORTED else None
-    position = (None, None) if receipt is None else (receipt.partition(), receipt.offset())
+    key = entry.object_key
+    position = (entry.partition, entry.offset) if entry.status == Status.EXPORTED else (None, None)
     is_indexable = len(key.encode()) <= MAX_KEY_BYTES
     keys = None if is_indexable else json([key])
     return key if is_indexable else "", *position, _stored(entry.message_id), 1, keys, None, None, None
@@ -38,8 +38,8 @@ def _alone(entry: Entry) -> tuple[Any, ...]:
 def _together(entries: list[Entry]) -> tuple[Any, ...]:
     partitions = offsets = ids = None
     if entries[0].status == Status.EXPORTED:
-        partitions = json([entry.receipt.partition() for entry in entries])
-        offsets = json([entry.receipt.offset() for entry in entries])
+        partitions = json([entry.partition for entry in entries])
+        offsets = json([entry.offset for entry in entries])
     first, last = entries[0].message_id, entries[-1].message_id
     are_numbered = first and first.endswith("000") and last == f"{first[:-3]}{len(entries) - 1:03x}"
     if (first or last) and not are_numbered:

@@ -116,7 +116,7 @@ class Pipeline:
             if turn:
                 turn.wait()
             sent_keys.assign(unsent(entries))
-        digests = repeats.cancel(source.pk, batch, unsent(entries))
+        hashes = repeats.cancel(source.pk, batch, unsent(entries))
         sending = unsent(entries)
         if sent_keys and repeats.any_stored:
             sent_keys.displace(sending)
@@ -137,7 +137,7 @@ class Pipeline:
         statements = [
             *plan.statements,
             *feed.progress(plan.rest),
-            *repeats.store(source.pk, batch, entries, digests),
+            *repeats.store(source.pk, batch, entries, hashes, keys_are_unique=feed.has_unique_keys),
         ]
         statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
         if unconfirmed := commit.unconfirmed_keys(sending):
@@ -155,11 +155,10 @@ class Pipeline:
     def _commit(self, feed: Feed, decided: list[Entry], statements: list[Statement], sent: list[str]) -> None:
         run_id, model = self.log.record.pk, feed.source.model._meta.label
         try:
-            self.lease.commit(*statements, *journal.record(self.bus.pk, run_id, model, decided))
+            self.log.commit(self.lease, statements + journal.record(self.bus.pk, run_id, model, decided), decided)
         except (LeaseLost, Cancelled, Error):
             with suppress(Error):  # The unconfirmed send that was written ahead is still there.
                 db.database().reconnect_if_broken()
                 if sent and not self.lease.is_held():
                     recovery.send_again(self.bus, run_id, feed.source.pk, sent)
             raise
-        self.log.count(decided)

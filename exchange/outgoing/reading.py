@@ -62,7 +62,7 @@ def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[byt
     # The usual case takes one statement: each document is within its share of the limit.
     share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 else None
     were_large = share is not None and document in _fitted
-    found: dict[str, Any] = {} if were_large else renderer.documents(keys, share)
+    found = {} if were_large else renderer.documents(keys, share)
     if len(found) == len(keys) and all(map(found.get, keys)):
         return Read(found)
     count = len(keys)

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Mapping, Set
 from hashlib import sha256
+from typing import NamedTuple
 
 from django.db.models import OuterRef, QuerySet, Subquery
 
@@ -10,6 +11,14 @@ from exchange import db
 from exchange.db.compiled import Statement
 from exchange.models import Bus, MessageHash, Source
 from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Batch, Entry, Status
+
+
+class Hashes(NamedTuple):
+    """Of a batch, by object key."""
+
+    fresh: dict[str, bytes]
+    #: None for one that has expired.
+    stored: dict[str, bytes | None]
 
 
 class RepeatCheck:
@@ -24,39 +33,44 @@ class RepeatCheck:
         self._valid_since = valid_since
         self._unconfirmed = unconfirmed
 
-    def cancel(self, source_id: int, batch: Batch, entries: list[Entry]) -> dict[str, bytes]:
-        """Returns each entry's hash."""
+    def cancel(self, source_id: int, batch: Batch, entries: list[Entry]) -> Hashes:
         if not self._valid_since or not entries:
-            return {}
-        digests = {entry.object_key: self._digest(entry) for entry in entries}
+            return Hashes({}, {})
+        digests = self._digests(entries)
         stored = {} if batch.forced else db.outbox().hashes(source_id, list(digests), self._valid_since)
         unconfirmed = self._unconfirmed.get(source_id, ())
         for entry in entries if stored else ():
             key = entry.object_key
             if digests[key] == stored.get(key) and not entry.tombstones and key not in unconfirmed:
                 entry.end(Status.CANCELLED, ALREADY_EXPORTED)
-        return digests
+        return Hashes(digests, stored)
 
-    def store(self, source_id: int, batch: Batch, entries: list[Entry], digests: dict[str, bytes]) -> list[Statement]:
+    def store(
+        self, source_id: int, batch: Batch, entries: list[Entry], hashes: Hashes, *, keys_are_unique: bool
+    ) -> list[Statement]:
         if not self.any_stored:
             return []
         sent, void = {}, []
         for entry in entries:
             if entry.status == Status.EXPORTED and self._valid_since:
-                sent[entry.object_key] = digests[entry.object_key]
+                sent[entry.object_key] = hashes.fresh[entry.object_key]
             elif entry.status != Status.CANCELLED and (entry.topic or batch.forced or entry.text == KEY_TAKEN):
                 # Sent with the flag off, sent in part, or owed to the topic: the stored hash may not be the last one.
                 void.append(entry.object_key)
-        statements = db.outbox().store_hashes(source_id, sent) if sent else []
+        are_new = keys_are_unique and not batch.forced and hashes.stored.keys().isdisjoint(sent)
+        statements = db.outbox().store_hashes(source_id, sent, are_new=are_new) if sent else []
         return [*statements, db.outbox().drop_hashes(source_id, void)] if void else statements
 
-    def _digest(self, entry: Entry) -> bytes:
-        key, value = entry.key, entry.value
-        # The lengths tell null from empty, and the end of the key from the start of the value.
-        lengths = (-1 if key is None else len(key), -1 if value is None else len(value))
-        return sha256(
-            b"%b %b %d %d %b%b" % (self._cluster, entry.topic.encode(), *lengths, key or b"", value or b"")
-        ).digest()
+    def _digests(self, entries: list[Entry]) -> dict[str, bytes]:
+        starts = {topic: b"%b %b" % (self._cluster, topic.encode()) for topic in {entry.topic for entry in entries}}
+        digests = {}
+        for entry in entries:
+            key, value = entry.key, entry.value
+            # The lengths tell null from empty, and the end of the key from the start of the value.
+            key_length, value_length = -1 if key is None else len(key), -1 if value is None else len(value)
+            text = b"%b %d %d %b%b" % (starts[entry.topic], key_length, value_length, key or b"", value or b"")
+            digests[entry.object_key] = sha256(text).digest()
+        return digests
 
 
 def sources_with_hashes(bus_id: int) -> QuerySet[Source]:

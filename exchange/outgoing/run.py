@@ -93,6 +93,7 @@ class Run:
             log.log(f"{label}: passed over by the handler")
             return False
         may_join = not (overrides(type(handler), *BATCH_HOOKS) or handler.bus.helpers)
+        self._pipeline.producers.get(self._pipeline.bus)  # It connects while the feed fills.
         with closing(ChangeFeed(source, may_join=may_join)) as feed:
             feed.fill(self._snapshot, lease, first_page)
             log.log(f"{label}: started, {feed.objects} to send")

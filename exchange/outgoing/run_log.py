@@ -1,9 +1,7 @@
 """A run's row: its status, counts and log."""
 
 import logging
-import threading
 from collections import Counter
-from time import monotonic
 from typing import Any
 
 from django.db.models import F, QuerySet, Value
@@ -11,7 +9,9 @@ from django.db.models.functions import Concat
 from django.utils import timezone
 
 from exchange import db
+from exchange.db.compiled import Statement
 from exchange.errors import Cancelled, details, storable
+from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun
 from exchange.outgoing import recovery
 from exchange.outgoing.batch import Entry, Status
@@ -27,18 +27,12 @@ _COLUMNS = {
 class RunLog:
     """Threads share it."""
 
-    #: Seconds for which counts may wait in memory.
-    delay = 0.0
-
     def __init__(self, bus: Bus, record: ExportRun) -> None:
         self.bus = bus
         self.record = record
         self.logger = logging.getLogger(f"exchange.bus.{bus.name}")
         self.is_open = False
         self._started_at = timezone.now()
-        self._counts = Counter[str]()
-        self._counting = threading.Lock()
-        self._next_flush = 0.0
 
     def open(self) -> None:
         """Store the run as running. A scheduled run that finds nothing never gets here."""
@@ -58,17 +52,15 @@ class RunLog:
             self._row().update(log=_appended(text))
 
     def select(self, count: int) -> None:
-        self._add({"total": count})
+        db.database().query(db.outbox().count(self.record.pk, {"total": count}))
 
-    def count(self, entries: list[Entry]) -> None:
-        self._add({_COLUMNS[status]: n for status, n in Counter([entry.status for entry in entries]).items()})
+    def commit(self, lease: Lease, statements: list[Statement], decided: list[Entry]) -> None:
+        """Commit a batch's statements, and count its entries."""
+        counting = [db.outbox().count(self.record.pk, counts_of(decided))] if decided else []
+        lease.commit(*statements, *counting)
 
     def flush(self) -> None:
-        with self._counting:
-            counts, self._counts = self._counts, Counter()
-            self._next_flush = monotonic() + self.delay
-        if counts:
-            db.database().query(db.outbox().count(self.record.pk, counts))
+        """For a subclass that keeps counts in memory."""
 
     def start_again(self, reason: str, level: int) -> None:
         """What was selected and not done is about to be selected anew."""
@@ -106,14 +98,12 @@ class RunLog:
         queued = self._row().filter(status=ExportRun.Status.QUEUED)
         return bool(queued.update(status=ExportRun.Status.RUNNING, started_at=self._started_at))
 
-    def _add(self, counts: dict[str, int]) -> None:
-        with self._counting:
-            self._counts.update(counts)
-        if monotonic() >= self._next_flush:
-            self.flush()
-
     def _row(self) -> QuerySet[ExportRun]:
         return ExportRun.objects.filter(pk=self.record.pk)
+
+
+def counts_of(decided: list[Entry]) -> dict[str, int]:
+    return {_COLUMNS[status]: n for status, n in Counter([entry.status for entry in decided]).items()}
 
 
 def _appended(text: str) -> Concat:

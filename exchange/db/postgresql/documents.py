@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
+import orjson
 from django.conf import settings
 from django.db import ProgrammingError, connection, models
 
@@ -61,41 +61,44 @@ class Renderer:
         # Escaping costs more than reading, so it is left out. A text's length is known without unpacking it.
         lengths = (f"coalesce(octet_length(({sql})::text), 0) + {len(name)}" for name, sql in values)
         self._total = " + ".join(["0::bigint", *lengths])
-        # Columns of NULLs that cost next to nothing, and whose types come back with every result, an empty one too.
-        own = list(dict.fromkeys([key, *document.row.fields]))
-        samples = [*map(_column, own), *(f"(SELECT {_column(one.far)} FROM {_table(one.far)} AS t)" for one in links)]
-        self._samples = "".join(f", CASE WHEN false THEN {sample} END" for sample in samples)
-        self._expected = [self._oid(field) for field in (*own, *(link.far for link in links))]
+        # Columns of NULLs that cost next to nothing, and whose types come back with every result.
+        sampled = [*dict.fromkeys([key, *document.row.fields]), *(link.far for link in links)]
+        self._samples = "".join(
+            f", CASE WHEN false THEN (SELECT {_column(field)} FROM {_table(field)} AS t) END" for field in sampled
+        )
+        self._expected = list(map(self._oid, sampled))
 
     @staticmethod
     def may_suit(document: Document) -> bool:
         return document.key.is_plain and not document.is_set and not has_own_loading(document.model)
 
-    def documents(self, keys: Sequence[str], each: int | None = None) -> dict[str, bytes | None]:
-        """By the keys of the rows that equal these. None for one that has `each` bytes or more, or needs Python.
+    def documents(self, keys: Sequence[str], each: int | None = None) -> dict[str, bytes]:
+        """By the keys of the rows that equal these. Empty for one that has `each` bytes or more, or needs Python.
 
         Raises Outdated, and DataError if a key does not fit the column or a value cannot be written.
         """
-        condition, written = f"{self._covered}true", "row_to_json(document.*)"
+        condition, written = f"{self._covered}true", "row_to_json(document.*)::text"
         if each is not None:
             each = min(each, _LONGEST_VARCHAR)
             # A large value is not even unpacked. The cast cuts short what only proves large once it is written.
             condition, written = f"{self._covered}greatest({self._largest}) < {each}", f"{written}::varchar({each})"
+        # One row of lines, since each row of a result costs the client more than its document's line does.
         result = self._run(
-            f"SELECT {self._key}, CASE WHEN {condition} THEN {written} END{self._samples} "
+            f"SELECT json_agg({self._key}::text), "
+            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)){self._samples} "
             f"FROM {self._table} AS t, LATERAL (SELECT {self._listed}) AS document "
             f"WHERE {self._key} = ANY((SELECT {self._array(keys)})::{self._key_type}[])"
         )
         if list(map(result.ftype, range(2, result.nfields))) != self._expected:
             raise Outdated
-        rows = range(result.ntuples)
-        texts = list(map(bytes.decode, map(result.get_value, rows, repeat(0))))
-        values = list(map(result.get_value, rows, repeat(1)))
-        if each is not None and max(map(len, filter(None, values)), default=0) >= each:
-            values = [value if value and len(value) < each else None for value in values]
+        if not (listed := result.get_value(0, 0)):
+            return {}
+        texts, values = orjson.loads(listed), result.get_value(0, 1).split(b"\n")
+        if each is not None and max(map(len, values)) >= each:
+            values = [value if len(value) < each else b"" for value in values]
         found = dict(zip(texts, values, strict=True))
         if len(found) < len(texts):
-            found |= {text: None for text, count in Counter(texts).items() if count > 1}
+            found |= {text: b"" for text, count in Counter(texts).items() if count > 1}
         return found
 
     def fitting(self, keys: Sequence[str], limit: int) -> int:

@@ -66,10 +66,13 @@ SELECT id FROM (
 )
 """)
 
-_STORE_HASHES = Frequent("""
+_ADD_HASHES = Frequent("""
 INSERT INTO exchange_messagehash (source_id, key, digest)
 SELECT %s::bigint, key, substring(%s::bytea FROM n::int * 32 - 31 FOR 32)
 FROM json_array_elements_text(%s::json) WITH ORDINALITY AS listed (key, n)
+""")
+# This takes half as long again, even where nothing conflicts.
+_STORE_HASHES = Frequent(f"""{_ADD_HASHES}
 ON CONFLICT (source_id, key) DO UPDATE SET digest = excluded.digest, created_at = excluded.created_at
 """)
 
@@ -114,9 +117,10 @@ class PostgreSQLOutbox(Outbox):
         )
         return dict(send([(Frequent(sql), (since, source_id, json(keys)))])[0])
 
-    def store_hashes(self, source_id: int, digests: Mapping[str, bytes]) -> list[Statement]:
+    def store_hashes(self, source_id: int, digests: Mapping[str, bytes], *, are_new: bool) -> list[Statement]:
         keys = sorted(digests)  # Two threads that meet on some keys then cannot deadlock.
-        return [(_STORE_HASHES, (source_id, b"".join(map(digests.__getitem__, keys)), json(keys)))]
+        sql = _ADD_HASHES if are_new else _STORE_HASHES
+        return [(sql, (source_id, b"".join(map(digests.__getitem__, keys)), json(keys)))]
 
     def add_to_journal(self, rows: Sequence[tuple[Any, ...]]) -> list[Statement]:
         return [(_ADD_TO_JOURNAL, (json(rows),))] if rows else []

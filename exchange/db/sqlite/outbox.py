@@ -70,7 +70,7 @@ class SQLiteOutbox(Outbox):
         )
         return dict(fetch(sql, [connection.ops.adapt_datetimefield_value(since), source_id, json(keys)]))
 
-    def store_hashes(self, source_id: int, digests: Mapping[str, bytes]) -> list[Statement]:
+    def store_hashes(self, source_id: int, digests: Mapping[str, bytes], *, are_new: bool) -> list[Statement]:
         return [
             (
                 _STORE_HASHES.format(", ".join(["(%s, %s, %s)"] * len(some))),
