@@ -9,6 +9,7 @@ import orjson
 from django.conf import settings
 from django.db import ProgrammingError, connection, models
 
+from exchange.chunks import chunks
 from exchange.db.postgresql import statements
 from exchange.db.postgresql.objects import Outdated
 from exchange.db.postgresql.statements import FIRST_OVER, MEASURABLE, array, attempt
@@ -27,6 +28,8 @@ _CANONICAL = {
 _LONGEST_VARCHAR = 10 * 2**20
 # The most that PostgreSQL's compression can achieve.
 _COMPRESSION = 255
+# More would outgrow the memory that the server's allocator keeps between statements.
+_PER_ROW = 200
 
 
 class Renderer:
@@ -82,19 +85,24 @@ class Renderer:
             each = min(each, _LONGEST_VARCHAR)
             # A large value is not even unpacked. The cast cuts short what only proves large once it is written.
             condition, written = f"{self._covered}greatest({self._largest}) < {each}", f"{written}::varchar({each})"
-        # One row of lines, since each row of a result costs the client more than its document's line does.
+        # Each row of a result costs the client far more than a line does, so a row has many documents.
+        groups = ", ".join(f"({self._array(some)})" for some in chunks(keys, _PER_ROW))
         result = self._run(
-            f"SELECT json_agg({self._key}::text), "
-            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)){self._samples} "
+            f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted (keys), "
+            f"LATERAL (SELECT json_agg({self._key}::text), "
+            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)) "
             f"FROM {self._table} AS t, LATERAL (SELECT {self._listed}) AS document "
-            f"WHERE {self._key} = ANY((SELECT {self._array(keys)})::{self._key_type}[])"
+            f"WHERE {self._key} = ANY(wanted.keys)) AS lines"
         )
         if list(map(result.ftype, range(2, result.nfields))) != self._expected:
             raise Outdated
-        if not (listed := result.get_value(0, 0)):
-            return {}
-        texts, values = orjson.loads(listed), result.get_value(0, 1).split(b"\n")
-        if each is not None and max(map(len, values)) >= each:
+        texts: list[str] = []
+        values: list[bytes] = []
+        for row in range(result.ntuples):
+            if listed := result.get_value(row, 0):
+                texts += orjson.loads(listed)
+                values += result.get_value(row, 1).split(b"\n")
+        if each is not None and max(map(len, values), default=0) >= each:
             values = [value if len(value) < each else b"" for value in values]
         found = dict(zip(texts, values, strict=True))
         if len(found) < len(texts):
