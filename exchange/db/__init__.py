@@ -1,5 +1,7 @@
 """The only place with vendor SQL: PostgreSQL and SQLite behind one interface."""
 
+from functools import cache
+
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
@@ -20,6 +22,7 @@ for _model, _name in ((IncomingMessage, "id"), (IncomingMessage, "lane"), (Messa
 Version._meta.get_field("subject").register_lookup(Probed)
 
 
+@cache
 def database() -> Database:
     try:
         return VENDORS[connection.vendor]

@@ -128,6 +128,8 @@ class Pipeline:
         try:
             if turn:
                 turn.wait()
+                if monotonic() > deadline - self.bus.timeout / 2:  # The wait has used up much of the time.
+                    deadline, _ = self.write_ahead(records)
             self.produce(records, deadline, turn.end if turn else None)
         except BaseException as error:
             errors.append(error)

@@ -1,14 +1,21 @@
-"""The tuned path: PostgreSQL writes the JSON, and a large backlog's stages overlap."""
+"""The fast path: PostgreSQL writes the JSON, and a large backlog's stages overlap."""
 
+import gc
 import threading
 import time
 
 import pytest
 
+from exchange.capture.registering import register_keys
+from exchange.db.outbox import PAGE_ROWS
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
+from exchange.models import MessageHash
+from exchange.outgoing.batch import Entry
 from exchange.outgoing.encoder import Encoder
+from exchange.outgoing.repeats import RepeatCheck
 from tests.sample.models import Category, Product
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -27,6 +34,40 @@ def test_one_thread_keeps_its_order_while_stages_overlap(make_bus, all_are_large
     assert rig.export().exported == 300
     assert [key for key, _ in rig.messages()] == keys
     assert rig.waiting() == 0
+
+
+def test_a_sent_batch_does_not_wait_for_the_garbage_collector(make_bus):
+    rig = make_bus(Category)
+    create(3)
+    gc.collect()
+    gc.disable()
+    try:
+        assert rig.export().exported == 3
+        assert not [found for found in gc.get_objects() if type(found) is Entry]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.postgres
+def test_two_threads_may_store_the_first_hash_of_one_object(make_bus, monkeypatch):
+    cancel, looked_up = RepeatCheck.cancel, threading.Event()
+
+    def overtaken(self, source_id, batch, entries):
+        if batch.forced:
+            assert looked_up.wait(30)
+        hashes = cancel(self, source_id, batch, entries)
+        if not batch.forced:
+            looked_up.set()
+            wait_until(MessageHash.objects.exists)
+        return hashes
+
+    monkeypatch.setattr(RepeatCheck, "cancel", overtaken)
+    rig = make_bus(Category, idempotent=True, threads=2)
+    keys, source_id = create(1), rig.bus.sources.get().pk
+    for _ in range(PAGE_ROWS - 1):  # "Send again" then comes on the queue's second page.
+        register_keys(source_id, keys)
+    register_keys(source_id, keys, forced=True)
+    assert rig.export().exported == 2
 
 
 def test_a_failure_among_joined_batches_loses_nothing(make_bus, all_are_large):
@@ -79,10 +120,10 @@ def test_large_rows_go_in_parts_and_in_order(make_bus, all_are_large, monkeypatc
 def test_waiting_for_the_batch_before_does_not_count_against_the_time_out(make_bus, all_are_large, monkeypatch):
     encode = Encoder.encode
 
-    def slow_at_first(self, source, some, snapshot):
+    def slow_at_first(self, source, some, snapshot, **options):
         if keys[0] in some:
             time.sleep(2.5)
-        return encode(self, source, some, snapshot)
+        return encode(self, source, some, snapshot, **options)
 
     monkeypatch.setattr(Encoder, "encode", slow_at_first)
     rig = make_bus((Category, {"batch_size": 1}), timeout=2)

@@ -1,8 +1,12 @@
 """Handlers that compute their own keys and topics."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from exchange.errors import KafkaUnavailable
 from exchange.handlers import NULL, ExportHandler
+from exchange.kafka.producer import Producer
 from tests.sample.models import Category
 
 
@@ -72,7 +76,7 @@ def test_objects_that_share_a_key_keep_their_own_hashes(make_bus):
     assert rig.statuses() == ["exported", "exported", "export_cancelled", "export_cancelled"]
 
 
-def test_a_tombstone_is_no_repeat_once_another_object_has_used_the_key(make_bus, settings):
+def test_a_tombstone_is_no_repeat_once_another_object_has_used_the_key(make_bus, monkeypatch):
     failing = []
 
     class Failing(ByName):
@@ -86,9 +90,9 @@ def test_a_tombstone_is_no_repeat_once_another_object_has_used_the_key(make_bus,
     # The first takes its key back but is not sent, so the second leaves no tombstone.
     rename(2, "b")
     rename(1, "a")
-    settings.EXCHANGE = {"KAFKA": {"no.such.option": 1}}
-    rig.export(expect="failed")
-    settings.EXCHANGE = {}
+    with monkeypatch.context() as outage:
+        outage.setattr(Producer, "require_topic", Mock(side_effect=KafkaUnavailable("The broker is down.")))
+        rig.export(expect="failed")
     failing.append(1)
     rig.export()
     assert rig.state() == {"a": 2, "b": 2}

@@ -53,10 +53,10 @@ def execute(
     connection.validate_no_broken_transaction()
     results = []
     with connection.wrap_database_errors, ClientCursor(connection.connection) as cursor:
-        # Only statements without parameters can be sent together.
-        spelled_out = [cursor.mogrify(prepared.call(connection, sql), parameters) for sql, parameters in statements]
+        # This cursor spells the parameters out, and only so can statements be sent together.
+        script = ";".join([*before, *(prepared.call(connection, sql) for sql, _ in statements), *after])
         try:
-            cursor.execute(";".join([*before, *spelled_out, *after]))
+            cursor.execute(script, [value for _, parameters in statements for value in parameters])
         except InvalidSqlStatementName:
             prepared.give_up(connection)
             raise
