@@ -64,6 +64,7 @@ class BatchImport:
                 ended.update(status=status, text=text, due_at=None, suspect=False, finished_at=Now())
             # One message's failing callback must not drop those of the others.
             connection.run_on_commit = [(ids, _named(call), True) for ids, call, _robust in connection.run_on_commit]  # type: ignore[misc]
+            lease.check()  # On SQLite, the commit of a transaction that was rolled back for us would pass.
 
     def _decode(self, stored: Stored) -> Item | tuple[Stored, MessageError]:
         try:

@@ -130,8 +130,8 @@ class EventFeed:
             statements += [
                 outbox.postpone_event(e.pk, e.attempts + 1, next_attempt(bus, e.attempts + 1)) for e in refused
             ]
-        log.commit(self._pipeline.lease, statements, list(decided.values()))
         log.select(len(decided))
+        log.commit(self._pipeline.lease, statements, list(decided.values()))
         if not stops:
             return None
         return ExchangeError(

@@ -22,7 +22,7 @@ _DIED = "The run's process died, froze or lost its database connection. Nothing 
 
 def take_over(lease: Lease, bus: Bus) -> None:
     """Call it with a new lease: a run that is still running has lost its own, and can commit no more."""
-    if not db.database().query(any_of(_open, bus.pk))[0]:
+    if not any(db.database().query(any_of(_open, bus.pk), any_of(_helpers, bus.pk))):
         return
     dismiss_helpers(bus.pk)
     with lease.transaction():
@@ -34,7 +34,7 @@ def dismiss_helpers(bus_id: int) -> None:
     """In this order, a helper that comes later finds nothing to send."""
     with db.database().transaction():
         SharedBatch.objects.filter(bus_id=bus_id).delete()
-        helpers = list(LeaseRow.objects.filter(role=Role.HELPER, flow_id=bus_id).values_list("pk", flat=True))
+        helpers = list(_helpers(bus_id).values_list("pk", flat=True))
     for lease_id in helpers:
         evict(lease_id)
 
@@ -93,6 +93,10 @@ def closable_runs() -> QuerySet[ExportRun]:
 def _open(bus_id: int) -> QuerySet[ExportRun]:
     """A process of the first release marks a live run as in doubt, which must not hide what it has in flight."""
     return ExportRun.objects.filter(bus_id=bus_id, status__in=(Status.RUNNING, Status.IN_DOUBT))
+
+
+def _helpers(bus_id: int) -> QuerySet[LeaseRow]:
+    return LeaseRow.objects.filter(role=Role.HELPER, flow_id=bus_id)
 
 
 def _deadline(bus: Bus) -> Expression:

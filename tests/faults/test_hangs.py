@@ -93,6 +93,18 @@ def test_cancel_ends_a_hung_run(make_hanging, worker, tmp_path):
     assert len(rig.messages()) == 6
 
 
+def test_a_query_that_never_ends_is_given_up_in_a_hook_that_may_write(make_bus):
+    class Counting(ExportHandler):
+        def before_bus(self, run):
+            sql("WITH RECURSIVE endless (n) AS (SELECT 1 UNION ALL SELECT n FROM endless) SELECT max(n) FROM endless")
+
+    rig = make_bus(Category, handler=Counting, time_limit=1)
+    name_it("A")
+    assert GIVEN_UP in rig.export(expect="failed").error
+    rig.set(handler=None)
+    assert rig.export().exported == 1
+
+
 @pytest.mark.postgres
 def test_a_query_that_hangs_is_ended_and_fails_no_object(make_bus):
     class Querying(ExportHandler):

@@ -83,9 +83,19 @@ class FileLocks(Locks):
         with self._guard:
             for other, adopted in self._adopted.items():
                 if adopted.lease_id == lease_id and adopted.outermost_block in other.atomic_blocks:
-                    # Or what the handler writes when it wakes would be committed statement by statement.
-                    other.connection.execute("PRAGMA query_only = ON")
-                    other.connection.rollback()
+                    _roll_back(other.connection)
+
+
+def _roll_back(raw: sqlite3.Connection) -> None:
+    # Only if a query keeps the connection busy: with a cursor merely open, an interrupt would fail our statements too.
+    interrupting = threading.Timer(1, raw.interrupt)
+    interrupting.start()
+    try:
+        # Or what the handler writes when it wakes would be committed statement by statement.
+        raw.execute("PRAGMA query_only = ON")
+    finally:
+        interrupting.cancel()
+    raw.rollback()
 
 
 @contextmanager
