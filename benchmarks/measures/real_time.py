@@ -20,11 +20,14 @@ RATE = 1000
 _WRITERS = 4
 _WARM_UP_SECONDS = 3
 _LONGEST_SILENCE = 60
+# Until the JVM has compiled its code, its p99 is several times too high.
+_DEBEZIUM_WARM_UPS = 4
 
 
 def latency(bench: Bench) -> Trials:
     if "debezium" not in bench.options.without:
-        print(f"  debezium, warming up: p99_ms={_debezium(bench)['p99_ms']:,.1f}", flush=True)
+        for _ in range(_DEBEZIUM_WARM_UPS):
+            print(f"  debezium, warming up: p99_ms={_debezium(bench)['p99_ms']:,.1f}", flush=True)
     return bench.take_turns({"kafkabus": partial(_ours, bench), "debezium": partial(_debezium, bench)})
 
 
