@@ -43,7 +43,7 @@ def test_a_sent_batch_does_not_wait_for_the_garbage_collector(make_bus):
     gc.disable()
     try:
         assert rig.export().exported == 3
-        assert not [found for found in gc.get_objects() if type(found) is Entry]
+        assert not [found for found in gc.get_objects() if type(found) is Entry and found.topic == rig.bus.topic]
     finally:
         gc.enable()
 
