@@ -167,7 +167,7 @@ class Producer:
         for record in records:
             if held and (record.topic, record.key) in held:
                 continue
-            callback = MethodType(report, record)  # As partial() would, in a third of the time.
+            callback = MethodType(report, record)  # As partial() would, with fewer allocations.
             while True:
                 if now() > deadline:
                     raise KafkaUnavailable(f"the batch was not handed over within {self.timeout} s")

@@ -30,11 +30,10 @@ class Commit:
 def judge(entries: Iterable[Entry]) -> None:
     """Set each status from the delivery reports. It stays empty where Kafka has not answered."""
     for entry in entries:
-        if entry.partition is not None and not (
-            entry.tombstones and any(t.partition is None for t in entry.tombstones)
-        ):
+        tombstones = entry.tombstones
+        if entry.partition is not None and (not tombstones or all(t.partition is not None for t in tombstones)):
             entry.status = Status.EXPORTED
-        elif refused := next((record for record in (*entry.tombstones, entry) if record.refusal), None):
+        elif refused := next((record for record in (*tombstones, entry) if record.refusal), None):
             size = len(refused.key or b"") + len(refused.value or b"")
             entry.error = MessageError(f"Kafka refused the message of {size} bytes: {refused.refusal}")
             entry.end(Status.FAILED, str(entry.error))

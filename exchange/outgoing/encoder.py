@@ -54,6 +54,7 @@ class Encoder:
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
         try:
+            # Not `_change`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
             topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
         except MessageError as error:
             return [_failed(key, error) for key in keys[: 1 if self._stops_at_failure else None]]

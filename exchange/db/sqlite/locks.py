@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
+from django.db import connection, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from exchange.db import connections
 from exchange.db.base import execute, fetch
 from exchange.db.compiled import Statement
 from exchange.db.locks import Locks, Space
@@ -76,7 +77,7 @@ class FileLocks(Locks):
 
     def adopt(self, lease_id: int) -> None:
         with self._guard:
-            self._adopted[connections[DEFAULT_DB_ALIAS]] = _Adopted(lease_id, connection.atomic_blocks[0])
+            self._adopted[connections.current()] = _Adopted(lease_id, connection.atomic_blocks[0])
 
     def end_sessions(self, lease_id: int) -> None:
         """Only this process's can be reached. Closing a connection that another thread uses could crash Python."""
