@@ -36,7 +36,7 @@ class _Present(Snapshot):
 
 class SQLite(Database):
     triggers = SQLiteTriggers()
-    locks = FileLocks()
+    locks: FileLocks = FileLocks()
     outbox = SQLiteOutbox()
 
     def transaction(self) -> AbstractContextManager[None]:
@@ -73,8 +73,7 @@ class SQLite(Database):
         return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 
     def reconnect_if_broken(self) -> None:
-        # As `FileLocks.end_sessions` leaves it.
-        if not connection.in_atomic_block and connection.connection and fetch("PRAGMA query_only")[0][0]:
+        if not connection.in_atomic_block and connection.connection and self.locks.was_ended():
             connection.close()
 
     def allows_threads(self) -> bool:

@@ -86,6 +86,11 @@ class FileLocks(Locks):
                 if adopted.lease_id == lease_id and adopted.outermost_block in other.atomic_blocks:
                     _roll_back(other.connection)
 
+    def was_ended(self) -> bool:
+        """Whether `end_sessions` has left this thread's connection read-only."""
+        with self._guard:  # An interrupted query returns before that is done.
+            return bool(fetch("PRAGMA query_only")[0][0])
+
 
 def _roll_back(raw: sqlite3.Connection) -> None:
     # Only if a query keeps the connection busy: with a cursor merely open, an interrupt would fail our statements too.
