@@ -126,9 +126,7 @@ def _require_test() -> None:
 
 
 def _sent(bus: Bus, record: Record) -> SentMessage:
-    headers = {
-        name: data.decode() if isinstance(data, bytes) else data for name, data in dict(record.headers or ()).items()
-    }
+    headers = {name: data.decode() if isinstance(data, bytes) else data for name, data in record.own_headers().items()}
     return SentMessage(record.topic, record.key, record.value, headers, bus)
 
 

@@ -30,5 +30,5 @@ def preview_context(bus: Bus, typed: QueryDict) -> dict[str, Any]:
         "source": source,
         "entry": entry,
         "message": message,
-        "headers": list((message.headers or {}).items()) if message else [],
+        "headers": list(message.own_headers().items()) if message else [],
     }

@@ -9,7 +9,6 @@ _IN_MEMORY = 250_000
 _SCHEMA = """
 PRAGMA temp_store = FILE;
 PRAGMA temp.journal_mode = OFF;
-PRAGMA temp.cache_size = -16384;
 CREATE TEMP TABLE seen (key PRIMARY KEY) WITHOUT ROWID;
 BEGIN;
 """

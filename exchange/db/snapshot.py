@@ -12,7 +12,10 @@ class Rewritten(Exception):
 
 
 class Snapshot(ABC):
-    """For one thread. Where the database has no snapshots, and inside a TestCase, each read sees the present."""
+    """Threads that share one take turns at `reading`, and those that join it read side by side.
+
+    Where the database has no snapshots, and inside a TestCase, each read sees the present.
+    """
 
     @abstractmethod
     def reading(self, *, is_last: bool = False) -> AbstractContextManager[None]:

@@ -29,6 +29,10 @@ _POLL = 0.05
 _ORDERED = {"enable.gapless.guarantee": True, "max.in.flight.requests.per.connection": 1, "message.timeout.ms": 0}
 
 
+class SharedHeaders(dict[str, Any]):
+    """One batch's. Its records differ only in `ce_id`, and a copy for each would cost a tenth of an export's time."""
+
+
 @dataclass(slots=True, eq=False)
 class Record:
     topic: str
@@ -45,6 +49,11 @@ class Record:
     refusal: str = ""
     #: Whether it may be in the topic, or may yet get there, though it was not acknowledged.
     unconfirmed: bool = False
+
+    def own_headers(self) -> dict[str, Any]:
+        """As they are sent."""
+        headers = self.headers or {}
+        return headers | {"ce_id": self.message_id} if type(headers) is SharedHeaders else headers
 
 
 class Refused(Exception):
@@ -168,6 +177,8 @@ class Producer:
             if held and (record.topic, record.key) in held:
                 continue
             callback = MethodType(report, record)  # As partial() would, with fewer allocations.
+            if type(headers := record.headers) is SharedHeaders:
+                headers["ce_id"] = record.message_id
             while True:
                 if now() > deadline:
                     raise KafkaUnavailable(f"the batch was not handed over within {self.timeout} s")
@@ -176,7 +187,7 @@ class Producer:
                 try:
                     # By position, since naming arguments is slow. `callback` and its alias `on_delivery` both have
                     # a place, and -1 and 0 leave the partition and the time to the client.
-                    produce(record.topic, record.value, record.key, -1, callback, callback, 0, record.headers)
+                    produce(record.topic, record.value, record.key, -1, callback, callback, 0, headers)
                 except BufferError:
                     record.unconfirmed = False
                     with self._polling:

@@ -22,46 +22,49 @@ class Commit:
     statements: list[Statement]
     #: What stays in the queue.
     rest: Batch
+    #: The entries for the journal.
+    decided: list[Entry]
     set_aside: list[Entry]
     #: Why the run has to stop.
     failure: ExchangeError | None
 
 
-def judge(entries: Iterable[Entry]) -> None:
-    """Set each status from the delivery reports. It stays empty where Kafka has not answered."""
+def judge(entries: Iterable[Entry]) -> list[str]:
+    """Set each status from the delivery reports. It stays empty where Kafka has not answered.
+
+    Returns the keys of the objects that are not exported, and yet may have a message in the topic.
+    """
+    unconfirmed = []
     for entry in entries:
         tombstones = entry.tombstones
         if entry.partition is not None and (not tombstones or all(t.partition is not None for t in tombstones)):
             entry.status = Status.EXPORTED
-        elif refused := next((record for record in (*tombstones, entry) if record.refusal), None):
+            continue
+        records = (*tombstones, entry)
+        if refused := next((record for record in records if record.refusal), None):
             size = len(refused.key or b"") + len(refused.value or b"")
             entry.error = MessageError(f"Kafka refused the message of {size} bytes: {refused.refusal}")
             entry.end(Status.FAILED, str(entry.error))
-
-
-def unconfirmed_keys(entries: Iterable[Entry]) -> list[str]:
-    return [
-        entry.object_key
-        for entry in entries
-        if entry.status != Status.EXPORTED and any(record.unconfirmed for record in (*entry.tombstones, entry))
-    ]
+        if any(record.unconfirmed for record in records):
+            unconfirmed.append(entry.object_key)
+    return unconfirmed
 
 
 def plan(bus: Bus, history: History, source: SourceView, batch: Batch, entries: list[Entry]) -> Commit:
     """`entries` are those of the batch's first keys."""
-    failed = [entry for entry in entries if entry.status == Status.FAILED]
+    others = [entry for entry in entries if entry.status != Status.EXPORTED]  # Few, so that later passes are short.
+    failed = [entry for entry in others if entry.status == Status.FAILED]
+    decided = [entry for entry in entries if entry.status] if others else entries
     may_set_aside, statements = history.breaker.count(batch, entries) if bus.sets_aside else (False, [])
     staying = ("",) if may_set_aside else ("", Status.FAILED)
-    left = [entry.object_key for entry in entries if entry.status in staying] + batch.keys[len(entries) :]
+    left = [entry.object_key for entry in others if entry.status in staying] + batch.keys[len(entries) :]
     rest, queue_edits = _shrink(source.pk, batch, left)
     statements += queue_edits
     if history.has_set_aside or bus.sets_aside:  # A newer change takes the place of a retry.
-        statements.append(
-            db.outbox().drop_set_aside(source.pk, [entry.object_key for entry in entries if entry.status])
-        )
+        statements.append(db.outbox().drop_set_aside(source.pk, [entry.object_key for entry in decided]))
     if failed and may_set_aside:
-        return Commit(statements + retries.set_aside(bus, source.pk, batch, failed), rest, failed, None)
-    return Commit(statements, rest, [], _failure(bus, source, failed[0]) if failed else None)
+        return Commit(statements + retries.set_aside(bus, source.pk, batch, failed), rest, decided, failed, None)
+    return Commit(statements, rest, decided, [], _failure(bus, source, failed[0]) if failed else None)
 
 
 def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[Statement]]:

@@ -40,11 +40,11 @@ class Encoder:
             return []
         with routing.primary_only(), snapshot.reading(is_last=is_last):
             rendered = reading.render(source.document, keys) if self._can_render() else None
-            entries = self._through_hooks(source, keys) if rendered is None else self._rendered(source, keys, rendered)
+            entries = self._through_hooks(source, keys) if rendered is None else []
             # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.
-            if rendered is None or source.document.embeds or len(rendered.found) < len(entries):
+            if rendered is None or source.document.embeds or len(rendered.found) + len(rendered.deferred) < len(keys):
                 snapshot.check()
-            return entries
+        return entries if rendered is None else self._rendered(source, keys, rendered)
 
     def _can_render(self) -> bool:
         return is_built_in(type(self.handler)) and self.bus.value_serde == "json"

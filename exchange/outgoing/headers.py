@@ -1,14 +1,14 @@
 """The headers of CloudEvents' binary mode."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from exchange import serdes
 from exchange.changes import SourceView
 from exchange.ids import message_ids
-from exchange.kafka.producer import Record
+from exchange.kafka.producer import Record, SharedHeaders
 from exchange.models import Bus, Installation
-from exchange.outgoing.batch import Entry
 
 
 def ce_source(bus: Bus) -> str:
@@ -31,20 +31,13 @@ class CloudEvents:
             "content-type": content_type.encode(),
         }
 
-    def records(self, source: SourceView, entries: list[Entry]) -> list[Record]:
-        """The entries' messages, each after its tombstones, with their ids and headers."""
-        records: list[Record] = []
-        for entry in entries:
-            for tombstone in entry.tombstones:
-                tombstone.headers = entry.headers
-                records.append(tombstone)
-            records.append(entry)
-        if self.bus.cloud_events:
-            common = self.headers(
-                source.model._meta.label_lower, serdes.registry.get(self.bus.value_serde).content_type
-            )
-            common["ce_sequence"] = b"%020d" % self.sequence
-            for record, message_id in zip(records, message_ids(), strict=False):
-                record.message_id = common["ce_id"] = message_id
-                record.headers = common | record.headers if record.headers else common.copy()
-        return records
+    def stamp(self, source: SourceView, records: Sequence[Record]) -> None:
+        """Give each its id and headers."""
+        if not self.bus.cloud_events:
+            return
+        content_type = serdes.registry.get(self.bus.value_serde).content_type
+        shared = SharedHeaders(self.headers(source.model._meta.label_lower, content_type))
+        shared["ce_sequence"] = b"%020d" % self.sequence
+        for record, message_id in zip(records, message_ids(), strict=False):
+            record.message_id = message_id
+            record.headers = {**shared, "ce_id": message_id, **record.headers} if record.headers else shared

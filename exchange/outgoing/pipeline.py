@@ -25,7 +25,7 @@ from exchange.outgoing.headers import CloudEvents
 from exchange.outgoing.history import History
 from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run_log import RunLog
-from exchange.outgoing.sent_keys import SentKeys
+from exchange.outgoing.sent_keys import SentKeys, with_tombstones
 from exchange.outgoing.turn import Turn
 
 # How long a run may keep its snapshot while other buses of the worker wait for one.
@@ -112,16 +112,17 @@ class Pipeline:
         """Returns what is left of the batch."""
         source, repeats, run_id = feed.source, self.history.repeats, self.log.record.pk
         sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
+        sending = unsent(entries)
         if sent_keys:
             if turn:
                 turn.wait()
-            sent_keys.assign(unsent(entries))
-        hashes = repeats.cancel(source.pk, batch, unsent(entries))
-        sending = unsent(entries)
+            sending = sent_keys.assign(sending)
+        sending, hashes = repeats.cancel(source.pk, batch, sending)
         if sent_keys and repeats.any_stored:
             sent_keys.displace(sending)
 
-        records, keys = self.cloud_events.records(source, sending), [entry.object_key for entry in sending]
+        records, keys = with_tombstones(sending) if sent_keys else sending, [entry.object_key for entry in sending]
+        self.cloud_events.stamp(source, records)
         noting = [db.outbox().add_unconfirmed(run_id, source.pk, keys)] if keys else []
         deadline, noted = self.write_ahead(records, *noting)
         errors: list[BaseException] = []
@@ -134,7 +135,7 @@ class Pipeline:
         except BaseException as error:
             errors.append(error)
 
-        commit.judge(sending)
+        unconfirmed = commit.judge(sending)
         plan = commit.plan(self.bus, self.history, source, batch, entries)
         statements = [
             *plan.statements,
@@ -142,11 +143,11 @@ class Pipeline:
             *repeats.store(source.pk, batch, entries, hashes, keys_are_unique=feed.has_unique_keys),
         ]
         statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
-        if unconfirmed := commit.unconfirmed_keys(sending):
+        if unconfirmed:
             statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
         if sent_keys and not self.history.has_unconfirmed:
             statements += sent_keys.forget_left(sending)
-        self._commit(feed, [entry for entry in entries if entry.status], statements, keys)
+        self._commit(feed, plan.decided, statements, keys)
         for entry in plan.set_aside:
             self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
         errors += [plan.failure] if plan.failure else []

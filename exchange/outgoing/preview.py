@@ -54,4 +54,4 @@ def _complete(source: Source, view: SourceView, entry: Entry) -> None:
             entry.end(Status.SKIPPED, NEVER_SENT)
             return
         entry.topic, entry.key = sent.topic, message_key(sent)
-    CloudEvents(bus, ce_source(bus), int(db.database().clock().timestamp() * 1_000_000)).records(view, [entry])
+    CloudEvents(bus, ce_source(bus), int(db.database().clock().timestamp() * 1_000_000)).stamp(view, [entry])

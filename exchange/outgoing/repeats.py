@@ -10,7 +10,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 from exchange import db
 from exchange.db.compiled import Statement
 from exchange.models import Bus, MessageHash, Source
-from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Batch, Entry, Status
+from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Batch, Entry, Status, unsent
 
 
 class Hashes(NamedTuple):
@@ -33,9 +33,10 @@ class RepeatCheck:
         self._valid_since = valid_since
         self._unconfirmed = unconfirmed
 
-    def cancel(self, source_id: int, batch: Batch, entries: list[Entry]) -> Hashes:
+    def cancel(self, source_id: int, batch: Batch, entries: list[Entry]) -> tuple[list[Entry], Hashes]:
+        """Returns the entries that are no repeats."""
         if not self._valid_since or not entries:
-            return Hashes({}, {})
+            return entries, Hashes({}, {})
         digests = self._digests(entries)
         stored = {} if batch.forced else db.outbox().hashes(source_id, list(digests), self._valid_since)
         unconfirmed = self._unconfirmed.get(source_id, ())
@@ -43,7 +44,7 @@ class RepeatCheck:
             key = entry.object_key
             if digests[key] == stored.get(key) and not entry.tombstones and key not in unconfirmed:
                 entry.end(Status.CANCELLED, ALREADY_EXPORTED)
-        return Hashes(digests, stored)
+        return unsent(entries) if stored else entries, Hashes(digests, stored)
 
     def store(
         self, source_id: int, batch: Batch, entries: list[Entry], hashes: Hashes, *, keys_are_unique: bool

@@ -20,9 +20,6 @@ from exchange.outgoing.hooks import call_hook, source_view
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.sender import Sender
 
-# One thread reads while one produces and one commits.
-_OVERLAPPING_THREADS = 3
-
 
 class Reconfigured(Exception):
     """The snapshot has other settings than the run."""
@@ -105,7 +102,7 @@ class Run:
 
     def _send_feed(self, feed: ChangeFeed, *, is_last: bool) -> None:
         pipeline, handler, snapshot, bus = self._pipeline, self._handler, self._snapshot, self._pipeline.bus
-        threads, in_order = min(bus.threads, feed.left), bus.has_own_keys()
+        threads = min(bus.threads, feed.left)
         if (
             bus.helpers
             and feed.left >= helpers.FEWEST_BATCHES
@@ -114,8 +111,7 @@ class Run:
         ):
             with helpers.shared(pipeline, feed, handler, name) as shared:
                 Sender(pipeline, shared, handler, snapshot).send(threads)
-            return
-        if feed.objects >= LARGE and is_built_in(type(handler)) and snapshot.export():
-            # No hook can tell which thread it is in.
-            threads, in_order = max(threads, _OVERLAPPING_THREADS), threads == 1
-        Sender(pipeline, feed, handler, snapshot).send(threads, in_order=in_order, is_last=is_last)
+        elif bus.threads == 1 and feed.objects >= LARGE and is_built_in(type(handler)) and snapshot.export():
+            Sender(pipeline, feed, handler, snapshot).overlap()  # No hook can tell which thread it is in.
+        else:
+            Sender(pipeline, feed, handler, snapshot).send(threads, in_order=bus.has_own_keys(), is_last=is_last)

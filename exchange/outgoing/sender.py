@@ -1,6 +1,8 @@
 """Moves a feed's batches along the pipeline, in as many threads as the caller asks for."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 
 from exchange import db
 from exchange.db import connections
@@ -14,6 +16,8 @@ from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.turn import Turn
 
 _LOOK = 0.5
+# One thread reads while one produces and one commits.
+_OVERLAPPING_THREADS = 3
 
 
 class Sender:
@@ -31,12 +35,20 @@ class Sender:
         """Returns when every batch is acknowledged and committed. With `is_last`, nothing else needs the snapshot."""
         threads = connections.allowed_threads(threads)
         if threads > 1 and db.database().allows_threads():
-            self._send_in_threads(threads, in_order)
+            join = partial(db.database().join_snapshot, self._snapshot.export(), self._pipeline.lease.pk)
+            self._send_in_threads(threads, join, in_order)
             return
         encoder = self._pipeline.encoder(self._handler)
         while batch := self._take():
             is_final = is_last and self._feed.is_exhausted
             self._pipeline.send(self._feed, batch, encoder, self._snapshot, None, is_last=is_final)
+
+    def overlap(self) -> None:
+        """Like `send` with one thread, but the stages of its batches overlap.
+
+        The threads take turns to read. Otherwise they fall into step, and all wait for the same server.
+        """
+        self._send_in_threads(connections.allowed_threads(_OVERLAPPING_THREADS), lambda: self._snapshot, in_order=True)
 
     def _take(self) -> Batch | None:
         if self._has_begun and not self._feed.is_exhausted:
@@ -44,11 +56,10 @@ class Sender:
         self._has_begun = True
         return self._feed.take()
 
-    def _send_in_threads(self, count: int, in_order: bool) -> None:
-        name, lease = self._snapshot.export(), self._pipeline.lease
+    def _send_in_threads(self, count: int, snapshot: Callable[[], Snapshot], in_order: bool) -> None:
         connections.release()
         threads = [
-            connections.start_thread(f"exchange-{self._pipeline.bus.name}", lambda: self._work(name, in_order))
+            connections.start_thread(f"exchange-{self._pipeline.bus.name}", lambda: self._work(snapshot(), in_order))
             for _ in range(count)
         ]
         try:
@@ -57,17 +68,16 @@ class Sender:
             self._errors.insert(0, error)
             self._join(threads)
         raise_all([error for error in self._errors if not isinstance(error, GaveWay)] or self._errors)
-        lease.check()
+        self._pipeline.lease.check()
 
     def _join(self, threads: list[threading.Thread]) -> None:
         for thread in threads:
             while thread.is_alive() and not self._pipeline.lease.has_hung:
                 thread.join(_LOOK)
 
-    def _work(self, snapshot_name: str | None, in_order: bool) -> None:
+    def _work(self, snapshot: Snapshot, in_order: bool) -> None:
         pipeline = self._pipeline
         try:
-            snapshot = db.database().join_snapshot(snapshot_name, pipeline.lease.pk)
             encoder = pipeline.encoder(new_handler(pipeline.bus, self._handler.context))
             while not self._errors:
                 with self._taking:

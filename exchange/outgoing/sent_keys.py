@@ -12,7 +12,7 @@ from exchange.db.compiled import Statement
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import MessageHash, Registration, SentKey
-from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, Status
+from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, Status, unsent
 
 
 def destination(bus_id: int, topic: str, key: bytes | None) -> UUID:
@@ -37,8 +37,11 @@ class SentKeys:
         self._left: dict[Entry, list[SentKey]] = {}
         self._newly_held: dict[Entry, UUID] = {}
 
-    def assign(self, entries: list[Entry]) -> None:
-        """Store the new keys before they are used, and plan tombstones for those that are left."""
+    def assign(self, entries: list[Entry]) -> list[Entry]:
+        """Store the new keys before they are used, and plan tombstones for those that are left.
+
+        Returns the entries that still have something to send.
+        """
         with self._lease.transaction():
             known = defaultdict(list)
             rows = SentKey.objects.filter(source_id=self._source_id, key__in=[entry.object_key for entry in entries])
@@ -58,6 +61,7 @@ class SentKeys:
             SentKey.objects.bulk_update([sent for sent in changed if sent.pk], ["held"])
             SentKey.objects.bulk_create([sent for sent in changed if not sent.pk])
             self._plan_tombstones(last)
+        return unsent(entries)
 
     def displace(self, entries: list[Entry]) -> None:
         """Call it before these are sent. They may overwrite an object whose own move still waits.
@@ -116,7 +120,7 @@ class SentKeys:
         taken = set(holders.values_list("destination", flat=True).distinct())
         for entry, current in last.items():
             entry.tombstones = tombstones = [
-                Record(sent.topic, message_key(sent), None)
+                Record(sent.topic, message_key(sent), None, entry.headers)
                 for sent in self._left[entry]
                 if sent.message_key is not None and sent.destination not in taken
             ]
@@ -127,6 +131,10 @@ class SentKeys:
                 else:
                     entry.topic = ""
                     entry.end(Status.SKIPPED, KEY_TAKEN)
+
+
+def with_tombstones(entries: list[Entry]) -> list[Record]:
+    return [record for entry in entries for record in (*entry.tombstones, entry)]
 
 
 def message_key(sent: SentKey) -> bytes | None:

@@ -12,7 +12,6 @@ from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
 from exchange.models import MessageHash
 from exchange.outgoing.batch import Entry
-from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.repeats import RepeatCheck
 from tests.sample.models import Category, Product
 from tests.support import wait_until
@@ -118,14 +117,14 @@ def test_large_rows_go_in_parts_and_in_order(make_bus, all_are_large, monkeypatc
 
 @pytest.mark.postgres
 def test_waiting_for_the_batch_before_does_not_count_against_the_time_out(make_bus, all_are_large, monkeypatch):
-    encode = Encoder.encode
+    cancel = RepeatCheck.cancel
 
-    def slow_at_first(self, source, some, snapshot, **options):
-        if keys[0] in some:
+    def slow_at_first(self, source_id, batch, entries):
+        if keys[0] in batch.keys:
             time.sleep(2.5)
-        return encode(self, source, some, snapshot, **options)
+        return cancel(self, source_id, batch, entries)
 
-    monkeypatch.setattr(Encoder, "encode", slow_at_first)
+    monkeypatch.setattr(RepeatCheck, "cancel", slow_at_first)
     rig = make_bus((Category, {"batch_size": 1}), timeout=2)
     keys = create(30)
     rig.export()

@@ -1,3 +1,4 @@
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -75,16 +76,18 @@ class HeldSnapshot(JoinedSnapshot):
         super().__init__(None, lease_id)
         self._connection = connection
         self._is_open = False
+        self._one_reader = threading.RLock()
 
     @contextmanager
     def reading(self, *, is_last: bool = False) -> Iterator[None]:
         if not self._is_open:
             self.query(("SELECT", ()))
         connections.release()
-        with connections.as_default(self._connection), transaction.atomic(savepoint=False):
-            yield
-        if not is_last:
-            session.execute(self._connection, [_RESTORE])
+        with self._one_reader:
+            with connections.as_default(self._connection), transaction.atomic(savepoint=False):
+                yield
+            if not is_last:
+                session.execute(self._connection, [_RESTORE])
 
     def query(self, *statements: Statement) -> list[list[Any]]:
         opening = []
