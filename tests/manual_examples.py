@@ -27,7 +27,7 @@ def run(example):
 PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")
 (PUBLISHING,) = examples("events.md")
-(REPLICATION,) = examples("subscriptions.md")
+REPLICATION = examples("replicas.md")[0]
 
 for definition in (PRICE_LIST, STOCK_COUNTS, HEX):
     run(definition)

@@ -29,7 +29,8 @@ class _Candidate(NamedTuple):
 
 
 def due_messages() -> QuerySet[IncomingMessage]:
-    return IncomingMessage.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()), status__in=IncomingMessage.WAITING)
+    waiting = IncomingMessage.objects.filter(status__in=IncomingMessage.WAITING, blocked=False)
+    return waiting.filter(Q(due_at=None) | Q(due_at__lte=Now()))
 
 
 def claim_batch(
@@ -100,7 +101,7 @@ def _not_held_back(subscription: Subscription) -> QuerySet[IncomingMessage]:
     if subscription.dead_holds_key:
         holds |= Q(status=Status.DEAD)
     # The first condition is the index's own, which SQLite must see spelled out.
-    holders = subscription.messages.filter(status__in=(Status.RETRYING, Status.DEAD)).filter(holds)
+    holders = subscription.messages.filter(status__in=(Status.RETRYING, Status.DEAD), blocked=False).filter(holds)
     if subscription.is_serial:
         first = min(holders.values_list("pk", flat=True), default=None)
         return due if first is None else due.filter(pk__lt=first)

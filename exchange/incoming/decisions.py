@@ -61,7 +61,7 @@ def _decide(
             # Waits for a batch that is under way, and then looks at the status again.
             rows = IncomingMessage.objects.filter(pk__any=ids, status__in=statuses).order_by("pk")
             decided = list(rows.select_for_update().values_list("pk", flat=True))
-            count += IncomingMessage.objects.filter(pk__any=decided).update(**changes)
+            count += IncomingMessage.objects.filter(pk__any=decided).update(**changes, blocked=False)
             history = [(pk, str(changes["status"]), text, by) for pk in decided]
             db.database().insert(Attempt, ("message", "status", "text", "by"), history)
     return count

@@ -67,7 +67,7 @@ def store(subscription: Subscription, messages: Iterable[tuple[Received, int]]) 
 
 def room(subscription: Subscription) -> int:
     """How many more messages the inbox takes."""
-    new = subscription.messages.filter(status__in=IncomingMessage.WAITING).filter(status=Status.NEW)
+    new = subscription.messages.filter(status__in=IncomingMessage.WAITING, blocked=False).filter(status=Status.NEW)
     return subscription.max_backlog - new.values("pk")[: subscription.max_backlog].count()
 
 

@@ -1,6 +1,7 @@
 from exchange.models.bus import Bus, Source
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Handler
+from exchange.models.dependency import Dependency
 from exchange.models.events import Event
 from exchange.models.incoming import Attempt, Claim, IncomingMessage, Seek, SubscriptionState, Version
 from exchange.models.leases import LeaseRow
@@ -21,6 +22,7 @@ __all__ = [
     "CheckState",
     "Claim",
     "Cluster",
+    "Dependency",
     "Event",
     "ExportRun",
     "Handler",

@@ -52,6 +52,8 @@ class IncomingMessage(models.Model):
     forced = models.BooleanField(_("even if old or a repeat"), default=False, db_default=False)
     #: Set when its batch brought a process down, to find out which message did.
     suspect = models.BooleanField(default=False, db_default=False, editable=False)
+    #: Set, with the status RETRYING, while it waits for another row of a replica. It then holds nothing back.
+    blocked = models.BooleanField(default=False, db_default=False, editable=False)
     attempts = models.PositiveSmallIntegerField(_("failed attempts"), default=0, db_default=0)
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
     created_at = models.DateTimeField(_("received"), db_default=Now())
@@ -74,12 +76,15 @@ class IncomingMessage(models.Model):
         indexes = (
             models.Index(
                 fields=("subscription", "id"),
-                condition=Q(status__in=("new", "retrying")),
+                condition=Q(status__in=("new", "retrying"), blocked=False),
                 name="exchange_incoming_waiting",
             ),
             models.Index(
+                fields=("subscription", "due_at"), condition=Q(blocked=True), name="exchange_incoming_blocked"
+            ),
+            models.Index(
                 fields=("subscription", "lane", "id"),
-                condition=Q(status__in=("retrying", "dead")),
+                condition=Q(status__in=("retrying", "dead"), blocked=False),
                 name="exchange_incoming_failed",
             ),
             models.Index(

@@ -57,9 +57,10 @@ class Backlog:
             status = IncomingMessage.Status
             inbox = IncomingMessage.objects.filter(subscription=flow)
             waiting = _oldest_first(IncomingMessage, "subscription_id", flow.pk).filter(
-                status__in=IncomingMessage.WAITING
+                status__in=IncomingMessage.WAITING, blocked=False
             )
-            return cls._measure([waiting], [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
+            queues = [waiting, inbox.filter(blocked=True).order_by("due_at")]
+            return cls._measure(queues, [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
         sources = [source.pk for source in flow.sources.all()]
         failed = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
         return cls._measure(

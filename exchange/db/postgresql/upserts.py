@@ -8,6 +8,7 @@ from django.db import connection, models
 
 from exchange.db.base import columns_of, execute, on_conflict
 from exchange.db.postgresql.copying import types_of
+from exchange.formats.temporal import RawValue
 from exchange.mapping.fields import AnyField, is_djangos, stored_as
 
 # Their values have one text, which PostgreSQL reads as it would read the parameter.
@@ -15,6 +16,7 @@ _PLAIN = (
     *(models.IntegerField, models.DecimalField, models.BooleanField),
     *(models.CharField, models.TextField, models.UUIDField, models.DateField),
 )
+_OWN_TEXTS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 _UPSERT = "INSERT INTO {} ({}) SELECT * FROM json_to_recordset(%s::json) AS sent ({}) {}"
 
 
@@ -24,7 +26,7 @@ def upsert(model: type[models.Model], fields: Sequence[AnyField], rows: Sequence
     columns = [(field.column, field.attname) for field in fields]
     try:
         records = [{column: row[name] for column, name in columns} for row in rows]
-        text = orjson.dumps(records, default=str, option=orjson.OPT_PASSTHROUGH_DATETIME).decode()
+        text = orjson.dumps(records, default=_literal, option=_OWN_TEXTS).decode()
     except orjson.JSONEncodeError:  # An integer beyond 64 bits, or half of a surrogate pair.
         return False
     names = [field.name for field in fields]
@@ -37,6 +39,10 @@ def upsert(model: type[models.Model], fields: Sequence[AnyField], rows: Sequence
     )
     execute(_UPSERT.format(*(part.replace("%", "%%") for part in parts)), [text])
     return True
+
+
+def _literal(value: object) -> str:
+    return value.literal if isinstance(value, RawValue) else str(value)
 
 
 def _is_plain(field: AnyField) -> bool:

@@ -8,9 +8,11 @@ from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import Model
 from django.db.models.constants import OnConflict
+from django.db.models.expressions import RawSQL
 
 from exchange import db
 from exchange.chunks import chunks
+from exchange.formats.temporal import RawValue
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.values import converter
 from exchange.mapping.keys import Key, Values
@@ -83,6 +85,7 @@ class Table:
 
     def _instance(self, fields: Fields, old: list[Model], *, single: bool) -> tuple[Model, Fields]:
         """Takes the row to be updated out of `old`: the one with the same id, or without ids the next."""
+        fields = {name: RawSQL("%s", [v.literal]) if isinstance(v, RawValue) else v for name, v in fields.items()}
         row = old[0] if old else None
         if row and not single and all(name in fields for name in self.primary.lookups):
             sent = tuple(fields[name] for name in self.primary.lookups)

@@ -12,7 +12,7 @@ from exchange.chunks import chunks
 from exchange.formats import jsontext
 from exchange.handlers import Message, PermanentError
 from exchange.incoming.replica.table import Fields, Table
-from exchange.incoming.replica.values import converter
+from exchange.incoming.replica.values import converter, sent_value
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
 from exchange.mapping.keys import Key, Values
@@ -45,6 +45,7 @@ class Target:
         )
         reverse = {r.get_accessor_name() for r in document.model._meta.related_objects if not r.many_to_many}
         document.check_exclude([name for name in exclude if name not in reverse])
+        self.document = document
         self.key = document.key
         self.table = Table(document.model, exclude)
         self._by_id = self.key.lookups == self.table.primary.lookups
@@ -57,7 +58,7 @@ class Target:
         ]
 
     def read(self, message: Message) -> Change:
-        value = message.value
+        value = sent_value(message)
         is_set = isinstance(value, list)
         sent = [] if value is NULL else value if is_set else [value]
         rows = [self.table.convert(one, keep_id=self._by_id or is_set) for one in sent]

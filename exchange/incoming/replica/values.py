@@ -12,9 +12,14 @@ from django.db.models.functions import Cast
 from django.utils import timezone
 
 from exchange.formats import jsontext
+from exchange.handlers import Message
 from exchange.mapping.fields import AnyField, is_custom, stored_as
 
 Converter = Callable[[Any], Any]
+
+
+def sent_value(message: Message) -> Any:
+    return message.value
 
 
 def converter(field: AnyField) -> Converter:

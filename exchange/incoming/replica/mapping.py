@@ -1,0 +1,70 @@
+"""The `models` handler's parameters: which model each topic goes to."""
+
+from typing import Any
+
+from django.apps import apps
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+
+from exchange.handlers import PermanentError
+from exchange.incoming.replica.target import Target
+from exchange.mapping.watchable import refusal
+
+
+class Mapping:
+    """Raises ValidationError where the parameters do not fit the models."""
+
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        topics = parameters.get("topics")
+        if not topics or not isinstance(topics, dict) or parameters.keys() - {"topics", "sequences"}:
+            raise ValidationError(_('Write {"topics": {"shop.product": {"model": "shop.Product"}}}, with your names.'))
+        self.advances_sequences = parameters.get("sequences", False)
+        if not isinstance(self.advances_sequences, bool):
+            raise ValidationError(_('"sequences" is true or false.'))
+        #: By a topic's name, or a prefix that ends in *.
+        self.targets: dict[str, Target] = {}
+        # Apps first, so that a topic's own line wins.
+        for topic, settings in sorted(topics.items(), key=lambda line: not _names_app(line[1])):
+            try:
+                self.targets |= _of_app(topic, settings) if _names_app(settings) else {topic: Target(settings)}
+            except ValidationError as error:
+                raise ValidationError([f"{topic}: {text}" for text in error.messages]) from None
+
+    def target(self, topic: str) -> Target:
+        """Raises PermanentError."""
+        if target := self.targets.get(topic):
+            return target
+        if not (prefixes := [name for name in self.targets if name.endswith("*") and topic.startswith(name[:-1])]):
+            raise PermanentError(f'The handler\'s "topics" name no model for "{topic}". Add it, and requeue.')
+        return self.targets[max(prefixes, key=len)]
+
+    def read_by(self, pattern: str) -> list[Target]:
+        """The targets that a subscription to this topic or prefix can reach."""
+        return [target for name, target in self.targets.items() if _covers(name, pattern) or _covers(pattern, name)]
+
+
+def _covers(pattern: str, topic: str) -> bool:
+    return topic.startswith(pattern[:-1]) if pattern.endswith("*") else topic == pattern
+
+
+def _names_app(settings: Any) -> bool:
+    return isinstance(settings, dict) and "app" in settings
+
+
+def _of_app(pattern: str, settings: dict[str, Any]) -> dict[str, Target]:
+    """Each model gets the topic that a bus with this pattern sends it to."""
+    left_out = settings.get("exclude", [])
+    if not pattern.endswith("*") or settings.keys() - {"app", "exclude"} or not isinstance(left_out, list):
+        raise ValidationError(_('Map a prefix to an app as in "shop.*": {"app": "shop", "exclude": ["Review"]}.'))
+    try:
+        models = {model.__name__.lower(): model for model in apps.get_app_config(str(settings["app"])).get_models()}
+    except LookupError:
+        raise ValidationError(_('There is no app "%(app)s".') % {"app": settings["app"]}) from None
+    names = [str(name).lower() for name in left_out]
+    for name in set(names) - models.keys():
+        raise ValidationError(_('The app "%(app)s" has no model "%(name)s".') % {"app": settings["app"], "name": name})
+    return {
+        pattern[:-1] + name: Target({"model": model._meta.label})
+        for name, model in models.items()
+        if name not in names and not refusal(model)
+    }
