@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -16,7 +16,7 @@ from exchange.changes import NULL
 from exchange.conf import options
 from exchange.errors import Cancelled, ExchangeError, FlowHeld
 from exchange.formats.encoding import encode_headers, serialize
-from exchange.handlers import Message
+from exchange.handlers import ImportHandler, Message
 from exchange.incoming import inbox
 from exchange.incoming.enqueueing import store_local
 from exchange.incoming.processing import processor_for
@@ -170,23 +170,19 @@ def _process(subscription: Subscription, ids: list[int]) -> list[Outcome]:
         if processor is None:
             raise ExchangeError(f'A worker is processing "{subscription}". Stop it for this test.')
         if connection.in_atomic_block and not db.database().checks_early:
-            _check_constraints_after(processor.handler, "handle", "handle_many")
+            _check_constraints_after(processor.handler)
         while processor.step(max(ids, default=0)):
             pass
     rows = IncomingMessage.objects.filter(pk__any=ids).order_by("pk")
     return [Outcome(*row) for row in rows.values_list("message_id", "status", "text")]
 
 
-def _check_constraints_after(handler: object, *methods: str) -> None:
+def _check_constraints_after(handler: ImportHandler) -> None:
     """SQLite checks foreign keys at the commit, and a test's transaction has none."""
+    handle = handler.handle
 
-    def checked(handle: Callable[[Any], None]) -> Callable[[Any], None]:
-        def handle_and_check(messages: Message | list[Message]) -> None:
-            handle(messages)
-            connection.check_constraints()
+    def handle_and_check(message: Message) -> None:
+        handle(message)
+        connection.check_constraints()
 
-        return handle_and_check
-
-    for name in methods:
-        if hasattr(handler, name):
-            setattr(handler, name, checked(getattr(handler, name)))
+    handler.handle = handle_and_check  # type: ignore[method-assign]

@@ -1,6 +1,7 @@
 """The only place with vendor SQL: PostgreSQL and SQLite behind one interface."""
 
 from functools import cache
+from itertools import product
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
@@ -12,14 +13,19 @@ from exchange.db.lookups import AnyOf, Probed
 from exchange.db.outbox import Outbox
 from exchange.db.postgresql.database import PostgreSQL
 from exchange.db.sqlite.database import SQLite
-from exchange.models import IncomingMessage, MessageHash, Version
+from exchange.models import Dependency, IncomingMessage, MessageHash, Version
 
 VENDORS: dict[str, Database] = {"postgresql": PostgreSQL(), "sqlite": SQLite()}
 
 # On these fields alone, so that the host's models gain nothing.
-for _model, _name in ((IncomingMessage, "id"), (IncomingMessage, "lane"), (MessageHash, "lane")):
-    _model._meta.get_field(_name).register_lookup(AnyOf)  # type: ignore[union-attr]
-Version._meta.get_field("subject").register_lookup(Probed)
+for _model, _names in (
+    (IncomingMessage, ("id", "lane")),
+    (MessageHash, ("lane",)),
+    (Version, ("subject",)),
+    (Dependency, ("message", "resource")),
+):
+    for _name, _lookup in product(_names, (AnyOf, Probed)):
+        _model._meta.get_field(_name).register_lookup(_lookup)  # type: ignore[union-attr]
 
 
 @cache

@@ -3,15 +3,16 @@
 import datetime as dt
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.db import connection
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import NOT_PROVIDED, Model, QuerySet
+from django.db.models import NOT_PROVIDED, Func, Model, QuerySet
 
 from exchange.db.capture import Triggers
 from exchange.db.compiled import Statement
+from exchange.db.constraints import Constraints
 from exchange.db.locks import Locks
 from exchange.db.outbox import Outbox
 from exchange.db.snapshot import Snapshot
@@ -24,6 +25,8 @@ class Database(ABC):
     outbox: Outbox
     #: Whether deferred constraints can be checked cheaply inside a transaction.
     checks_early = False
+    #: Takes a JSON list of [id, text].
+    SET_MESSAGE_TEXTS: str
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
@@ -67,6 +70,24 @@ class Database(ABC):
     @abstractmethod
     def is_outage(self, error: BaseException) -> bool:
         """Whether the database is to blame rather than the message at hand, which then keeps its attempts."""
+
+    @abstractmethod
+    def is_conflict(self, error: BaseException) -> bool:
+        """Whether another row is in the way, by a unique or an exclusion constraint."""
+
+    @abstractmethod
+    def constraints(self, model: type[Model]) -> Constraints: ...
+
+    @abstractmethod
+    def as_literal(self, name: str) -> Func:
+        """The field's value in a form that can be written back as a parameter, whatever its type."""
+
+    def overriding_identities(self, model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
+        """In this block, Django's insert of these fields may fill a column that is GENERATED ALWAYS AS IDENTITY."""
+        return nullcontext()
+
+    def advance_sequence(self, field: AnyField, used: int) -> None:  # noqa: B027
+        """Have the automatic key's next value be above this one. SQLite does that by itself."""
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         """Write rows of converted values, by attribute name, over those of their ids. False where only Django can."""

@@ -15,6 +15,7 @@ class Space(IntEnum):
     CLAIMING = 4
     RECEIVING = 5
     PROCESS = 8
+    REPLICATING = 9
 
 
 class Locks(ABC):

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias
 from uuid import UUID
 
 from django.db import DatabaseError, connection, transaction
@@ -15,7 +16,6 @@ from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.failures import record_failure
 from exchange.incoming.register import Item, Register
-from exchange.incoming.replica.handler import ModelsHandler
 from exchange.leases.lease import Lease
 from exchange.models import Claim, IncomingMessage, Subscription
 
@@ -24,9 +24,12 @@ Status = IncomingMessage.Status
 DECLINED = gettext_noop("Declined by the handler")
 
 
-def handles_sets(handler: ImportHandler) -> bool:
-    """The built-in handler only writes rows, so it may be given a set again after a part of it has failed."""
-    return type(handler).handle is ModelsHandler.handle
+#: A status and its text, by message id. RETRYING is for one that is blocked, and is stored as such already.
+Outcomes: TypeAlias = dict[int, tuple[str, str]]
+
+
+class Restart(Exception):
+    """The batch has to be rolled back, and processed while no related one is."""
 
 
 def _named(call: Callable[[], object]) -> Callable[[], object]:
@@ -35,21 +38,27 @@ def _named(call: Callable[[], object]) -> Callable[[], object]:
 
 
 class BatchImport:
-    def __init__(self, handler: ImportHandler, decoder: Decoder, should_end: Callable[[], bool]) -> None:
+    #: Whether `_call_handler` is given more than one message at a time.
+    takes_sets = False
+
+    def __init__(
+        self, handler: ImportHandler, decoder: Decoder, should_end: Callable[[], bool], *, is_alone: bool
+    ) -> None:
+        self.is_alone = is_alone
+        self.had_to_be_alone = False
         self.handler = handler
         self.subscription = handler.subscription
         self.decoder = decoder
         self.should_end = should_end
         self.counts = Counter[str]()
-        self._ended: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._outcomes: Outcomes = {}
         self._held: set[UUID | None] = set()
         self._holds_all = False
 
     def process(self, claim: Claim, lease: Lease, muted_buses: list[int]) -> None:
-        """Messages that it does not get to stay as they are."""
-        # The host's own handlers get the isolation level that the host's other code has.
-        whole = db.database().transaction() if handles_sets(self.handler) else transaction.atomic()
-        with routing.primary_only(), whole, db.triggers().muted(muted_buses) if muted_buses else nullcontext():
+        """Messages that it does not get to stay as they are. Raises Restart."""
+        muted = db.triggers().muted(muted_buses) if muted_buses else nullcontext()
+        with routing.primary_only(), self._transaction(), muted:
             db.locks().adopt(lease.pk)
             if not Claim.objects.filter(pk=claim.pk).delete()[0]:
                 return
@@ -59,12 +68,27 @@ class BatchImport:
             self._register = Register(self.subscription, [item for item in decoded if isinstance(item, Item)])
             self._work_through(decoded)
             self._register.save()
-            for (status, text), ids in self._ended.items():
-                ended = IncomingMessage.objects.filter(pk__any=ids)
-                ended.update(status=status, text=text, due_at=None, suspect=False, finished_at=Now())
+            self._store_outcomes()
             # One message's failing callback must not drop those of the others.
             connection.run_on_commit = [(ids, _named(call), True) for ids, call, _robust in connection.run_on_commit]  # type: ignore[misc]
             lease.check()  # On SQLite, the commit of a transaction that was rolled back for us would pass.
+
+    def _transaction(self) -> AbstractContextManager[Any]:
+        """The host's own handlers get the isolation level that the host's other code has."""
+        return transaction.atomic()
+
+    def _store_outcomes(self) -> None:
+        alike = defaultdict(list)
+        for pk, outcome in self._outcomes.items():
+            alike[outcome].append(pk)
+        for (status, text), ids in alike.items():
+            self.counts[status] += len(ids)
+            messages = IncomingMessage.objects.filter(pk__any=ids)
+            if status == Status.RETRYING:
+                # It is no repeat of itself when it is woken.
+                self.subscription.hashes.filter(lane__in=messages.values("lane")).delete()
+            else:
+                messages.update(status=status, text=text, due_at=None, suspect=False, blocked=False, finished_at=Now())
 
     def _decode(self, stored: Stored) -> Item | tuple[Stored, MessageError]:
         try:
@@ -80,7 +104,7 @@ class BatchImport:
                 together = []
                 if self._is_free(one[0]):
                     self._fail(one[0], summary(one[1]), final=True)
-            elif handles_sets(self.handler):
+            elif self.takes_sets:
                 together.append(one)
             else:
                 self._handle([one])
@@ -92,7 +116,9 @@ class BatchImport:
             return
         verdict = self._register.screen(items)
         try:
-            self._call_handler(verdict.admitted)
+            outcomes = self._call_handler(verdict.admitted) if verdict.admitted else {}
+        except Restart:
+            raise
         except Exception as error:
             if connection.needs_rollback:
                 raise  # The connection is gone.
@@ -105,30 +131,25 @@ class BatchImport:
                 self._handle(items[len(items) // 2 :])
         else:
             self._register.accept(verdict)
-            for item in verdict.admitted:
-                self._end(item.stored, Status.PROCESSED)
+            self._outcomes |= outcomes
             for item, reason in verdict.cancelled:
                 self._end(item.stored, Status.CANCELLED, reason)
-        self._holds_all = self._holds_all or (bool(self.counts) and self.should_end())
+        self._holds_all = self._holds_all or (self._has_begun and self.should_end())
 
-    def _call_handler(self, items: list[Item]) -> None:
-        if not items:
-            return
+    def _call_handler(self, items: list[Item]) -> Outcomes:
+        [item] = items
         with transaction.atomic():
-            if len(items) == 1:
-                self.handler.handle(items[0].message)
-            else:
-                assert isinstance(self.handler, ModelsHandler)
-                self.handler.handle_many([item.message for item in items])
+            self.handler.handle(item.message)
             # Either way the savepoint is rolled back, and the message must not pass for processed.
             if db.database().transaction_is_aborted():
                 raise RuntimeError("The handler caught a database error outside an atomic() block of its own.")
             db.database().check_constraints()
+        return {item.stored.pk: (Status.PROCESSED, "")}
 
     def _judge(self, stored: Stored, error: Exception) -> None:
         if isinstance(error, Decline):
             self._end(stored, Status.CANCELLED, storable(str(error)) or DECLINED)
-        elif db.database().is_deadlock(error) and self.counts:
+        elif db.database().is_deadlock(error) and self._has_begun:
             # Earlier messages' locks may be the cause. They commit, and this one starts the next batch.
             self._holds_all = True
         else:
@@ -143,8 +164,12 @@ class BatchImport:
                 self._held.add(stored.lane)
 
     def _end(self, stored: Stored, status: str, text: str = "") -> None:
-        self._ended[status, text].append(stored.pk)
-        self.counts[status] += 1
+        self._outcomes[stored.pk] = status, text
+
+    @property
+    def _has_begun(self) -> bool:
+        return bool(self._outcomes or self.counts)
 
     def _is_free(self, stored: Stored) -> bool:
-        return not self._holds_all and not (self._held and stored.lane in self._held)
+        is_held = self._holds_all or bool(self._held and stored.lane in self._held)
+        return not is_held and stored.pk not in self._outcomes

@@ -9,6 +9,7 @@ from django.db.models.functions import Length, Now
 from exchange import db
 from exchange.db.locks import Space
 from exchange.incoming.failures import record_failure
+from exchange.incoming.replica import dependencies
 from exchange.leases.holder import Role, live_leases
 from exchange.leases.lease import Lease
 from exchange.models import Claim, IncomingMessage, Subscription
@@ -43,6 +44,7 @@ def claim_batch(
     with db.locks().turn(Space.CLAIMING, subscription.pk):
         lease.fence()
         db.database().avoid_sorting()
+        dependencies.look_again(dependencies.overdue().filter(subscription=subscription))
         # Claims first: one that is gone by now has committed its statuses.
         others = _live_claims(subscription, lease.slot)
         if others and subscription.is_serial:

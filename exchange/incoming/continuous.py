@@ -4,7 +4,7 @@ import threading
 from time import monotonic
 from typing import Any
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from exchange import db
 from exchange.db.compiled import rows_of
@@ -12,6 +12,7 @@ from exchange.incoming.claims import due_messages
 from exchange.incoming.failures import logger_of
 from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
+from exchange.incoming.replica import dependencies
 from exchange.leases.job_context import JobContext
 from exchange.models import Subscription
 
@@ -27,7 +28,8 @@ def subscriptions_with_messages() -> set[int]:
 
 
 def _with_messages(_: int) -> QuerySet[Any]:
-    due = Exists(due_messages().filter(subscription=OuterRef("pk")))
+    own = Q(subscription=OuterRef("pk"))
+    due = Exists(due_messages().filter(own)) | Exists(dependencies.overdue().filter(own))
     return Subscription.objects.filter(due, continuous=True).order_by().values_list("pk")
 
 

@@ -13,6 +13,7 @@ from exchange import db
 from exchange.errors import ExchangeError, FlowHeld
 from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
+from exchange.incoming.replica import dependencies
 from exchange.leases.holder import Holder
 from exchange.models import IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold, receiving_hold
@@ -48,6 +49,9 @@ def consume(
             if subscription.mode == Subscription.Mode.EXCLUSIVE:
                 raise Refused(subscription)
             drained.notes.append("Another worker is processing.")
+        if not (scheduled or no_processing):
+            with db.database().transaction():  # Whoever asks may have just supplied a missing row.
+                dependencies.look_again(subscription.messages.all())
         drain = _Drain(subscription, None if no_processing else processor, drained)
         if subscription.is_local or no_receiving:
             drain.process_due()

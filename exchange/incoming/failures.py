@@ -20,7 +20,7 @@ def record_failure(subscription: Subscription, pk: int, attempts: int, cause: st
         status, times = Status.DEAD, {"due_at": None, "finished_at": Now()}
     else:
         status, times = Status.RETRYING, {"due_at": Now() + subscription.backoff(attempts)}  # type: ignore[dict-item]
-    IncomingMessage.objects.filter(pk=pk).update(status=status, text=cause, attempts=attempts, **times)
+    IncomingMessage.objects.filter(pk=pk).update(status=status, text=cause, attempts=attempts, blocked=False, **times)
     Attempt.objects.create(message_id=pk, status=status, text=cause)
     level = logging.ERROR if status == Status.DEAD else logging.WARNING
     logger_of(subscription).log(level, "Message %s, attempt %s, is now %s: %s", pk, attempts, status.value, cause)

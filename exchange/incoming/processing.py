@@ -13,9 +13,10 @@ from django.db import DatabaseError
 from exchange import db
 from exchange.db import connections
 from exchange.errors import ExchangeError, details
-from exchange.incoming.batch import BatchImport, handles_sets
+from exchange.incoming.batch import BatchImport, Restart
 from exchange.incoming.claims import abandon, claim_batch
 from exchange.incoming.decoding import Decoder
+from exchange.incoming.replica.batch import ReplicaImport, handles_sets
 from exchange.leases.holder import Holder, Role
 from exchange.leases.lease import Lease
 from exchange.models import Claim, Subscription
@@ -57,6 +58,7 @@ class Processor:
         self._decoder = Decoder(subscription)
         self._size = 1
         self._conflicts = 0
+        self._runs_alone = False
         self._alternately = cycle((False, True))
         self._largest = _LARGEST_SET if handles_sets(self.handler) else _LARGEST_BATCH
         if not db.database().checks_early and not handles_sets(self.handler):
@@ -69,13 +71,10 @@ class Processor:
         if claim is None:
             return False
         started = monotonic()
-        batch = BatchImport(
-            self.handler, self._decoder, lambda: self.stop.is_set() or monotonic() > started + 2 * _BATCH_SECONDS
-        )
         self.lease.on_hang["batch"] = lambda error: self._abandon(claim, error)
         try:
             with self.lease.timed():
-                batch.process(claim, self.lease, list(self.subscription.muted_buses.values_list("pk", flat=True)))
+                batch = self._process(claim)
         except DatabaseError as error:
             if db.database().is_outage(error):
                 raise
@@ -88,6 +87,20 @@ class Processor:
         fitting = batch.counts.total() * _BATCH_SECONDS / (monotonic() - started)
         self._size = max(1, min(int(fitting), 4 * self._size, self._largest))
         return True
+
+    def _process(self, claim: Claim) -> BatchImport:
+        kind = ReplicaImport if handles_sets(self.handler) else BatchImport
+        end = monotonic() + 2 * _BATCH_SECONDS
+        batch = kind(
+            self.handler, self._decoder, lambda: self.stop.is_set() or monotonic() > end, is_alone=self._runs_alone
+        )
+        try:
+            batch.process(claim, self.lease, list(self.subscription.muted_buses.values_list("pk", flat=True)))
+        except Restart:
+            self._runs_alone = True
+            return self._process(claim)
+        self._runs_alone = batch.had_to_be_alone  # The next is likely to be the same.
+        return batch
 
     def _after_rollback(self, claim: Claim, error: DatabaseError) -> None:
         if db.database().is_serialization_failure(error) and self._conflicts < _FREE_CONFLICTS:

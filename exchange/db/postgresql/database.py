@@ -6,12 +6,14 @@ from typing import Any
 
 from django.db import IntegrityError, InterfaceError, OperationalError, connection, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Model, QuerySet
+from django.db.models import Field, Func, Model, QuerySet
+from psycopg.errors import ExclusionViolation, UniqueViolation
 from psycopg.pq import TransactionStatus
 
 from exchange.db.base import Database, columns_of, execute, fetch, on_conflict
 from exchange.db.compiled import Statement
-from exchange.db.postgresql import session
+from exchange.db.constraints import Constraints
+from exchange.db.postgresql import replicas, session
 from exchange.db.postgresql.copying import binary_cursor, copy_in, types_of
 from exchange.db.postgresql.locks import AdvisoryLocks, own_transaction
 from exchange.db.postgresql.outbox import PostgreSQLOutbox
@@ -31,6 +33,10 @@ class PostgreSQL(Database):
     locks = AdvisoryLocks()
     outbox = PostgreSQLOutbox()
     checks_early = True
+    SET_MESSAGE_TEXTS = """
+        UPDATE exchange_incomingmessage SET text = listed ->> 1
+        FROM json_array_elements(%s::json) AS listed WHERE id = (listed ->> 0)::bigint
+    """
 
     def transaction(self) -> AbstractContextManager[None]:
         return own_transaction()
@@ -85,6 +91,21 @@ class PostgreSQL(Database):
             return True  # Whatever a handler has wrapped the error in.
         state = getattr(error.__cause__, "sqlstate", None)
         return isinstance(error, OperationalError | InterfaceError) and (not state or state.startswith(_OUTAGES))
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return isinstance(error.__cause__, UniqueViolation | ExclusionViolation)
+
+    def constraints(self, model: type[Model]) -> Constraints:
+        return replicas.constraints(model)
+
+    def as_literal(self, name: str) -> Func:
+        return Func(name, template="%(expressions)s::text", output_field=Field())
+
+    def overriding_identities(self, model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
+        return replicas.overriding_identities(model, fields)
+
+    def advance_sequence(self, field: AnyField, used: int) -> None:
+        replicas.advance_sequence(field, used)
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
         return upsert(model, fields, rows)

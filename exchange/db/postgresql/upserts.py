@@ -17,11 +17,11 @@ _PLAIN = (
     *(models.CharField, models.TextField, models.UUIDField, models.DateField),
 )
 _OWN_TEXTS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
-_UPSERT = "INSERT INTO {} ({}) SELECT * FROM json_to_recordset(%s::json) AS sent ({}) {}"
+_UPSERT = "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT * FROM json_to_recordset(%s::json) AS sent ({}) {}"
 
 
 def upsert(model: type[models.Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
-    if not model._meta.managed or not all(map(_is_plain, fields)):
+    if not model._meta.managed or len(fields) == len(model._meta.pk_fields) or not all(map(_is_plain, fields)):
         return False
     columns = [(field.column, field.attname) for field in fields]
     try:

@@ -8,12 +8,14 @@ from typing import Any
 
 from django.db import connection, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Model
+from django.db.models import Field, Func, Model
 from django.utils import timezone
 
 from exchange.db.base import Database, columns_of, execute, fetch, on_conflict
 from exchange.db.compiled import Statement
+from exchange.db.constraints import Constraints
 from exchange.db.snapshot import Snapshot
+from exchange.db.sqlite import replicas
 from exchange.db.sqlite.locks import FileLocks, is_in_memory, writing
 from exchange.db.sqlite.outbox import SQLiteOutbox
 from exchange.db.sqlite.triggers import SQLiteTriggers
@@ -38,6 +40,10 @@ class SQLite(Database):
     triggers = SQLiteTriggers()
     locks: FileLocks = FileLocks()
     outbox = SQLiteOutbox()
+    SET_MESSAGE_TEXTS = """
+        UPDATE exchange_incomingmessage SET text = json_extract(listed.value, '$[1]')
+        FROM json_each(%s) AS listed WHERE exchange_incomingmessage.id = json_extract(listed.value, '$[0]')
+    """
 
     def transaction(self) -> AbstractContextManager[None]:
         return writing()
@@ -71,6 +77,17 @@ class SQLite(Database):
     def is_outage(self, error: BaseException) -> bool:
         code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
         return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
+
+    def is_conflict(self, error: BaseException) -> bool:
+        code = getattr(error.__cause__, "sqlite_errorcode", 0)
+        return code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
+
+    def constraints(self, model: type[Model]) -> Constraints:
+        return replicas.constraints(model)
+
+    def as_literal(self, name: str) -> Func:
+        # An expression has no declared type, so the driver converts nothing.
+        return Func(name, template="+%(expressions)s", output_field=Field())
 
     def reconnect_if_broken(self) -> None:
         if not connection.in_atomic_block and connection.connection and self.locks.was_ended():

@@ -1,12 +1,11 @@
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from django.db import DataError
-
-from exchange.handlers import ImportHandler, Message, PermanentError, handler
+from exchange.errors import ExchangeError
+from exchange.handlers import ImportHandler, Message, handler
+from exchange.incoming.replica.applying import apply
 from exchange.incoming.replica.mapping import Mapping
-from exchange.incoming.replica.target import Change, Target
+from exchange.incoming.replica.replica import Replica
 
 
 @handler("models")
@@ -18,30 +17,12 @@ class ModelsHandler(ImportHandler):
         Mapping(parameters)
 
     def handle(self, message: Message) -> None:
-        self.handle_many([message])
-
-    def handle_many(self, messages: Sequence[Message]) -> None:
-        """The same as one after the other, with neighbours of one kind written together."""
-        together: dict[str, Change] = {}
-        kind = None
-        for message in messages:
-            target = self.mapping.target(message.topic)
-            change = target.read(message)
-            key = target.key.text(change.key)
-            if kind != (its_kind := (target, change.is_set, bool(change.rows))) or key in together:
-                _apply(kind, together)
-                kind, together = its_kind, {}
-            together[key] = change
-        _apply(kind, together)
+        """Only a subclass calls this. The inbox itself takes whole batches, and lets a message wait for a row."""
+        edit = self.replica.edit(self.subscription.pk, message)
+        for needs in apply(self.replica.schema, [edit], on_conflict=lambda: None).values():
+            raise ExchangeError(f"It needs {needs[0].reason}.")
+        self.replica.advance_sequences([edit])
 
     @cached_property
-    def mapping(self) -> Mapping:
-        return Mapping(self.parameters)
-
-
-def _apply(kind: tuple[Target, bool, bool] | None, changes: dict[str, Change]) -> None:
-    try:
-        if kind:
-            kind[0].apply(list(changes.values()))
-    except DataError as error:
-        raise PermanentError(f"The database refuses a value: {error}") from None
+    def replica(self) -> Replica:
+        return Replica(self.subscription, self.parameters, ModelsHandler)

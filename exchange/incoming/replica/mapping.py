@@ -4,6 +4,7 @@ from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
+from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from exchange.handlers import PermanentError
@@ -23,12 +24,13 @@ class Mapping:
             raise ValidationError(_('"sequences" is true or false.'))
         #: By a topic's name, or a prefix that ends in *.
         self.targets: dict[str, Target] = {}
-        # Apps first, so that a topic's own line wins.
-        for topic, settings in sorted(topics.items(), key=lambda line: not _names_app(line[1])):
+        # Apps last, since a topic's own line wins.
+        for topic, line in sorted(topics.items(), key=lambda item: _names_app(item[1])):
             try:
-                self.targets |= _of_app(topic, settings) if _names_app(settings) else {topic: Target(settings)}
+                targets = _of_app(topic, line, self._children()) if _names_app(line) else {topic: Target(line)}
             except ValidationError as error:
                 raise ValidationError([f"{topic}: {text}" for text in error.messages]) from None
+            self.targets = targets | self.targets
 
     def target(self, topic: str) -> Target:
         """Raises PermanentError."""
@@ -42,6 +44,9 @@ class Mapping:
         """The targets that a subscription to this topic or prefix can reach."""
         return [target for name, target in self.targets.items() if _covers(name, pattern) or _covers(pattern, name)]
 
+    def _children(self) -> set[type[Model]]:
+        return {table.model for target in self.targets.values() for _embed, table in target.children}
+
 
 def _covers(pattern: str, topic: str) -> bool:
     return topic.startswith(pattern[:-1]) if pattern.endswith("*") else topic == pattern
@@ -51,7 +56,7 @@ def _names_app(settings: Any) -> bool:
     return isinstance(settings, dict) and "app" in settings
 
 
-def _of_app(pattern: str, settings: dict[str, Any]) -> dict[str, Target]:
+def _of_app(pattern: str, settings: dict[str, Any], embedded: set[type[Model]]) -> dict[str, Target]:
     """Each model gets the topic that a bus with this pattern sends it to."""
     left_out = settings.get("exclude", [])
     if not pattern.endswith("*") or settings.keys() - {"app", "exclude"} or not isinstance(left_out, list):
@@ -66,5 +71,5 @@ def _of_app(pattern: str, settings: dict[str, Any]) -> dict[str, Target]:
     return {
         pattern[:-1] + name: Target({"model": model._meta.label})
         for name, model in models.items()
-        if name not in names and not refusal(model)
+        if name not in names and model not in embedded and not refusal(model)
     }

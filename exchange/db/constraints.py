@@ -1,0 +1,18 @@
+"""What a host's table really enforces, which its model may not say."""
+
+from typing import NamedTuple
+
+from django.db.models import Model
+
+
+class Constraints(NamedTuple):
+    columns: list[str]
+    #: The columns of each unique index that has neither an expression nor a condition, and is checked at once.
+    unique: list[list[str]]
+    #: The columns that are foreign keys.
+    foreign_keys: list[str]
+    #: Whether a row may be absent until the end of a transaction, without any effect on those that point at it.
+    defers_referrers: bool
+
+    def can_upsert(self, model: type[Model]) -> bool:
+        return {field.column for field in model._meta.pk_fields} in map(set, self.unique)

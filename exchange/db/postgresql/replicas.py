@@ -1,0 +1,47 @@
+"""What writing a replica needs to know of the host's tables, and to say to them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model
+
+from exchange.db.base import columns_of, execute, fetch
+from exchange.db.constraints import Constraints
+from exchange.mapping.fields import AnyField
+
+_CONSTRAINTS = """
+WITH own AS (SELECT attnum, attname FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0
+             AND NOT attisdropped)
+SELECT ARRAY(SELECT attname::text FROM own),
+       (SELECT coalesce(json_agg(ARRAY(SELECT attname FROM own WHERE attnum = ANY(indkey[:indnkeyatts - 1]))), '[]')
+        FROM pg_index WHERE indrelid = %(table)s::regclass AND indisunique AND indimmediate AND indisvalid
+        AND indexprs IS NULL AND indpred IS NULL),
+       ARRAY(SELECT attname::text FROM own JOIN pg_constraint ON conkey = ARRAY[attnum]
+             WHERE conrelid = %(table)s::regclass AND contype = 'f'),
+       NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = %(table)s::regclass
+                   AND NOT (condeferred AND confdeltype = 'a'))
+"""
+
+
+def constraints(model: type[Model]) -> Constraints:
+    return Constraints(*fetch(_CONSTRAINTS, {"table": connection.ops.quote_name(model._meta.db_table)})[0])
+
+
+def overriding_identities(model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
+    """Django has no way to say this."""
+    names = columns_of(model, [field.name for field in fields])
+    start = f"INSERT INTO {connection.ops.quote_name(model._meta.db_table)} ({names})"
+
+    def amend(run: Callable[..., Any], sql: str, *rest: Any) -> Any:
+        return run(sql.replace(start, f"{start} OVERRIDING SYSTEM VALUE", 1), *rest)
+
+    return connection.execute_wrapper(amend)
+
+
+def advance_sequence(field: AnyField, used: int) -> None:
+    table = connection.ops.quote_name(field.model._meta.db_table)
+    [(name,)] = fetch("SELECT pg_get_serial_sequence(%s, %s)", [table, field.column])
+    if name:
+        execute(f"SELECT setval(%s, %s) FROM {name.replace('%', '%%')} WHERE last_value <= %s", [name, used, used])

@@ -1,0 +1,30 @@
+"""What writing a replica needs to know of the host's tables."""
+
+import orjson
+from django.db.models import Model
+
+from exchange.db.base import fetch
+from exchange.db.constraints import Constraints
+
+_UNIQUE = """
+SELECT json_group_array(part.name) FROM pragma_index_list(%s) AS list, pragma_index_info(list.name) AS part
+WHERE list."unique" AND NOT list.partial GROUP BY list.name HAVING count(part.name) = count(*)
+"""
+# No pragma says whether a foreign key is deferred.
+_STRICT_REFERRERS = """
+SELECT 1 FROM sqlite_master AS other, pragma_foreign_key_list(other.name) AS reference
+WHERE other.type = 'table' AND reference."table" = %s COLLATE NOCASE
+AND (reference.on_delete <> 'NO ACTION' OR other.sql NOT LIKE '%%INITIALLY DEFERRED%%')
+"""
+
+
+def constraints(model: type[Model]) -> Constraints:
+    table = [model._meta.db_table]
+    columns = fetch("SELECT name, pk FROM pragma_table_xinfo(%s)", table)
+    primary = [name for name, place in columns if place]  # An integer one has no index.
+    return Constraints(
+        columns=[name for name, _place in columns],
+        unique=[*([primary] if primary else []), *(orjson.loads(names) for (names,) in fetch(_UNIQUE, table))],
+        foreign_keys=[name for (name,) in fetch('SELECT "from" FROM pragma_foreign_key_list(%s)', table)],
+        defers_referrers=not fetch(_STRICT_REFERRERS, table),
+    )

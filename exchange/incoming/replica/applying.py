@@ -1,0 +1,81 @@
+"""Writes as many of some edits as the constraints allow."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from django.db import DataError, IntegrityError, transaction
+
+from exchange import db
+from exchange.handlers import PermanentError
+from exchange.incoming.replica.change import Edit, Resource
+from exchange.incoming.replica.deleting import delete
+from exchange.incoming.replica.matching import match
+from exchange.incoming.replica.plan import Need, Plan
+from exchange.incoming.replica.schema import Schema
+from exchange.incoming.replica.writing import vacate, write
+
+
+def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]) -> dict[Edit, list[Need]]:
+    """Returns what the others wait for. Raises PermanentError, and IntegrityError where no edit can be blamed.
+
+    `on_conflict` is called before anything is found wanting, and may raise.
+    """
+
+    def attempt(*, with_unique_keys: bool, afresh: bool = False) -> Plan:
+        with transaction.atomic():
+            match(edits)
+            plan = Plan(schema, edits, with_unique_keys=with_unique_keys)
+            if plan.unmet():
+                on_conflict()
+            _write(schema, plan, afresh=afresh)
+            db.database().check_constraints()
+            return plan
+
+    try:
+        try:
+            return attempt(with_unique_keys=False).unmet()
+        except IntegrityError as error:
+            on_conflict()
+            if not db.database().is_conflict(error):
+                raise
+        with suppress(IntegrityError):
+            return attempt(with_unique_keys=True).unmet()
+        return attempt(with_unique_keys=True, afresh=True).unmet()
+    except DataError as error:
+        raise PermanentError(f"The database refuses a value: {error}") from None
+    except IntegrityError as error:
+        if len(edits) > 1 or not db.database().is_conflict(error):
+            raise
+        # An index on an expression, or an exclusion constraint, does not say which row is in the way.
+        [edit], cause = edits, str(error).partition("\n")[0]
+        tables = {Resource.any_row(part) for row in edit.rows for part in row.table.parts}
+        return {edit: [Need(f"another row to make way ({cause})", tuple(tables))]}
+
+
+def _write(schema: Schema, plan: Plan, *, afresh: bool) -> None:
+    left_out = {need.row for needs in plan.unmet().values() for need in needs}
+    rows = {
+        table: [row for edit, row in some if edit not in plan.blocked and row not in left_out]
+        for table, some in plan.rows.items()
+    }
+    # A row that one owner gives up and another takes is moved, so that it keeps its local columns and dependents.
+    deletes = {
+        table: [
+            pk
+            for pk, edit in some.items()
+            if edit not in plan.blocked and not plan.is_written(Resource(table.parts[-1], pk))
+        ]
+        for table, some in sorted(plan.deletes.items(), key=lambda item: -schema.rank(item[0].parts[-1]))
+    }
+    # Going first, a row frees its unique keys. That is possible only where foreign keys are checked at the end.
+    early = {table for table in deletes if all(schema.constraints(part).defers_referrers for part in table.parts)}
+    for table in (table for table in deletes if table in early):
+        delete(schema, table, deletes[table])
+    for number, (table, pk, key, taker) in enumerate(() if afresh else plan.displaced):
+        if taker not in plan.blocked:
+            vacate(table, pk, plan.rewritten(table, pk, key), number)
+    for table in sorted(rows, key=lambda t: (any(row.owner for row in rows[t]), schema.rank(t.parts[-1]))):
+        if rows[table]:
+            write(schema, table, rows[table], afresh=afresh)
+    for table in (table for table in deletes if table not in early):
+        delete(schema, table, deletes[table])

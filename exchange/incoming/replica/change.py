@@ -1,0 +1,95 @@
+"""A message as rows, and what it takes to make the tables equal to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from django.db.models import Model
+
+from exchange.mapping.keys import Values
+
+if TYPE_CHECKING:
+    from exchange.incoming.replica.table import Table
+    from exchange.incoming.replica.target import Target
+
+#: Converted values by attribute name.
+Fields: TypeAlias = dict[str, Any]
+
+
+@dataclass(slots=True, eq=False)
+class Change:
+    """It has no rows for a tombstone, and any number for a record set."""
+
+    target: Target
+    key: Values
+    sent: list[Any]
+    rows: list[Fields]
+    is_set: bool
+
+    @property
+    def is_object(self) -> bool:
+        return bool(self.rows) and not self.is_set
+
+    def replaces(self, earlier: Change) -> bool:
+        """Whether nothing of the earlier one is left after this."""
+        return not (self.is_object and earlier.is_object) or self.sent[0].keys() >= earlier.sent[0].keys()
+
+    def after(self, earlier: Change) -> Change:
+        """Both as one."""
+        if self.replaces(earlier):
+            return self
+        return Change(self.target, self.key, [earlier.sent[0] | self.sent[0]], [earlier.rows[0] | self.rows[0]], False)
+
+
+class Resource(NamedTuple):
+    """Something that one message writes and another can wait for: usually a row, by its primary key."""
+
+    model: type[Model]
+    key: str
+    #: The field that `key` is a value of, if it is not the primary key.
+    field: str = ""
+
+    @classmethod
+    def any_row(cls, model: type[Model]) -> Resource:
+        return cls(model, "", "*")
+
+    @property
+    def digest(self) -> int:
+        text = f"{self.model._meta.db_table} {self.field} {self.key}".encode(errors="surrogatepass")
+        return int.from_bytes(sha256(text).digest()[:8], signed=True)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.model._meta.label, self.field and f"with {self.field}", self.key[:100])))
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """One that is to be written."""
+
+    table: Table
+    fields: Fields
+    #: Its primary key's text. None until the database has given it one.
+    id: str | None = None
+    #: None where that was not looked up.
+    exists: bool | None = None
+    #: For an embedded row whose foreign key is known only once its owner is written: that, the key and its target.
+    owner: tuple[Row, str, str] | None = None
+    #: For an embedded row or a member of a record set, whether it now belongs to another.
+    is_taken: bool = False
+    #: Whether the rest of its message may be written without it.
+    is_optional: bool = False
+    instance: Model | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Edit:
+    """What one change does to the tables as they are now."""
+
+    #: Stands for the messages of this key.
+    key: Resource
+    change: Change
+    rows: list[Row] = field(default_factory=list)
+    #: By their primary keys' texts.
+    deletes: list[tuple[Table, str]] = field(default_factory=list)

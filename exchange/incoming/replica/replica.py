@@ -1,0 +1,58 @@
+"""A subscription of the `models` handler, among the others that write related tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from exchange import db
+from exchange.handlers import Message, registry
+from exchange.incoming.replica.change import Edit, Resource
+from exchange.incoming.replica.mapping import Mapping
+from exchange.incoming.replica.schema import Schema
+from exchange.models import Subscription
+
+
+class Replica:
+    """Raises ValidationError where its own parameters do not fit the models."""
+
+    def __init__(self, subscription: Subscription, parameters: dict[str, Any], handler: type) -> None:
+        self._pk = subscription.pk
+        self._implementations = [name for name, cls in registry.classes.items() if issubclass(cls, handler)]
+        self._others = self._read_others()
+        self._mappings = {self._pk: Mapping(parameters)}
+        targets = {self._pk: self._mappings[self._pk].read_by(subscription.topic)}
+        for pk, topic, its_parameters in self._others:
+            with suppress(ValidationError):  # Its own messages report that.
+                self._mappings[pk] = Mapping(its_parameters)
+                targets[pk] = self._mappings[pk].read_by(topic)
+        self.schema = Schema(targets)
+        #: The ids of the subscriptions whose messages may wait for one another.
+        self.neighbours = self.schema.neighbours(self._pk)
+
+    def is_outdated(self) -> bool:
+        return self._read_others() != self._others
+
+    def edit(self, subscription_id: int, message: Message) -> Edit:
+        """Raises PermanentError."""
+        target = self._mappings[subscription_id].target(message.topic)
+        change = target.read(message)
+        key = target.key.text(change.key)
+        return Edit(Resource(target.table.parts[-1], key, f"subscription {subscription_id}"), change)
+
+    def advance_sequences(self, edits: Iterable[Edit]) -> None:
+        if not self._mappings[self._pk].advances_sequences:
+            return
+        sent = defaultdict(list)
+        for row in (row for edit in edits for row in edit.rows):
+            for part in row.table.parts:
+                if (field := part._meta.auto_field) and row.fields.get(field.attname) is not None:
+                    sent[field].append(row.fields[field.attname])
+        for field, ids in sent.items():
+            db.database().advance_sequence(field, max(ids))
+
+    def _read_others(self) -> list[tuple[int, str, Any]]:
+        others = Subscription.objects.filter(handler__implementation__in=self._implementations).exclude(pk=self._pk)
+        return list(others.order_by("pk").values_list("pk", "topic", "handler__parameters"))

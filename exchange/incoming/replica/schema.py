@@ -1,0 +1,110 @@
+"""Which models are replicas, through any subscription, and the constraints that tie their rows together."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from django.db.models import CASCADE, Model
+
+from exchange import db
+from exchange.db.constraints import Constraints
+from exchange.incoming.replica.change import Resource
+from exchange.incoming.replica.table import Table
+from exchange.incoming.replica.target import Target
+from exchange.mapping.keys import Key
+
+
+class Reference(NamedTuple):
+    """A foreign key of a replica that the database enforces."""
+
+    model: type[Model]
+    key: Key
+    parent: type[Model]
+    parent_key: Key
+
+    def resource(self, text: str) -> Resource:
+        field = self.parent_key.fields[0]
+        return Resource(self.parent, text, "" if field.primary_key else field.attname)
+
+
+class Schema:
+    def __init__(self, targets: dict[int, list[Target]]) -> None:
+        """`targets` are by subscription."""
+        self._targets = targets
+        every = [target for some in targets.values() for target in some]
+        with_topics = {target.table.parts[-1] for target in every}
+        as_children = {table.parts[-1] for target in every for _embed, table in target.children}
+        for target in every:
+            target.leave(with_topics, as_children)
+        self._written: dict[type[Model], set[str]] = defaultdict(set)
+        for table in (table for target in every for table in target.tables):
+            for part in table.parts:
+                self._written[part] |= table.converters.keys()
+        self.constraints = cache(self._constraints)
+        self.references_from = cache(self._references_from)
+        self.references_to = cache(self._references_to)
+        self._ranks: dict[type[Model], int] = {}
+
+    def is_replica(self, model: type[Model]) -> bool:
+        return model._meta.concrete_model in self._written
+
+    def is_left_to_source(self, foreign_key: Any) -> bool:
+        """Whether deleting a parent must leave these rows alone. The source sends what became of them."""
+        written = self._written.get(foreign_key.model)
+        return written is not None and (foreign_key.attname in written or foreign_key.remote_field.on_delete is CASCADE)
+
+    def unique_keys(self, table: Table) -> Iterator[Key]:
+        """Those that are plain lists of columns, other than the primary key."""
+        for part in table.parts:
+            names = {field.column: field.attname for field in part._meta.local_concrete_fields}
+            own = {field.column for field in part._meta.pk_fields}
+            for columns in self.constraints(part).unique:
+                if names.keys() >= set(columns) and not own.issubset(columns):
+                    yield Key(table.model, [names[column] for column in columns])
+
+    def rank(self, model: type[Model]) -> int:
+        """Above that of its parents, except around a cycle."""
+        if model not in self._ranks:
+            self._ranks[model] = 0
+            parents = [self.rank(reference.parent) for reference in self.references_from(model)]
+            self._ranks[model] = max(parents, default=0) + 1
+        return self._ranks[model]
+
+    def neighbours(self, subscription_id: int) -> set[int]:
+        """The subscriptions whose messages may wait for one another, this one included."""
+        models = {pk: self._touched(targets) for pk, targets in self._targets.items()}
+        found, reached = {subscription_id}, models.pop(subscription_id)
+        while touching := [pk for pk, own in models.items() if not own.isdisjoint(reached)]:
+            found.update(touching)
+            reached = reached.union(*map(models.pop, touching))
+        return found
+
+    def _touched(self, targets: list[Target]) -> set[type[Model]]:
+        """The replicas that these write or point at."""
+        own = {part for target in targets for table in target.tables for part in table.parts}
+        return own | {key.target_field.model for model in own for key in _foreign_keys(model)} & self._written.keys()
+
+    def _constraints(self, model: type[Model]) -> Constraints:
+        return db.database().constraints(model)
+
+    def _references_from(self, model: type[Model]) -> list[Reference]:
+        return [
+            Reference(model, Key(model, [field.attname]), target.model, Key(target.model, [target.attname]))
+            for field in _foreign_keys(model)
+            if field.column in self.constraints(model).foreign_keys
+            for target in [field.target_field]
+        ]
+
+    def _references_to(self, parent: type[Model]) -> list[Reference]:
+        models = [m for m in self._written if any(field.target_field.model is parent for field in _foreign_keys(m))]
+        return [
+            reference
+            for model in models
+            for reference in self.references_from(model)
+            if reference.parent is parent and self.is_left_to_source(reference.key.fields[0])
+        ]
+
+
+def _foreign_keys(model: type[Model]) -> list[Any]:
+    return [field for field in model._meta.local_concrete_fields if field.is_relation]

@@ -1,0 +1,162 @@
+"""Writes sets of one model's rows as they were sent: no `save()`, and no `auto_now` over a sent value."""
+
+import secrets
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from django.db import connection, models
+from django.db.models import Model
+from django.db.models.constants import OnConflict
+from django.db.models.expressions import RawSQL
+from django.db.models.sql import InsertQuery
+
+from exchange import db
+from exchange.chunks import chunks
+from exchange.db.constraints import Constraints
+from exchange.formats.temporal import RawValue
+from exchange.incoming.replica.change import Fields, Row
+from exchange.incoming.replica.schema import Schema
+from exchange.incoming.replica.table import Table, parsed, texts
+from exchange.mapping.fields import is_djangos, stored_as
+from exchange.mapping.rows import all_rows, has_own_loading
+
+
+def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = False) -> None:
+    """With `afresh`, rows that exist are first taken out of the table, so that they cannot be in each other's way."""
+    for row in rows:
+        if row.owner:
+            owner, pointer, link = row.owner
+            row.fields[pointer] = getattr(owner.instance, link)
+    if not afresh and _upsert(schema, table, rows):
+        return
+    kept = _unsent_columns(table, rows)
+    if afresh and all(_can_be_taken_out(schema.constraints(part), part) for part in table.parts):
+        ids = parsed(table.primary, [row.id for row in rows if row.id is not None and row.exists is not False])
+        for part in table.parts:
+            for condition in Table(part).primary.filters(ids):
+                all_rows(part).filter(condition)._raw_delete(connection.alias)  # type: ignore[attr-defined]
+    alike = defaultdict(list)
+    for row in rows:
+        fields = {name: _literal(v.literal) if isinstance(v, RawValue) else v for name, v in row.fields.items()}
+        row.instance = table.model(**kept.get(row.id, {}), **fields)
+        names = (*fields, *_stamp(table, row))
+        # A new row under a natural key must not take over another that happens to have its id.
+        alike[None if row.exists is False else names, row.id is not None].append(row)
+    for (updated, has_id), some in alike.items():
+        for part in table.parts:
+            _link_to_parents(part, some)
+            if updated is None or schema.constraints(part).can_upsert(part):
+                _insert(part, some, updated, has_id=has_id)
+            else:
+                _update_or_insert(part, some, updated)
+
+
+def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
+    """Give one of these fields a value that nobody wants, until the row is written or deleted. `number` is new."""
+    fields = [field for field in table.writable if field.attname in names and field.attname not in table.ids]
+    for field in sorted(fields, key=lambda field: field.is_relation):
+        kind = stored_as(field)
+        spare: object
+        if field.null:
+            spare = None
+        elif isinstance(kind, models.IntegerField):
+            spare = connection.ops.integer_field_range(kind.get_internal_type())[1] - number
+        elif isinstance(kind, models.CharField | models.TextField) and is_djangos(kind):
+            spare = secrets.token_urlsafe()[: kind.max_length]
+        elif isinstance(kind, models.UUIDField):
+            spare = uuid.uuid4()
+        else:
+            continue
+        for rows in table.with_ids([pk]):
+            rows.update(**{field.attname: spare})
+        return
+
+
+def _upsert(schema: Schema, table: Table, rows: Sequence[Row]) -> bool:
+    """The tuned path, for whole rows of one table under their own ids."""
+    [part, *others], whole = table.parts, len(table.writable)
+    if others or has_own_loading(table.model) or not schema.constraints(part).can_upsert(part):
+        return False
+    if any(len(row.fields) < whole or row.exists is not None for row in rows):
+        return False
+    return db.database().upsert(part, table.writable, [row.fields for row in rows])
+
+
+def _unsent_columns(table: Table, rows: Sequence[Row]) -> dict[str | None, Fields]:
+    """An upsert is checked as an insert first, so it needs the whole row."""
+    partial = {row.id: row for row in rows if row.exists and row.id and len(row.fields) < len(table.writable)}
+    names = [f.attname for f in table.writable if any(f.attname not in row.fields for row in partial.values())]
+    kept: dict[str | None, Fields] = {}
+    for some in table.with_ids(partial):
+        # Locked, so that both reads have the same rows, and nobody's write to these columns is undone.
+        ordered = some.order_by("pk").select_for_update(no_key=True)
+        ids = [pk for (pk,) in texts(ordered, table.primary)]
+        for pk, values in zip(ids, ordered.values_list(*map(db.database().as_literal, names)), strict=True):
+            unsent = (column for column in zip(names, values, strict=True) if column[0] not in partial[pk].fields)
+            kept[pk] = {name: None if value is None else _literal(value) for name, value in unsent}
+    return kept
+
+
+def _can_be_taken_out(constraints: Constraints, part: type[Model]) -> bool:
+    known = {field.column for field in part._meta.local_concrete_fields}
+    return constraints.defers_referrers and known.issuperset(constraints.columns)
+
+
+def _stamp(table: Table, row: Row) -> tuple[str, ...]:
+    """Set the `auto_now` fields that were not sent, and name them."""
+    is_new = not row.exists
+    stamps = [
+        field
+        for field in table.writable
+        if field.attname not in row.fields
+        and (getattr(field, "auto_now", False) or (is_new and getattr(field, "auto_now_add", False)))
+    ]
+    for field in stamps:
+        field.pre_save(row.instance, is_new)  # type: ignore[arg-type]
+    return tuple(field.attname for field in stamps)
+
+
+def _literal(value: Any) -> RawSQL:
+    return RawSQL("%s", [value])
+
+
+def _link_to_parents(part: Any, rows: list[Row]) -> None:
+    for parent, link in part._meta.parents.items():
+        for row in rows:
+            if (pk := getattr(row.instance, parent._meta.pk.attname)) is not None:
+                setattr(row.instance, link.attname, pk)
+
+
+def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None, *, has_id: bool) -> None:
+    meta = part._meta
+    made: Any = None if has_id else meta.auto_field
+    fields = [field for field in meta.local_concrete_fields if not field.generated and field is not made]
+    options: dict[str, Any] = {}
+    if updated is not None:
+        changed = [field for field in fields if field.attname in updated and field not in meta.pk_fields]
+        if not changed:
+            _update_or_insert(part, rows, ())
+            return
+        options = {"on_conflict": OnConflict.UPDATE, "unique_fields": meta.pk_fields, "update_fields": changed}
+    for some in chunks(rows, connection.ops.bulk_batch_size(fields, rows) or 1):
+        # What bulk_create() runs, with the switch that loaddata uses to keep auto_now away.
+        query = InsertQuery(part, **options)
+        query.insert_values(fields, [row.instance for row in some], raw=True)  # type: ignore[misc]
+        with db.database().overriding_identities(part, fields):
+            returned = query.get_compiler(connection=connection).execute_sql([made] if made else None)  # type: ignore[call-overload]
+        for row, (pk,) in zip(some, returned, strict=True) if made else ():
+            setattr(row.instance, made.attname, pk)
+            row.id = str(pk)
+
+
+def _update_or_insert(part: type[Model], rows: list[Row], updated: Collection[str]) -> None:
+    """Where the model's key has no constraint of its own, as in a partitioned table. An update can move the row."""
+    meta, table = part._meta, Table(part)
+    names = [f.attname for f in meta.local_concrete_fields if f.attname in updated and f not in meta.pk_fields]
+    stored = table.stored([row.id for row in rows if row.id is not None], table.primary)
+    for row in rows:
+        for one in table.with_ids([row.id]) if row.id in stored and names else ():  # type: ignore[list-item]
+            one.update(**{name: getattr(row.instance, name) for name in names})
+    _insert(part, [row for row in rows if row.id not in stored], None, has_id=True)

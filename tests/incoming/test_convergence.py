@@ -1,0 +1,74 @@
+"""In whatever order topics and partitions deliver, the replica ends equal to its source."""
+
+import os
+import threading
+from collections import defaultdict
+from contextlib import ExitStack
+from random import Random
+
+import pytest
+
+from exchange.incoming import inbox
+from exchange.incoming.processing import processor_for
+from exchange.kafka.consumer import Received
+from exchange.leases.holder import Holder
+from exchange.models import Dependency, IncomingMessage
+from tests.incoming.histories import Source, definition, random_schema, tables_of
+
+# SEEDS="0 500" tries more.
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 8").split()))
+
+
+def shuffled(history, random, *, has_sequence):
+    """Without ce_sequence, a key's messages keep their order, as in a partition."""
+    delays = defaultdict(lambda: random.choice([0, 0, 5, 30]) * random.random())
+    order = sorted(history, key=lambda one: one[3] + delays[one[0]] + delays[one[:2]] + 8 * random.random())
+    if has_sequence:
+        return order
+    of_key = defaultdict(list)
+    for one in history:
+        of_key[one[:2]].append(one)
+    return [of_key[one[:2]].pop(0) for one in order]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_replica_ends_equal_to_its_source(make_queue, make_handler, cluster, seed):
+    random = Random(seed)
+    kinds = random_schema(random)
+    source = Source(kinds, random)
+    history, has_sequence = list(source.history(25)), random.random() < 0.5
+    lines = {
+        kind.topic: {"model": f"sample.{kind.label}", "children": [c.label.lower() for c in kinds if c.owner is kind]}
+        for kind in kinds
+        if not kind.owner
+    }
+    with tables_of(definition(kind, random) for kind in kinds) as made, Holder() as holder, ExitStack() as stack:
+        handler, topics = make_handler("models", topics=lines), random.choice([["shop.*"], list(lines)])
+        subscriptions = {topic: make_queue(handler, cluster=cluster, topic=topic).subscription for topic in topics}
+        processors = [
+            stack.enter_context(processor_for(one, holder, threading.Event())) for one in subscriptions.values()
+        ]
+
+        def step(processor):
+            processor._size = random.choice([1, 2, 5, 20, 200])
+            return processor.step()
+
+        for offset, (topic, key, value, number) in enumerate(shuffled(history, random, has_sequence=has_sequence)):
+            headers = [("ce_sequence", b"%d" % number)] if has_sequence else []
+            message = Received(topic, 0, offset, 0, key.encode(), value, headers)
+            inbox.store(subscriptions.get(topic) or subscriptions["shop.*"], [(message, 0)])
+            if random.random() < 0.25:
+                step(random.choice(processors))
+        for _ in range(300):
+            if not any(map(step, processors)):
+                break
+
+        left = IncomingMessage.objects.exclude(status__in=("processed", "processing_cancelled"), attempts=0)
+        assert not left, list(left.values_list("topic", "key", "status", "text", "raw_value"))
+        assert not Dependency.objects.exists()
+        for kind, model in zip(kinds, made, strict=True):
+            names = ["id", "name", *(f"{pointer.name}_id" for pointer in kind.pointers)]
+            rows = model.objects.order_by("pk")
+            assert list(rows.values(*names)) == [source.columns(kind, pk) for pk in sorted(source.rows[kind])]
+            for row in rows if kind.links else ():
+                assert {one.pk for one in row.links.all()} == source.rows[kind][row.pk]["links"]
