@@ -118,7 +118,7 @@ def _among(dependencies: QuerySet[Dependency], **conditions: Any) -> set[int]:
 
 
 def _pairs(dependencies: QuerySet[Dependency]) -> list[tuple[int, int]]:
-    return list(dependencies.values_list("message", "resource"))
+    return list(dependencies.values_list("message", "resource"))  # type: ignore[arg-type]
 
 
 def _unblock(messages: QuerySet[IncomingMessage]) -> None:

@@ -134,7 +134,8 @@ class Plan:
         wanted = [(text, edit, row) for edit, row in self.rows[table] if (text := text_in(row.fields, key)) is not None]
         found = matching(table.model, key, parsed(key, {text for text, _edit, _row in wanted}))
         holders = {text: pk for rows in found for text, pk in texts(rows, key, table.primary)}
-        names, first = ", ".join(key.lookups), {}
+        names = ", ".join(key.lookups)
+        first: dict[str, Edit] = {}
         for text, edit, row in wanted:
             if (pk := holders.get(text)) is not None:
                 if pk == row.id:

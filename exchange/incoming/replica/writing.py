@@ -36,7 +36,7 @@ def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = F
         ids = parsed(table.primary, [row.id for row in rows if row.id is not None and row.exists is not False])
         for part in table.parts:
             for condition in Table(part).primary.filters(ids):
-                all_rows(part).filter(condition)._raw_delete(connection.alias)  # type: ignore[attr-defined]
+                all_rows(part).filter(condition)._raw_delete(connection.alias)
     alike = defaultdict(list)
     for row in rows:
         fields = {name: _literal(v.literal) if isinstance(v, RawValue) else v for name, v in row.fields.items()}
@@ -145,7 +145,7 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
         query = InsertQuery(part, **options)
         query.insert_values(fields, [row.instance for row in some], raw=True)  # type: ignore[misc]
         with db.database().overriding_identities(part, fields):
-            returned = query.get_compiler(connection=connection).execute_sql([made] if made else None)  # type: ignore[call-overload]
+            returned = query.get_compiler(connection=connection).execute_sql([made] if made else None)
         for row, (pk,) in zip(some, returned, strict=True) if made else ():
             setattr(row.instance, made.attname, pk)
             row.id = str(pk)
@@ -157,6 +157,6 @@ def _update_or_insert(part: type[Model], rows: list[Row], updated: Collection[st
     names = [f.attname for f in meta.local_concrete_fields if f.attname in updated and f not in meta.pk_fields]
     stored = table.stored([row.id for row in rows if row.id is not None], table.primary)
     for row in rows:
-        for one in table.with_ids([row.id]) if row.id in stored and names else ():  # type: ignore[list-item]
+        for one in table.with_ids([row.id]) if row.id in stored and names else ():
             one.update(**{name: getattr(row.instance, name) for name in names})
     _insert(part, [row for row in rows if row.id not in stored], None, has_id=True)
