@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from django.core import mail
 from django.db import connection
-from django.db.models import Max
+from django.db.models import Max, Q
 
 from exchange import db, serdes
 from exchange.changes import NULL
@@ -18,6 +18,7 @@ from exchange.errors import Cancelled, ExchangeError, FlowHeld
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import ImportHandler, Message
 from exchange.incoming import inbox
+from exchange.incoming.claims import due_messages
 from exchange.incoming.enqueueing import store_local
 from exchange.incoming.processing import processor_for
 from exchange.kafka.consumer import Received
@@ -98,7 +99,7 @@ def deliver(
         raise ExchangeError(f'"{flow}" is a local queue, whose messages have no topic. Give it a cluster and a topic.')
     else:
         pk = flow.messages.get(message_id=store_local(flow, value, key, headers or {})).pk
-    return _process(flow, [pk])[0]
+    return _process(flow, [pk], with_retries=False)[0]
 
 
 def run_import(subscription: str) -> list[Outcome]:
@@ -165,16 +166,22 @@ def _receive(subscription: Subscription, topic: str, key: Any, value: Any, heade
     return messages.values_list("pk", flat=True).reverse()[0]
 
 
-def _process(subscription: Subscription, ids: list[int]) -> list[Outcome]:
+def _process(subscription: Subscription, ids: list[int], *, with_retries: bool = True) -> list[Outcome]:
+    rows = IncomingMessage.objects.filter(pk__any=ids).order_by("pk")
     with Holder() as holder, processor_for(subscription, holder, threading.Event()) as processor:
         if processor is None:
             raise ExchangeError(f'A worker is processing "{subscription}". Stop it for this test.')
         if connection.in_atomic_block and not db.database().checks_early:
             _check_constraints_after(processor.handler)
         while processor.step(max(ids, default=0)):
-            pass
-    rows = IncomingMessage.objects.filter(pk__any=ids).order_by("pk")
+            if not (with_retries or _has_work_besides_retries(subscription)):
+                break
     return [Outcome(*row) for row in rows.values_list("message_id", "status", "text")]
+
+
+def _has_work_besides_retries(subscription: Subscription) -> bool:
+    """A deletion that has waited for its last child is no retry: it finishes what the test has just delivered."""
+    return due_messages().filter(Q(status="new") | Q(raw_value=None), subscription=subscription).exists()
 
 
 def _check_constraints_after(handler: ImportHandler) -> None:

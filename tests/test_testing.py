@@ -200,7 +200,7 @@ def test_sent_messages_are_delivered_and_a_child_waits_for_its_parent(make_bus, 
     assert [outcome.status for outcome in run_import("in")] == ["processed"]
     assert Product.objects.get().category.name == "Drinks"
 
-    assert {deliver("in", message).status for message in tombstones} == {"processed"}
+    assert [deliver("in", message).status for message in tombstones] == ["retrying", "processed"]
     assert deliver("in", category) == first
     assert not Category.objects.exists()
 

@@ -1,9 +1,14 @@
 import json
+import threading
 
 import pytest
 from confluent_kafka import Producer
 
+from exchange.incoming import inbox
 from exchange.incoming.drain import consume
+from exchange.incoming.processing import processor_for
+from exchange.kafka.consumer import Received
+from exchange.leases.holder import Holder
 from exchange.models import Handler, Subscription
 from tests.incoming import exchange_handlers  # noqa: F401
 from tests.sample.models import Stock
@@ -59,6 +64,43 @@ def make_queue(make_handler, bootstrap_servers):
         fields.setdefault("name", f"s{Subscription.objects.count()}")
         row = handler if isinstance(handler, Handler) else make_handler(handler)
         return Feed(Subscription.objects.create(handler=row, **fields), producer)
+
+    return make
+
+
+class Replica:
+    """A subscription of the `models` handler, whose inbox is filled without Kafka."""
+
+    def __init__(self, subscription):
+        self.subscription = subscription
+
+    def deliver(self, *messages):
+        """Each is (model, row), (model, key, value), or (model, key) for a tombstone. Then all that is due is done."""
+        received, start = [], self.subscription.messages.count()
+        for offset, (model, *sent) in enumerate(messages, start):
+            key, value = sent if sent[1:] else (sent[0]["id"], *sent) if isinstance(sent[0], dict) else (*sent, None)
+            body = None if value is None else json.dumps(value).encode()
+            received.append((Received(model._meta.label_lower, 0, offset, 0, str(key).encode(), body, []), 0))
+        inbox.store(self.subscription, received)
+        with Holder() as holder, processor_for(self.subscription, holder, threading.Event()) as processor:
+            while processor.step():
+                pass
+
+    def waiting(self):
+        """The texts of the messages that are not done."""
+        left = self.subscription.messages.filter(status__in=("new", "retrying", "dead"))
+        return list(left.order_by("pk").values_list("text", flat=True))
+
+
+@pytest.fixture
+def make_replica(make_queue, make_handler, cluster):
+    """`make_replica(Model, (Other, settings), **fields)` maps each model's label, as a topic, to the model."""
+
+    def make(*models, sequences=False, **fields):
+        lines = (one if isinstance(one, tuple) else (one, {}) for one in models)
+        topics = {model._meta.label_lower: {"model": model._meta.label, **settings} for model, settings in lines}
+        handler = make_handler("models", topics=topics, sequences=sequences)
+        return Replica(make_queue(handler, cluster=cluster, topic="sample.*", **fields).subscription)
 
     return make
 
