@@ -4,14 +4,14 @@ A first release's worker knows nothing of them. It needs exchange_doubt before i
 processes, so renaming those stops it from working beside a new one.
 """
 
-import time
 from typing import Any
 
 import django.core.validators
 import django.db.models.deletion
-from django.db import OperationalError, migrations, models, transaction
+from django.db import migrations, models
 from django.db.models.functions import Now
 
+from exchange.migrations._locking import lock_tables
 from exchange.models.outgoing import TransactionId
 
 
@@ -40,21 +40,6 @@ def time_limit() -> Any:
     )
 
 
-def lock_tables(apps: Any, schema_editor: Any) -> None:
-    """All or none. Taken one by one they deadlock with a running worker, and publish() would queue behind a wait."""
-    names = ("bus", "subscription", "busstate", "doubt", "claim", "parcel", "event")
-    tables = ", ".join(f"exchange_{name}" for name in names)
-    while schema_editor.connection.vendor == "postgresql":
-        try:
-            with transaction.atomic(schema_editor.connection.alias):
-                schema_editor.execute(f"SET LOCAL lock_timeout = 100; LOCK {tables}; SET LOCAL lock_timeout = DEFAULT")
-            return
-        except OperationalError as error:
-            if getattr(error.__cause__, "sqlstate", None) not in ("55P03", "40P01"):  # A time-out, a deadlock.
-                raise
-            time.sleep(0.3)
-
-
 def allow_slow_handlers(apps: Any, schema_editor: Any) -> None:
     """These flows had no limit, and may rely on that."""
     for name in ("Bus", "Subscription"):
@@ -78,7 +63,7 @@ class Migration(migrations.Migration):
     dependencies = [("exchange", "0002_queue")]
 
     operations = [
-        migrations.RunPython(lock_tables, migrations.RunPython.noop),
+        lock_tables("bus", "subscription", "busstate", "doubt", "claim", "parcel", "event"),
         migrations.RenameModel("Doubt", "UnconfirmedSend"),
         migrations.AlterField("UnconfirmedSend", "run", loose_key("exchange.exportrun", "run", "unconfirmed_sends")),
         migrations.AlterField("UnconfirmedSend", "deadline", models.DateTimeField(null=True)),

@@ -1,6 +1,8 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
+from exchange.migrations._locking import lock_tables
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -8,6 +10,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        lock_tables("incomingmessage"),
         migrations.CreateModel(
             name="Dependency",
             fields=[

@@ -3,7 +3,7 @@ from exchange.models.cluster import Cluster
 from exchange.models.configuration import Handler
 from exchange.models.dependency import Dependency
 from exchange.models.events import Event
-from exchange.models.incoming import Attempt, Claim, IncomingMessage, Seek, SubscriptionState, Version
+from exchange.models.incoming import Attempt, Claim, IncomingMessage, KeptDecision, Seek, SubscriptionState, Version
 from exchange.models.leases import LeaseRow
 from exchange.models.monitoring import CheckState, Overview, Sample, Tally, Trace
 from exchange.models.operations import Heartbeat, Installation, Retention
@@ -30,6 +30,7 @@ __all__ = [
     "IncomingMessage",
     "Installation",
     "JournalRow",
+    "KeptDecision",
     "LeaseRow",
     "MessageHash",
     "OutgoingMessage",

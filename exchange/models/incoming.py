@@ -28,12 +28,13 @@ class IncomingMessage(models.Model):
     partition = models.IntegerField(_("partition"), null=True, blank=True)
     offset = models.BigIntegerField(_("offset"), null=True, blank=True)
     timestamp = models.DateTimeField(_("sent"), null=True, blank=True)
-    #: The key as text, for lists and search. Handlers get `raw_key` decoded.
+    #: The key as text, for lists and search. Handlers get `corrected_key` or `raw_key`, decoded.
     key = models.TextField(_("key"), blank=True)
     raw_key = models.BinaryField(null=True)
     raw_value = models.BinaryField(null=True)
     #: A JSON list of [name, value], each byte of a value as one character.
     raw_headers = models.TextField(default="[]")
+    corrected_key = models.BinaryField(null=True)
     corrected_value = models.BinaryField(null=True)
 
     #: A hash of topic and key. Null without a key.
@@ -54,6 +55,10 @@ class IncomingMessage(models.Model):
     suspect = models.BooleanField(default=False, db_default=False, editable=False)
     #: Set, with the status RETRYING, while it waits for another row of a replica. It then holds nothing back.
     blocked = models.BooleanField(default=False, db_default=False, editable=False)
+    #: Set once a person has put it back, so that later messages of its key may have passed it.
+    requeued = models.BooleanField(default=False, db_default=False, editable=False)
+    #: Set where a later message of its key was processed, before that one leaves the inbox.
+    overtaken = models.BooleanField(default=False, db_default=False, editable=False)
     attempts = models.PositiveSmallIntegerField(_("failed attempts"), default=0, db_default=0)
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
     created_at = models.DateTimeField(_("received"), db_default=Now())
@@ -118,6 +123,38 @@ class Attempt(models.Model):
         return self.status
 
 
+class KeptDecision(models.Model):
+    """A correction or a discard, which applies again whenever Kafka delivers that message."""
+
+    subscription = loose_key("exchange.Subscription", _("subscription"))
+    topic = models.CharField(max_length=249)
+    partition = models.IntegerField()
+    offset = models.BigIntegerField()
+    fingerprint = models.BigIntegerField()
+    identity = models.UUIDField(null=True)
+    corrected_key = models.BinaryField(null=True)
+    corrected_value = models.BinaryField(null=True)
+    discarded = models.BooleanField()
+    by = models.CharField(max_length=254, blank=True)
+
+    class Meta:
+        default_permissions = ()
+        constraints = (
+            models.UniqueConstraint(
+                fields=("subscription", "topic", "partition", "offset", "fingerprint"),
+                name="exchange_decision_position",
+            ),
+        )
+        indexes = (models.Index(fields=("identity",), name="exchange_decision_identity"),)
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.partition}] at {self.offset}"
+
+    @property
+    def is_correction(self) -> bool:
+        return self.corrected_key is not None or self.corrected_value is not None
+
+
 class SubscriptionState(models.Model):
     """What workers note. Apart from the subscription, so that saving a stale one cannot turn it back."""
 
@@ -127,6 +164,8 @@ class SubscriptionState(models.Model):
     rewinds = models.PositiveIntegerField(default=0)
     #: Why receiving last failed; empty once it works.
     error = models.TextField(blank=True)
+    #: Whether receiving last stopped at the inbox limit.
+    is_full = models.BooleanField(default=False, db_default=False)
     #: A list of {"topic", "topic_id", "partition", "offset", "end", "lag"}.
     lag = models.JSONField(default=list)
     lag_at = models.DateTimeField(null=True)

@@ -13,10 +13,12 @@ from exchange.models import (
     Bus,
     BusState,
     Claim,
+    Dependency,
     Event,
     ExportRun,
     IncomingMessage,
     JournalRow,
+    KeptDecision,
     MessageHash,
     QueueRow,
     RetryRow,
@@ -38,7 +40,7 @@ _IDS_AT_ONCE = 50_000
 OWNED: dict[type[Model], tuple[type[Model], ...]] = {
     Source: (QueueRow, RetryRow, MessageHash, SentKey, UnconfirmedSend, Backfill),
     Bus: (Event, SharedBatch, BusState, Verification, ExportRun),
-    Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, MessageHash, Version),
+    Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, KeptDecision, MessageHash, Version),
 }
 
 
@@ -86,5 +88,6 @@ def _purge(rows: QuerySet[Any]) -> int:
         with db.triggers().atomic():
             if rows.model is IncomingMessage:
                 Attempt.objects.filter(message__in=ids).delete()
+                Dependency.objects.filter(message__in=ids).delete()
             count += rows.model._default_manager.filter(pk__in=ids).delete()[0]
     return count

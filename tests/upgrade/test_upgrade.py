@@ -10,7 +10,7 @@ from tests.support import wait_until
 
 JOURNAL = ("exchange.OutgoingMessage", "pk", "key", "status", "topic", "partition", "offset", "message_id")
 FILES = "SELECT oid, relfilenode FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"
-WAITING_FOR_BUSES = "SELECT 1 FROM pg_locks WHERE relation = 'exchange_bus'::regclass AND NOT granted"
+WAITING_FOR = "SELECT 1 FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
 
 
 @pytest.fixture
@@ -149,14 +149,23 @@ def test_migrate_ends_while_a_writer_s_transaction_is_open_and_rewrites_no_table
 
 @pytest.mark.postgres
 def test_migrate_gives_way_to_a_transaction_that_reads_our_tables(old, new, database):
-    with psycopg.connect(database) as reader, psycopg.connect(database, autocommit=True) as other:
+    with (
+        psycopg.connect(database) as reader,
+        psycopg.connect(database) as enqueuer,
+        psycopg.connect(database, autocommit=True) as other,
+    ):
         reader.execute("SELECT FROM exchange_bus")
+        enqueuer.execute("SELECT FROM exchange_incomingmessage")
         migrate = new.start("manage.py", "migrate")
-        wait_until(lambda: other.execute(WAITING_FOR_BUSES).fetchall())
+        wait_until(lambda: other.execute(WAITING_FOR, ["exchange_bus"]).fetchall())
 
         other.execute("SET lock_timeout = '20s'")
         assert other.execute("SELECT name FROM exchange_bus").fetchall() == [("orders",)]  # As publish() does.
         reader.execute("SELECT FROM exchange_doubt")  # As the release's worker does.
+        reader.commit()
+
+        wait_until(lambda: other.execute(WAITING_FOR, ["exchange_incomingmessage"]).fetchall())
+        other.execute("LOCK exchange_incomingmessage IN ROW EXCLUSIVE MODE; SELECT 1")  # As enqueue() does.
 
     assert migrate.wait() == 0
 
