@@ -10,7 +10,7 @@ from django.db import transaction
 from exchange.api import publish
 from exchange.handlers import NULL
 from exchange.models import Bus, Cluster, Handler, Subscription
-from exchange.testing import deliver, run_export
+from exchange.testing import deliver, run_export, run_import
 from kafkabus.demo.models import Category, Customer, Order, Product, StockRecord, Tag
 
 
@@ -27,7 +27,7 @@ def run(example):
 PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")
 (PUBLISHING,) = examples("events.md")
-REPLICATION = examples("replicas.md")[0]
+WHOLE_APP, REPLICATION, WITH_SEQUENCES = examples("replicas.md")
 
 for definition in (PRICE_LIST, STOCK_COUNTS, HEX):
     run(definition)
@@ -146,3 +146,20 @@ def test_the_models_handler_rebuilds_what_a_bus_sent(cluster):
     assert list(Product.objects.values_list("name", "tags")) == [("Green tea", None)]
     assert list(tea.stock.values_list("warehouse", "quantity")) == [("North", 3)]
     assert list(Order.objects.values_list("lines__product", "lines__quantity")) == [(tea.pk, 2)]
+
+
+@pytest.mark.parametrize("parameters", [WHOLE_APP, WITH_SEQUENCES])
+def test_one_line_replicates_the_app(cluster, parameters):
+    catalog(cluster).sources.create(model="shop.Category")
+    replica = handler("models", **json.loads(parameters))
+    Subscription.objects.create(name="replica", cluster=cluster, topic="shop.*", handler=replica)
+    product()
+    messages = run_export("catalog")
+    Product.objects.all().delete()
+    Category.objects.all().delete()
+
+    for message in messages:
+        deliver("replica", message)
+    run_import("replica")
+
+    assert list(Product.objects.values_list("name", "category__name")) == [("Green tea", "Tea")]

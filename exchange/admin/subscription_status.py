@@ -14,6 +14,7 @@ from exchange.admin import display
 from exchange.admin.flow_status import FlowStatus
 from exchange.incoming.decisions import OPEN
 from exchange.models import Heartbeat, IncomingMessage, Subscription, SubscriptionState
+from exchange.monitoring.awaited import Awaited, awaited_by
 from exchange.monitoring.backlog import capped_count
 from exchange.operations.holds import processing_hold, receiving_hold
 
@@ -101,6 +102,10 @@ class SubscriptionStatus(FlowStatus):
             at_least = f"{display.capped(count).removesuffix('+')}+" if count else ""
             shown[status] = at_least if is_partial else display.capped(count)
         return list(shown.items())
+
+    @cached_property
+    def awaited(self) -> list[Awaited]:
+        return awaited_by(self.flow)
 
     @cached_property
     def last_import(self) -> Import | None:

@@ -59,7 +59,8 @@ class Backlog:
             waiting = _oldest_first(IncomingMessage, "subscription_id", flow.pk).filter(
                 status__in=IncomingMessage.WAITING, blocked=False
             )
-            queues = [waiting, inbox.filter(blocked=True).order_by("due_at")]
+            # The longer a blocked message has waited, the later it is due.
+            queues = [waiting, inbox.filter(blocked=True).order_by("-due_at")]
             return cls._measure(queues, [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
         sources = [source.pk for source in flow.sources.all()]
         failed = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]

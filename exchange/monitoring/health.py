@@ -63,6 +63,8 @@ def _lateness(report: FlowReport) -> str:
         return ""
     text = _("The oldest item has waited %(minutes)d min, and the limit is %(limit)d.")
     text %= {"minutes": report.backlog.age.total_seconds() // 60, "limit": report.flow.max_age}
+    if not isinstance(report.flow, Bus) and report.flow.messages.filter(blocked=True).exists():
+        text += " " + _("Messages wait for other rows. The subscription's page says for which.")
     return f"{text} {report.hold}".strip()
 
 

@@ -1,5 +1,6 @@
 """Messages that arrive before the rows which they need, and tables that an upsert cannot write."""
 
+import datetime as dt
 import random
 from contextlib import ExitStack
 
@@ -7,11 +8,15 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models.functions import Lower
+from django.utils import timezone
 
 from exchange.incoming import inbox
 from exchange.incoming.decisions import discard
 from exchange.kafka.consumer import Received
 from exchange.models import Attempt, Handler, IncomingMessage, Subscription
+from exchange.monitoring.flows import flow_reports
+from exchange.monitoring.health import quick_checks
+from tests.admin.pages import url
 from tests.incoming.histories import tables_of
 from tests.sample.models import Category, Line, Order, Product, Tag
 from tests.support.buses import sql
@@ -135,6 +140,24 @@ def test_waiting_messages_leave_the_inbox_room_for_their_parent(make_feed, make_
     Category.objects.create(id=7)
     feed.consume()
     assert set(feed.statuses()) == {"processed"}
+
+
+def test_a_parent_that_never_comes_is_named_and_fails_the_health_check(make_models, make_replica, admin_client):
+    [node] = make_models(Node={"parent": to("Node")})
+    replica = make_replica(node)
+    replica.deliver((node, {"id": 3, "parent_id": 2}), (node, {"id": 2, "parent_id": 1}))
+    page = admin_client.get(url(replica.subscription, "change")).text
+    assert "Waits for sample.Node 1 to arrive." in page
+    assert "sample.Node 2" not in page
+
+    def problem():
+        return next(check.problem for check in quick_checks(flow_reports()) if check.kind == "age")
+
+    assert problem() == ""
+    IncomingMessage.objects.update(created_at=timezone.now() - dt.timedelta(minutes=replica.subscription.max_age + 1))
+    assert "wait for other rows" in problem()
+    replica.deliver((node, {"id": 1, "parent_id": 1}))
+    assert problem() == ""
 
 
 def test_a_newer_state_replaces_one_that_waits(make_replica):

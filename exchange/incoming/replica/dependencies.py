@@ -85,21 +85,28 @@ def look_again(messages: QuerySet[IncomingMessage]) -> None:
     _unblock(IncomingMessage.objects.filter(pk__any=list(ids)))
 
 
+def blockers(ids: Collection[int]) -> dict[int, set[int]]:
+    """For each of these messages, the other blocked ones that would write what it waits for."""
+    awaited = _pairs(Dependency.objects.filter(message__probed=list(ids), is_awaited=True))
+    provided = Dependency.objects.filter(resource__probed=list({digest for _, digest in awaited}), is_awaited=False)
+    by_resource, blocked = defaultdict(set), _among(provided, blocked=True)
+    for pk, digest in _pairs(provided):
+        if pk in blocked:
+            by_resource[digest].add(pk)
+    graph: dict[int, set[int]] = {pk: set() for pk in ids}
+    for pk, digest in awaited:
+        graph[pk] |= by_resource[digest] - {pk}
+    return graph
+
+
 def around_cycles(start: Collection[int]) -> set[int]:
     """The blocked messages that these wait for, near and far, if some wait for one another. Else nothing."""
     graph: dict[int, set[int]] = {}
     level = set(start)
     while level and len(graph) < LARGEST_CYCLE:
-        awaited = _pairs(Dependency.objects.filter(message__probed=list(level), is_awaited=True))
-        provided = Dependency.objects.filter(resource__probed=list({digest for _, digest in awaited}), is_awaited=False)
-        by_resource, blocked = defaultdict(set), _among(provided, blocked=True)
-        for pk, digest in _pairs(provided):
-            if pk in blocked:
-                by_resource[digest].add(pk)
-        graph |= {pk: set() for pk in level}
-        for pk, digest in awaited:
-            graph[pk] |= by_resource[digest] - {pk}
-        level = blocked - graph.keys()
+        found = blockers(level)
+        graph |= found
+        level = set().union(*found.values()) - graph.keys()
     try:
         TopologicalSorter(graph).prepare()
     except CycleError:
