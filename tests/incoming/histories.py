@@ -16,7 +16,7 @@ NAMES = "abcdefgh"
 @dataclass(eq=False)
 class Pointer:
     name: str
-    target: "Kind"
+    target: "Kind" = field(repr=False)
     null: bool
     by_name: bool = False
     unique: bool = False
@@ -31,7 +31,10 @@ class Kind:
     pointers: list = field(default_factory=list)
     links: "Kind | None" = None
     owner: "Kind | None" = None
-    model: type = None
+
+    def __repr__(self):
+        pointers = [(pointer, pointer.target.label) for pointer in self.pointers]
+        return f"{self.label} {self.naming} {pointers} links={self.links and self.links.label}"
 
     @property
     def topic(self):

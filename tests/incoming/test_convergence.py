@@ -2,21 +2,26 @@
 
 import os
 import threading
+import time
 from collections import defaultdict
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from random import Random
 
 import pytest
+from django.db import connection
 
 from exchange.incoming import inbox
+from exchange.incoming.claims import due_messages
 from exchange.incoming.processing import processor_for
 from exchange.kafka.consumer import Received
 from exchange.leases.holder import Holder
 from exchange.models import Dependency, IncomingMessage
 from tests.incoming.histories import Source, definition, random_schema, tables_of
+from tests.support.waiting import wait_for
 
-# SEEDS="0 500" tries more.
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0 8").split()))
+# SEEDS="0 500" tries more. The high ones have indexes on expressions in the way of several messages at once.
+SEEDS = range(*map(int, os.environ["SEEDS"].split())) if "SEEDS" in os.environ else (0, 1, 2, 72, 79, 89)
 
 
 def shuffled(history, random, *, has_sequence):
@@ -31,8 +36,49 @@ def shuffled(history, random, *, has_sequence):
     return [of_key[one[:2]].pop(0) for one in order]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_replica_ends_equal_to_its_source(make_queue, make_handler, cluster, seed):
+def step(processor, random):
+    processor._size = random.choice([1, 2, 5, 20, 200])
+    return processor.step()
+
+
+def by_turns(subscriptions, arrivals, random):
+    with Holder() as holder, ExitStack() as stack:
+        processors = [stack.enter_context(processor_for(one, holder, threading.Event())) for one in subscriptions]
+        for _ in arrivals:
+            if random.random() < 0.25:
+                step(random.choice(processors), random)
+        for _ in range(300):
+            if not any(step(processor, random) for processor in processors):
+                break
+
+
+def at_once(subscriptions, arrivals, random):
+    def work(subscription, random):
+        with closing(connection), processor_for(subscription, holder, stop) as processor:
+            while not stop.wait(0.005):
+                step(processor, random)
+
+    stop, workers = threading.Event(), (subscriptions * 3)[: max(len(subscriptions), 3)]
+    with Holder() as holder, ThreadPoolExecutor(len(workers)) as pool:
+        running = [pool.submit(work, one, Random(random.random())) for one in workers]
+        try:
+            for _ in arrivals:
+                time.sleep(0.02 * random.random())
+            wait_for(lambda: any(one.done() for one in running) or not due_messages().exists())
+        finally:
+            stop.set()
+        for one in running:
+            one.result()
+
+
+@pytest.mark.parametrize(
+    ("seed", "process"),
+    [
+        *((seed, by_turns) for seed in SEEDS),
+        *(pytest.param(seed, at_once, marks=pytest.mark.postgres) for seed in SEEDS[::3]),
+    ],
+)
+def test_the_replica_ends_equal_to_its_source(make_queue, make_handler, cluster, seed, process):
     random = Random(seed)
     kinds = random_schema(random)
     source = Source(kinds, random)
@@ -42,29 +88,20 @@ def test_the_replica_ends_equal_to_its_source(make_queue, make_handler, cluster,
         for kind in kinds
         if not kind.owner
     }
-    with tables_of(definition(kind, random) for kind in kinds) as made, Holder() as holder, ExitStack() as stack:
-        handler, topics = make_handler("models", topics=lines), random.choice([["shop.*"], list(lines)])
-        subscriptions = {topic: make_queue(handler, cluster=cluster, topic=topic).subscription for topic in topics}
-        processors = [
-            stack.enter_context(processor_for(one, holder, threading.Event())) for one in subscriptions.values()
-        ]
 
-        def step(processor):
-            processor._size = random.choice([1, 2, 5, 20, 200])
-            return processor.step()
-
+    def arrivals():
         for offset, (topic, key, value, number) in enumerate(shuffled(history, random, has_sequence=has_sequence)):
             headers = [("ce_sequence", b"%d" % number)] if has_sequence else []
             message = Received(topic, 0, offset, 0, key.encode(), value, headers)
-            inbox.store(subscriptions.get(topic) or subscriptions["shop.*"], [(message, 0)])
-            if random.random() < 0.25:
-                step(random.choice(processors))
-        for _ in range(300):
-            if not any(map(step, processors)):
-                break
+            yield inbox.store(subscriptions.get(topic) or subscriptions["shop.*"], [(message, 0)])
+
+    with tables_of(definition(kind, random) for kind in kinds) as made:
+        handler, topics = make_handler("models", topics=lines), random.choice([["shop.*"], list(lines)])
+        subscriptions = {topic: make_queue(handler, cluster=cluster, topic=topic).subscription for topic in topics}
+        process(list(subscriptions.values()), arrivals(), random)
 
         left = IncomingMessage.objects.exclude(status__in=("processed", "processing_cancelled"), attempts=0)
-        assert not left, list(left.values_list("topic", "key", "status", "text", "raw_value"))
+        assert not left, "\n".join(map(str, [*kinds, *left.values_list("topic", "key", "status", "text", "raw_value")]))
         assert not Dependency.objects.exists()
         for kind, model in zip(kinds, made, strict=True):
             names = ["id", "name", *(f"{pointer.name}_id" for pointer in kind.pointers)]

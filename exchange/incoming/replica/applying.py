@@ -12,7 +12,10 @@ from exchange.incoming.replica.deleting import delete
 from exchange.incoming.replica.matching import match
 from exchange.incoming.replica.plan import Need, Plan
 from exchange.incoming.replica.schema import Schema
-from exchange.incoming.replica.writing import vacate, write
+from exchange.incoming.replica.writing import Conflict, vacate, write
+
+# An edit that is left out keeps its old values, which can stop the next. A longer chain is for the caller to halve.
+_ROUNDS = 20
 
 
 def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]) -> dict[Edit, list[Need]]:
@@ -21,10 +24,12 @@ def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]
     `on_conflict` is called before anything is found wanting, and may raise.
     """
 
+    known: dict[Edit, Need] = {}
+
     def attempt(*, with_unique_keys: bool, afresh: bool = False) -> Plan:
         with transaction.atomic():
             match(edits)
-            plan = Plan(schema, edits, with_unique_keys=with_unique_keys)
+            plan = Plan(schema, edits, known, with_unique_keys=with_unique_keys)
             if plan.unmet():
                 on_conflict()
             _write(schema, plan, afresh=afresh)
@@ -40,16 +45,24 @@ def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]
                 raise
         with suppress(IntegrityError):
             return attempt(with_unique_keys=True).unmet()
-        return attempt(with_unique_keys=True, afresh=True).unmet()
+        for _ in range(_ROUNDS):
+            try:
+                return attempt(with_unique_keys=True, afresh=True).unmet()
+            except Conflict as conflict:
+                causes = conflict.causes
+                known |= {edit: _way(edit, causes[row]) for edit in edits for row in edit.rows if row in causes}
+        raise IntegrityError(next(iter(causes.values())))
     except DataError as error:
         raise PermanentError(f"The database refuses a value: {error}") from None
     except IntegrityError as error:
         if len(edits) > 1 or not db.database().is_conflict(error):
             raise
-        # An index on an expression, or an exclusion constraint, does not say which row is in the way.
-        [edit], cause = edits, str(error).partition("\n")[0]
-        tables = {Resource.any_row(part) for row in edit.rows for part in row.table.parts}
-        return {edit: [Need(f"another row to make way ({cause})", tuple(tables))]}
+        return {edits[0]: [_way(edits[0], str(error))]}  # A constraint that is checked only at the end.
+
+
+def _way(edit: Edit, error: str) -> Need:
+    tables = {Resource.any_row(part) for row in edit.rows for part in row.table.parts}
+    return Need(f"another row to make way ({error.splitlines()[0]})", tuple(tables))
 
 
 def _write(schema: Schema, plan: Plan, *, afresh: bool) -> None:

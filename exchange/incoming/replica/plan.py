@@ -1,7 +1,7 @@
 """Finds which edits can be written together without breaking a constraint, and what the others wait for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from exchange.incoming.replica.change import Edit, Resource, Row
@@ -25,8 +25,10 @@ class Need(NamedTuple):
 
 
 class Plan:
-    def __init__(self, schema: Schema, edits: Sequence[Edit], *, with_unique_keys: bool) -> None:
-        """Unique keys seldom conflict, so they are worth a look only after a write has failed."""
+    def __init__(
+        self, schema: Schema, edits: Sequence[Edit], known: Mapping[Edit, Need], *, with_unique_keys: bool
+    ) -> None:
+        """`known` is what failed writes have shown. Unique keys seldom conflict, so they too wait for a failure."""
         self._schema = schema
         self._edits = edits
         self.rows: dict[Table, list[tuple[Edit, Row]]] = defaultdict(list)
@@ -36,7 +38,7 @@ class Plan:
                 self.rows[row.table].append((edit, row))
             for table, pk in edit.deletes:
                 self.deletes[table][pk] = edit
-        self._needs: dict[Edit, list[Need]] = defaultdict(list)
+        self._needs: dict[Edit, list[Need]] = defaultdict(list, {edit: [need] for edit, need in known.items()})
         #: Rows whose unique key another row takes.
         self.displaced: list[tuple[Table, str, Key, Edit]] = []
 

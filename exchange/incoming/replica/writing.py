@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from django.db import connection, models
+from django.db import IntegrityError, connection, models, transaction
 from django.db.models import Model
 from django.db.models.constants import OnConflict
 from django.db.models.expressions import RawSQL
@@ -23,8 +23,18 @@ from exchange.mapping.fields import is_djangos, stored_as
 from exchange.mapping.rows import all_rows, has_own_loading
 
 
+class Conflict(Exception):
+    """Rows that some index refuses. One on an expression, or with a condition, does not say which row is in the way."""
+
+    def __init__(self, causes: dict[Row, str]) -> None:
+        self.causes = causes
+
+
 def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = False) -> None:
-    """With `afresh`, rows that exist are first taken out of the table, so that they cannot be in each other's way."""
+    """With `afresh`, rows that exist are first taken out of the table, so that they cannot be in each other's way.
+
+    It then raises Conflict for those that still do not fit.
+    """
     for row in rows:
         if row.owner:
             owner, pointer, link = row.owner
@@ -44,13 +54,14 @@ def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = F
         names = (*fields, *_stamp(table, row))
         # A new row under a natural key must not take over another that happens to have its id.
         alike[None if row.exists is False else names, row.id is not None].append(row)
-    for (updated, has_id), some in alike.items():
-        for part in table.parts:
-            _link_to_parents(part, some)
-            if updated is None or schema.constraints(part).can_upsert(part):
-                _insert(part, some, updated, has_id=has_id)
-            else:
-                _update_or_insert(part, some, updated)
+    causes: dict[Row, str] = {}
+    for (updated, _has_id), some in alike.items():
+        if afresh:
+            causes |= _refused(schema, table, some, updated)
+        else:
+            _store(schema, table, some, updated)
+    if causes:
+        raise Conflict(causes)
 
 
 def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
@@ -72,6 +83,30 @@ def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
         for rows in table.with_ids([pk]):
             rows.update(**{field.attname: spare})
         return
+
+
+def _store(schema: Schema, table: Table, rows: list[Row], updated: Collection[str] | None) -> None:
+    has_id = rows[0].id is not None
+    for part in table.parts:
+        _link_to_parents(part, rows)
+        if updated is None or schema.constraints(part).can_upsert(part):
+            _insert(part, rows, updated, has_id=has_id)
+        else:
+            _update_or_insert(part, rows, updated)
+
+
+def _refused(schema: Schema, table: Table, rows: list[Row], updated: Collection[str] | None) -> dict[Row, str]:
+    """Store the rows that fit, and find the others by halving."""
+    try:
+        with transaction.atomic():
+            _store(schema, table, rows, updated)
+    except IntegrityError as error:
+        if not db.database().is_conflict(error):
+            raise
+        if not (half := len(rows) // 2):
+            return {rows[0]: str(error)}
+        return _refused(schema, table, rows[:half], updated) | _refused(schema, table, rows[half:], updated)
+    return {}
 
 
 def _upsert(schema: Schema, table: Table, rows: Sequence[Row]) -> bool:
