@@ -18,7 +18,7 @@ from exchange.kafka.consumer import Received
 from exchange.leases.holder import Holder
 from exchange.models import Dependency, IncomingMessage
 from tests.incoming.histories import Source, definition, random_schema, tables_of
-from tests.support.waiting import wait_for
+from tests.support.waiting import wait_until
 
 # SEEDS="0 500" tries more. The high ones have indexes on expressions in the way of several messages at once.
 SEEDS = range(*map(int, os.environ["SEEDS"].split())) if "SEEDS" in os.environ else (0, 1, 2, 72, 79, 89)
@@ -64,7 +64,7 @@ def at_once(subscriptions, arrivals, random):
         try:
             for _ in arrivals:
                 time.sleep(0.02 * random.random())
-            wait_for(lambda: any(one.done() for one in running) or not due_messages().exists())
+            wait_until(lambda: any(one.done() for one in running) or not due_messages().exists())
         finally:
             stop.set()
         for one in running:
