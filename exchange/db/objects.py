@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
@@ -13,11 +13,12 @@ from django.db.models.sql.datastructures import Join
 from exchange.db.compiled import Statement
 from exchange.errors import MessageError
 from exchange.formats import jsontext
+from exchange.formats.json_nulls import Path
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Embed, Links
 from exchange.mapping.fields import AnyField, holds_json
 from exchange.mapping.keys import Key
-from exchange.mapping.rows import all_rows
+from exchange.mapping.rows import JSON_NULLS, all_rows
 
 #: Which parts of a key are NULL. `=` cannot find those, so each pattern has statements of its own.
 Nulls: TypeAlias = tuple[bool, ...]
@@ -38,6 +39,7 @@ class Reader(ABC):
     def __init__(self, document: Document) -> None:
         self.model, self.key, self.embeds, self.is_set = document.model, document.key, document.embeds, document.is_set
         self._exported = {field for _, row in document.rows() for field in row.fields}
+        self._json_fields = {field for _, row in document.rows() for field in row.json_fields}
         self._selects: dict[tuple[Nulls, Embed | None], _Select] = {}
 
     @classmethod
@@ -125,11 +127,12 @@ class Reader(ABC):
             own = self._own(nulls)
             if embed is None:
                 extra = [_raw(_PLACE), *(self._tag(one.link) for one in self.embeds)]
-                select = _Select(own.order_by("pk") if self.is_set else own, extra, self._is_json)
+                select = _Select(own.order_by("pk") if self.is_set else own, extra, self._is_json, self._json_fields)
             else:
                 owners = own.values(exchange_link=self._link(embed), exchange_tag=self._tag(embed.link)).distinct()
                 rows = _joined(embed.rows(), embed)
-                select = _Select(rows, [_raw("exchange_owner.exchange_tag")], self._is_json, owners)
+                extra = [_raw("exchange_owner.exchange_tag")]
+                select = _Select(rows, extra, self._is_json, self._json_fields, owners)
             self._selects[nulls, embed] = select
         return self._selects[nulls, embed]
 
@@ -163,6 +166,7 @@ class _Select:
         rows: QuerySet[Any],
         extra: Sequence[Any],
         is_json: Callable[[AnyField], bool],
+        json_fields: Collection[AnyField],
         owners: QuerySet[Any] | None = None,
     ) -> None:
         self.model: type[Model] | None = rows.model if rows.query.default_cols else None
@@ -174,6 +178,7 @@ class _Select:
         columns = [column for column, *_ in compiler.select[: -len(extra)]]
         self.width, self.end = len(columns), len(columns) + len(extra)
         self.names = [column.target.attname for column in columns]
+        self.json_columns = [n for n, column in enumerate(columns) if self.model and column.target in json_fields]
         converters = compiler.get_converters(columns)
         converters |= {n: ([_parse_json], column) for n, column in enumerate(columns) if is_json(column.target)}
         self.converters = [(n, one, column) for n, (some, column) in converters.items() for one in some]
@@ -194,11 +199,17 @@ class _Select:
         for position, parent in self.parents:
             if values[position] is None:
                 raise MessageError(f"The row lacks its part in {parent._meta.db_table}. Restore that, or delete it.")
+        stored = values
         if self.converters:
             values = list(values)
             for position, convert, column in self.converters:
                 values[position] = convert(values[position], column, database)
-        return self.model.from_db(DEFAULT_DB_ALIAS, self.names, values) if self.model else values
+        row = self.model.from_db(DEFAULT_DB_ALIAS, self.names, values) if self.model else values
+        if self.json_columns:
+            paths = [path for n in self.json_columns for path in _json_nulls(stored[n], (self.names[n],))]
+            if paths:
+                setattr(row, JSON_NULLS, paths)
+        return row
 
 
 def quoted(name: str | None) -> str:
@@ -228,6 +239,15 @@ def _compiler(rows: QuerySet[Any]) -> Any:
 def _compile(rows: QuerySet[Any]) -> Statement:
     statement: Statement = _compiler(rows).as_sql()
     return statement
+
+
+def _json_nulls(stored: Any, path: Path) -> Iterator[Path]:
+    """From the column's text, since Python has None for both nulls."""
+    if isinstance(stored, list):
+        for place, item in enumerate(stored):
+            yield from _json_nulls(item, (*path, place))
+    elif isinstance(stored, str) and stored.strip() == "null":
+        yield path
 
 
 def _parse_json(value: Any, *_: Any) -> Any:

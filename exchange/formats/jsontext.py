@@ -14,10 +14,17 @@ from psycopg.types.range import Range
 from exchange.formats.temporal import RawValue
 from exchange.formats.types import FORMS, Number, exact_number
 
+
+class JsonNull:
+    """JSON's null in a column, where None stands for SQL's NULL."""
+
+
+JSON_NULL = JsonNull()
+
 _INT64 = range(-(2**63), 2**63)
 # The commonest types, found without a walk through the cases.
 _AS_THEY_ARE = {type(None), str, bool, Number}
-_WRITERS = {kind: form.write for form in FORMS for kind in form.python}
+_WRITERS = {kind: form.write for form in FORMS for kind in form.python} | {JsonNull: lambda _: None}
 
 
 def dumps(value: Any) -> bytes:
@@ -27,7 +34,13 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(text: str | bytes) -> Any:
-    return _DECODER.decode(text if isinstance(text, str) else text.decode("utf-8-sig"))
+    text = text if isinstance(text, str) else text.decode("utf-8-sig")
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:  # PostgreSQL's numbers can have more digits than int() reads.
+        return _WIDE_DECODER.decode(text)
 
 
 def plain(value: Any) -> Any:
@@ -63,8 +76,16 @@ def _name(name: Any) -> str:
     return text if isinstance(text, str) else dumps(text).decode()
 
 
+def _integer(text: str) -> int | Number:
+    try:
+        return int(text)
+    except ValueError:
+        return Number(text)
+
+
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
 _DECODER = json.JSONDecoder(parse_float=exact_number, parse_constant=_refuse)
+_WIDE_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=exact_number, parse_constant=_refuse)

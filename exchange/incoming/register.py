@@ -10,6 +10,7 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
 
 from exchange import db
+from exchange.formats import json_nulls
 from exchange.handlers import Message
 from exchange.incoming.decoding import Stored
 from exchange.incoming.inbox import digest
@@ -104,7 +105,8 @@ class Register:
                 return OLDER
         known = b""
         if self.subscription.idempotent:
-            known = hashlib.sha256(b"" if stored.body is None else b"+" + stored.body).digest()
+            nulls = (item.message.headers.get(json_nulls.HEADER) or "").encode(errors="surrogateescape")
+            known = hashlib.sha256(b"" if stored.body is None else b"+" + stored.body + nulls).digest()
             last = verdict.hashes[lane][0] if lane in verdict.hashes else self._digests.get(lane)
             if known == last and not stored.forced:
                 return ALREADY_PROCESSED

@@ -10,6 +10,7 @@ from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from exchange.errors import ExchangeError
+from exchange.formats.json_nulls import Path
 from exchange.mapping.embeds import Children, Embed, Links, Related, Route, table_routes
 from exchange.mapping.fields import stored_as
 from exchange.mapping.keys import Key
@@ -56,6 +57,8 @@ class Document:
                 for name, field in _pick_embedded("related", model, related, forward).items()
             ),
         ]
+        self._with_json = [e for e in self.embeds if isinstance(e, Children | Related) and e.row.json_fields]
+        self.has_json = bool(self.row.json_fields or self._with_json)
 
     def routes(self) -> list[Route]:
         own = Route(self.key.fields, ())
@@ -118,6 +121,21 @@ class Document:
                 rows_of = getattr(row, EMBEDDED)
                 value.update({embed.name: embed.value(rows_of(embed)) for embed in self.embeds})
         return values if self.is_set else values[0]
+
+    def json_nulls(self, rows: Sequence[Model], value: Any) -> list[Path]:
+        """Where a `null` in these rows' value is JSON's. A handler may have changed the value, or made its own."""
+        values = value if self.is_set else [value]
+        if not isinstance(values, list) or len(values) != len(rows):
+            return []
+        found: list[Path] = []
+        for place, (row, one) in enumerate(zip(rows, values, strict=True)):
+            start = (place,) if self.is_set else ()
+            found += [(*start, *path) for path in self.row.json_nulls(row, one)]
+            for embed in self._with_json:
+                if isinstance(one, dict) and (part := one.get(embed.name)) and hasattr(row, EMBEDDED):
+                    paths = embed.json_nulls(getattr(row, EMBEDDED)(embed), part)
+                    found += [(*start, embed.name, *path) for path in paths]
+        return found
 
 
 def _key(model: type[Model], names: Sequence[str]) -> Key:

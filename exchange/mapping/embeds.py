@@ -9,6 +9,7 @@ from typing import Any
 from django.db.models import F, Model, QuerySet
 
 from exchange.errors import MessageError
+from exchange.formats.json_nulls import Path
 from exchange.mapping.fields import AnyField, exported, stored_as
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import Row, all_rows
@@ -77,6 +78,11 @@ class Children(Embed):
     def value(self, rows: Sequence[Any]) -> Any:
         return [self.row.value(row) for row in rows]
 
+    def json_nulls(self, rows: Sequence[Any], value: Any) -> Iterator[Path]:
+        if isinstance(value, list) and len(value) == len(rows):
+            for place, row in enumerate(rows):
+                yield from ((place, *path) for path in self.row.json_nulls(row, value[place]))
+
 
 class Related(Embed):
     def __init__(self, field: Any, exclude: Collection[str]) -> None:
@@ -98,6 +104,10 @@ class Related(Embed):
         if len(rows) > 1:
             raise MessageError(f'{len(rows)} rows match the foreign key "{self.name}". Make its target unique.')
         return self.row.value(rows[0]) if rows else None
+
+    def json_nulls(self, rows: Sequence[Any], value: Any) -> Iterator[Path]:
+        for row in rows:
+            yield from self.row.json_nulls(row, value)
 
 
 class Links(Embed):

@@ -47,6 +47,23 @@ def holds_json(field: AnyField) -> bool:
     return isinstance(kind, models.JSONField) and kind.decoder is None
 
 
+def has_json(field: AnyField) -> bool:
+    """Whether a `null` in the field's place, or among its items, may be JSON's and not SQL's."""
+    return isinstance(innermost(stored_as(field))[0], models.JSONField)
+
+
+def innermost(kind: Any) -> tuple[AnyField, int]:
+    """The field of an array's items or a range's bounds, or else the field itself, and how deep it lies."""
+    depth = 0
+    while hasattr(kind, "base_field"):
+        kind, depth = kind.base_field, depth + 1
+    return kind, depth
+
+
+def has_own_parsing(field: AnyField) -> bool:
+    return _overridden(field, "to_python")
+
+
 def is_custom(field: AnyField) -> bool:
     """Whether code outside Django converts the field's values."""
     return any(_overridden(field, method) for method in ("from_db_value", "get_prep_value", "value_to_string"))

@@ -1,13 +1,17 @@
 """The exported columns of one model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model, QuerySet
 from django.db.models.signals import post_init
 
-from exchange.mapping.fields import AnyField, value_reader
+from exchange.formats.json_nulls import Path, leads_to_null
+from exchange.mapping.fields import AnyField, has_json, value_reader
+
+#: The attribute of a loaded row that lists the paths to its columns' JSON nulls, if it has any.
+JSON_NULLS = "_exchange_json_nulls"
 
 
 def all_rows(model: type[Model]) -> QuerySet[Any]:
@@ -32,7 +36,11 @@ class Row:
     def __init__(self, model: type[Model], only: Collection[str] = (), exclude: Collection[str] = ()) -> None:
         self.model = model
         self.fields = [field for field in model._meta.concrete_fields if is_exported(field, only, exclude)]
+        self.json_fields = [field for field in self.fields if has_json(field)]
         self._readers = [(field.attname, value_reader(field)) for field in self.fields]
 
     def value(self, row: Model) -> dict[str, Any]:
         return {name: read(row) for name, read in self._readers}
+
+    def json_nulls(self, row: Model, value: Any) -> Iterator[Path]:
+        return (path for path in getattr(row, JSON_NULLS, ()) if leads_to_null(value, path))

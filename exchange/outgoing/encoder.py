@@ -9,6 +9,7 @@ from exchange import changes, db, routing, serdes
 from exchange.changes import Change, SourceView
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError, details
+from exchange.formats import json_nulls
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.mapping.keys import MAX_KEY_BYTES
@@ -44,7 +45,11 @@ class Encoder:
             # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.
             if rendered is None or source.document.embeds or len(rendered.found) + len(rendered.deferred) < len(keys):
                 snapshot.check()
-        return entries if rendered is None else self._rendered(source, keys, rendered)
+        if rendered is not None:
+            entries = self._rendered(source, keys, rendered)
+            for entry in entries if rendered.json_nulls else ():
+                _note_json_nulls(entry, rendered.json_nulls.get(entry.object_key))
+        return entries
 
     def _can_render(self) -> bool:
         return is_built_in(type(self.handler)) and self.bus.value_serde == "json"
@@ -106,9 +111,13 @@ class Encoder:
         if not (change.deleted and self._has_own_keys):
             key = serialize("key", self._key_serde, handler.message_key(change))
             topic = self._topic(change)
-        value = serialize("value", self._value_serde, handler.message_value(change))
+        value = handler.message_value(change)
+        raw_value = serialize("value", self._value_serde, value)
         headers = encode_headers(change.headers) if change.headers else None
-        return Entry(topic, key, value, headers, object_key=change.key_text)
+        entry = Entry(topic, key, raw_value, headers, object_key=change.key_text)
+        if change.source.document.has_json:
+            _note_json_nulls(entry, change.source.document.json_nulls(change.objects, value))
+        return entry
 
     def _topic(self, change: Change) -> str:
         return with_suffix(self.bus.topic, self.handler.topic_suffix(change)) if self.bus.has_suffix else self.bus.topic
@@ -122,6 +131,11 @@ def is_built_in(handler: type[ExportHandler]) -> bool:
 def _change(source: SourceView, key: str, rows: list[Any]) -> Change:
     values = source.document.key.parse(key)
     return Change(source, key if values is None else source.document.key.typed(values), rows, dict(source.headers), key)
+
+
+def _note_json_nulls(entry: Entry, paths: list[json_nulls.Path] | None) -> None:
+    if paths and entry.value is not None:
+        entry.headers = {json_nulls.HEADER: json_nulls.header(paths), **(entry.headers or {})}
 
 
 def _require_usable(key: str, read: reading.Read[Any]) -> None:

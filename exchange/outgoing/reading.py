@@ -15,6 +15,7 @@ from exchange.db.postgresql.objects import Outdated
 from exchange.db.reading import with_reader, with_renderer
 from exchange.errors import MessageError
 from exchange.formats import jsontext
+from exchange.formats.json_nulls import Path
 from exchange.mapping.document import EMBEDDED, Document
 from exchange.mapping.embeds import Embed
 
@@ -36,6 +37,8 @@ class Read(Generic[T]):
     failed: dict[str, Exception] = field(default_factory=dict)
     #: The last keys, which did not fit. Never all of them.
     deferred: list[str] = field(default_factory=list)
+    #: For written documents that have any.
+    json_nulls: dict[str, list[Path]] = field(default_factory=dict)
 
 
 def render(document: Document, keys: list[str]) -> Read[bytes] | None:
@@ -62,21 +65,22 @@ def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[byt
     # The usual case takes one statement: each document is within its share of the limit.
     share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 else None
     were_large = share is not None and document in _fitted
-    found = {} if were_large else renderer.documents(keys, share)
+    found, nulls = ({}, {}) if were_large else renderer.documents(keys, share)
     if len(found) == len(keys) and all(map(found.get, keys)):
-        return Read(found)
+        return Read(found, json_nulls=nulls)
     count = len(keys)
     if were_large or (share and not all(found.values())):
         found.clear()
         count = _fitting(document, renderer.fitting, keys, MAX_BYTES)
-        found = renderer.documents(keys[:count])
+        found, nulls = renderer.documents(keys[:count])
     # Python writes what SQL does not cover, and looks for a key in any other spelling.
     rest = [key for key in keys[:count] if not found.get(key) and (key in found or not renderer.is_canonical(key))]
     read = _written(document, rest)
     if read.deferred:
         count = keys.index(read.deferred[0])
     found |= read.found
-    return Read({key: found[key] for key in keys[:count] if found.get(key)}, read.failed, keys[count:])
+    found = {key: found[key] for key in keys[:count] if found.get(key)}
+    return Read(found, read.failed, keys[count:], nulls | read.json_nulls)
 
 
 def _written(document: Document, keys: list[str]) -> Read[bytes]:
@@ -84,7 +88,10 @@ def _written(document: Document, keys: list[str]) -> Read[bytes]:
     read: Read[bytes] = Read({}, loaded.failed, loaded.deferred)
     for key, rows in loaded.found.items():
         try:
-            read.found[key] = jsontext.dumps(document.value(rows))
+            value = document.value(rows)
+            read.found[key] = jsontext.dumps(value)
+            if document.has_json and (paths := document.json_nulls(rows, value)):
+                read.json_nulls[key] = paths
         except Exception as error:
             if not _is_about_values(error):
                 raise

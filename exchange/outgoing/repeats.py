@@ -9,6 +9,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 
 from exchange import db
 from exchange.db.compiled import Statement
+from exchange.formats import json_nulls
 from exchange.models import Bus, MessageHash, Source
 from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Batch, Entry, Status, unsent
 
@@ -70,6 +71,8 @@ class RepeatCheck:
             # The lengths tell null from empty, and the end of the key from the start of the value.
             key_length, value_length = -1 if key is None else len(key), -1 if value is None else len(value)
             text = b"%b %d %d %b%b" % (starts[entry.topic], key_length, value_length, key or b"", value or b"")
+            if entry.headers and (nulls := entry.headers.get(json_nulls.HEADER)):
+                text += nulls
             digests[entry.object_key] = sha256(text).digest()
         return digests
 

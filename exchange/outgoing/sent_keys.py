@@ -9,6 +9,7 @@ from uuid import UUID
 
 from exchange import db
 from exchange.db.compiled import Statement
+from exchange.formats import json_nulls
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import MessageHash, Registration, SentKey
@@ -119,8 +120,9 @@ class SentKeys:
         holders = SentKey.objects.filter(destination__in=destinations, held=True)
         taken = set(holders.values_list("destination", flat=True).distinct())
         for entry, current in last.items():
+            headers = entry.headers and {name: one for name, one in entry.headers.items() if name != json_nulls.HEADER}
             entry.tombstones = tombstones = [
-                Record(sent.topic, message_key(sent), None, entry.headers)
+                Record(sent.topic, message_key(sent), None, headers)
                 for sent in self._left[entry]
                 if sent.message_key is not None and sent.destination not in taken
             ]

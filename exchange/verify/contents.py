@@ -87,6 +87,6 @@ class Contents:
             author = OBJECTS if "ce_sequence" in record.headers else EVENTS
         else:
             author = OBJECTS if source is None and not self.bus.cloud_events else OTHERS
-        value = digest(self.bus.value_serde if author == OBJECTS else "binary", record.value)
+        value = digest(self.bus.value_serde if author == OBJECTS else "binary", record.value, record.headers)
         position = (record.partition, record.offset, record.timestamp)
         return Seen(record.topic, key, author, *position, value, record.headers.get("ce_type"), source is not None)

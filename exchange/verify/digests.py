@@ -2,21 +2,27 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from typing import Any
 
 import orjson
+
+from exchange.formats import json_nulls
 
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
-def digest(value_serde: str, value: bytes | None) -> bytes | None:
+def digest(value_serde: str, value: bytes | None, headers: Mapping[str, Any] | None = None) -> bytes | None:
     """None for a tombstone. JSON counts as parsed, since PostgreSQL and Python spell it differently."""
     if value is None:
         return None
     if value_serde == "json":
         with suppress(ValueError, TypeError, ArithmeticError, RecursionError):
             value = orjson.dumps(_DECODER.decode(value.decode()), option=orjson.OPT_SORT_KEYS)
+    if headers and (nulls := headers.get(json_nulls.HEADER)):
+        value += nulls
     return hashlib.blake2b(value, digest_size=16).digest()
 
 

@@ -61,7 +61,7 @@ class Intentions(DryRun):
             return Intent(name, entry.deleted, False, summary(entry.error) if entry.error else "")
         _refuse_own_source(entry.headers or ())
         place = None if entry.key is None else Place(entry.topic, entry.key)
-        return Intent(name, entry.deleted, True, "", place, digest(self.bus.value_serde, entry.value))
+        return Intent(name, entry.deleted, True, "", place, digest(self.bus.value_serde, entry.value, entry.headers))
 
 
 def _refuse_own_source(headers: Container[str]) -> None:

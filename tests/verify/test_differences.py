@@ -13,7 +13,8 @@ from exchange.models import Cluster, UnconfirmedSend
 from exchange.outgoing.backfill import start_backfill
 from exchange.verify import comparison, flight
 from exchange.verify.digests import digest
-from tests.sample.models import Category, Line, MomentKeyed, Order, Product, Seat, Stock, Tag, UuidKeyed
+from tests.sample.models import Category, Everything, Line, MomentKeyed, Order, Product, Seat, Stock, Tag, UuidKeyed
+from tests.support.buses import sql
 from tests.support.waiting import wait_until
 from tests.verify.findings import check, delete, details, lose_changes, products, rename
 
@@ -41,6 +42,16 @@ def test_lost_changes_are_found_and_repaired(make_bus, monkeypatch):
     assert len(rig.records()) == sent + 4
     names = {key: value["name"] for key, value in rig.state().items()}
     assert names == {"1": "kept", "2": "new name", "4": "back again", "10": "never sent"}
+
+
+def test_json_null_differs_from_sql_null(make_bus):
+    rig = make_bus((Everything, {"fields": ["document"]}))
+    Everything.objects.create(id=1)
+    rig.export()
+    sql("UPDATE sample_everything SET document = 'null'")
+    lose_changes()
+    assert check(rig, "repaired", repair=True) == {"stale": ["1"]}
+    assert check(rig, "matched") == {}
 
 
 def test_a_repair_is_not_cancelled_as_a_repeat(make_bus, produce):

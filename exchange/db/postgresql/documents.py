@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import orjson
@@ -14,6 +15,7 @@ from exchange.db.postgresql import statements
 from exchange.db.postgresql.objects import Outdated
 from exchange.db.postgresql.statements import FIRST_OVER, MEASURABLE, array, attempt
 from exchange.formats import types
+from exchange.formats.json_nulls import Path
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Embed, Links
 from exchange.mapping.fields import AnyField, form_of, holds_json, is_djangos, stored_as
@@ -30,6 +32,8 @@ _LONGEST_VARCHAR = 10 * 2**20
 _COMPRESSION = 255
 # More would outgrow the memory that the server's allocator keeps between statements.
 _PER_ROW = 200
+# The size is known without unpacking a large value.
+_IS_JSON_NULL = "CASE WHEN pg_column_size({0}) < 32 THEN jsonb_typeof({0}) = 'null' END"
 
 
 class Renderer:
@@ -70,14 +74,21 @@ class Renderer:
             f", CASE WHEN false THEN (SELECT {_column(field)} FROM {_table(field)} AS t) END" for field in sampled
         )
         self._expected = list(map(self._oid, sampled))
+        self._json_fields = [field.attname for field in document.row.json_fields]
+        self._json_nulls = "NULL"
+        if tests := [_IS_JSON_NULL.format(_column(field)) for field in document.row.json_fields]:
+            self._json_nulls = (
+                f"json_object_agg({self._key}::text, ARRAY[{', '.join(tests)}]) FILTER (WHERE {' OR '.join(tests)})"
+            )
 
     @staticmethod
     def may_suit(document: Document) -> bool:
         return document.key.is_plain and not document.is_set and not has_own_loading(document.model)
 
-    def documents(self, keys: Sequence[str], each: int | None = None) -> dict[str, bytes]:
-        """By the keys of the rows that equal these. Empty for one that has `each` bytes or more, or needs Python.
+    def documents(self, keys: Sequence[str], each: int | None = None) -> tuple[dict[str, bytes], dict[str, list[Path]]]:
+        """By the keys of the rows that equal these, the documents and their JSON nulls.
 
+        A document is empty if it has `each` bytes or more, or needs Python.
         Raises Outdated, and DataError if a key does not fit the column or a value cannot be written.
         """
         condition, written = f"{self._covered}true", "row_to_json(document.*)::text"
@@ -90,24 +101,28 @@ class Renderer:
         result = self._run(
             f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted (keys), "
             f"LATERAL (SELECT json_agg({self._key}::text), "
-            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)) "
+            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)), {self._json_nulls} "
             f"FROM {self._table} AS t, LATERAL (SELECT {self._listed}) AS document "
             f"WHERE {self._key} = ANY(wanted.keys)) AS lines"
         )
-        if list(map(result.ftype, range(2, result.nfields))) != self._expected:
+        if list(map(result.ftype, range(3, result.nfields))) != self._expected:
             raise Outdated
         texts: list[str] = []
         values: list[bytes] = []
+        nulls: dict[str, list[Path]] = {}
         for row in range(result.ntuples):
             if listed := result.get_value(row, 0):
                 texts += orjson.loads(listed)
                 values += result.get_value(row, 1).split(b"\n")
+            if flagged := result.get_value(row, 2):
+                for text, flags in orjson.loads(flagged).items():
+                    nulls[text] = [(name,) for name in compress(self._json_fields, flags)]
         if each is not None and max(map(len, values), default=0) >= each:
             values = [value if len(value) < each else b"" for value in values]
         found = dict(zip(texts, values, strict=True))
         if len(found) < len(texts):
             found |= {text: b"" for text, count in Counter(texts).items() if count > 1}
-        return found
+        return found, nulls
 
     def fitting(self, keys: Sequence[str], limit: int) -> int:
         """How many of the first keys have documents of about `limit` bytes together. Raises as `documents` does."""
