@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.faults.scenes")
+pytest.register_assert_rewrite("tests.support", "tests.faults.scenes", "tests.incoming.mirrors")
 
 pytest_plugins = [
     "tests.support.browser",

@@ -82,6 +82,14 @@ class Database(ABC):
     def as_literal(self, name: str) -> Func:
         """The field's value in a form that can be written back as a parameter, whatever its type."""
 
+    def column_type(self, field: AnyField) -> str:
+        """The type that the column really has. Empty where any column takes any value."""
+        return ""
+
+    def has_declared_types(self, fields: Sequence[AnyField]) -> bool:
+        """Whether these columns of one table have the types that Django would give them."""
+        return True
+
     def overriding_identities(self, model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
         """In this block, Django's insert of these fields may fill a column that is GENERATED ALWAYS AS IDENTITY."""
         return nullcontext()

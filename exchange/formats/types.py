@@ -69,6 +69,8 @@ def _read_binary(text: str) -> bytes:
     return bytes.fromhex(text[2:]) if text.startswith("\\x") else base64.b64decode(text, validate=True)
 
 
+#: What a value of any form can be, once its JSON is parsed.
+SCALARS = (str, int, float, Decimal)
 INTEGERS = ("smallint", "integer", "bigint")
 TEXTS = ("text", "character varying")
 _NUMBERS = (*INTEGERS, "numeric", "double precision", "real")

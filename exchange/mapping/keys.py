@@ -98,7 +98,7 @@ class Key:
 
     def filters(self, keys: Sequence[Values]) -> Iterator[Q]:
         """Conditions that together match the rows with these keys, as the database compares them."""
-        if self.is_plain:
+        if self.is_plain and not any(isinstance(values[0], RawValue) for values in keys):
             yield Q(**{f"{self.lookups[0]}__in": [values[0] for values in keys]})
             return
         for start in range(0, len(keys), _ALTERNATIVES):
@@ -160,8 +160,10 @@ class Part:
 
     def prepared(self, value: Any) -> Any:
         """The stored value for one of the field's own type."""
-        if value is None or isinstance(value, RawValue):
-            return value
+        if value is None:
+            return None
+        if isinstance(value, RawValue):
+            return value if self.form is None else self.read_or_keep(value.text)
         return self._normal(self.field.get_prep_value(value) if self._is_custom else value)
 
     def typed(self, stored: Any, text: Any) -> Any:

@@ -19,7 +19,7 @@ def make_model(transactional_db):
 
     yield make
     triggers.remove_all()
-    for name in made:
+    for name in reversed(made):
         sql(f"DROP TABLE {name}")
         del apps.all_models["sample"][name]
     apps.clear_cache()

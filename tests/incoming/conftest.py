@@ -10,7 +10,9 @@ from exchange.incoming.processing import processor_for
 from exchange.kafka.consumer import Received
 from exchange.leases.holder import Holder
 from exchange.models import Handler, Subscription
+from tests.formats.conftest import make_model  # noqa: F401
 from tests.incoming import exchange_handlers  # noqa: F401
+from tests.incoming.mirrors import mirror  # noqa: F401
 from tests.sample.models import Stock
 
 

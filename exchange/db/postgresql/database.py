@@ -101,6 +101,12 @@ class PostgreSQL(Database):
     def as_literal(self, name: str) -> Func:
         return Func(name, template="%(expressions)s::text", output_field=Field())
 
+    def column_type(self, field: AnyField) -> str:
+        return replicas.column_type(field)
+
+    def has_declared_types(self, fields: Sequence[AnyField]) -> bool:
+        return replicas.has_declared_types(fields)
+
     def overriding_identities(self, model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
         return replicas.overriding_identities(model, fields)
 

@@ -9,6 +9,7 @@ from django.db.models import Model
 
 from exchange.db.base import columns_of, execute, fetch
 from exchange.db.constraints import Constraints
+from exchange.db.postgresql.statements import type_names
 from exchange.mapping.fields import AnyField
 
 _CONSTRAINTS = """
@@ -27,6 +28,29 @@ SELECT ARRAY(SELECT attname::text FROM own),
 
 def constraints(model: type[Model]) -> Constraints:
     return Constraints(*fetch(_CONSTRAINTS, {"table": connection.ops.quote_name(model._meta.db_table)})[0])
+
+
+def column_type(field: AnyField) -> str:
+    """A domain shows as its base type."""
+    [oid] = _types(field.model, [columns_of(field.model, [field.name])])
+    return type_names([oid])[oid]
+
+
+def has_declared_types(fields: Sequence[AnyField]) -> bool:
+    typed = {field.name: kind for field in fields if (kind := field.db_type(connection))}
+    if not typed:
+        return True
+    model = fields[0].model
+    oids = _types(model, [columns_of(model, list(typed)), *(f"NULL::{kind}" for kind in typed.values())])
+    return oids[: len(typed)] == oids[len(typed) :]
+
+
+def _types(model: type[Model], expressions: Sequence[str]) -> list[int]:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT {', '.join(expressions)} FROM {connection.ops.quote_name(model._meta.db_table)} LIMIT 0"
+        )
+        return [column.type_code for column in cursor.description]
 
 
 def overriding_identities(model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:

@@ -1,14 +1,18 @@
 """Deletes a replica's rows with Django's cascades, which here reach only what the source does not send."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS
-from django.db.models import QuerySet
-from django.db.models.deletion import Collector
+from django.db import DEFAULT_DB_ALIAS, DataError
+from django.db.models import DO_NOTHING, QuerySet
+from django.db.models.deletion import Collector, get_candidate_relations_to_delete
 from django.db.models.signals import post_delete, pre_delete
 
 from exchange.chunks import chunks
+from exchange.formats import jsontext
+from exchange.formats.temporal import RawValue
+from exchange.handlers import PermanentError
 from exchange.incoming.replica.schema import Schema
 from exchange.incoming.replica.table import Table
 
@@ -16,15 +20,60 @@ _ROWS_AT_ONCE = 500
 
 
 def delete(schema: Schema, table: Table, ids: Collection[str]) -> None:
+    """Django cannot load all that a column can hold, so it gets no more than it needs."""
+    model, meta = table.model, table.model._meta
+    is_watched = pre_delete.has_listeners(model) or post_delete.has_listeners(model)
+    if table.primary.is_plain:
+        loaded = set(ids)
+    else:
+        loaded = {pk for pk in ids if _is_ordinary(table, pk)} if is_watched or meta.private_fields else set()
+    for some in chunks([pk for pk in ids if pk in loaded], _ROWS_AT_ONCE):
+        _delete_instances(schema, table, some, whole=is_watched or bool(meta.parents))
+    for some in chunks([pk for pk in ids if pk not in loaded], _ROWS_AT_ONCE):
+        _delete_unloaded(schema, table, some)
+
+
+def _is_ordinary(table: Table, pk: str) -> bool:
+    """Whether Django would find the row again by the key that it loads. It loads a year as 365 days."""
+    sent = dict(zip(table.primary.lookups, jsontext.plain(table.primary.stored(pk) or ()), strict=False))
+    with suppress(PermanentError):
+        return not any(isinstance(value, RawValue) for value in table.convert(sent, keep_id=True).values())
+    return True
+
+
+def _delete_instances(schema: Schema, table: Table, ids: Sequence[str], *, whole: bool) -> None:
     meta = table.model._meta
-    is_watched = pre_delete.has_listeners(table.model) or post_delete.has_listeners(table.model)
-    for some in chunks(ids, _ROWS_AT_ONCE):
-        for rows in table.with_ids(some):
+    try:
+        if whole:
+            found = [rows for rows in table.with_ids(ids) if rows]
+        else:
+            found = [rows.only(*(field.name for field in meta.pk_fields)) for rows in table.with_ids(ids)]
+    except (DataError, ArithmeticError):  # From loading a value, so the transaction goes on.
+        if len(ids) == 1:
+            _delete_unloaded(schema, table, ids)
+        else:
+            for pk in ids:
+                _delete_instances(schema, table, [pk], whole=whole)
+        return
+    for rows in found:
+        collector = _LocalCollector(schema, rows)
+        collector.collect(rows, keep_parents=bool(meta.parents) and len(table.parts) == 1)
+        collector.delete()
+
+
+def _delete_unloaded(schema: Schema, table: Table, ids: Sequence[str]) -> None:
+    """Local rows are found by a subquery, and follow their `on_delete`. No signal is sent for these rows."""
+    for part in reversed(table.parts):
+        for rows in Table(part).with_ids(ids):
             collector = _LocalCollector(schema, rows)
-            # Django cannot load all that a column can hold, so it gets no more than it needs.
-            needed = rows if is_watched or meta.parents else rows.only(*(field.name for field in meta.pk_fields))
-            collector.collect(needed, keep_parents=bool(meta.parents) and len(table.parts) == 1)
+            relation: Any
+            for relation in get_candidate_relations_to_delete(part._meta):
+                if relation.model._meta.concrete_model is part and relation.on_delete is not DO_NOTHING:
+                    referrers = collector.related_objects(relation.related_model, [relation.field], rows)
+                    if referrers.exists():
+                        relation.on_delete(collector, relation.field, referrers, DEFAULT_DB_ALIAS)
             collector.delete()
+            rows._raw_delete(DEFAULT_DB_ALIAS)
 
 
 class _LocalCollector(Collector):

@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.db import connection
 from django.db.models import Model, QuerySet
 
 from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.change import Fields
+from exchange.incoming.replica.value_limits import fits_sqlite
 from exchange.incoming.replica.values import converter
 from exchange.mapping.keys import Key, Values
 from exchange.mapping.rows import all_rows
@@ -81,7 +83,9 @@ def text_in(fields: Fields, key: Key) -> str | None:
 
 
 def parsed(key: Key, keys: Collection[str]) -> list[Values]:
-    return [values for values in map(key.parse, keys) if values is not None]
+    """Without those that no row can have."""
+    found = [values for values in map(key.parse, keys) if values is not None]
+    return [values for values in found if all(map(fits_sqlite, values))] if connection.vendor == "sqlite" else found
 
 
 def matching(model: type[Model], key: Key, keys: Sequence[Values]) -> Iterator[QuerySet[Any]]:

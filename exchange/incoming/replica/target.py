@@ -10,11 +10,12 @@ from django.utils.translation import gettext as _
 from exchange.changes import NULL
 from exchange.formats import jsontext
 from exchange.handlers import Message, PermanentError
-from exchange.incoming.replica.change import Change
+from exchange.incoming.replica.change import Change, Fields
 from exchange.incoming.replica.table import Table
 from exchange.incoming.replica.values import sent_value
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
+from exchange.mapping.fields import is_custom
 from exchange.mapping.keys import Values
 
 _LISTS = ("match", "children", "exclude")
@@ -73,10 +74,16 @@ class Target:
         else:
             key = self._parse_key(message.key)
             for row in rows:
-                row.update(zip(names, key, strict=True))
+                row.update(self._key_fields(key))
         if self.key.is_single and key[0] is None:
             raise PermanentError(f'The message has no "{names[0]}" to match on.')
         return Change(self, key, sent, rows, is_set)
+
+    def _key_fields(self, key: Values) -> Fields:
+        """The parts of a key must fit their columns like any other value."""
+        parts = list(zip(self.key.lookups, self.key.types, key, strict=True))
+        sent = {name: jsontext.plain(value) for name, kind, value in parts if not is_custom(kind)}
+        return {name: value for name, _kind, value in parts} | self.table.convert(sent, keep_id=True)
 
     def _parse_key(self, key: Any) -> Values:
         text = jsontext.dumps(key).decode() if isinstance(key, list) else str(key)

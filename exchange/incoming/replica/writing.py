@@ -11,6 +11,7 @@ from django.db.models import Model
 from django.db.models.constants import OnConflict
 from django.db.models.expressions import RawSQL
 from django.db.models.sql import InsertQuery
+from django.db.models.sql.compiler import SQLInsertCompiler
 
 from exchange import db
 from exchange.chunks import chunks
@@ -175,12 +176,19 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
             _update_or_insert(part, rows, ())
             return
         options = {"on_conflict": OnConflict.UPDATE, "unique_fields": meta.pk_fields, "update_fields": changed}
+    # For PostgreSQL, Django casts whole columns to their fields' types, and an array or a range even if it is NULL.
+    may_cast = meta.managed or db.database().has_declared_types(fields)
+    for name in () if may_cast else [field.attname for field in fields if hasattr(field, "base_field")]:
+        for row in rows:
+            if getattr(row.instance, name) is None:
+                setattr(row.instance, name, _literal(None))
     for some in chunks(rows, connection.ops.bulk_batch_size(fields, rows) or 1):
         # What bulk_create() runs, with the switch that loaddata uses to keep auto_now away.
         query = InsertQuery(part, **options)
         query.insert_values(fields, [row.instance for row in some], raw=True)  # type: ignore[misc]
+        compiler = query.get_compiler(connection=connection) if may_cast else SQLInsertCompiler(query, connection, None)
         with db.database().overriding_identities(part, fields):
-            returned = query.get_compiler(connection=connection).execute_sql([made] if made else None)
+            returned = compiler.execute_sql([made] if made else None)
         for row, (pk,) in zip(some, returned, strict=True) if made else ():
             setattr(row.instance, made.attname, pk)
             row.id = str(pk)

@@ -1,0 +1,86 @@
+"""The limits that PostgreSQL's columns enforce and SQLite's do not, and what Django could not load from SQLite."""
+
+import datetime as dt
+import math
+from collections.abc import Callable
+from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
+from functools import partial
+from typing import Any
+
+from django.db.backends.base.operations import BaseDatabaseOperations
+from django.db.models import DecimalField
+
+from exchange.formats import temporal
+from exchange.mapping.fields import AnyField, stored_as
+
+_RANGES = BaseDatabaseOperations.integer_field_ranges
+_INT64 = _RANGES["BigIntegerField"]
+_VARCHARS = ("CharField", "SlugField", "FileField", "FilePathField")
+# Django takes so many digits from the float that SQLite stores for a decimal.
+_LOADED = Context(prec=15)
+
+
+def sqlite_limit(field: AnyField) -> Callable[[Any], Any] | None:
+    """A function that gives the value to store, or raises ValueError or ArithmeticError."""
+    kind = stored_as(field)
+    name = kind.get_internal_type()
+    # Any other table's columns may be wider than its model says.
+    is_declared = field.model._meta.managed
+    if name in _RANGES:
+        return partial(_integer, *(_RANGES[name] if is_declared else _INT64))
+    if name in _VARCHARS and kind.max_length and is_declared:
+        return partial(_text, kind.max_length)
+    if isinstance(kind, DecimalField) and name == "DecimalField":
+        return partial(_decimal, kind, Decimal(1).scaleb(-kind.decimal_places))
+    return _OTHERS.get(name)
+
+
+def fits_sqlite(value: Any) -> bool:
+    """The driver refuses a larger integer even in a condition."""
+    return type(value) is not int or _INT64[0] <= value <= _INT64[1]
+
+
+def _integer(lowest: int, highest: int, value: int) -> int:
+    if not lowest <= value <= highest:
+        raise ValueError(f"the number is not between {lowest} and {highest}")
+    return value
+
+
+def _text(longest: int, value: str) -> str:
+    # PostgreSQL does not count spaces at the end either.
+    if len(value) > longest and len(value.rstrip(" ")) > longest:
+        raise ValueError(f"the text has {len(value)} characters, and the limit is {longest}")
+    return value
+
+
+def _decimal(kind: Any, step: Decimal, value: Decimal) -> Decimal:
+    try:
+        rounded = value.quantize(step, ROUND_HALF_UP, kind.context)
+        if kind.max_digits > _LOADED.prec:
+            _LOADED.create_decimal_from_float(float(rounded)).quantize(step, context=kind.context)
+    except InvalidOperation:
+        raise ValueError(
+            f"the number does not fit in {kind.max_digits} digits, {kind.decimal_places} of them after the point"
+        ) from None
+    return rounded
+
+
+def _float(value: float) -> float:
+    if math.isnan(value):
+        raise ValueError("SQLite cannot store NaN")
+    return value
+
+
+def _moment(value: dt.datetime) -> dt.datetime:
+    if value.tzinfo and value.year in (dt.MINYEAR, dt.MAXYEAR):
+        value.astimezone(temporal.connection_zone())
+    return value
+
+
+def _duration(value: dt.timedelta) -> dt.timedelta:
+    if not _INT64[0] <= value // dt.timedelta.resolution <= _INT64[1]:
+        raise ValueError("SQLite cannot store so long a duration")
+    return value
+
+
+_OTHERS: dict[str, Callable[[Any], Any]] = {"FloatField": _float, "DateTimeField": _moment, "DurationField": _duration}
