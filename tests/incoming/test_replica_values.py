@@ -110,6 +110,24 @@ def test_ranges_and_columns_that_differ_from_their_fields(mirror, settings):
 
 
 @pytest.mark.postgres
+def test_a_table_without_a_unique_index_takes_them_as_updates(mirror):
+    def define(table):
+        fields = {
+            "notes": postgres.ArrayField(models.JSONField(), null=True),
+            "days": postgres.ArrayField(postgres.ArrayField(models.DateField()), null=True),
+            "period": postgres.DateTimeRangeField(null=True),
+        }
+        return [table("t", "id int, notes jsonb[], days date[], period tsrange", **fields)]
+
+    sites = mirror(define)
+    fill("t", [(1, '{"null",NULL,"[1]"}', "{{infinity,NULL},{2020-01-01,-infinity}}", "[2020-01-01,infinity)")])
+    fill("t", [(2, None, "{{2020-01-01}}", None)])
+    sites.sync()
+    sql("UPDATE source_t SET id = 3 - id")
+    sites.sync()
+
+
+@pytest.mark.postgres
 def test_a_key_that_only_the_messages_key_holds(mirror):
     def define(table):
         return [

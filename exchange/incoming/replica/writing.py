@@ -4,8 +4,10 @@ import secrets
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from copy import copy
 from typing import Any
 
+import django
 from django.db import IntegrityError, connection, models, transaction
 from django.db.models import Model
 from django.db.models.constants import OnConflict
@@ -158,6 +160,23 @@ def _literal(value: Any) -> RawSQL:
     return RawSQL("%s", [value])
 
 
+def _uncast(field: Any) -> Any:
+    """Django casts an array or a range to the field's type. A literal or NULL must take the column's own."""
+    if not hasattr(field, "base_field"):
+        return field
+    name = "get_placeholder_sql" if django.VERSION >= (6, 1) else "get_placeholder"
+
+    def placeholder(value: Any, compiler: Any, database: Any) -> Any:
+        if value is not None and not isinstance(value, RawSQL):
+            return getattr(field, name)(value, compiler, database)
+        return "%s" if name == "get_placeholder" else compiler.compile(value or _literal(None))
+
+    bare = copy(field)
+    if hasattr(field, name):
+        setattr(bare, name, placeholder)
+    return bare
+
+
 def _link_to_parents(part: Any, rows: list[Row]) -> None:
     for parent, link in part._meta.parents.items():
         for row in rows:
@@ -176,16 +195,12 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
             _update_or_insert(part, rows, ())
             return
         options = {"on_conflict": OnConflict.UPDATE, "unique_fields": meta.pk_fields, "update_fields": changed}
-    # For PostgreSQL, Django casts whole columns to their fields' types, and an array or a range even if it is NULL.
+    # For PostgreSQL, Django casts whole columns to their fields' types, which an unmanaged table may not have.
     may_cast = meta.managed or db.database().has_declared_types(fields)
-    for name in () if may_cast else [field.attname for field in fields if hasattr(field, "base_field")]:
-        for row in rows:
-            if getattr(row.instance, name) is None:
-                setattr(row.instance, name, _literal(None))
     for some in chunks(rows, connection.ops.bulk_batch_size(fields, rows) or 1):
         # What bulk_create() runs, with the switch that loaddata uses to keep auto_now away.
         query = InsertQuery(part, **options)
-        query.insert_values(fields, [row.instance for row in some], raw=True)  # type: ignore[misc]
+        query.insert_values(list(map(_uncast, fields)), [row.instance for row in some], raw=True)  # type: ignore[misc]
         compiler = query.get_compiler(connection=connection) if may_cast else SQLInsertCompiler(query, connection, None)
         with db.database().overriding_identities(part, fields):
             returned = compiler.execute_sql([made] if made else None)
@@ -197,9 +212,9 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
 def _update_or_insert(part: type[Model], rows: list[Row], updated: Collection[str]) -> None:
     """Where the model's key has no constraint of its own, as in a partitioned table. An update can move the row."""
     meta, table = part._meta, Table(part)
-    names = [f.attname for f in meta.local_concrete_fields if f.attname in updated and f not in meta.pk_fields]
+    fields = [_uncast(f) for f in meta.local_concrete_fields if f.attname in updated and f not in meta.pk_fields]
     stored = table.stored([row.id for row in rows if row.id is not None], table.primary)
     for row in rows:
-        for one in table.with_ids([row.id]) if row.id in stored and names else ():
-            one.update(**{name: getattr(row.instance, name) for name in names})
+        for one in table.with_ids([row.id]) if row.id in stored and fields else ():
+            one._update([(field, None, getattr(row.instance, field.attname)) for field in fields])  # type: ignore[attr-defined]
     _insert(part, [row for row in rows if row.id not in stored], None, has_id=True)
