@@ -4,6 +4,7 @@ Others load code, run a shell, read files or call URLs, so this is an allow-list
 """
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -43,8 +44,10 @@ ALLOWED: dict[str, range | tuple[str, ...] | re.Pattern[str]] = {
     # Consumers
     "fetch.min.bytes": _from(1, 10 * _MIB),
     "fetch.wait.max.ms": _from(0, 5000),
+    "group.protocol": ("classic", "consumer"),
     "heartbeat.interval.ms": _from(100, 5000),
     "max.partition.fetch.bytes": _from(1024, 100 * _MIB),
+    "partition.assignment.strategy": ("range", "roundrobin", "cooperative-sticky"),
     "queued.max.messages.kbytes": _from(1024, _MIB),
     "queued.min.messages": _from(1, 1_000_000),
     "session.timeout.ms": _from(6000, 300_000),
@@ -73,6 +76,19 @@ RESERVED = frozenset(
     }
 )
 
+_CLASSIC_ONLY = ("group.protocol.type", "heartbeat.interval.ms", "partition.assignment.strategy", "session.timeout.ms")
+
+
+def uses_consumer_protocol(config: Mapping[str, Any]) -> bool:
+    return str(config.get("group.protocol")).lower() == "consumer"
+
+
+def without_conflicts(config: dict[str, Any]) -> dict[str, Any]:
+    """Under group.protocol=consumer the brokers decide these, and the client refuses to start with any of them."""
+    if not uses_consumer_protocol(config):
+        return config
+    return {name: value for name, value in config.items() if name not in _CLASSIC_ONLY}
+
 
 def validate_client_options(options: Any) -> None:
     if not options:
@@ -97,7 +113,8 @@ def _problem(name: str, value: Any) -> str:
             text = _('"%(name)s" must be a whole number from %(low)d to %(high)d.')
             return text % {"name": name, "low": allowed[0], "high": allowed[-1]}
     elif isinstance(allowed, tuple):
-        if written.lower() not in allowed:
+        # librdkafka ignores the case of every other choice.
+        if (written if name == "partition.assignment.strategy" else written.lower()) not in allowed:
             return _('"%(name)s" must be one of: %(allowed)s.') % {"name": name, "allowed": ", ".join(allowed)}
     elif not allowed.fullmatch(written):
         return _('"%(name)s" must be 1 to 100 Latin letters, digits, dots, hyphens or underscores.') % {"name": name}

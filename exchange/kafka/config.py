@@ -7,7 +7,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from exchange.client_options import RESERVED, validate_client_options
+from exchange.client_options import RESERVED, validate_client_options, without_conflicts
 from exchange.conf import options
 from exchange.errors import KafkaUnavailable
 from exchange.models import Cluster
@@ -24,7 +24,7 @@ def client_config(cluster: Cluster, flow_options: Mapping[str, Any] | None = Non
 
     Raises KafkaUnavailable for a secret that is missing or unreadable, and for an option that is not allowed.
     """
-    return {
+    config = {
         "client.id": "kafkabus",
         "logger": logger,
         **{name: value for name, value in options().KAFKA.items() if name not in RESERVED},
@@ -33,6 +33,7 @@ def client_config(cluster: Cluster, flow_options: Mapping[str, Any] | None = Non
         **_security(cluster),
         "bootstrap.servers": "".join(cluster.bootstrap_servers.split()),
     }
+    return without_conflicts(config)
 
 
 def _allowed(given: Mapping[str, Any] | None, refusal: str) -> Mapping[str, Any]:

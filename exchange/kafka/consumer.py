@@ -18,6 +18,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
+from exchange.client_options import uses_consumer_protocol, without_conflicts
 from exchange.db import connections
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
@@ -32,6 +33,9 @@ _TAKEN_TOGETHER = 32
 # at least one of the producer's batches, whatever its size. message.max.bytes limits only what is produced, but the
 # client refuses one above fetch.max.bytes.
 _SMALL_FETCHES = dict.fromkeys(("fetch.max.bytes", "message.max.bytes"), 16 * 2**10)
+# Under group.protocol=consumer the brokers set the session's time-out. This is their default, and two heartbeats.
+_BROKERS_SESSION = 55
+_REGROUPING = 5
 # What a broker before 2.8 answers.
 _NO_TOPIC_ID = "A" * 22
 # The group has given the partitions to another member, which reads them from the last commit.
@@ -39,6 +43,8 @@ _REBALANCED = {
     KafkaError.REBALANCE_IN_PROGRESS,
     KafkaError.ILLEGAL_GENERATION,
     KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.STALE_MEMBER_EPOCH,
+    KafkaError.FENCED_MEMBER_EPOCH,
     KafkaError._ASSIGNMENT_LOST,
     KafkaError._MAX_POLL_EXCEEDED,
 }
@@ -72,8 +78,9 @@ class GroupConsumer:
         self.subscription = subscription
         self._last_error = ""
         self._topic_ids: dict[str, str] = {}
+        self._uncommitted: Offsets = {}
         given = client_config(subscription.cluster, subscription.kafka_options)
-        config = {
+        config: dict[str, Any] = {
             # A killed member's partitions pass to the others after this time.
             "session.timeout.ms": 7000,
             "heartbeat.interval.ms": 1000,
@@ -96,19 +103,27 @@ class GroupConsumer:
             "enable.partition.eof": True,
             "error_cb": self._note,
         }
+        is_new = uses_consumer_protocol(config)
+        self._is_incremental = is_new or "cooperative" in config.get("partition.assignment.strategy", "")
         with self._failing():
-            self._client = Consumer(config)
+            self._client = Consumer(without_conflicts(config))
+        #: The time for a killed member to be dropped, and for the group to form again.
+        self.takeover_seconds = _REGROUPING + (
+            _BROKERS_SESSION if is_new else int(config["session.timeout.ms"]) // 1000
+        )
 
     def close(self) -> None:
         with suppress(KafkaException):
             self._client.close()
 
-    def partitions(self) -> list[Partition]:
+    def partitions(self, *, missing_ok: bool = False) -> list[Partition]:
         pattern = self.subscription.topic
         prefix = pattern.removesuffix("*")
         with self._failing():
             topics = self._client.list_topics(pattern if prefix == pattern else None, self.subscription.timeout).topics
         if prefix == pattern and (error := topics[pattern].error):
+            if missing_ok and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return []
             raise KafkaUnavailable(
                 f'The topic "{pattern}" is not available on the cluster "{self.subscription.cluster}": '
                 f"{error.str()}. Create it, or correct the subscription's topic."
@@ -135,7 +150,7 @@ class GroupConsumer:
             offsets = starts([Partition(one.topic, one.partition) for one in assigned])
             for one in assigned:
                 one.offset = offsets.get(Partition(one.topic, one.partition), one.offset)
-            client.assign(assigned)
+            (client.incremental_assign if self._is_incremental else client.assign)(assigned)
 
         self.recreated({partition.topic for partition in self.partitions()})
         topic = self.subscription.topic
@@ -159,7 +174,7 @@ class GroupConsumer:
                     raise self._unavailable(error.str())
             if size >= _BATCH_BYTES:
                 break
-        return received, {Partition(*partition): offset for partition, offset in reached.items()}
+        return received, self._still_to_commit() | {Partition(*where): offset for where, offset in reached.items()}
 
     def recreated(self, topics: Iterable[str] | None = None) -> set[str]:
         """Which of these topics, or of all seen so far, have been deleted and made again since they were first seen.
@@ -180,15 +195,25 @@ class GroupConsumer:
         return {name: its for name, its in self._topic_ids.items() if name in topics and its != _NO_TOPIC_ID}
 
     def commit(self, offsets: Offsets) -> bool:
-        """Returns False if the partitions have passed to another member."""
+        """Returns False if the group is sharing its partitions out anew."""
         with self._failing():
             try:
                 self._client.commit(offsets=[TopicPartition(*p, o) for p, o in offsets.items()], asynchronous=False)
             except KafkaException as error:
                 if error.args[0].code() not in _REBALANCED:
                     raise
+                self._uncommitted = offsets
                 return False
         return True
+
+    def _still_to_commit(self) -> Offsets:
+        """A member that keeps a partition through a rebalance reads on, so nothing else would commit these."""
+        offsets, self._uncommitted = self._uncommitted, {}
+        if not (offsets and self._is_incremental):
+            return {}
+        with self._failing():
+            kept = {Partition(one.topic, one.partition) for one in self._client.assignment()}
+        return {partition: offset for partition, offset in offsets.items() if partition in kept}
 
     @cached_property
     def _describes_topics(self) -> bool:

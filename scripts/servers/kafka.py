@@ -20,6 +20,9 @@ class Kafka(Server):
     name = "Apache Kafka"
     defaults = {
         "auto.create.topics.enable": "false",
+        # Under group.protocol=consumer, each step of a rebalance waits for a heartbeat: 5 s by default.
+        "group.consumer.heartbeat.interval.ms": 500,
+        "group.consumer.min.heartbeat.interval.ms": 500,
         "group.initial.rebalance.delay.ms": 0,
         # The default of 128 MB would take a quarter of the heap.
         "log.cleaner.dedupe.buffer.size": 8 * 2**20,
