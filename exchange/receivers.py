@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete, pre_migrate
 from django.dispatch import receiver
@@ -13,6 +13,7 @@ from exchange import db, tasks
 from exchange.capture import migrating, sources  # noqa: F401
 from exchange.db import views
 from exchange.errors import TableBusy
+from exchange.incoming.starting import start_from_now
 from exchange.leases.holder import end_leases
 from exchange.models import Bus, RetryRow, Subscription
 from exchange.operations import copy_guard, purge, schedules
@@ -28,6 +29,13 @@ def schedule_bus(instance: Bus, **_: Any) -> None:
 @receiver(post_save, sender=Subscription)
 def schedule_subscription(instance: Subscription, **_: Any) -> None:
     schedules.schedule_flow(instance, "exchange.tasks.import_subscription")
+
+
+@receiver(post_save, sender=Subscription)
+def start_subscription(instance: Subscription, **_: Any) -> None:
+    if instance.start == Subscription.Start.LATEST:
+        pk = instance.pk
+        transaction.on_commit(lambda: start_from_now(pk), robust=True)
 
 
 @receiver(pre_delete, sender=Bus)

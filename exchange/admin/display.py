@@ -23,6 +23,7 @@ _TONES = {
     "flowing": "good",
     "paused": "warn",
     "held": "warn",
+    "full": "warn",
     "unattended": "warn",
     "late": "bad",
     "failing": "bad",

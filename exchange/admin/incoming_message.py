@@ -6,7 +6,7 @@ from typing import Any
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Left
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
@@ -24,14 +24,15 @@ from exchange.admin.subpage import subpage
 from exchange.admin.subscription import IMPORT
 from exchange.errors import ExchangeError
 from exchange.incoming import decisions
-from exchange.incoming.inbox import unpack_headers
-from exchange.models import IncomingMessage
+from exchange.incoming.holding import holders_of
+from exchange.incoming.inbox import key_text, unpack_headers
+from exchange.models import Attempt, IncomingMessage
 from exchange.monitoring.lookup import find_incoming
 from exchange.operations.holds import processing_hold
 
 Status = IncomingMessage.Status
 
-_LARGE = ("raw_key", "raw_value", "corrected_value", "raw_headers", "text")
+_LARGE = ("raw_key", "raw_value", "corrected_key", "corrected_value", "raw_headers", "text")
 _HISTORY_SHOWN = 50
 
 
@@ -51,13 +52,24 @@ def _action(decision: Decision) -> Any:
     return act
 
 
+def _keeps_decision(message: IncomingMessage, history: list[Attempt]) -> bool:
+    """Whether it is corrected or discarded although nobody has decided about this copy."""
+    if any(line.by for line in history):
+        return False
+    corrected = Q(corrected_key__isnull=False) | Q(corrected_value__isnull=False)
+    return IncomingMessage.objects.filter(corrected | Q(status=Status.DISCARDED), pk=message.pk).exists()
+
+
 class IncomingMessageAdmin(LargeTableAdmin):
     introduction = _("What each subscription has received, and what became of it. Newest first.")
     list_display = ("key_or_id", "outcome", "result", "subscription_link", "received")
     list_filter = ("status", SubscriptionFilter)
     search_help_text = _("A message's whole key, or its id.")
     actions = (*map(_action, DECISIONS), "correct_selected")
-    readonly_fields = ("whole_key", "position", "sent", "header_list", "body", "original_body", "corrected_body")
+    readonly_fields = (
+        *("whole_key", "original_key", "position", "sent"),
+        *("header_list", "body", "original_body", "corrected_body"),
+    )
 
     def get_urls(self) -> list[URLPattern]:
         return [
@@ -120,6 +132,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         fields = ["whole_key", "message_id", "position", "sent"]
+        if obj and obj.corrected_key is not None:
+            fields.insert(1, "original_key")
         if obj and request.user.has_perm(BODIES):
             values = ["body"] if obj.corrected_value is None else ["corrected_body", "original_body"]
             fields += ["header_list", *values]
@@ -139,6 +153,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
             "incoming": message,
             "subscription_link": self.subscription_link(message),
             "hold": subscription and message.status in IncomingMessage.WAITING and processing_hold(subscription),
+            "holder": subscription and holders_of(message).defer(*_LARGE).first(),
+            "keeps_decision": _keeps_decision(message, history),
             "history": [(line, display.tone(line.status)) for line in history[:_HISTORY_SHOWN]],
             "history_is_cut": len(history) > _HISTORY_SHOWN,
             "decisions": [
@@ -150,6 +166,12 @@ class IncomingMessageAdmin(LargeTableAdmin):
     @admin.display(description=_("key"))
     def whole_key(self, obj: IncomingMessage) -> str:
         return format_html('<code class="exchange-code">{}</code>', obj.key) if obj.key else bodies.inline(obj.raw_key)
+
+    @admin.display(description=_("original key"))
+    def original_key(self, obj: IncomingMessage) -> str:
+        if obj.raw_key and hasattr(obj, "subscription"):
+            return format_html('<code class="exchange-code">{}</code>', key_text(obj.subscription, bytes(obj.raw_key)))
+        return bodies.inline(obj.raw_key)
 
     @admin.display(description=_("sent"))
     def sent(self, obj: IncomingMessage) -> str:
@@ -196,10 +218,10 @@ class IncomingMessageAdmin(LargeTableAdmin):
         if form.is_valid():
             try:
                 with transaction.atomic():
-                    decisions.correct(message, form.cleaned_data["bytes"], request.user.get_username())
+                    decisions.correct(message, form.new_value, request.user.get_username(), key=form.new_key)
                     self.report(request, message, gettext("Corrected and requeued the message."))
             except ExchangeError as error:
-                form.add_error("value", str(error))
+                form.add_error(None, str(error))
             else:
                 return page
         title = gettext("Correct and requeue")

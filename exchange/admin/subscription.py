@@ -4,8 +4,9 @@ import copy
 from contextlib import suppress
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
@@ -22,9 +23,11 @@ from exchange.admin.subscription_status import SubscriptionStatus
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.errors import ExchangeError, FlowHeld, KafkaUnavailable
 from exchange.incoming.lag import measure_lag
-from exchange.incoming.positions import rewind
 from exchange.incoming.requests import request_import
+from exchange.incoming.rewinding import WouldSkip, rewind
+from exchange.incoming.starting import start_warnings
 from exchange.models import Cluster, IncomingMessage, Subscription
+from exchange.transfer.importing import Action, Outcome
 
 IMPORT = "exchange.import_subscription"
 REWIND = "exchange.rewind_subscription"
@@ -110,6 +113,22 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
             context |= self._status(request, context["original"])
         return super().render_change_form(request, context, *args, **kwargs)
 
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        self._warn_of_late_start(request, obj)
+
+    def _record(self, request: HttpRequest, outcome: Outcome, file_name: str) -> None:
+        super()._record(request, outcome, file_name)
+        if outcome.action != Action.KEEP:
+            self._warn_of_late_start(request, outcome.instance)
+
+    def _warn_of_late_start(self, request: HttpRequest, subscription: Subscription) -> None:
+        def warn() -> None:
+            for warning in start_warnings(Subscription.objects.filter(pk=subscription.pk)):
+                self.message_user(request, warning, messages.WARNING)
+
+        transaction.on_commit(warn)  # After the callback that asks Kafka.
+
     def _status(self, request: HttpRequest, subscription: Subscription) -> dict[str, Any]:
         return {"status": SubscriptionStatus(subscription)}
 
@@ -130,11 +149,15 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         form = RewindForm(subscription, request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
-                count = rewind(_impatient(subscription), form.target, **form.scope)
+                count = rewind(_impatient(subscription), form.target, may_skip=form.may_skip, **form.scope)
+            except WouldSkip as refusal:
+                form.ask_to_skip(refusal.count)
             except ExchangeError as error:
                 form.add_error(None, str(error))
             else:
                 ahead = gettext("Messages from there on: about %(count)s.") % {"count": display.number(count)}
+                if form.may_skip:
+                    ahead += " " + gettext("Skipped: at most %(count)s.") % {"count": display.number(form.may_skip)}
                 self.report(request, subscription, f"{form.describe(subscription)} {ahead}")
                 with suppress(KafkaUnavailable):
                     self.measure_lag(request, subscription)

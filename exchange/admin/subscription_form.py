@@ -4,11 +4,15 @@ from typing import Any
 
 from django import forms
 from django.template.loader import render_to_string
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
 from exchange.admin.widgets import handlers_of, json_input, picker
-from exchange.handlers import ImportHandler
+from exchange.handlers import ImportHandler, registry
+from exchange.incoming.replica.handler import ModelsHandler
+from exchange.incoming.replica.mapping import Mapping
+from exchange.models import Handler
 
 FIELDSETS: Any = (
     (None, {"fields": ("name", "cluster", "topic", "handler", "mode", "idempotent", "enabled")}),
@@ -38,7 +42,10 @@ class SubscriptionForm(forms.ModelForm):
             "kafka_options": _('A JSON object, such as {"fetch.min.bytes": 1024}. It overrides the cluster\'s.'),
             "max_attempts": _("A message that has failed so many times becomes a dead letter."),
             "mode": _("A message that waits for a retry holds back whatever has to stay in order with it."),
-            "start": _("Applies when the group first reads the topic. Later, use Rewind."),
+            "start": _("New messages count from saving. Once the group has read the topic, use Rewind."),
+            "max_backlog": _(
+                "Receiving waits while so many new messages are unprocessed. Those behind a stuck key do not count."
+            ),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -54,3 +61,24 @@ class SubscriptionForm(forms.ModelForm):
 
     def clean_kafka_options(self) -> Any:
         return self.cleaned_data["kafka_options"] or {}
+
+    def clean(self) -> dict[str, Any] | None:
+        data = self.cleaned_data
+        # One that is stored with this fault can still be paused or otherwise edited.
+        is_changed = not self.instance.pk or {"handler", "topic"} & set(self.changed_data)
+        # The model refuses a cluster without a topic.
+        has_topic = "topic" in data and (data["topic"] or not data.get("cluster"))
+        if is_changed and has_topic and data.get("handler"):
+            try:
+                _check_mapped(data["handler"], data["topic"])
+            except forms.ValidationError as error:
+                self.add_error("handler", error)
+        return super().clean()
+
+
+def _check_mapped(handler: Handler, topic: str) -> None:
+    # A subclass may route its messages in a way of its own.
+    if registry.classes.get(handler.implementation) is not ModelsHandler or Mapping(handler.parameters).read_by(topic):
+        return
+    text = gettext('This handler maps no model to "%(topic)s". Add the topic to its parameters, which name: %(names)s.')
+    raise forms.ValidationError(text % {"topic": topic or "*", "names": ", ".join(handler.parameters["topics"])})

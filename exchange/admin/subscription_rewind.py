@@ -5,9 +5,10 @@ from typing import Any
 
 from django import forms
 from django.utils import timezone
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
+from exchange.admin import display
 from exchange.models import Subscription
 from exchange.topics import validate_topic
 
@@ -59,6 +60,27 @@ class RewindForm(forms.Form):
             elif self.cleaned_data.get(name, 0) is None:
                 self.add_error(name, self.fields[name].error_messages["required"])
         return super().clean()
+
+    def ask_to_skip(self, count: int) -> None:
+        """The box's value is the number that was shown, so a tick allows no more than that."""
+        shown = {"count": display.number(count)}
+        label = ngettext("Yes, skip %(count)s message", "Yes, skip %(count)s messages", count) % shown
+        box = forms.CheckboxInput({"value": str(count)}, check_test=lambda _value: False)
+        self.fields["skip"] = forms.BooleanField(label=label, required=False, widget=box)
+        self.data = {name: value for name, value in self.data.items() if name != "skip"}
+        text = ngettext(
+            "Nothing was moved yet. This would skip about %(count)s message that is still to be received.",
+            "Nothing was moved yet. This would skip about %(count)s messages that are still to be received.",
+            count,
+        )
+        self.add_error(None, text % shown)
+
+    @property
+    def may_skip(self) -> int:
+        try:
+            return max(int(self.data.get("skip", 0)), 0)
+        except ValueError:
+            return 0
 
     @property
     def target(self) -> int | dt.datetime:

@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 from exchange.admin import display
 from exchange.admin.flow_status import FlowStatus
 from exchange.incoming.decisions import OPEN
+from exchange.incoming.holding import holders
 from exchange.models import Heartbeat, IncomingMessage, Subscription, SubscriptionState
 from exchange.monitoring.awaited import Awaited, awaited_by
 from exchange.monitoring.backlog import capped_count
@@ -86,6 +87,11 @@ class SubscriptionStatus(FlowStatus):
     def refusal(self) -> str:
         """Why an import could do nothing at all."""
         return " ".join(self.holds) if all(self._halves) else ""
+
+    @cached_property
+    def holder(self) -> IncomingMessage | None:
+        """The oldest failed message, where it can be what keeps the inbox full."""
+        return holders(self.flow).only("topic", "key", "message_id", "subscription").first()
 
     @cached_property
     def counts(self) -> list[tuple[IncomingMessage.Status, str]]:

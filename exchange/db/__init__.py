@@ -13,13 +13,14 @@ from exchange.db.lookups import AnyOf, Probed
 from exchange.db.outbox import Outbox
 from exchange.db.postgresql.database import PostgreSQL
 from exchange.db.sqlite.database import SQLite
-from exchange.models import Dependency, IncomingMessage, MessageHash, Version
+from exchange.models import Dependency, IncomingMessage, KeptDecision, MessageHash, Version
 
 VENDORS: dict[str, Database] = {"postgresql": PostgreSQL(), "sqlite": SQLite()}
 
 # On these fields alone, so that the host's models gain nothing.
 for _model, _names in (
     (IncomingMessage, ("id", "lane")),
+    (KeptDecision, ("offset", "identity")),
     (MessageHash, ("lane",)),
     (Version, ("subject",)),
     (Dependency, ("message", "resource")),

@@ -15,6 +15,7 @@ from exchange.errors import MessageError, details, storable, summary
 from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.failures import record_failure
+from exchange.incoming.overtaking import ALREADY_PROCESSED
 from exchange.incoming.register import Item, Register
 from exchange.leases.lease import Lease
 from exchange.models import Claim, IncomingMessage, Subscription
@@ -22,6 +23,7 @@ from exchange.models import Claim, IncomingMessage, Subscription
 Status = IncomingMessage.Status
 
 DECLINED = gettext_noop("Declined by the handler")
+TWIN_WAITS = gettext_noop("It repeats a message that is still waiting")
 
 
 #: A status and its text, by message id. RETRYING is for one that is blocked, and is stored as such already.
@@ -89,6 +91,10 @@ class BatchImport:
                 self.subscription.hashes.filter(lane__in=messages.values("lane")).delete()
             else:
                 messages.update(status=status, text=text, due_at=None, suspect=False, blocked=False, finished_at=Now())
+        if (blocked := alike[Status.RETRYING, ""]) and (repeats := alike[Status.CANCELLED, ALREADY_PROCESSED]):
+            # Or they would pass for the key's present state, and make the blocked message old.
+            lanes = IncomingMessage.objects.filter(pk__any=blocked).values("lane")
+            IncomingMessage.objects.filter(pk__any=repeats, lane__in=lanes).update(text=TWIN_WAITS)
 
     def _decode(self, stored: Stored) -> Item | tuple[Stored, MessageError]:
         try:

@@ -11,7 +11,9 @@ from django.utils.translation import gettext_noop
 from exchange import db
 from exchange.chunks import chunks
 from exchange.errors import ExchangeError
+from exchange.incoming import inbox, kept_decisions
 from exchange.incoming.decoding import Decoder
+from exchange.incoming.overtaking import mark_overtaken
 from exchange.models import Attempt, IncomingMessage
 
 Status = IncomingMessage.Status
@@ -24,7 +26,15 @@ FAILED = (Status.DEAD, Status.RETRYING, Status.DISCARDED)
 DONE = (Status.PROCESSED, Status.CANCELLED)
 OPEN = (Status.NEW, Status.RETRYING, Status.DEAD)
 
-_AFRESH = {"status": Status.NEW, "forced": False, "text": "", "attempts": 0, "due_at": None, "finished_at": None}
+_AFRESH = {
+    "status": Status.NEW,
+    "requeued": True,
+    "forced": False,
+    "text": "",
+    "attempts": 0,
+    "due_at": None,
+    "finished_at": None,
+}
 _CHUNK = 2000
 
 
@@ -35,6 +45,7 @@ def requeue(messages: QuerySet[IncomingMessage], by: str) -> int:
 
 def process_again(messages: QuerySet[IncomingMessage], by: str) -> int:
     """Hand finished messages to the handler once more, even if they are old or repeats."""
+    mark_overtaken(IncomingMessage.objects.filter(key__in=messages.filter(lane__isnull=False).values("key")))
     return _decide(messages, DONE, by, AGAIN, _AFRESH | {"forced": True})
 
 
@@ -44,11 +55,16 @@ def discard(messages: QuerySet[IncomingMessage], by: str) -> int:
     )
 
 
-def correct(message: IncomingMessage, value: bytes, by: str) -> None:
-    """Requeue with another value. The original bytes and the identity stay. Raises ExchangeError."""
-    Decoder(message.subscription).value(value)
-    row = IncomingMessage.objects.filter(pk=message.pk)
-    if not _decide(row, FAILED, by, CORRECTED, _AFRESH | {"corrected_value": value}):
+def correct(message: IncomingMessage, value: bytes | None, by: str, *, key: bytes | None = None) -> None:
+    """Requeue with another value, key or both. The original bytes and the identity stay. Raises ExchangeError."""
+    decoder, changes = Decoder(message.subscription), dict(_AFRESH)
+    if value is not None:
+        decoder.value(value)
+        changes["corrected_value"] = value
+    if key is not None:
+        decoder.key(key)
+        changes |= inbox.key_fields(message.subscription, message.topic, key) | {"overtaken": False}
+    if not _decide(IncomingMessage.objects.filter(pk=message.pk), FAILED, by, CORRECTED, changes):
         raise ExchangeError("Only a message that has failed or was discarded can be corrected.")
 
 
@@ -64,4 +80,5 @@ def _decide(
             count += IncomingMessage.objects.filter(pk__any=decided).update(**changes, blocked=False)
             history = [(pk, str(changes["status"]), text, by) for pk in decided]
             db.database().insert(Attempt, ("message", "status", "text", "by"), history)
+            kept_decisions.keep(decided, by)
     return count

@@ -33,6 +33,8 @@ class Stored(NamedTuple):
     lane: UUID | None
     forced: bool
     attempts: int
+    corrected_key: bytes | None
+    requeued: bool
 
     @property
     def body(self) -> bytes | None:
@@ -52,7 +54,7 @@ class Decoder:
     def message(self, stored: Stored) -> Message:
         return Message(
             stored.message_id,
-            _deserialize("key", self.key_serde, stored.raw_key),
+            self.key(stored.raw_key if stored.corrected_key is None else stored.corrected_key),
             self.value(stored.body),
             unpack_headers(stored.raw_headers),
             stored.topic,
@@ -61,6 +63,9 @@ class Decoder:
             stored.timestamp,
             stored.attempts + 1,
         )
+
+    def key(self, data: bytes | None) -> Any:
+        return _deserialize("key", self.key_serde, data)
 
     def value(self, data: bytes | None) -> Any:
         value = _deserialize("value", self.value_serde, data)

@@ -4,7 +4,9 @@ import datetime as dt
 import hashlib
 import zlib
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 import orjson
 from django.conf import settings
@@ -13,10 +15,9 @@ from django.utils import timezone
 from exchange import db, serdes
 from exchange.errors import storable
 from exchange.ids import message_ids
+from exchange.incoming import kept_decisions
 from exchange.kafka.consumer import Received
-from exchange.models import IncomingMessage, Subscription
-
-Status = IncomingMessage.Status
+from exchange.models import IncomingMessage, KeptDecision, Subscription
 
 #: Characters of a key or an id that still fit an index.
 _INDEXED = 500
@@ -31,10 +32,14 @@ _FIELDS = (
     *("key", "raw_key", "raw_value", "raw_headers"),
     *("lane", "fingerprint", "identity", "sequenced", "rewind", "forced", "status", "text", "finished_at"),
 )
+_SOUGHT = itemgetter(*map(_FIELDS.index, (*kept_decisions.Place._fields, "identity", "rewind")))
 
 
-def store(subscription: Subscription, messages: Iterable[tuple[Received, int]]) -> int:
-    """Each message comes with the number of its rewind, or 0. Returns how many were not redeliveries."""
+def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], *, decided: bool = False) -> int:
+    """Each message comes with the number of its rewind, or 0. Returns how many were not redeliveries.
+
+    With `decided`, those that were once corrected or discarded are so again.
+    """
     rows = []
     epoch = _EPOCH if settings.USE_TZ else timezone.make_naive(_EPOCH)
     for (message, rewind), new_id in zip(messages, message_ids(), strict=False):
@@ -62,13 +67,15 @@ def store(subscription: Subscription, messages: Iterable[tuple[Received, int]]) 
                 *(("dead", _UNREADABLE, timezone.now()) if headers is None else ("new", "", None)),
             )
         )
+    if decided and any(decisions := kept_decisions.find(subscription.pk, list(map(_sought, rows)))):
+        amended = [_as_decided(subscription, row, decision) for row, decision in zip(rows, decisions, strict=True)]
+        return db.database().merge(IncomingMessage, (*_FIELDS, "corrected_key", "corrected_value"), amended)
     return db.database().merge(IncomingMessage, _FIELDS, rows, likely_new=True)
 
 
-def room(subscription: Subscription) -> int:
-    """How many more messages the inbox takes."""
-    new = subscription.messages.filter(status__in=IncomingMessage.WAITING, blocked=False).filter(status=Status.NEW)
-    return subscription.max_backlog - new.values("pk")[: subscription.max_backlog].count()
+def key_fields(subscription: Subscription, topic: str, key: bytes) -> dict[str, Any]:
+    """What changes in a message whose key is corrected."""
+    return {"corrected_key": key, "key": key_text(subscription, key), "lane": lane(topic, key)}
 
 
 def lane(topic: str, key: bytes | None) -> str | None:
@@ -89,6 +96,12 @@ def key_text(subscription: Subscription, key: bytes | None) -> str:
     return _indexed(key)
 
 
+def key_texts(key: bytes) -> set[str]:
+    """What `key_text` gives with any serde, since a subscription's may have been changed."""
+    numbers = [codec for codec in (serdes.Integer, serdes.Long) if len(key) == codec.layout.size]
+    return {_indexed(bytes(key)), *(str(codec().deserialize(key)) for codec in numbers)}
+
+
 def pack_headers(headers: Iterable[tuple[str, bytes | None]]) -> str:
     return orjson.dumps([(name, None if data is None else data.decode("latin-1")) for name, data in headers]).decode()
 
@@ -99,6 +112,22 @@ def unpack_headers(packed: str) -> dict[str, Any]:
         name: text if text is None or text.isascii() else text.encode("latin-1").decode(errors="surrogateescape")
         for name, text in orjson.loads(packed)
     }
+
+
+def _sought(row: tuple[Any, ...]) -> tuple[kept_decisions.Place, UUID | None]:
+    *place, identity, rewind = _SOUGHT(row)
+    return kept_decisions.Place._make(place), UUID(identity) if identity and rewind else None
+
+
+def _as_decided(subscription: Subscription, row: tuple[Any, ...], decision: KeptDecision | None) -> tuple[Any, ...]:
+    fields: dict[str, Any] = dict(zip(_FIELDS, row, strict=True), corrected_key=None, corrected_value=None)
+    if decision and decision.is_correction:
+        fields |= {"corrected_value": decision.corrected_value, "status": "new", "text": "", "finished_at": None}
+        if decision.corrected_key is not None:
+            fields |= key_fields(subscription, fields["topic"], bytes(decision.corrected_key))
+    if decision and decision.discarded:
+        fields |= {"status": "discarded", "text": decision.by, "finished_at": timezone.now()}
+    return tuple(fields.values())
 
 
 def _indexed(data: bytes) -> str:

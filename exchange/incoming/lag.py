@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models.functions import Now
 
+from exchange.incoming.kept_decisions import forget_before, kept_for
 from exchange.incoming.positions import note, positions
 from exchange.kafka.consumer import GroupConsumer
 from exchange.models import Subscription
@@ -27,4 +28,6 @@ def store_lag(consumer: GroupConsumer) -> list[dict[str, Any]]:
         for p, offset in positions(consumer, ends).items()
     ]
     note(consumer.subscription, lag=lag, lag_at=Now())
+    if decided := set(kept_for(consumer.subscription).values_list("topic", "partition").distinct()):
+        forget_before(consumer.subscription, consumer.beginnings([p for p in ends if p in decided]))
     return lag

@@ -9,7 +9,8 @@ from time import monotonic
 from exchange import db
 from exchange.db.locks import Space
 from exchange.errors import ExchangeError, KafkaUnavailable, summary
-from exchange.incoming import inbox
+from exchange.incoming import holding, inbox
+from exchange.incoming.kept_decisions import kept_for
 from exchange.incoming.lag import store_lag
 from exchange.incoming.positions import apply_start, group_offsets, note, positions, seeks, start_over, state_of
 from exchange.kafka.consumer import GroupConsumer, Offsets, Partition, Received
@@ -23,8 +24,6 @@ _FULL_POLL = 0.1
 _FULL_FOR = 3
 _LAG_EVERY = 15
 _IDLE_LOOK = 1
-# The time for a killed member to be dropped, and for the group to form again.
-_REBALANCE = 12
 
 
 class _Moved(Exception):
@@ -46,6 +45,8 @@ class Receiver:
         self._room = 0
         self._next_count = 0.0
         self._rewinds = 0
+        self._was_full = False
+        self._has_decisions = False
         self._seeks: dict[Partition, Seek] = {}
 
     def receive_to_end(self) -> bool:
@@ -69,7 +70,7 @@ class Receiver:
             except _Moved:
                 continue
             except _Full:
-                while not self.stop.wait(_IDLE_LOOK) and inbox.room(self.subscription) <= 0:
+                while not self.stop.wait(_IDLE_LOOK) and holding.room(self.subscription) <= 0:
                     pass
 
     @contextmanager
@@ -77,7 +78,8 @@ class Receiver:
         try:
             with closing(GroupConsumer(self.subscription)) as consumer:
                 apply_start(consumer)
-                self._rewinds = state_of(self.subscription).rewinds
+                state = state_of(self.subscription)
+                self._rewinds, self._was_full = state.rewinds, state.is_full
                 yield consumer
         except ExchangeError as error:
             note(self.subscription, error=summary(error))
@@ -87,7 +89,7 @@ class Receiver:
         if self._ends is None:
             self._ends = consumer.ends(consumer.partitions())
         ends, known = self._ends, positions(consumer, self._ends)
-        patience = self.subscription.timeout + _REBALANCE
+        patience = self.subscription.timeout + consumer.takeover_seconds
         deadline, joined = monotonic() + patience, False
         while any(known[partition] < end for partition, end in ends.items()) and not self.stop.is_set():
             if monotonic() > deadline:
@@ -102,7 +104,7 @@ class Receiver:
             before, known = known, known | (self._step(consumer) or positions(consumer, ends))
             if known != before:
                 deadline = monotonic() + patience
-        note(self.subscription, error="")
+        note(self.subscription, error="", is_full=False)
 
     def _follow(self, consumer: GroupConsumer) -> None:
         consumer.join(partial(self._starts, consumer))
@@ -122,6 +124,8 @@ class Receiver:
 
     def _starts(self, consumer: GroupConsumer, assigned: list[Partition]) -> Offsets:
         self._seeks = seeks(self.subscription)
+        # A group that is new, or was reset from outside, brings messages again just as a rewind does.
+        self._has_decisions = kept_for(self.subscription).exists()
         return group_offsets(consumer, assigned) | {partition: seek.offset for partition, seek in self._seeks.items()}
 
     def _step(self, consumer: GroupConsumer) -> Offsets:
@@ -134,7 +138,8 @@ class Receiver:
         sought = [(self._seeks[partition], reached[partition]) for partition in reached.keys() & self._seeks.keys()]
         with db.locks().turn(Space.RECEIVING, self.subscription.pk, shared=True):
             self._check_rewinds()
-            self.received += inbox.store(self.subscription, ((m, self._rewind_of(m)) for m in messages))
+            numbered = ((message, self._rewind_of(message)) for message in messages)
+            self.received += inbox.store(self.subscription, numbered, decided=self._has_decisions or bool(sought))
             for seek, offset in sought:
                 Seek.objects.filter(pk=seek.pk).update(offset=offset)
         self._room -= len(messages)
@@ -159,13 +164,17 @@ class Receiver:
         while self._room <= 0:
             self.stop.wait(self._next_count - monotonic())
             started = monotonic()
-            self._room = min(inbox.room(self.subscription), _CREDIT)
+            self._room = min(holding.room(self.subscription), _CREDIT)
             if self._room < _CREDIT:
                 # Counting a full inbox is slow, and would take the database from those who empty it.
                 pause = max(10 * (monotonic() - started), 0 if self._room > 0 else _FULL_POLL)
                 self._next_count = monotonic() + min(pause, _FULL_FOR / 2)
             if self._room <= 0 and (self.stop.is_set() or monotonic() > give_up):
+                note(self.subscription, is_full=True)
                 raise _Full
+        if self._was_full:
+            note(self.subscription, is_full=False)
+            self._was_full = False
 
 
 def _check_topics(consumer: GroupConsumer, topics: set[str] | None = None) -> None:

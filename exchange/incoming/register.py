@@ -14,9 +14,9 @@ from exchange.formats import json_nulls
 from exchange.handlers import Message
 from exchange.incoming.decoding import Stored
 from exchange.incoming.inbox import digest
+from exchange.incoming.overtaking import ALREADY_PROCESSED, overtaken
 from exchange.models import MessageHash, Retention, Subscription, Version
 
-ALREADY_PROCESSED = gettext_noop("Message already processed")
 OLDER = gettext_noop("A newer state of this key is already processed")
 _VERSION = ("subscription", "subject", "sequence")
 
@@ -58,6 +58,9 @@ class Register:
         subjects = list({item.subject for item in items if item.subject})
         versions = Version.objects.filter(subscription=subscription, subject__probed=subjects)
         self._stored = {subject.hex: text for subject, text in versions.values_list("subject", "sequence")}
+        self._overtaken: set[int] = set()
+        if subscription.mode != Subscription.Mode.SHARED:
+            self._overtaken = overtaken([item.stored.pk for item in items if _may_be_overtaken(item.stored)])
         self._digests: dict[UUID | None, bytes] = {}
         if subscription.idempotent:
             hashes = subscription.hashes.filter(
@@ -96,6 +99,8 @@ class Register:
         stored, lane = item.stored, item.stored.lane
         if lane is None:
             return ""
+        if stored.pk in self._overtaken:
+            return OLDER
         if item.subject:
             latest = verdict.versions.get(item.subject) or self._accepted.versions.get(item.subject)
             if item.sequence >= (latest or self._stored.get(item.subject, "")):
@@ -112,3 +117,8 @@ class Register:
                 return ALREADY_PROCESSED
         verdict.hashes[lane] = (known, stored.key)
         return ""
+
+
+def _may_be_overtaken(stored: Stored) -> bool:
+    """Only "Process again" overrides this check: what a rewind brings keeps its order."""
+    return not stored.forced if stored.requeued else stored.attempts > 0

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
 from exchange.models import Bus, ExportRun, Heartbeat, Subscription, SubscriptionState
-from exchange.monitoring.backlog import Backlog
+from exchange.monitoring.backlog import COUNT_CAP, Backlog
 from exchange.operations import holds
 
 
@@ -21,6 +21,8 @@ class State(TextChoices):
     HELD = "held", gettext_lazy("Held")
     FAILING = "failing", gettext_lazy("Failing")
     LATE = "late", gettext_lazy("Late")
+    #: Receiving waits at the inbox limit.
+    FULL = "full", gettext_lazy("Inbox full")
     #: It has no schedule and is not continuous.
     MANUAL = "manual", gettext_lazy("On request")
     UNATTENDED = "unattended", gettext_lazy("No worker")
@@ -59,6 +61,13 @@ class FlowReport:
     def is_late(self) -> bool:
         return (self.backlog.age or dt.timedelta()) > dt.timedelta(minutes=self.flow.max_age)
 
+    @property
+    def is_full(self) -> bool:
+        if not (isinstance(self.flow, Subscription) and self._noted and self._noted.is_full):
+            return False
+        # The receiver's note stays until it next runs.
+        return self.backlog.waiting >= min(self.flow.max_backlog, COUNT_CAP)
+
     @cached_property
     def state(self) -> State:
         if not self.flow.enabled:
@@ -67,8 +76,8 @@ class FlowReport:
             return State.PAUSED if self.is_paused else State.HELD
         if self.error:
             return State.FAILING
-        if self.is_late:
-            return State.LATE
+        if self.is_late or self.is_full:
+            return State.LATE if self.is_late else State.FULL
         scheduled = self.flow.schedule_minutes or self.flow.schedule_cron
         if (scheduled and Heartbeat.alive(Heartbeat.QCLUSTER)) or self.is_continuous:
             return State.FLOWING

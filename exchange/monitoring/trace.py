@@ -11,7 +11,7 @@ from exchange.monitoring import lookup
 
 #: Of each kind of row, the newest so many.
 LIMIT = 50
-_BODIES = ("raw_key", "raw_value", "raw_headers", "corrected_value", "text")
+_BODIES = ("raw_key", "raw_value", "raw_headers", "corrected_key", "corrected_value", "text")
 
 
 @dataclass

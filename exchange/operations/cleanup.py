@@ -8,7 +8,18 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from exchange import db
 from exchange.chunks import chunks
-from exchange.models import Attempt, ExportRun, IncomingMessage, JournalRow, MessageHash, OutgoingMessage, Retention
+from exchange.incoming.overtaking import mark_overtaken
+from exchange.models import (
+    Attempt,
+    Dependency,
+    ExportRun,
+    IncomingMessage,
+    JournalRow,
+    MessageHash,
+    OutgoingMessage,
+    Retention,
+    Subscription,
+)
 from exchange.models.entries import entries_in_row
 from exchange.operations.purge import purge_orphans
 from exchange.outgoing.upkeep import tidy_buses
@@ -23,6 +34,8 @@ def clean_up() -> dict[str, int]:
     tidy_buses()
     purge_orphans()
     retention, now = Retention.get(), db.database().clock()
+    for subscription in Subscription.objects.all():
+        mark_overtaken(subscription.messages.all())
 
     def older(rows: QuerySet[Any], days: int) -> QuerySet[Any]:
         return rows.filter(created_at__lt=now - dt.timedelta(days=days))
@@ -37,7 +50,8 @@ def clean_up() -> dict[str, int]:
         IncomingMessage: _expired_incoming(retention, now),
     }
     removed = {str(model._meta.verbose_name_plural): _delete(rows) for model, rows in expired.items()}
-    _delete(Attempt.objects.filter(~Exists(IncomingMessage.objects.filter(pk=OuterRef("message_id")))))
+    for model in (Attempt, Dependency):
+        _delete(model.objects.filter(~Exists(IncomingMessage.objects.filter(pk=OuterRef("message_id")))))
     return removed
 
 

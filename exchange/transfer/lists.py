@@ -31,7 +31,7 @@ COLUMNS: dict[type[Model], str] = {
     ),
 }
 # What can be large, and is in no column.
-_UNREAD = {"value", "headers", "raw_key", "raw_value", "raw_headers", "corrected_value", "log"}
+_UNREAD = {"value", "headers", "raw_key", "raw_value", "raw_headers", "corrected_key", "corrected_value", "log"}
 
 
 class ListResource(Resource):  # type: ignore[misc]

@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django_q.models import OrmQ
 
 from exchange.admin import bulk
+from exchange.handlers import NULL, ImportHandler
 from exchange.incoming.inbox import pack_headers
 from exchange.models import Attempt, Handler, IncomingMessage, Subscription
 from exchange.testing import deliver, run_import
@@ -101,7 +102,12 @@ def test_any_bytes_are_shown_as_text(admin_client, subscription, value, shown):
     assert all(page.status_code == 200 and script not in page.text and len(page.text) < 100_000 for page in pages)
 
 
-def test_the_page_tells_each_attempt_and_decision_newest_first(admin_client, receive):
+def test_the_page_tells_each_attempt_and_decision_newest_first(admin_client, receive, make_handler):
+    class Creating(ImportHandler):
+        def handle(self, message):
+            Group.objects.create(**message.value)
+
+    Subscription.objects.update(handler=make_handler(Creating))
     rival = Group.objects.create(name="taken")
     message = receive({"id": rival.pk + 1, "name": "taken"}, key="2")
     run_import("groups")
@@ -169,7 +175,7 @@ def test_a_large_filter_is_requeued_in_the_background(
 
 def test_a_dead_letter_is_corrected_and_keeps_its_original(admin_client, dead):
     form = choose(admin_client, "correct_selected", dead).context["form"]
-    assert form.initial == {"value": '{"id": 7, "name": "secret"'}
+    assert form.initial == {"key": "7", "value": '{"id": 7, "name": "secret"'}
     assert "cannot read the value" in press(admin_client, dead, "correct", value="{")
     assert (statuses(), history()) == (["dead"], [])
 
@@ -200,6 +206,34 @@ def test_binary_is_corrected_in_hexadecimal_or_from_a_file(admin_client, receive
     assert corrected(value="7b 7d", hexadecimal="on") == b"{}"
     assert corrected(value="ignored", file=SimpleUploadedFile("value", b"[]")) == b"[]"
     assert "Select one message" in act(admin_client, "correct_selected", message, dead)
+
+
+def test_a_dead_letter_s_key_is_corrected(admin_client, receive):
+    Group.objects.create(pk=7, name="to be deleted")
+    message = receive(NULL, key=b"\xff7")
+    assert admin_client.get(url(message, "correct")).context["form"].initial["key"] == "ff 37"
+    assert "cannot read the key" in press(admin_client, message, "correct", key="fe 37", key_hexadecimal="on")
+    assert statuses() == ["dead"]
+
+    page = press(admin_client, message, "correct", key="7")
+
+    assert re.search(r"Key: 7 Original key: \\xff7", page)
+    assert list(admin_client.get(url(IncomingMessage), {"q": "7"}).context["cl"].result_list) == [message]
+    run_import("groups")
+    assert (statuses(), Group.objects.filter(pk=7).exists()) == (["processed"], False)
+
+
+def test_a_numeric_key_is_corrected_as_a_number(admin_client, subscription, receive):
+    Subscription.objects.update(key_serde="integer")
+    message = receive(b"{", key=7)
+    assert admin_client.get(url(message, "correct")).context["form"].initial["key"] == "7"
+    for unfit in ("seven", str(2**31)):
+        assert "Write a whole number" in press(admin_client, message, "correct", key=unfit, value="{}")
+
+    press(admin_client, message, "correct", key="8", value='{"id": 8, "name": "eight"}')
+
+    message.refresh_from_db()
+    assert (message.key, bytes(message.corrected_key), bytes(message.raw_key)) == ("8", b"\0\0\0\x08", b"\0\0\0\x07")
 
 
 @pytest.mark.once

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from confluent_kafka import Producer
+from django.contrib.messages import get_messages
 from django.test import Client
 from django.utils import timezone
 from django_q.models import OrmQ
@@ -14,7 +15,7 @@ from exchange.admin import subscription_status
 from exchange.admin.subscription_form import FIELDSETS
 from exchange.incoming.positions import note
 from exchange.incoming.replica.handler import ModelsHandler
-from exchange.models import Handler, Heartbeat, IncomingMessage, Seek, Subscription, SubscriptionState
+from exchange.models import Cluster, Handler, Heartbeat, IncomingMessage, Seek, Subscription, SubscriptionState
 from exchange.monitoring import backlog
 from tests.admin.pages import choose, history, press, text, url
 
@@ -113,6 +114,35 @@ def test_bad_settings_are_explained(admin_client, subscription, fields, complain
     response = admin_client.post(url(subscription, "change"), data)
 
     assert complaint in " ".join(e for errors in response.context["adminform"].form.errors.values() for e in errors)
+
+
+@pytest.mark.once
+def test_the_form_refuses_a_handler_that_does_not_map_the_topic(admin_client, subscription, handler):
+    Handler.objects.update(parameters={"topics": {"auth.group": {"model": "auth.Group"}}})
+
+    def complaints(topic):
+        data = form(handler, cluster=subscription.cluster_id if topic else "", topic=topic)
+        response = admin_client.post(url(subscription, "change"), data)
+        return response.context["adminform"].form.errors if response.status_code == 200 else {}
+
+    assert complaints("groups") == {}  # As it is stored.
+    for topic in ("auth.user", "shop.*", ""):
+        assert re.search("maps no model to .* which name: auth.group", complaints(topic)["handler"][0])
+    assert complaints("auth.group") == complaints("auth.*") == {}
+
+
+@pytest.mark.once
+def test_saving_says_when_new_messages_cannot_count_from_now(admin_client, fed, django_capture_on_commit_callbacks):
+    def warnings(cluster):
+        data = form(fed.handler, cluster=cluster.pk, topic=fed.topic, start="latest", timeout=1)
+        with django_capture_on_commit_callbacks(execute=True):
+            request = admin_client.post(url(fed, "change"), data).wsgi_request
+        return [str(one) for one in get_messages(request) if one.level_tag == "warning"]
+
+    assert warnings(fed.cluster) == []
+    assert sum(Seek.objects.values_list("offset", flat=True)) == 4
+    [warning] = warnings(Cluster.objects.create(name="down", bootstrap_servers="127.0.0.1:1"))
+    assert "counts new messages from its first connection" in warning
 
 
 @pytest.mark.once
@@ -223,11 +253,14 @@ def test_rewind_goes_to_an_offset_a_time_or_the_start(admin_client, fed):
     time = timezone.localtime() - dt.timedelta(hours=3, minutes=30)
 
     assert "no such topic and partition" in press(admin_client, fed, "rewind", to="start", partition=9, confirmed="on")
-    assert rewind(to="offset", offset=2, partition=0) == {0: 2}
+    question = press(admin_client, fed, "rewind", to="offset", offset=2, partition=0, confirmed="on", skip=1)
+    assert re.search("Nothing was moved yet. This would skip about 2 messages.*Yes, skip 2 messages", question)
+    assert not Seek.objects.exists()
+    assert rewind(to="offset", offset=2, partition=0, skip=2) == {0: 2}
     assert rewind(to="time", time=f"{time:%Y-%m-%dT%H:%M}", offset="left over") == {0: 1, 1: 0}
     assert rewind(to="start", offset=2) == {0: 0, 1: 0}
     assert history()[::2] == [
-        f"Rewound {fed.topic}[0] to offset 2. Messages from there on: about 1.",
+        f"Rewound {fed.topic}[0] to offset 2. Messages from there on: about 1. Skipped: at most 2.",
         f"Rewound {fed.topic} to the oldest message. Messages from there on: about 4.",
     ]
 

@@ -8,8 +8,9 @@ from django.utils import timezone
 from django_q.models import Schedule
 
 from exchange.api import enqueue
-from exchange.incoming.positions import rewind, state_of
+from exchange.incoming.positions import state_of
 from exchange.incoming.requests import request_import
+from exchange.incoming.rewinding import rewind
 from exchange.models import Claim, LeaseRow
 from tests.sample.models import Stock
 from tests.support.buses import sql

@@ -48,6 +48,8 @@ def test_nothing_is_lost(old, new, topic, make_topic, read_topic, sent, names, t
     assert writer.wait() == 0
 
     assert new.step("steps.rows", *JOURNAL) == journal
+    assert new.step("steps.rows", "exchange.KeptDecision", "by", discarded=True) == ["ann"]
+    assert new.step("steps.rows", "exchange.KeptDecision", "discarded", corrected_value__isnull=False) == [False]
     assert new.step("steps.password", "vault") == "open sesame"
 
     # The release's tasks: a requested run, a bus with half a backfill, an import and a bulk action.

@@ -4,7 +4,9 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
+from exchange.incoming.starting import start_warnings
 from exchange.management.base import ExchangeCommand
+from exchange.models import Subscription
 from exchange.transfer.whole import apply_file, configuration_text
 
 
@@ -27,6 +29,8 @@ class Command(ExchangeCommand):
             self._write(options["file"])
             return
         lines = apply_file(options["file"], preview=options["dry_run"], prune=options["prune"])
+        if not options["dry_run"]:
+            lines += [f"note: {warning}" for warning in start_warnings(Subscription.objects.all())]
         for line in lines:
             self.stdout.write(line)
         self.stdout.write("This was a dry run: nothing was changed." if options["dry_run"] else "The file is applied.")

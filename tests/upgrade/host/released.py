@@ -8,6 +8,7 @@ from django.test import Client
 from exchange.outgoing.ledger import Ledger
 
 from exchange import api
+from exchange.incoming import decisions
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Cluster, Handler, Subscription
 from exchange.operations.schedules import queue_task
@@ -41,6 +42,7 @@ def orders(topic):
 
 def leave_work(events_topic, pages_topic, customers_topic):
     _leave_an_inbox()
+    _leave_decisions()
     Order.objects.get(pk=1).save()  # A repeat.
     Line.objects.create(pk=1, order_id=2, name="line")
     Order.objects.filter(pk=3).delete()
@@ -71,6 +73,15 @@ def _leave_an_inbox():
     Subscription.objects.update(processing_paused=False)
     assert Subscription.objects.get().messages.filter(status="new").count() == 1
     queue_task("exchange.tasks.perform_import", Subscription.objects.get().pk)
+
+
+def _leave_decisions():
+    """Of orders 1 to 4, the first is discarded and the second corrected."""
+    model = Subscription.objects.values("cluster_id", "topic", "handler_id").get()
+    subscription = Subscription.objects.create(name="decided", **model, processing_paused=True, schedule_minutes=None)
+    consume(subscription)
+    decisions.discard(subscription.messages.filter(key__in=("1", "2")), "ann")
+    decisions.correct(subscription.messages.get(key="2"), b"{}", "ann")
 
 
 def _leave_half_a_backfill(topic):
