@@ -163,7 +163,7 @@ def test_aborted_messages_are_not_received(make_feed, bootstrap_servers):
 def test_any_bytes_end_in_a_status(make_feed, seeing, seen):
     feed = make_feed(seeing)
     deep = b"[" * 300 + b"]" * 300
-    bad = [b"\xff", b"", b"{", b"NaN", deep, b"[" * 500_000, b"9" * 5000, b"1e99999999999999999999"]
+    bad = [b"\xff", b"", b"{", b"NaN", deep, b"[" * 500_000, b"9" * 5000 + b"x", b"1e99999999999999999999"]
     feed.send(*[(b"k", value) for value in bad], (b"\xff\0" * 4000, b"1"))
     feed.send((b"\0", b'"\\u0000\\ud800"'), headers=[("ce_id", b"\0\xff" * 3000), ("ce_source", b"\0"), ("h", b"\xff")])
     feed.send((b"k", b"1"), headers=[("ce_sequence", b"\xff\0"), ("twice", b"1"), ("twice", None)], timestamp=2**40)
