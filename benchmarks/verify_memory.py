@@ -27,13 +27,14 @@ MANAGE = Path(__file__).resolve().parents[1] / "manage.py"
 MIB = 2**20
 
 
-def fill(topic: str, keys: int, every: int) -> None:
+def fill(topic: str, keys: int, every: int, *, replica: bool) -> None:
     """Of each `every` keys one is missing, one stale and one orphaned."""
-    from exchange.models import Bus, Cluster
+    from exchange.models import Bus, Cluster, Handler, Subscription
     from exchange.outgoing.headers import ce_source
 
     servers = os.environ["KAFKA_BOOTSTRAP_SERVERS"]
     Bus.objects.all().delete()
+    Subscription.objects.all().delete()
     with connection.cursor() as cursor:
         cursor.execute("TRUNCATE sample_product CASCADE")
         cursor.execute(
@@ -47,6 +48,13 @@ def fill(topic: str, keys: int, every: int) -> None:
     )
     bus.sources.create(model="sample.Product")
     headers = {"ce_source": ce_source(bus), "ce_sequence": "1", "ce_type": "sample.product"}
+    if replica:
+        parameters = {"topics": {topic: {"model": "sample.Product"}}}
+        handler = Handler.objects.create(name=topic, implementation="models", parameters=parameters)
+        # Starting at the end, it counts as having received everything.
+        options = {"cluster": bus.cluster, "handler": handler, "start": Subscription.Start.LATEST, "timeout": 300}
+        Subscription.objects.create(name=topic, topic=topic, **options)
+        bus.delete()
     with Producer({"bootstrap.servers": servers, "enable.idempotence": True}) as producer:
         for n in range(1, keys + 1):
             price = "1.00" if n % every == 1 else "9.50"
@@ -57,11 +65,11 @@ def fill(topic: str, keys: int, every: int) -> None:
                 producer.flush()
 
 
-def measure(bus: str) -> str:
+def measure(name: str, options: list[str]) -> str:
     """The child's own high-water mark: the one in its resource usage starts from this process's."""
     from tests.support.database import database_url
 
-    command = [sys.executable, MANAGE, "exchange_verify", bus]
+    command = [sys.executable, MANAGE, "exchange_verify", name, *options]
     memory = disk = 0
     before, started = os.times(), time.monotonic()
     environment = os.environ | {"DATABASE_URL": database_url()}
@@ -74,7 +82,8 @@ def measure(bus: str) -> str:
                 files = [file for file in (folder / "fd").iterdir() if "etilqs" in str(file.readlink())]
                 disk = max(disk, sum(file.stat().st_size for file in files))
             time.sleep(0.1)
-        summary = child.communicate()[0].partition("\n")[0]
+        lines = child.communicate()[0].splitlines()
+        summary = " ".join(line for line in lines if line.startswith(("Verification", "Repaired")))
     cpu = sum(os.times()[2:4]) - sum(before[2:4])
     return (
         f"peak memory {memory / MIB:.0f} MiB, scratch file {disk / MIB:.0f} MiB, "
@@ -86,7 +95,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("keys", type=int, nargs="*", default=[100_000, 1_000_000])
     parser.add_argument("--every", type=int, default=100, help="three keys in so many differ; 3 means all of them")
+    parser.add_argument("--replica", action="store_true", help="verify and repair a subscription, instead of a bus")
     arguments = parser.parse_args()
+    options = ["--repair", "--unnamed", "delete"] if arguments.replica else []
     if not (os.environ.get("DATABASE_URL", "").startswith("postgres") and os.environ.get("KAFKA_BOOTSTRAP_SERVERS")):
         parser.error("set DATABASE_URL to a PostgreSQL and KAFKA_BOOTSTRAP_SERVERS to an Apache Kafka")
 
@@ -101,8 +112,8 @@ def main() -> None:
             topic = f"{name}_{keys}"
             admin.create_topics([NewTopic(topic, 3)])[topic].result()
             try:
-                fill(topic, keys, arguments.every)
-                print(f"{keys:,} keys: {measure(topic)}", flush=True)
+                fill(topic, keys, arguments.every, replica=arguments.replica)
+                print(f"{keys:,} keys: {measure(topic, options)}", flush=True)
             finally:
                 admin.delete_topics([topic])[topic].result()
     finally:

@@ -1,4 +1,4 @@
-"""Verifications: the card on a bus's page, the list, and one report."""
+"""Verifications: the card on a flow's page, the list, and one report."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from django.utils import timezone
@@ -16,12 +16,12 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import display
 from exchange.admin.base import EXPORT, ExchangeAdmin
-from exchange.admin.filters import BusFilter
+from exchange.admin.filters import BusFilter, SubscriptionFilter
 from exchange.admin.large_table import LargeTableAdmin
-from exchange.models import Bus, Heartbeat, Verification
-from exchange.operations.holds import export_hold
+from exchange.admin.subscription import IMPORT
+from exchange.models import Bus, Heartbeat, Subscription, Verification
 from exchange.verify.report import Section, sections
-from exchange.verify.verifying import request_verification
+from exchange.verify.verifying import repair_hold, request_verification
 
 Status = Verification.Status
 
@@ -50,6 +50,12 @@ class Shown:
         return display.badge(self.record.get_status_display(), _TONES.get(Status(self.record.status), "busy"))
 
     @property
+    def stage(self) -> str:
+        if self.record.subscription_id and self.record.stage == Verification.Stage.CONFIRMING:
+            return gettext("Confirming")
+        return self.record.get_stage_display()
+
+    @property
     def sections(self) -> list[Section]:
         return sections(self.record)
 
@@ -65,46 +71,54 @@ class Shown:
         return ""
 
 
-def card(bus: Bus) -> dict[str, Any]:
-    last = bus.verifications.order_by("pk").last()
-    return {"verified_bus": bus, "repair_hold": export_hold(bus), "shown": last and Shown(last)}
+def card(flow: Bus | Subscription) -> dict[str, Any]:
+    last = flow.verifications.order_by("pk").last()
+    return {
+        "flow": flow,
+        "kind": flow._meta.model_name,
+        "repair_hold": repair_hold(flow),
+        "shown": last and Shown(last),
+    }
 
 
 class VerificationAdmin(LargeTableAdmin):
-    introduction = _("Each bus's last comparisons with Kafka. Start one on the bus's page.")
-    list_display = ("number", "bus_link", "outcome", "result", "requested")
-    list_filter = ("status", BusFilter)
+    introduction = _("The last comparisons with Kafka. Start one on the page of a bus or of a replica's subscription.")
+    list_display = ("number", "flow_link", "outcome", "result", "requested")
+    list_filter = ("status", BusFilter, SubscriptionFilter)
     search_fields = ("bus__name",)
-    search_help_text = _("A bus's name.")
+    search_help_text = _("The name of a bus or a subscription.")
     fields = ("status",)
     actions = None
 
     def get_urls(self) -> list[Any]:
-        buses = ExchangeAdmin(Bus, self.admin_site)
-        of_bus = [
-            buses.button("verify", partial(self.verify, buses, repair=False), EXPORT),
-            buses.button("repair", partial(self.verify, buses, repair=True), EXPORT),
-            buses.fragment("verification", "admin/exchange/verification/card.html", lambda _request, bus: card(bus)),
-        ]
         return [
-            path("bus/", include(of_bus)),
+            path("bus/", include(self._urls_of(Bus, EXPORT))),
+            path("subscription/", include(self._urls_of(Subscription, IMPORT))),
             self.fragment("report", "admin/exchange/verification/report.html", self._report),
             *super().get_urls(),
         ]
 
-    def verify(self, buses: ExchangeAdmin, request: HttpRequest, bus: Bus, *, repair: bool) -> None:
-        record = request_verification(bus, request.user.get_username(), repair=repair)
+    def _urls_of(self, model: type[Bus | Subscription], permission: str) -> list[Any]:
+        flows = ExchangeAdmin(model, self.admin_site)
+        return [
+            flows.button("verify", partial(self.verify, flows, repair=False), permission),
+            flows.button("repair", partial(self.verify, flows, repair=True), permission),
+            flows.fragment("verification", "admin/exchange/verification/card.html", lambda _request, flow: card(flow)),
+        ]
+
+    def verify(self, flows: ExchangeAdmin, request: HttpRequest, flow: Bus | Subscription, *, repair: bool) -> None:
+        record = request_verification(flow, request.user.get_username(), repair=repair)
         if repair:
             text = gettext("Requested verification %(number)s, with repair.")
         else:
             text = gettext("Requested verification %(number)s.")
-        buses.report(request, bus, text % {"number": record})
+        flows.report(request, flow, text % {"number": record})
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-        return rows.filter(bus__name=term.strip())
+        return rows.filter(Q(bus__name=term.strip()) | Q(subscription__name=term.strip()))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Verification]:
-        return super().get_queryset(request).select_related("bus")
+        return super().get_queryset(request).select_related("bus", "subscription")
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
@@ -115,15 +129,15 @@ class VerificationAdmin(LargeTableAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def _report(self, request: HttpRequest, record: Verification) -> dict[str, Any]:
-        return {"shown": Shown(record), "bus_link": self.bus_link(record)}
+        return {"shown": Shown(record), "flow_link": self.flow_link(record)}
 
     @admin.display(description=_("number"))
     def number(self, record: Verification) -> str:
         return str(record)
 
-    @admin.display(description=_("bus"))
-    def bus_link(self, record: Verification) -> str:
-        return self.link(record.bus)
+    @admin.display(description=_("bus or subscription"))
+    def flow_link(self, record: Verification) -> str:
+        return self.link(record.flow)
 
     @admin.display(description=_("status"))
     def outcome(self, record: Verification) -> str:

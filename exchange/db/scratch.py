@@ -105,7 +105,8 @@ class Scratch:
         return list(map(Seen._make, self._db.execute(_LAST, place)))
 
     def add_objects(self, source: int, keys: Iterable[str]) -> int:
-        return self._db.executemany("INSERT INTO object VALUES (?, ?)", ((source, key) for key in keys)).rowcount
+        rows = ((source, key) for key in keys)
+        return self._db.executemany("INSERT OR IGNORE INTO object VALUES (?, ?)", rows).rowcount
 
     def objects(self) -> Iterator[Name]:
         return map(Name._make, self._db.execute("SELECT source, key FROM object ORDER BY rowid"))

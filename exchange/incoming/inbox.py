@@ -41,7 +41,7 @@ def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], 
     With `decided`, those that were once corrected or discarded are so again.
     """
     rows = []
-    epoch = _EPOCH if settings.USE_TZ else timezone.make_naive(_EPOCH)
+    epoch = _epoch()
     for (message, rewind), new_id in zip(messages, message_ids(), strict=False):
         topic, partition, offset, timestamp, key, value, headers = message
         known = dict(headers or ())
@@ -53,13 +53,13 @@ def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], 
                 topic,
                 partition,
                 offset,
-                epoch + dt.timedelta(milliseconds=timestamp) if 0 <= timestamp < _YEAR_9000 else None,
+                sent_at(timestamp, epoch),
                 key_text(subscription, key),
                 key,
                 value,
                 pack_headers(headers or ()),
                 lane(topic, key),
-                (zlib.crc32(value or b"", zlib.crc32(key or b"")) << 31 ^ timestamp) & (2**63 - 1),
+                fingerprint(key, value, timestamp),
                 digest(source, given_id) if source and given_id else None,
                 "ce_sequence" in known,
                 rewind,
@@ -76,6 +76,14 @@ def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], 
 def key_fields(subscription: Subscription, topic: str, key: bytes) -> dict[str, Any]:
     """What changes in a message whose key is corrected."""
     return {"corrected_key": key, "key": key_text(subscription, key), "lane": lane(topic, key)}
+
+
+def sent_at(timestamp: int, epoch: dt.datetime | None = None) -> dt.datetime | None:
+    return (epoch or _epoch()) + dt.timedelta(milliseconds=timestamp) if 0 <= timestamp < _YEAR_9000 else None
+
+
+def fingerprint(key: bytes | None, value: bytes | None, timestamp: int) -> int:
+    return (zlib.crc32(value or b"", zlib.crc32(key or b"")) << 31 ^ timestamp) & (2**63 - 1)
 
 
 def lane(topic: str, key: bytes | None) -> str | None:
@@ -128,6 +136,10 @@ def _as_decided(subscription: Subscription, row: tuple[Any, ...], decision: Kept
     if decision and decision.discarded:
         fields |= {"status": "discarded", "text": decision.by, "finished_at": timezone.now()}
     return tuple(fields.values())
+
+
+def _epoch() -> dt.datetime:
+    return _EPOCH if settings.USE_TZ else timezone.make_naive(_EPOCH)
 
 
 def _indexed(data: bytes) -> str:

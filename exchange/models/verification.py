@@ -1,12 +1,16 @@
-"""Comparisons of a bus's topics with the database."""
+"""Comparisons of a flow's topics with the database."""
 
 import datetime as dt
+from typing import TYPE_CHECKING
 
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from exchange.models.fields import loose_key
+
+if TYPE_CHECKING:
+    from exchange.models import Bus, Subscription
 
 
 class Verification(models.Model):
@@ -36,11 +40,17 @@ class Verification(models.Model):
         KEYLESS = "keyless", _("Without a key")
         UNCLAIMED = "unclaimed", _("Owner unknown")
         OVERWRITTEN = "overwritten", _("Overwritten by others")
+        BEHIND = "behind", _("Not applied yet")
+        UNNAMED = "unnamed", _("Without a message")
+        LOCAL = "local", _("Taken as local")
+        DISCARDED = "discarded", _("Discarded")
 
     ACTIVE = (Status.QUEUED, Status.RUNNING)
     DIFFERENCES = (Kind.MISSING, Kind.STALE, Kind.ORPHANED)
 
-    bus = loose_key("exchange.Bus", _("bus"), related_name="verifications")
+    #: It has either a bus or a subscription.
+    bus = loose_key("exchange.Bus", _("bus"), null=True, related_name="verifications")
+    subscription = loose_key("exchange.Subscription", _("subscription"), null=True, related_name="verifications")
     status = models.CharField(_("status"), max_length=10, choices=Status, default=Status.QUEUED)
     repair = models.BooleanField(_("with repair"), default=False)
     started_by = models.CharField(_("started by"), max_length=254, blank=True)
@@ -68,6 +78,17 @@ class Verification(models.Model):
 
     def __str__(self) -> str:
         return f"#{self.pk}"
+
+    @property
+    def flow(self) -> "Bus | Subscription":
+        return self.bus or self.subscription
+
+    @property
+    def doubts(self) -> dict[str, int]:
+        """The counts that leave it incomplete."""
+        kind = self.Kind
+        of_replica = () if self.bus_id else (kind.EXPIRED, kind.BEHIND, kind.UNNAMED, kind.DISCARDED)
+        return {one: self.counts[one] for one in (kind.UNCHECKED, *of_replica) if self.counts.get(one)}
 
     @property
     def differences(self) -> int:

@@ -40,7 +40,7 @@ _IDS_AT_ONCE = 50_000
 OWNED: dict[type[Model], tuple[type[Model], ...]] = {
     Source: (QueueRow, RetryRow, MessageHash, SentKey, UnconfirmedSend, Backfill),
     Bus: (Event, SharedBatch, BusState, Verification, ExportRun),
-    Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, KeptDecision, MessageHash, Version),
+    Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, KeptDecision, MessageHash, Version, Verification),
 }
 
 

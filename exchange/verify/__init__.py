@@ -1,1 +1,1 @@
-"""Compares a bus's topics with the database."""
+"""Compares a bus's or a subscription's topics with the database."""

@@ -1,13 +1,14 @@
-"""Verifications go with their bus."""
+"""Verifications go with their bus or subscription."""
 
 from typing import Any
 
 from django.db.models.signals import post_delete
 from django.dispatch import receiver
 
-from exchange.models import Bus, Verification
+from exchange.models import Bus, Subscription
 
 
 @receiver(post_delete, sender=Bus)
-def purge_verifications(instance: Bus, **_: Any) -> None:
-    Verification.objects.filter(bus_id=instance.pk).delete()
+@receiver(post_delete, sender=Subscription)
+def purge_verifications(instance: Bus | Subscription, **_: Any) -> None:
+    instance.verifications.all().delete()

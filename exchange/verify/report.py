@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
 from exchange.db.scratch import Scratch
-from exchange.models import Bus, Source, Verification
+from exchange.models import Bus, Subscription, Verification
 
 Kind = Verification.Kind
 
@@ -31,6 +31,18 @@ _MEANINGS = {
     Kind.UNCLAIMED: _("The key should be empty, but a tombstone might delete somebody else's data. Left alone."),
     Kind.OVERWRITTEN: _("The bus's last message is right, but another producer has used the key since. Left alone."),
 }
+_REPLICA_MEANINGS = {
+    Kind.MISSING: _("The key's last message has a row, but the database does not."),
+    Kind.STALE: _("The row differs from the key's last message."),
+    Kind.ORPHANED: _("The row exists, but the topic says that it should not."),
+    Kind.UNCHECKED: _("The row may or may not be right."),
+    Kind.WAITING: _("A newer message has come since the verification began."),
+    Kind.BEHIND: _("The subscription has still to apply a message for this row. Its page tells why."),
+    Kind.EXPIRED: _("No message names the row, but the topic is empty or has lost old messages. Left alone."),
+    Kind.UNNAMED: _("No message names the row. It may be local, or its deletion may have been missed. Left alone."),
+    Kind.LOCAL: _("No message names the row. Left alone."),
+    Kind.DISCARDED: _("The row lacks the key's last message, which an administrator has discarded. Left alone."),
+}
 
 
 class Section(NamedTuple):
@@ -50,19 +62,20 @@ class Section(NamedTuple):
 
 def sections(record: Verification) -> list[Section]:
     """One for each kind that was found, differences first."""
+    meanings = _MEANINGS if record.bus_id else _REPLICA_MEANINGS
     return [
-        Section(kind, _MEANINGS[kind], record.counts[kind], record.samples.get(kind, []))
+        Section(kind, meanings[kind], record.counts[kind], record.samples.get(kind, []))
         for kind in Kind
         if record.counts.get(kind)
     ]
 
 
-def sample(bus: Bus, sources: list[Source], scratch: Scratch, kind: str) -> list[dict[str, str]]:
-    models = {source.pk: source.model for source in sources}
+def sample(flow: Bus | Subscription, models: dict[int, str], scratch: Scratch, kind: str) -> list[dict[str, str]]:
+    """`models` has the label for the source of each name."""
     return [
         {
             "topic": place.topic,
-            "key": _printable(_key_text(bus, place.key)) if place.topic else "",
+            "key": _printable(_key_text(flow, place.key)) if place.topic else "",
             "object": _printable(f"{models[name.source]} {name.key}") if name else "",
             "detail": _printable(detail),
         }
@@ -70,10 +83,10 @@ def sample(bus: Bus, sources: list[Source], scratch: Scratch, kind: str) -> list
     ]
 
 
-def _key_text(bus: Bus, key: bytes) -> str:
-    if bus.key_serde in ("integer", "long"):
+def _key_text(flow: Bus | Subscription, key: bytes) -> str:
+    if flow.key_serde in ("integer", "long"):
         with suppress(ValueError):
-            return str(serdes.registry.get(bus.key_serde)().deserialize(key))
+            return str(serdes.registry.get(flow.key_serde)().deserialize(key))
     return key.decode(errors="backslashreplace")
 
 

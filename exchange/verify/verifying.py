@@ -12,52 +12,68 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from exchange import db
+from exchange.db.replica_scratch import ReplicaScratch
 from exchange.db.scratch import Scratch
 from exchange.db.snapshot import Rewritten
 from exchange.errors import ExchangeError, FlowHeld, details
-from exchange.models import Bus, Verification
+from exchange.incoming.replica.handler import ModelsHandler
+from exchange.incoming.replica.replica import Replica
+from exchange.kafka.consumer import GroupConsumer
+from exchange.models import Bus, Subscription, Verification
 from exchange.operations import copy_guard
-from exchange.operations.holds import require_free
+from exchange.operations.holds import export_hold, processing_hold
 from exchange.operations.schedules import queue_task
 from exchange.verify import report
 from exchange.verify.comparison import Comparison, settings_of
 from exchange.verify.contents import Contents
 from exchange.verify.repair import repair as mend
+from exchange.verify.replica import comparison as replicas
+from exchange.verify.replica.contents import Contents as ReplicaContents
+from exchange.verify.replica.repair import Repair
+from exchange.verify.replica.tables import Tables
 
-Status = Verification.Status
+Status, Kind = Verification.Status, Verification.Kind
 
-#: Verifications that each bus keeps.
+#: Verifications that each flow keeps.
 KEPT = 10
 _PROGRESS_SECONDS = 1
 
 
-def verify(bus: Bus, started_by: str, *, repair: bool = False) -> Verification:
-    """Verify now. Raises ExchangeError if it cannot start; a later failure is in the record."""
-    _require_verifiable(bus, repair)
-    record = _create(bus, started_by, repair)
-    perform(record)
+def verify(
+    flow: Bus | Subscription, started_by: str, *, repair: bool = False, unnamed: str = Kind.UNNAMED
+) -> Verification:
+    """Verify now. Raises ExchangeError if it cannot start; a later failure is in the record.
+
+    `unnamed` is the kind of finding for a replica's rows that no message names. A repair deletes orphaned ones.
+    """
+    _require_verifiable(flow, repair)
+    record = _create(flow, started_by, repair)
+    perform(record, unnamed)
     return record
 
 
-def request_verification(bus: Bus, started_by: str, *, repair: bool = False) -> Verification:
+def request_verification(flow: Bus | Subscription, started_by: str, *, repair: bool = False) -> Verification:
     """Queue one for django-q2, or join the like one that is queued already. Raises ExchangeError."""
-    _require_verifiable(bus, repair)
-    record = bus.verifications.order_by("pk").last()
+    _require_verifiable(flow, repair)
+    record = flow.verifications.order_by("pk").last()
     if record is None or (record.status, record.repair) != (Status.QUEUED, repair):
-        record = _create(bus, started_by, repair)
+        record = _create(flow, started_by, repair)
     pk = record.pk
     transaction.on_commit(lambda: queue_task("exchange.verify.tasks.perform_verification", pk))
     return record
 
 
-def perform(record: Verification) -> None:
+def perform(record: Verification, unnamed: str = Kind.UNNAMED) -> None:
     """Does nothing unless it is still queued. Only interruptions are raised."""
     if not Verification.objects.filter(pk=record.pk, status=Status.QUEUED).update(status=Status.RUNNING):
         return
     notes = _Notes(record)
     notes.write(status=Status.RUNNING, started_at=timezone.now())
     try:
-        _compare(record, notes)
+        if record.bus_id:
+            _compare_bus(record, notes)
+        else:
+            _compare_replica(record, notes, unnamed)
     except BaseException as error:  # django-q2's time-out is a SystemExit.
         logging.getLogger("exchange.verify").error("Verification %s failed: %s", record, error, exc_info=error)
         db.database().reconnect_if_broken()
@@ -68,11 +84,27 @@ def perform(record: Verification) -> None:
         notes.write(status=_status(record), finished_at=timezone.now())
 
 
-def _require_verifiable(bus: Bus, repair: bool) -> None:
-    if repair:
-        require_free(bus)
-    if reason := copy_guard.mismatch():
+def is_replica(subscription: Subscription) -> bool:
+    """Of any other handler it is unknown what it makes of a message."""
+    return not subscription.is_local and subscription.handler.implementation == "models"
+
+
+def repair_hold(flow: Bus | Subscription) -> str:
+    """Why the flow cannot be repaired now, or nothing."""
+    return export_hold(flow) if isinstance(flow, Bus) else processing_hold(flow)
+
+
+def _require_verifiable(flow: Bus | Subscription, repair: bool) -> None:
+    if reason := (repair and repair_hold(flow)) or copy_guard.mismatch():
         raise FlowHeld(reason)
+    if isinstance(flow, Bus):
+        _require_keys(flow)
+    elif not is_replica(flow):
+        text = _('"%(flow)s" cannot be verified: only a subscription that reads Kafka with the handler "models" can.')
+        raise ExchangeError(text % {"flow": flow})
+
+
+def _require_keys(bus: Bus) -> None:
     if not bus.sources.exists():
         raise ExchangeError(_('"%(bus)s" has no sources, and events cannot be verified. Add a source.') % {"bus": bus})
     if bus.key_serde == "null":
@@ -82,15 +114,16 @@ def _require_verifiable(bus: Bus, repair: bool) -> None:
         )
 
 
-def _create(bus: Bus, started_by: str, repair: bool) -> Verification:
-    record = bus.verifications.create(started_by=started_by, repair=repair)
-    bus.verifications.filter(
-        pk__in=list(bus.verifications.order_by("-pk").values_list("pk", flat=True)[KEPT:])
+def _create(flow: Bus | Subscription, started_by: str, repair: bool) -> Verification:
+    record = flow.verifications.create(started_by=started_by, repair=repair)
+    flow.verifications.filter(
+        pk__in=list(flow.verifications.order_by("-pk").values_list("pk", flat=True)[KEPT:])
     ).delete()
     return record
 
 
-def _compare(record: Verification, notes: "_Notes") -> None:
+def _compare_bus(record: Verification, notes: "_Notes") -> None:
+    assert record.bus_id
     settings = settings_of(record.bus_id)  # Before the bus is read, so that no edit falls between.
     bus = Bus.objects.select_related("cluster", "handler").get(pk=record.bus_id)
     _require_verifiable(bus, record.repair)
@@ -99,22 +132,39 @@ def _compare(record: Verification, notes: "_Notes") -> None:
     with closing(Scratch()) as scratch, closing(Contents(bus, sources, scratch)) as contents:
         comparison = Comparison(contents, sources, settings, notes.progress)
         comparison.perform()
-        counts = scratch.counts()
-        notes.write(
-            messages_read=contents.messages_read,
-            objects_read=comparison.objects_read,
-            counts=counts,
-            samples={kind: report.sample(bus, sources, scratch, kind) for kind in counts},
-        )
+        notes.findings(bus, comparison, {source.pk: source.model for source in sources})
         if record.repair and record.differences:
             repaired, error = mend(comparison, record.differences, record.started_by or "verify")
             notes.write(repaired=repaired, error=error)
 
 
+def _compare_replica(record: Verification, notes: "_Notes", unnamed: str) -> None:
+    assert record.subscription_id
+    settings = replicas.settings_of(record.subscription_id)
+    subscription = Subscription.objects.select_related("cluster", "handler").get(pk=record.subscription_id)
+    _require_verifiable(subscription, record.repair)
+    try:
+        tables = Tables(Replica(subscription, subscription.handler.parameters, ModelsHandler), subscription.topic)
+    except ValidationError as error:
+        raise ExchangeError(f"Correct the handler's parameters: {' '.join(error.messages)}") from None
+    with (
+        closing(ReplicaScratch()) as scratch,
+        closing(ReplicaContents(subscription, tables, scratch)) as contents,
+        closing(GroupConsumer(subscription)) as consumer,
+    ):
+        comparison = replicas.Comparison(contents, consumer, settings, notes.progress, unnamed)
+        comparison.perform()
+        notes.findings(subscription, comparison, tables.labels)
+        if record.repair and record.differences:
+            repaired, cause = Repair(comparison, record.started_by).perform(record.differences)
+            notes.findings(subscription, comparison, tables.labels)
+            notes.write(repaired=repaired, error=cause)
+
+
 def _status(record: Verification) -> str:
     if record.differences > record.repaired:
         return Status.DIFFERENT
-    if record.counts.get(Verification.Kind.UNCHECKED):
+    if record.doubts:
         return Status.INCOMPLETE
     return Status.REPAIRED if record.repaired else Status.MATCHED
 
@@ -133,7 +183,7 @@ def _explained(error: BaseException) -> str:
 
 
 class _Notes:
-    """Writes to the record and to its row, which may have gone with its bus."""
+    """Writes to the record and to its row, which may have gone with its flow."""
 
     def __init__(self, record: Verification) -> None:
         self.record = record
@@ -144,6 +194,17 @@ class _Notes:
         for name, value in fields.items():
             setattr(self.record, name, value)
         Verification.objects.filter(pk=self.record.pk).update(**fields)
+
+    def findings(
+        self, flow: Bus | Subscription, comparison: Comparison | replicas.Comparison, models: dict[int, str]
+    ) -> None:
+        counts = comparison.scratch.counts()
+        self.write(
+            messages_read=comparison.contents.messages_read,
+            objects_read=comparison.objects_read,
+            counts=counts,
+            samples={kind: report.sample(flow, models, comparison.scratch, kind) for kind in counts},
+        )
 
     def progress(self, stage: str, done: int, total: int) -> None:
         if stage != self.record.stage or time.monotonic() > self._due:

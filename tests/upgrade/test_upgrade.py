@@ -178,6 +178,7 @@ def test_going_back_keeps_the_journal_and_what_waits(old, new, topic, names):
     new.manage("exchange_export", "orders")
     new.step("steps.save", "host.Order", [50, 51], "waiting")
     journal = new.step("steps.rows", JOURNAL[0], *JOURNAL[2:])
+    new.manage("shell", "-c", "from exchange.models import Verification as V; V.objects.create(subscription_id=1)")
 
     new.manage("migrate", "exchange", "0001")
     old.manage("migrate")

@@ -22,8 +22,9 @@ class Replica:
         self._pk = subscription.pk
         self._implementations = [name for name, cls in registry.classes.items() if issubclass(cls, handler)]
         self._others = self._read_others()
-        self._mappings = {self._pk: Mapping(parameters)}
-        targets = {self._pk: self._mappings[self._pk].read_by(subscription.topic)}
+        self.mapping = Mapping(parameters)
+        self._mappings = {self._pk: self.mapping}
+        targets = {self._pk: self.mapping.read_by(subscription.topic)}
         for pk, topic, its_parameters in self._others:
             with suppress(ValidationError):  # Its own messages report that.
                 self._mappings[pk] = Mapping(its_parameters)
@@ -43,7 +44,7 @@ class Replica:
         return Edit(Resource(target.table.parts[-1], key, f"subscription {subscription_id}"), change)
 
     def advance_sequences(self, edits: Iterable[Edit]) -> None:
-        if not self._mappings[self._pk].advances_sequences:
+        if not self.mapping.advances_sequences:
             return
         sent = defaultdict(list)
         for row in (row for edit in edits for row in edit.rows):

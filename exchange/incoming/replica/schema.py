@@ -49,6 +49,10 @@ class Schema:
     def is_replica(self, model: type[Model]) -> bool:
         return model._meta.concrete_model in self._written
 
+    def writers(self, model: type[Model]) -> list[Target]:
+        every = (target for some in self._targets.values() for target in some)
+        return [target for target in every if any(model in table.parts for table in target.tables)]
+
     def is_left_to_source(self, foreign_key: Any) -> bool:
         """Whether deleting a parent must leave these rows alone. The source sends what became of them."""
         written = self._written.get(foreign_key.model)

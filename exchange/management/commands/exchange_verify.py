@@ -6,26 +6,36 @@ from django.db import DatabaseError
 
 from exchange.errors import ExchangeError
 from exchange.management.base import COMMAND_LINE, ExchangeCommand
-from exchange.models import Bus, Verification
+from exchange.models import Bus, Subscription, Verification
 from exchange.verify.report import sections
 from exchange.verify.verifying import verify
 
-Status = Verification.Status
+Status, Kind = Verification.Status, Verification.Kind
 
 # As with diff, a script can tell a difference from a check that gave no answer.
 _NO_ANSWER = 2
+_UNNAMED = {None: Kind.UNNAMED, "keep": Kind.LOCAL, "delete": Kind.ORPHANED}
 
 
 class Command(ExchangeCommand):
-    help = "Compare a bus's topics with the database. Exits 1 on a difference, and 2 if it cannot tell."
+    help = "Compare a bus's or a replica's topics with the database. Exits 1 on a difference, and 2 if it cannot tell."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("bus", help="the bus's name")
-        parser.add_argument("--repair", action="store_true", help="mend the differences by a run, and check them again")
+        parser.add_argument("bus", metavar="name", help="the name of a bus, or of a subscription of the models handler")
+        parser.add_argument("--subscription", action="store_true", help="take the subscription, if a bus has its name")
+        parser.add_argument("--repair", action="store_true", help="mend the differences, and check them again")
+        parser.add_argument(
+            "--unnamed",
+            choices=["keep", "delete"],
+            help="accept a replica's rows that no message names (keep), or have --repair remove them (delete)",
+        )
 
     def handle(self, *_: Any, **options: Any) -> None:
         try:
-            record = verify(Bus.named(options["bus"]), COMMAND_LINE, repair=options["repair"])
+            flow = Subscription.named(options["bus"]) if options["subscription"] else _flow(options["bus"])
+            if options["unnamed"] and isinstance(flow, Bus):
+                raise ExchangeError(f'"{flow}" is a bus, and --unnamed is for a subscription.')
+            record = verify(flow, COMMAND_LINE, repair=options["repair"], unnamed=_UNNAMED[options["unnamed"]])
         except (ExchangeError, DatabaseError) as error:
             raise CommandError(str(error), returncode=_NO_ANSWER) from error
         cause = record.error.partition("\n\n")[0]
@@ -37,13 +47,12 @@ class Command(ExchangeCommand):
             remedy = "Verify again to see why." if record.repair else "Mend them with --repair."
             raise CommandError(f"Keys that differ: {record.differences - record.repaired:,}. {cause or remedy}")
         if record.status == Status.INCOMPLETE:
-            unchecked = record.counts[Verification.Kind.UNCHECKED]
-            raise CommandError(f"Objects not compared: {unchecked:,}. Correct the handler.", returncode=_NO_ANSWER)
+            raise CommandError(_doubt(record), returncode=_NO_ANSWER)
 
     def _report(self, record: Verification) -> None:
         counts = ", ".join(f"{record.counts.get(kind, 0):,} {kind}" for kind in Verification.DIFFERENCES)
         read = f"Objects: {record.objects_read:,}. Messages: {record.messages_read:,}."
-        self.stdout.write(f'Verification {record} of "{record.bus}": {counts}. {read}')
+        self.stdout.write(f'Verification {record} of "{record.flow}": {counts}. {read}')
         for section in sections(record):
             self.stdout.write(f"\n{section.kind.label}: {section.number:,}. {section.meaning}")
             for row in section.sample:
@@ -52,3 +61,19 @@ class Command(ExchangeCommand):
                 self.stdout.write(f"  and {section.unnamed:,} more")
         if record.repair and record.differences:
             self.stdout.write(f"\nRepaired {record.repaired:,} of {record.differences:,}.")
+
+
+def _flow(name: str) -> Bus | Subscription:
+    if found := Bus.objects.filter(name=name).first() or Subscription.objects.filter(name=name).first():
+        return found
+    names = ", ".join(str(flow) for kind in (Bus, Subscription) for flow in kind.objects.all()[:50]) or "none yet"
+    raise ExchangeError(f'There is no bus named "{name}", and no such subscription. The admin has: {names}.')
+
+
+def _doubt(record: Verification) -> str:
+    if record.bus_id:
+        return f"Objects not compared: {record.counts[Kind.UNCHECKED]:,}. Correct the handler."
+    text = f"Rows that are not confirmed: {sum(record.doubts.values()):,}. The report gives the reasons."
+    if record.doubts.keys() & {Kind.UNNAMED, Kind.EXPIRED}:
+        text += " To accept rows that no message names, add --unnamed keep."
+    return text
