@@ -35,6 +35,11 @@ class Stored(NamedTuple):
     attempts: int
     corrected_key: bytes | None
     requeued: bool
+    status: str = "new"
+
+    @property
+    def was_blocked(self) -> bool:
+        return self.status == "retrying" and not self.attempts
 
     @property
     def body(self) -> bytes | None:

@@ -106,7 +106,8 @@ class Register:
             if item.sequence >= (latest or self._stored.get(item.subject, "")):
                 # A repeat counts too: what was sent between it and its twin is old now.
                 verdict.versions[item.subject] = item.sequence
-            elif not stored.forced:
+            # A newer message would have taken a blocked one's place, unless it lacks some of its fields.
+            elif not (stored.forced or stored.was_blocked):
                 return OLDER
         known = b""
         if self.subscription.idempotent:

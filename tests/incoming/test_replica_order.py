@@ -168,6 +168,17 @@ def test_a_newer_state_replaces_one_that_waits(make_replica):
     assert (replica.waiting(), rows(Product, "name", "category")) == ([], [(1, "new", None)])
 
 
+def test_partial_messages_that_wait_together_all_count(make_replica):
+    replica, categories = make_replica(Product), make_replica(Category)
+    for number, fields in enumerate((b'{"name": "tea", "category_id": 7}', b'{"price": "2.00"}'), 1):
+        message = Received("sample.product", 1, number, 0, b"1", fields, [("ce_sequence", b"%d" % number)])
+        inbox.store(replica.subscription, [(message, 0)])
+        replica.deliver()
+    categories.deliver((Category, {"id": 7, "name": "drinks"}))
+    replica.deliver()
+    assert (replica.waiting(), rows(Product, "name", "category", "price")) == ([], [(1, "tea", 7, 2)])
+
+
 def test_a_discarded_message_is_not_written_when_its_parent_comes(make_replica):
     replica = make_replica(Product, Category)
     replica.deliver((Product, {"id": 1, "name": "tea", "category_id": 7}))
