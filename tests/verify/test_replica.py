@@ -60,6 +60,10 @@ class Replica:
 def make_replica(cluster, make_topic, make_handler, produce):
     """`make_replica(Tag, (Order, {"children": ["lines"]}), **fields)`"""
 
+    # Each import would otherwise wait for an idle fetch as it closes.
+    cluster.kafka_options |= {"fetch.wait.max.ms": 5}
+    cluster.save()
+
     def make(*targets, **fields):
         prefix, topics = f"test-{uuid.uuid4().hex[:12]}.", {}
         for target in targets:
@@ -248,6 +252,7 @@ def test_messages_in_flight_dead_letters_and_decisions(make_replica):
     assert replica.check("incomplete") == {"discarded": ["Tag 2"]}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("processed", [False, True])
 def test_a_repair_gives_way_to_a_message_that_comes_before_it_is_stored(make_replica, monkeypatch, processed):
     replica = make_replica(Tag)
@@ -343,6 +348,7 @@ def test_it_waits_for_a_subscription_that_is_catching_up(make_replica, monkeypat
     assert replica.check("matched") == {}
 
 
+@pytest.mark.once
 def test_a_repaired_parent_lets_its_blocked_child_in(make_replica):
     replica = make_replica(Category, (Product, {"exclude": ["tags"]}))
     replica.send(Category, 1, {"id": 1, "name": "Tea"})
@@ -356,6 +362,7 @@ def test_a_repaired_parent_lets_its_blocked_child_in(make_replica):
     assert Product.objects.get().category.name == "Tea"
 
 
+@pytest.mark.once
 def test_a_row_is_compared_with_the_topic_that_writes_it(make_replica, make_handler):
     """Its own comes before a list that embeds it, also where another subscription reads that one."""
     replica = make_replica(
