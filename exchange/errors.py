@@ -21,6 +21,10 @@ class TableBusy(ExchangeError):
     """A table stayed locked for too long to change its triggers."""
 
 
+class Privileged(ExchangeError):
+    """Only a superuser may do this."""
+
+
 class FlowHeld(ExchangeError):
     """The flow is disabled, paused or stopped by the copy guard."""
 

@@ -29,6 +29,7 @@ from exchange.models import Bus, IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold
 from exchange.outgoing.exporter import Exporter
 from exchange.outgoing.producers import ProducerCache
+from exchange.topics import covers
 
 __all__ = ["Outcome", "SentMessage", "deliver", "run_export", "run_import"]
 
@@ -149,7 +150,7 @@ def _free_subscription(name: str) -> Subscription:
 
 def _receive(subscription: Subscription, topic: str, key: Any, value: Any, headers: Mapping[str, Any]) -> int:
     pattern = subscription.topic
-    if "*" in topic or not (topic.startswith(pattern[:-1]) if pattern.endswith("*") else topic == pattern):
+    if "*" in topic or not covers(pattern, topic):
         raise ExchangeError(f'"{subscription}" reads "{pattern}". Pass topic= with the whole name of such a topic.')
     messages = subscription.messages.order_by("pk")
     message = Received(

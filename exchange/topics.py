@@ -25,3 +25,12 @@ def with_suffix(pattern: str, suffix: object) -> str:
     if not _NAME.fullmatch(topic):
         raise MessageError(f"The suffix {suffix!r} gives {topic!r}, which Kafka does not allow as a topic name")
     return topic
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether some topic is covered by both of these names or prefixes."""
+    return covers(first, second) or covers(second, first)
+
+
+def covers(pattern: str, topic: str) -> bool:
+    return topic.startswith(pattern[:-1]) if pattern.endswith("*") else topic == pattern

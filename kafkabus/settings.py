@@ -107,6 +107,7 @@ LOCALE_PATHS = [PACKAGE_DIR / "locale"]
 TIME_ZONE = variable("TIME_ZONE", "UTC")
 
 ADMINS = environment.admins()
+DEFAULT_EXCEPTION_REPORTER_FILTER = "exchange.error_reports.WithoutSecrets"
 DEFAULT_FROM_EMAIL = SERVER_EMAIL = variable("FROM_EMAIL", "kafkabus@localhost")
 EMAIL_SUBJECT_PREFIX = "[kafkabus] "
 if variable("EMAIL_URL", ""):

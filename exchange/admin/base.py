@@ -6,7 +6,7 @@ from typing import Any
 from django.contrib import admin, messages
 from django.contrib.admin.utils import quote, unquote
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model
+from django.db.models import BinaryField, Model
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -14,11 +14,13 @@ from django.utils.html import format_html
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_POST
 
+from exchange.admin.reader import Reader
 from exchange.errors import ExchangeError
+from exchange.models import Cluster
 
 EXPORT = "exchange.export_bus"
-BODIES = "exchange.view_bodies"
 PAUSE = "exchange.pause_flows"
+_PRIVATE = (*Cluster.SECRETS, "headers", "text", "error")
 
 
 class ExchangeAdmin(admin.ModelAdmin):
@@ -31,6 +33,11 @@ class ExchangeAdmin(admin.ModelAdmin):
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return self._decline_title(super().changeform_view(request, *args, **kwargs))
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        # Django lets the address filter on any column, by which a secret or a body could be read letter by letter.
+        private = {f.name for f in self.opts.fields if isinstance(f, BinaryField) or f.name.endswith(_PRIVATE)}
+        return lookup.partition("__")[0] not in private and super().lookup_allowed(lookup, value, request)
 
     def has_run_permission(self, request: HttpRequest) -> bool:
         """Covers whatever makes a bus send: runs, backfills, retries and resends."""
@@ -80,17 +87,20 @@ class ExchangeAdmin(admin.ModelAdmin):
         template: str,
         context: Callable[[HttpRequest, Any], dict[str, Any]],
         *,
-        permission: str = "",
+        shows_bodies: bool = False,
         method: str = "GET",
     ) -> URLPattern:
-        """A part of one object's page, which a script fetches. It needs `permission` besides the page's own."""
+        """A part of one object's page, which a script fetches."""
 
         @require_http_methods([method])
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
-            if not self.has_view_permission(request) or (permission and not request.user.has_perm(permission)):
+            if not self.has_view_permission(request):
+                raise PermissionDenied
+            obj = self._object(request, object_id)
+            if shows_bodies and not Reader.of(request).sees_bodies(obj):
                 raise PermissionDenied
             request.current_app = self.admin_site.name
-            return TemplateResponse(request, template, context(request, self._object(request, object_id)))
+            return TemplateResponse(request, template, context(request, obj))
 
         return self._route(name, view)
 

@@ -18,7 +18,7 @@ _DEEPEST_INDENT = 20
 
 
 def body(data: bytes | memoryview | None) -> str:
-    """Show it only to a user with the permission `base.BODIES`."""
+    """Show it only to a `Reader` who sees bodies."""
     if data is None:
         return display.badge(_("Null (tombstone)"))
     if not (data := bytes(data)):

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import db
 from exchange.admin import display
-from exchange.admin.base import BODIES, EXPORT, ExchangeAdmin
+from exchange.admin.base import EXPORT, ExchangeAdmin
 from exchange.admin.bus_form import FIELDSETS, BusForm
 from exchange.admin.bus_preview import preview_context
 from exchange.admin.bus_status import BusStatus
@@ -48,7 +48,7 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
                 "preview",
                 "admin/exchange/bus/preview.html",
                 lambda request, bus: preview_context(bus, request.POST),
-                permission=BODIES,
+                shows_bodies=True,
                 method="POST",
             ),
             self.button("export", self.export_now, EXPORT),
@@ -112,19 +112,6 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
         clusters = Cluster.objects.all()[:2]
         only: dict[str, Any] = {"cluster": clusters[0].pk} if len(clusters) == 1 else {}
         return only | super().get_changeform_initial_data(request)
-
-    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
-        form: Any = super().get_form(request, obj, change, **kwargs)
-        form.refusal = getattr(request, "exchange_refusal", "")
-        return form
-
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        try:
-            return super().changeform_view(request, *args, **kwargs)
-        except TableBusy as error:
-            # Nothing was saved. A second pass shows the form as it was typed, with this as its error.
-            request.exchange_refusal = str(error)  # type: ignore[attr-defined]
-            return super().changeform_view(request, *args, **kwargs)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any

@@ -42,9 +42,6 @@ FIELDSETS: Any = (
 
 
 class BusForm(forms.ModelForm):
-    #: Why this same submission could not be saved a moment ago.
-    refusal = ""
-
     class Meta:
         widgets = {"kafka_options": json_input(rows=3)}
         help_texts = {
@@ -65,8 +62,3 @@ class BusForm(forms.ModelForm):
     def clean_kafka_options(self) -> Any:
         options = self.cleaned_data["kafka_options"]
         return {} if options is None else options
-
-    def clean(self) -> dict[str, Any] | None:
-        if self.refusal:
-            self.add_error(None, self.refusal)
-        return super().clean()

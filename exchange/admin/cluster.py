@@ -11,9 +11,10 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_variables
 
 from exchange.admin import display
-from exchange.admin.cluster_form import FIELDSETS, SECRET_INPUTS, AlwaysFiltered, ClusterForm
+from exchange.admin.cluster_form import FIELDSETS, SECRET_INPUTS, ClusterForm
 from exchange.admin.cluster_topics import ClusterTopics
 from exchange.admin.transfer import ConfigurationTransfer
+from exchange.error_reports import WithoutSecrets
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.probe import probe
 from exchange.models import Cluster
@@ -44,7 +45,7 @@ class ClusterAdmin(ConfigurationTransfer, ClusterTopics):
     @sensitive_variables()
     def changeform_view(self, request: Any, *args: Any, **kwargs: Any) -> HttpResponse:
         request.sensitive_post_parameters = SECRET_INPUTS
-        request.exception_reporter_filter = AlwaysFiltered()
+        request.exception_reporter_filter = WithoutSecrets()
         return super().changeform_view(request, *args, **kwargs)
 
     def render_change_form(

@@ -4,7 +4,6 @@ from typing import Any
 
 from django import forms
 from django.utils.translation import gettext_lazy as _
-from django.views.debug import SafeExceptionReporterFilter
 
 from exchange.certificates import unlocked
 from exchange.conf import options
@@ -21,13 +20,6 @@ SECRET_INPUTS = (*Cluster.SECRETS, "passphrase")
 # Without spellcheck="false", some browsers send what is typed to a spelling service.
 _CODE = {"rows": 4, "class": "vLargeTextField exchange-code", "spellcheck": "false", "autocomplete": "off"}
 _PASSWORD = {"class": "vTextField", "autocomplete": "new-password"}
-
-
-class AlwaysFiltered(SafeExceptionReporterFilter):
-    """Django's own filter shows sensitive input while DEBUG is on."""
-
-    def is_active(self, request: Any) -> bool:
-        return True
 
 
 class SecretInput(forms.CharField):

@@ -10,9 +10,9 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import bodies, display
-from exchange.admin.base import BODIES
 from exchange.admin.filters import BusFilter
 from exchange.admin.large_table import LargeTableAdmin
+from exchange.admin.reader import Reader
 from exchange.admin.waiting import StateFilter, WaitingColumns
 from exchange.models import Event
 from exchange.monitoring.lookup import find_events
@@ -33,7 +33,7 @@ class EventAdmin(WaitingColumns, LargeTableAdmin):
         return super().get_queryset(request).prefetch_related("bus").defer("value", "headers")
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.readonly_fields if request.user.has_perm(BODIES) else self.fields
+        return self.readonly_fields if Reader.of(request).sees_bodies(obj) else self.fields
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
         return find_events(rows, term)

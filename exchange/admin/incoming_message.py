@@ -15,20 +15,21 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import bodies, display
-from exchange.admin.base import BODIES
 from exchange.admin.filters import SubscriptionFilter
 from exchange.admin.incoming_message_correction import CorrectionForm
 from exchange.admin.incoming_message_decisions import DECISIONS, Decision
 from exchange.admin.large_table import LargeTableAdmin
+from exchange.admin.reader import Reader
 from exchange.admin.subpage import subpage
 from exchange.admin.subscription import IMPORT
-from exchange.errors import ExchangeError
+from exchange.errors import ExchangeError, Privileged
 from exchange.incoming import decisions
 from exchange.incoming.holding import holders_of
 from exchange.incoming.inbox import key_text, unpack_headers
 from exchange.models import Attempt, IncomingMessage
 from exchange.monitoring.lookup import find_incoming
 from exchange.operations.holds import processing_hold
+from exchange.operations.privileged import REASON
 
 Status = IncomingMessage.Status
 
@@ -41,6 +42,9 @@ def _action(decision: Decision) -> Any:
     def act(screen: LargeTableAdmin, request: HttpRequest, selection: QuerySet[Any]) -> HttpResponse | None:
         # Narrowed first, so that the confirmation counts only what will change.
         fitting, by = selection.filter(status__in=decision.statuses), request.user.get_username()
+        if (barred := Reader.of(request).barred_subscriptions) and fitting.filter(subscription__in=barred).exists():
+            screen.message_user(request, REASON, messages.ERROR)
+            return None
         if not fitting.exists():
             screen.message_user(request, decision.not_done, messages.WARNING)
             return None
@@ -82,8 +86,9 @@ class IncomingMessageAdmin(LargeTableAdmin):
     def has_decide_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm(IMPORT)
 
-    def has_correct_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perms([IMPORT, BODIES]) and self.has_view_permission(request)
+    def has_correct_permission(self, request: HttpRequest, message: IncomingMessage | None = None) -> bool:
+        may_read = self.has_view_permission(request) and Reader.of(request).sees_bodies(message)
+        return may_read and self.has_decide_permission(request)
 
     # The list
 
@@ -134,7 +139,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
         fields = ["whole_key", "message_id", "position", "sent"]
         if obj and obj.corrected_key is not None:
             fields.insert(1, "original_key")
-        if obj and request.user.has_perm(BODIES):
+        if obj and Reader.of(request).sees_bodies(obj):
             values = ["body"] if obj.corrected_value is None else ["corrected_body", "original_body"]
             fields += ["header_list", *values]
         return [(_("Message"), {"fields": fields})]
@@ -148,7 +153,10 @@ class IncomingMessageAdmin(LargeTableAdmin):
     def _status(self, request: HttpRequest, message: IncomingMessage) -> dict[str, Any]:
         subscription = getattr(message, "subscription", None)
         history = list(message.history.order_by("-pk")[: _HISTORY_SHOWN + 1])
-        possible = [decision for decision in DECISIONS if message.status in decision.statuses]
+        reader = Reader.of(request)
+        for line in history:
+            reader.withhold_causes(line)
+        possible = [d for d in DECISIONS if message.status in d.statuses and not reader.is_barred_from(message)]
         return {
             "incoming": message,
             "subscription_link": self.subscription_link(message),
@@ -160,7 +168,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
             "decisions": [
                 (d, self.url(message, d.name, message.pk)) for d in possible if self.has_decide_permission(request)
             ],
-            "correctable": message.status in decisions.FAILED and self.has_correct_permission(request),
+            "correctable": message.status in decisions.FAILED and self.has_correct_permission(request, message),
         }
 
     @admin.display(description=_("key"))
@@ -198,6 +206,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @transaction.atomic
     def decide(self, decision: Decision, request: HttpRequest, message: IncomingMessage) -> None:
+        if Reader.of(request).is_barred_from(message):  # An old state can hold rights that were since taken away.
+            raise Privileged(REASON)
         if decision.make(IncomingMessage.objects.filter(pk=message.pk), request.user.get_username()):
             self.report(request, message, decision.done(1) % {"count": 1})
         else:
@@ -207,6 +217,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
         if not self.has_correct_permission(request):
             raise PermissionDenied
         message = self._object(request, object_id)
+        if not self.has_correct_permission(request, message):
+            raise PermissionDenied
         if not hasattr(message, "subscription"):
             raise Http404
         page = HttpResponseRedirect(self.url(message, "change", message.pk))

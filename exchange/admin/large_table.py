@@ -7,7 +7,7 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR, ChangeList
 from django.core.paginator import Page, Paginator
-from django.db.models import BinaryField, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.bulk import BulkAction
+from exchange.admin.reader import Reader
 from exchange.admin.transfer import ListExport
 from exchange.models.entries import Entry, newest
 from exchange.monitoring import backlog
@@ -57,6 +58,8 @@ class NewestFirst(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        for row in self.result_list:
+            Reader.of(request).withhold_causes(row)
         if not (self.query or self.get_filters_params()):
             self.full_result_count = self.result_count  # Or the search box offers to "Show all".
 
@@ -74,6 +77,11 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return NewestFirst
 
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            Reader.of(request).withhold_causes(row)
+        return row
+
     def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Paginator:
         paginator = CappedPaginator(queryset, per_page, *args, **kwargs)
         paginator.cap = backlog.COUNT_CAP
@@ -83,11 +91,6 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
             pages = max(int(page[:9]) if page.isdecimal() else 1, 1) + _PAGES_AHEAD
             paginator.cap = min(paginator.cap, pages * per_page)
         return paginator
-
-    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
-        # Django lets the address filter on any column, by which a body could be read letter by letter.
-        private = {f.name for f in self.opts.fields if isinstance(f, BinaryField) or f.name.endswith("headers")}
-        return lookup.partition("__")[0] not in private and super().lookup_allowed(lookup, value, request)
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str

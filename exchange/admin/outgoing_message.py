@@ -11,7 +11,6 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import display
-from exchange.admin.base import BODIES
 from exchange.admin.filters import BusOfRunFilter, ModelFilter, RunFilter
 from exchange.admin.large_table import LargeTableAdmin
 from exchange.errors import ExchangeError
@@ -34,7 +33,7 @@ class OutgoingMessageAdmin(LargeTableAdmin):
     actions = ("resend",)
 
     def get_urls(self) -> list[URLPattern]:
-        body = self.fragment("body", "admin/exchange/outgoingmessage/body.html", _from_kafka, permission=BODIES)
+        body = self.fragment("body", "admin/exchange/outgoingmessage/body.html", _from_kafka, shows_bodies=True)
         return [body, *super().get_urls()]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:

@@ -16,6 +16,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
+from exchange.admin.reader import Reader
 from exchange.admin.subpage import subpage
 from exchange.admin.subscription_form import FIELDSETS, SubscriptionForm
 from exchange.admin.subscription_rewind import RewindForm
@@ -146,6 +147,8 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         if not (request.user.has_perm(REWIND) and self.has_view_permission(request)):
             raise PermissionDenied
         subscription = self._object(request, object_id)
+        if Reader.of(request).is_barred_from(subscription):
+            raise PermissionDenied
         form = RewindForm(subscription, request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:

@@ -12,6 +12,7 @@ from django.utils.translation import pgettext
 
 from exchange.admin import display
 from exchange.admin.page import PageAdmin
+from exchange.admin.reader import Reader
 from exchange.admin.waiting import state_badge
 from exchange.errors import storable
 from exchange.models import Attempt, Event, ExportRun, IncomingMessage, OutgoingMessage, Registration
@@ -44,6 +45,8 @@ class TraceAdmin(PageAdmin):
         findings = Findings(request.GET.get("q", ""), storable(request.GET.get("model", "")))
         if findings.term.strip():
             findings.search()
+        for row in findings.rows:
+            Reader.of(request).withhold_causes(row)
         steps = [step for row in findings.rows for step in _steps(row) if _may_see(request, type(step.row))]
         steps.sort(key=lambda step: step.time)
         return {

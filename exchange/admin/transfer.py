@@ -21,12 +21,15 @@ from tablib import Dataset
 from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.read_only import ReadOnlyConfiguration, read_only
+from exchange.admin.reader import Reader
 from exchange.admin.subpage import subpage
+from exchange.admin.superusers import SuperusersOnly
 from exchange.admin.upload import KeysForm, UploadForm
 from exchange.capture.registering import register_keys
 from exchange.conf import options
 from exchange.errors import ExchangeError
 from exchange.models import Registration, Source
+from exchange.operations.privileged import privileged
 from exchange.transfer.importing import Action, Outcome, failed, import_rows
 from exchange.transfer.keys import read_keys
 from exchange.transfer.lists import COLUMNS, list_table
@@ -40,7 +43,7 @@ _MOST_ROWS = 1000
 class FileScreen(ExchangeAdmin):
     """Adds "Export file" and "Import file" to whatever template the list has."""
 
-    def table(self, rows: QuerySet[Any]) -> Dataset:
+    def table(self, request: HttpRequest, rows: QuerySet[Any]) -> Dataset:
         raise NotImplementedError
 
     def import_view(self, request: HttpRequest) -> HttpResponse:
@@ -77,7 +80,7 @@ class FileScreen(ExchangeAdmin):
         if extension not in self.file_tools(request)["formats"]:
             raise Http404
         try:
-            content = FORMATS[extension].write(self.table(self.get_changelist_instance(request).queryset))
+            content = FORMATS[extension].write(self.table(request, self.get_changelist_instance(request).queryset))
         except IncorrectLookupParameters:
             return self._to_list(request.GET.urlencode())
         except ExchangeError as error:
@@ -109,10 +112,10 @@ class FileScreen(ExchangeAdmin):
         return HttpResponseRedirect(self.url(self.model, "changelist") + (query and f"?{query}"))
 
 
-class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration):
+class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
     """Configuration moves between environments by name."""
 
-    def table(self, rows: QuerySet[Any]) -> Dataset:
+    def table(self, request: HttpRequest, rows: QuerySet[Any]) -> Dataset:
         return RESOURCES[self.model]().export(rows)
 
     def may_import(self, request: HttpRequest, action: Action) -> bool:
@@ -131,7 +134,10 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration):
         if len(rows) > _MOST_ROWS:
             raise ExchangeError(_("The file has more than %(most)d rows. Split it.") % {"most": _MOST_ROWS})
         outcomes = import_rows(
-            {self.model: rows}, preview=not form.confirmed, may=lambda action: self.may_import(request, action)
+            {self.model: rows},
+            preview=not form.confirmed,
+            may=lambda action: self.may_import(request, action),
+            barred=set if request.user.is_superuser else privileged,  # type: ignore[union-attr]
         )
         if faulty := failed(outcomes):
             return {"form": UploadForm(), "faulty": faulty}
@@ -162,8 +168,8 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration):
 class ListExport(FileScreen):
     """A large table exports with the current filter. Registrations also import a list of keys."""
 
-    def table(self, rows: QuerySet[Any]) -> Dataset:
-        return list_table(rows)
+    def table(self, request: HttpRequest, rows: QuerySet[Any]) -> Dataset:
+        return list_table(rows, Reader.of(request).withhold_causes)
 
     def file_tools(self, request: HttpRequest) -> dict[str, Any]:
         tools = super().file_tools(request) | {"limit": options().DOWNLOAD_LIMIT}

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import wraps
+from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import Error, transaction
@@ -19,6 +20,13 @@ from exchange.monitoring.status import Status
 logger = logging.getLogger("exchange.health")
 
 
+def _unavailable(answer: dict[str, Any]) -> HttpResponse:
+    """It is an answer and no crash. Django would mail an error report for each one, and alerts tell of it once."""
+    response = JsonResponse(answer, status=503)
+    response._has_been_logged = True  # type: ignore[attr-defined]
+    return response
+
+
 def _endpoint(answer: Callable[[], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
     @wraps(answer)
     def view(request: HttpRequest) -> HttpResponse:
@@ -32,7 +40,7 @@ def _endpoint(answer: Callable[[], HttpResponse]) -> Callable[[HttpRequest], Htt
             return answer()
         except Error:
             logger.exception("The database failed")
-            return JsonResponse({"healthy": False, "error": "The database failed. See the log."}, status=503)
+            return _unavailable({"healthy": False, "error": "The database failed. See the log."})
 
     return transaction.non_atomic_requests(login_not_required(never_cache(require_safe(view))))
 
@@ -40,7 +48,7 @@ def _endpoint(answer: Callable[[], HttpResponse]) -> Callable[[HttpRequest], Htt
 @_endpoint
 def health() -> HttpResponse:
     status = Status()
-    return JsonResponse(status.as_json(), status=503 if status.failing else 200)
+    return _unavailable(status.as_json()) if status.failing else JsonResponse(status.as_json())
 
 
 @_endpoint

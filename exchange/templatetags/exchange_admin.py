@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from exchange.admin import bodies, display
 from exchange.admin.base import PAUSE
+from exchange.admin.reader import Reader
 from exchange.models import Bus
 from exchange.monitoring.backlog import Backlog
 from exchange.operations import copy_guard
@@ -36,6 +37,16 @@ for _shown in ("body", "headers", "inline"):
 @register.filter
 def backlog(bus: Bus) -> Backlog:
     return Backlog.of(bus)
+
+
+@register.simple_tag(takes_context=True)
+def cause(context: template.RequestContext, row: Any, text: str) -> str:
+    return Reader.of(context.request).cause(row, text)
+
+
+@register.simple_tag(takes_context=True)
+def sees_bodies(context: template.RequestContext, row: Any) -> bool:
+    return Reader.of(context.request).sees_bodies(row)
 
 
 @register.inclusion_tag("admin/exchange/includes/copy_guard.html", takes_context=True)

@@ -15,6 +15,7 @@ from import_export.instance_loaders import ModelInstanceLoader
 from exchange.capture.editing import edit
 from exchange.errors import ExchangeError, storable
 from exchange.models import Bus, Cluster, Source
+from exchange.operations.privileged import REASON
 from exchange.transfer.reading import BadFile, Row, is_empty
 from exchange.transfer.resources import RESOURCES, ConfigurationResource
 
@@ -47,15 +48,18 @@ def import_rows(
     preview: bool = False,
     prune: bool = False,
     may: Callable[[Action], bool] = lambda action: True,
+    barred: Callable[[], set[Model]] = set,
 ) -> list[Outcome]:
     """Nothing is stored in a preview, or if any outcome has errors. Raises BadFile.
 
-    `prune` deletes whatever, of the kinds in `tables`, no row names. `may` says what the user is allowed.
+    `prune` deletes whatever, of the kinds in `tables`, no row names. `may` says what the user is allowed,
+    and `barred` gives the objects that they may neither change nor make.
     """
     resources = {model: resource() for model, resource in RESOURCES.items() if model in tables}
     for model, resource in resources.items():
         _check_columns(resource, tables[model])
     with edit():
+        before = barred()
         outcomes = [
             outcome
             for model, resource in resources.items()
@@ -65,6 +69,7 @@ def import_rows(
             outcomes += _prune(list(resources), outcomes)
         if not failed(outcomes):
             _check_flows(resources, outcomes)
+            _refuse(before | barred(), outcomes)
         if preview or failed(outcomes):
             transaction.set_rollback(True)
     return outcomes
@@ -72,6 +77,12 @@ def import_rows(
 
 def failed(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return [outcome for outcome in outcomes if outcome.errors]
+
+
+def _refuse(barred: set[Model], outcomes: Sequence[Outcome]) -> None:
+    for outcome in outcomes:
+        if outcome.action != Action.KEEP and outcome.instance in barred:
+            outcome.errors.append(str(REASON))
 
 
 def _check_columns(resource: ConfigurationResource, rows: Sequence[Row]) -> None:

@@ -1,5 +1,6 @@
 """Queues, the journal, hashes and runs as tables. Message bodies and headers are never among the columns."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db.models import Model, QuerySet
@@ -46,7 +47,7 @@ class ListResource(Resource):  # type: ignore[misc]
         return [field.export(instance) for field in self.fields.values()]
 
 
-def list_table(rows: QuerySet[Any]) -> Dataset:
+def list_table(rows: QuerySet[Any], prepare: Callable[[Any], None]) -> Dataset:
     """Raises ExchangeError above EXCHANGE["DOWNLOAD_LIMIT"] rows, without counting any further."""
     limit = options().DOWNLOAD_LIMIT
     if rows.order_by().values("pk")[: limit + 1].count() > limit:
@@ -57,4 +58,7 @@ def list_table(rows: QuerySet[Any]) -> Dataset:
     related = {field.attribute.rpartition("__")[0] for field in resource.fields.values()} - {"", "digest"}
     # Not joins: a row can outlive its bus or source until the purge.
     rows = rows.select_related(None).prefetch_related(None).prefetch_related(*related)
-    return resource.export(list(rows.defer(None).defer(*names & _UNREAD)[:limit]))
+    loaded = list(rows.defer(None).defer(*names & _UNREAD)[:limit])
+    for row in loaded:
+        prepare(row)
+    return resource.export(loaded)

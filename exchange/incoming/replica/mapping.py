@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.target import Target
 from exchange.mapping.watchable import refusal
+from exchange.topics import overlap
 
 
 class Mapping:
@@ -42,14 +43,10 @@ class Mapping:
 
     def read_by(self, pattern: str) -> list[Target]:
         """The targets that a subscription to this topic or prefix can reach."""
-        return [target for name, target in self.targets.items() if _covers(name, pattern) or _covers(pattern, name)]
+        return [target for name, target in self.targets.items() if overlap(name, pattern)]
 
     def _children(self) -> set[type[Model]]:
         return {table.model for target in self.targets.values() for _embed, table in target.children}
-
-
-def _covers(pattern: str, topic: str) -> bool:
-    return topic.startswith(pattern[:-1]) if pattern.endswith("*") else topic == pattern
 
 
 def _names_app(settings: Any) -> bool:

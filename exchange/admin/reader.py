@@ -1,0 +1,78 @@
+"""What the user who reads a page may see of messages: their bodies, and error texts that can quote them."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+
+from exchange.incoming import batch, overtaking, register
+from exchange.incoming.replica.batch import REPLACED
+from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Subscription
+from exchange.operations.privileged import privileged
+
+BODIES = "exchange.view_bodies"
+
+_OWN_WORDS = {batch.DECLINED, batch.TWIN_WAITS, overtaking.ALREADY_PROCESSED, register.OLDER, REPLACED}
+# How a text begins that goes on with an exception's own words, or with the failure of one object.
+_FOREIGN = re.compile(r"(\w+|\w+\.\w+ .*?): ")
+
+
+class Reader:
+    def __init__(self, user: Any) -> None:
+        self._user = user
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> "Reader":
+        reader: Reader = vars(request).setdefault("exchange_reader", cls(request.user))
+        return reader
+
+    def is_barred_from(self, row: Any) -> bool:
+        """Whether this is, or belongs to, something that only superusers may edit and read."""
+        return _owner(row) in self._barred
+
+    @property
+    def barred_subscriptions(self) -> list[Subscription]:
+        return [one for one in self._barred if isinstance(one, Subscription)]
+
+    def sees_bodies(self, row: Any) -> bool:
+        return bool(self._user.has_perm(BODIES)) and not self.is_barred_from(row)
+
+    def cause(self, row: Any, text: str) -> str:
+        """The row's error or log text, or as much of it as quotes no message."""
+        if not text or self.sees_bodies(row):
+            return text
+        line = text.partition("\n")[0]
+        start = _FOREIGN.match(line)
+        match row:
+            case OutgoingMessage() if row.status != OutgoingMessage.Status.FAILED:
+                return text
+            case IncomingMessage() if row.status == IncomingMessage.Status.DISCARDED or text in _OWN_WORDS:
+                return text
+            case Attempt() if row.by:
+                return text
+            case OutgoingMessage() | IncomingMessage() | Attempt():
+                return _withheld(start[0] if start and start[1].isidentifier() else "")
+        return _withheld(start[0]) if start else line
+
+    def withhold_causes(self, row: Any) -> None:
+        """In those of its texts that are loaded. The row is only for showing from here on."""
+        for name in vars(row).keys() & {"text", "text_start", "error", "error_start"}:
+            setattr(row, name, self.cause(row, getattr(row, name)))
+
+    @cached_property
+    def _barred(self) -> set[Any]:
+        return set() if self._user.is_superuser else privileged()
+
+
+def _withheld(start: str) -> str:
+    return start + _("The cause can quote a message, and you may not see this flow's messages.")
+
+
+def _owner(row: Any) -> Any:
+    if isinstance(row, Attempt):
+        row = row.message
+    if pk := getattr(row, "subscription_id", None):
+        return Subscription(pk=pk)
+    return Bus(pk=pk) if (pk := getattr(row, "bus_id", None)) else row
