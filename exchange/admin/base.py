@@ -20,7 +20,7 @@ from exchange.models import Cluster
 
 EXPORT = "exchange.export_bus"
 PAUSE = "exchange.pause_flows"
-_PRIVATE = (*Cluster.SECRETS, "headers", "text", "error")
+_PRIVATE = (*Cluster.SECRETS, "headers", "text", "error", "samples")
 
 
 class ExchangeAdmin(admin.ModelAdmin):
