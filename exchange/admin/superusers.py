@@ -32,7 +32,7 @@ class SuperusersOnly(ExchangeAdmin):
         if not (refusal := getattr(request, "exchange_refusal", "")):
             return form
 
-        class Refused(form):
+        class Refused(form):  # type: ignore[misc]
             def clean(self) -> None:
                 raise ValidationError(refusal)
 

@@ -137,7 +137,7 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
             {self.model: rows},
             preview=not form.confirmed,
             may=lambda action: self.may_import(request, action),
-            barred=set if request.user.is_superuser else privileged,  # type: ignore[union-attr]
+            barred=set if request.user.is_superuser else privileged,
         )
         if faulty := failed(outcomes):
             return {"form": UploadForm(), "faulty": faulty}
