@@ -1,7 +1,9 @@
 """Import and export of files, for list screens."""
 
+import json
 from collections import Counter
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any
 
 from django.contrib import messages
@@ -33,7 +35,7 @@ from exchange.operations.privileged import privileged
 from exchange.transfer.importing import Action, Outcome, failed, import_rows
 from exchange.transfer.keys import read_keys
 from exchange.transfer.lists import COLUMNS, list_table
-from exchange.transfer.reading import read_rows
+from exchange.transfer.reading import Columns, read_rows
 from exchange.transfer.resources import RESOURCES
 from exchange.transfer.writing import FORMATS, cell_text
 
@@ -130,17 +132,27 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
         return self._upload(request, UploadForm, "configuration", title, self._import)
 
     def _import(self, request: HttpRequest, form: UploadForm) -> dict[str, Any] | None:
-        rows = read_rows(form.name, form.content, RESOURCES[self.model]().get_import_id_fields())
+        resource = RESOURCES[self.model]()
+        rows = read_rows(form.name, form.content, Columns(resource.get_import_id_fields(), list(resource.fields)))
         if len(rows) > _MOST_ROWS:
             raise ExchangeError(_("The file has more than %(most)d rows. Split it.") % {"most": _MOST_ROWS})
-        outcomes = import_rows(
-            {self.model: rows},
-            preview=not form.confirmed,
-            may=lambda action: self.may_import(request, action),
-            barred=set if request.user.is_superuser else privileged,
-        )
-        if faulty := failed(outcomes):
-            return {"form": UploadForm(), "faulty": faulty}
+        with transaction.atomic():
+            outcomes = import_rows(
+                {self.model: rows},
+                preview=not form.confirmed,
+                may=lambda action: self.may_import(request, action),
+                barred=set if request.user.is_superuser else privileged,
+            )
+            if faulty := failed(outcomes):
+                return {"form": UploadForm(), "faulty": faulty}
+            previewed, form.previewed = form.previewed, _digest(outcomes)
+            if is_outdated := form.confirmed and previewed not in ("", form.previewed):
+                transaction.set_rollback(True)
+        if is_outdated:
+            text = _("Nothing was imported: someone has edited these rows since the preview. Here is a new one.")
+            self.message_user(request, text, messages.WARNING)
+            form.confirmed = False
+            return self._import(request, form)
         counts = Counter(outcome.action for outcome in outcomes)
         summary = _("New: %(add)d. Changed: %(change)d. Unchanged: %(keep)d.") % counts
         if not form.confirmed:
@@ -186,7 +198,11 @@ class ListExport(FileScreen):
         found = read_keys(source, form.name, form.content)
         if not form.confirmed:
             return {"source": source, "found": found}
-        count = register_keys(source.pk, found.keys)
+        left_out = set() if "with_deletions" in request.POST else set(found.absent)
+        count = register_keys(source.pk, [key for key in found.keys if key not in left_out])
+        if left_out:
+            text = _("Keys that have no object were left out: %(count)s.") % {"count": display.number(len(left_out))}
+            self.message_user(request, text, messages.WARNING)
         text = ngettext(
             'Registered %(count)s object of %(model)s for export on "%(bus)s".',
             'Registered %(count)s objects of %(model)s for export on "%(bus)s".',
@@ -194,6 +210,11 @@ class ListExport(FileScreen):
         )
         self.report(request, source.bus, text % {"count": display.number(count), "model": source, "bus": source.bus})
         return None
+
+
+def _digest(outcomes: list[Outcome]) -> str:
+    changes = [(outcome.action, outcome.changes) for outcome in outcomes]
+    return sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
 
 
 def _differences(outcome: Outcome) -> list[tuple[str, str, str]]:

@@ -26,6 +26,8 @@ class UploadForm(forms.Form):
         self.confirmed = "confirmed_content" in self.data
         self.fields["import_file"].required = not self.confirmed
         self.name, self.content = "", b""
+        #: Stands for what the preview has shown.
+        self.previewed = self.data.get("previewed", "")
 
     def clean_import_file(self) -> None:
         if self.confirmed:
@@ -43,7 +45,8 @@ class UploadForm(forms.Form):
     def confirmation(self) -> dict[str, Any]:
         """The hidden inputs that bring the same upload back."""
         others = {name: self.data[name] for name in self.fields.keys() - {"import_file"}}
-        return others | {"confirmed_name": self.name, "confirmed_content": base64.b64encode(self.content).decode()}
+        content = base64.b64encode(self.content).decode()
+        return others | {"confirmed_name": self.name, "confirmed_content": content, "previewed": self.previewed}
 
 
 class SourceChoice(forms.ModelChoiceField):

@@ -13,12 +13,12 @@ from django.utils.translation import gettext as _
 from import_export.widgets import ManyToManyWidget, Widget
 
 from exchange.formats import jsontext
-from exchange.transfer.reading import is_empty, parse_json
+from exchange.transfer.reading import Converted, is_empty, parse_json
 from exchange.transfer.writing import INEXACT_FROM, cell_text
 
 # Excel writes its TRUE and FALSE in the user's language.
-_YES = {"true", "yes", "y", "t", "on", "1", "истина", "да"}
-_NO = {"false", "no", "n", "f", "off", "0", "ложь", "нет"}
+_YES = {"true", "yes", "y", "t", "on", "1", "enabled", "истина", "да", "д", "вкл", "включено"}
+_NO = {"false", "no", "n", "f", "off", "0", "disabled", "ложь", "нет", "н", "выкл", "выключено"}
 # Not 1.000, which is a thousand in half the world.
 _WHOLE = re.compile(r"(?P<digits>[+-]?([0-9]{1,18}|[0-9]{1,3}(\s[0-9]{3}){1,5}))([.,]00?)?")
 
@@ -83,6 +83,8 @@ class Cell(Widget):  # type: ignore[misc]
 class TextCell(Cell):
     def read(self, value: Any) -> str:
         text = exact_text(value).strip().replace("\r\n", "\n")
+        if isinstance(value, Converted) and not self.field.model.objects.filter(**{self.field.name: text}).exists():
+            raise value.refusal()
         if isinstance(self.field, models.CharField) and re.search(r"[\x00-\x1f\x7f]", text):
             raise ValueError(_("This holds a line break, a tab or another control character."))
         choices = [str(choice) for choice, _label in self.field.flatchoices]
@@ -99,7 +101,7 @@ class OwnNameCell(TextCell):
 
 class SwitchCell(Cell):
     def read(self, value: Any) -> bool:
-        word = str(value).strip().casefold()
+        word = str(value).strip().casefold().removesuffix(".")
         if word not in _YES | _NO:
             raise ValueError(_('"%(value)s" is neither true nor false.') % {"value": value})
         return word in _YES

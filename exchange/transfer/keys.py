@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext as _
@@ -17,7 +18,7 @@ from exchange.mapping.keys import MAX_KEY_BYTES, Key
 from exchange.mapping.rows import all_rows
 from exchange.models import Registration, Source
 from exchange.transfer.cells import exact_text, whole_number
-from exchange.transfer.reading import BadFile, Row, is_empty, read_rows
+from exchange.transfer.reading import BadFile, Columns, Converted, Row, is_empty, read_rows
 from exchange.transfer.writing import cell_text
 
 _CHUNK = 500
@@ -27,7 +28,7 @@ _CHUNK = 500
 class KeyList:
     #: Canonical texts, each once.
     keys: list[str]
-    #: Those of them that no object has now, and that are therefore sent as deletions.
+    #: Those of them that no object has now. Registering one sends a deletion.
     absent: list[str]
 
 
@@ -37,11 +38,20 @@ def read_keys(source: Source, name: str, content: bytes) -> KeyList:
         document = source.document()
     except ValidationError as error:
         raise BadFile(" ".join(error.messages)) from None
-    typed = [_key_text(source, document.key, row) for row in read_rows(name, content, ["key"])]
+    rows = [row for row in read_rows(name, content, Columns(["key"])) if not _repeats_header(document.key, row)]
+    typed = [_key_text(source, document.key, row) for row in rows]
     present = _present(document, list({*typed, *(text.strip() for text in typed)}))
+    for row, text in zip(rows, typed, strict=True):
+        if isinstance(cell := row.cells["key"], Converted) and present.isdisjoint((text, text.strip())):
+            raise BadFile(f"{row.place}: {cell.refusal()}")
     # Spaces round a key are a slip, unless an object has them too.
     keys = list(dict.fromkeys(text if text in present else text.strip() for text in typed))
     return KeyList(keys, [text for text in keys if text not in present])
+
+
+def _repeats_header(key: Key, row: Row) -> bool:
+    text = str(row.cells["key"]).strip()
+    return text.casefold() == "key" and key.parse(text) is None
 
 
 def _key_text(source: Source, key: Key, row: Row) -> str:
@@ -50,6 +60,8 @@ def _key_text(source: Source, key: Key, row: Row) -> str:
         text = _text(key, row.cells["key"])
         values = key.parse(text) or key.parse(text.strip())
         if values is None or len(text.encode()) > MAX_KEY_BYTES or not _fits(key, values):
+            if isinstance(row.cells["key"], Converted):
+                raise row.cells["key"].refusal()
             problem = _('"%(text)s" is not a key of %(model)s, whose key is: %(fields)s.')
             raise ValueError(problem % {"text": text[:100], "model": source, "fields": ", ".join(key.lookups)})
     except ValueError as error:
@@ -58,11 +70,18 @@ def _key_text(source: Source, key: Key, row: Row) -> str:
 
 
 def _check_origin(source: Source, row: Row) -> None:
-    model, via = (cell_text(row.cells.get(column)).strip() for column in ("model", "via"))
-    if model and model.casefold() != source.model.casefold():
+    """For a list that was downloaded here. Any other may have columns of these names with a meaning of its own."""
+    model, via = (str(row.cells.get(column) or "").strip() for column in ("model", "via"))
+    is_own = model.casefold() == source.model.casefold()
+    if not is_own and (model.startswith("event:") or _names_a_model(model)):
         raise ValueError(_("This key is of %(other)s, not of %(model)s.") % {"other": model, "model": source})
-    if via not in (Registration.EXACT, Registration.UNPARSED):
+    if is_own and "bus" in row.cells and via not in (Registration.EXACT, Registration.UNPARSED):
         raise ValueError(_('This is not an object\'s own key, as the column "via" shows. Remove the row.'))
+
+
+def _names_a_model(text: str) -> bool:
+    app, _dot, name = text.casefold().partition(".")
+    return name in apps.all_models.get(app, ())
 
 
 def _text(key: Key, cell: Any) -> str:

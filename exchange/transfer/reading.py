@@ -3,33 +3,55 @@
 import csv
 import io
 import json
+import math
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import PurePath
 from typing import Any
 
-import openpyxl
 from django.utils.translation import gettext as _
 from openpyxl.utils import get_column_letter
 
 from exchange.errors import ExchangeError
 from exchange.transfer import formulas
+from exchange.transfer.workbook import TooLarge, Unclear, read_sheets
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30
-# An XLSX file is a zip archive, and a small one can hold a great deal.
-_UNPACKED_BYTES = 30 * 2**20
-_SHEET_CELLS = 2_000_000
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|янв|фев|мар|апр|май|мая|июн|июл|авг|сен|окт|ноя|дек)"
+_CONVERTED = re.compile(
+    rf"\d([.,]\d+)?E[+-]\d\d+|\d\d?[-. ]{_MONTH}([-. ]\d+)?|{_MONTH}[-. ]\d\d|\d\d?[./]\d\d?[./]\d{{4}}", re.IGNORECASE
+)
+_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|-?\d[\d.eE+-]*)')
 
 Line = tuple[int, Sequence[Any]]
 
 
 class BadFile(ExchangeError):
     """The file cannot be read, or could be read in more than one way."""
+
+
+class Converted(str):
+    """A cell of a CSV file that looks like a number or a date which a spreadsheet has made of some text."""
+
+    __slots__ = ()
+
+    def refusal(self) -> ValueError:
+        text = _(
+            '"%(text)s" looks like text that a spreadsheet has turned into a number or a date. '
+            "Type it again in a column that is formatted as text, and save the file as .xlsx."
+        )
+        return ValueError(text % {"text": self.strip()})
+
+
+@dataclass(frozen=True)
+class Columns:
+    required: Collection[str]
+    #: The others that are read.
+    optional: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -39,15 +61,15 @@ class Row:
     cells: dict[str, Any]
 
 
-def read_rows(name: str, content: bytes, required: Collection[str]) -> list[Row]:
-    """The header is the first row that has the `required` columns. Raises BadFile."""
+def read_rows(name: str, content: bytes, columns: Columns) -> list[Row]:
+    """Raises BadFile."""
     match PurePath(name).suffix.lower():
         case ".csv" | ".tsv" | ".txt":
-            rows = _csv_rows(_decoded(content), required)
+            rows = _csv_rows(_decoded(content), columns)
         case ".xlsx":
-            rows = _xlsx_rows(content, required)
+            rows = _xlsx_rows(content, columns)
         case ".json":
-            rows = json_rows(read_json(content), required)
+            rows = json_rows(read_json(content), columns.required)
         case _other:
             raise BadFile(_('"%(name)s" is not a .csv, .xlsx or .json file. Save it as one.') % {"name": name})
     if not rows:
@@ -66,9 +88,12 @@ def parse_json(text: str) -> Any:
     """Raises ValueError, also for what Python would let pass: a repeated name, NaN and Infinity."""
     try:
         value = json.loads(text, object_pairs_hook=_object)
-        json.dumps(value, allow_nan=False)
     except RecursionError:
         raise ValueError(_("it is nested too deeply")) from None
+    for token in _STRING_OR_NUMBER.finditer(text):
+        if token[1] and not math.isfinite(float(token[1])):
+            cause = _("%(number)s is not a number that JSON can hold") % {"number": token[1][:30]}
+            raise json.JSONDecodeError(cause, text, token.start())
     return value
 
 
@@ -112,99 +137,108 @@ def _decoded(content: bytes) -> str:
     return text
 
 
-def _csv_rows(text: str, required: Collection[str]) -> list[Row]:
-    def lines(delimiter: str, *, strict: bool) -> Iterator[Line]:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=strict)
+def _csv_rows(text: str, columns: Columns) -> list[Row]:
+    def lines(delimiter: str, **dialect: Any) -> Iterator[Line]:
         number = 0
         try:
-            for number, cells in enumerate(reader, 1):
-                yield number, [formulas.unescaped(cell) for cell in cells]
+            for number, cells in enumerate(
+                csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, **dialect), 1
+            ):
+                yield number, list(map(_csv_cell, cells))
         except csv.Error as error:
             cause = _("Row %(number)d is not valid CSV (%(error)s). Check its quotation marks.")
             raise BadFile(cause % {"number": number + 1, "error": error}) from None
 
     # The right delimiter is the one that splits the header into its columns.
-    for delimiter in _DELIMITERS:
-        if _find_header(lines(delimiter, strict=False), required):
-            return _table(lines(delimiter, strict=True), required)
-    raise _no_header(required)
+    headers = {one: _find_header(lines(one, skipinitialspace=True), columns) for one in _DELIMITERS}
+    delimiter = max(headers, key=lambda one: _fit(headers[one], columns))
+    if not (header := headers[delimiter]):
+        raise _no_header(columns)
+    # A key may begin with a space, so spaces are skipped only in a file that has some before a quotation mark.
+    is_spaced = any(re.match(' +"', cell) for _number, cells in lines(delimiter) for cell in cells)
+    return _table(header, lines(delimiter, strict=True, skipinitialspace=is_spaced), columns, has_every_cell=True)
 
 
-def _xlsx_rows(content: bytes, required: Collection[str]) -> list[Row]:
+def _csv_cell(text: str) -> str:
+    return Converted(text) if _CONVERTED.fullmatch(text.strip()) else formulas.unescaped(text)
+
+
+def _xlsx_rows(content: bytes, columns: Columns) -> list[Row]:
     try:
-        sheets = _sheets(content)
-    except BadFile:
-        raise
-    except Exception as error:  # openpyxl raises whatever its zip and XML parsers do.
+        sheets = {title: list(enumerate(rows, 1)) for title, rows in read_sheets(content).items()}
+    except TooLarge:
+        raise BadFile(_("The workbook is too large. Split it, or save the table as CSV.")) from None
+    except Exception as error:
         raise BadFile(_("The file is not an .xlsx workbook, or is damaged or has a password.")) from error
-    fitting = [title for title, lines in sheets.items() if _find_header(iter(lines), required)]
-    if not fitting:
-        raise _no_header(required)
-    if len(fitting) > 1:
-        raise BadFile(_("Several sheets have such a table: %(sheets)s. Leave one.") % {"sheets": ", ".join(fitting)})
-    return _table(iter(sheets[fitting[0]]), required)
+    headers = {title: header for title, lines in sheets.items() if (header := _find_header(lines, columns))}
+    if not headers:
+        raise _no_header(columns)
+    if len(headers) > 1:
+        raise BadFile(_("Several sheets have such a table: %(sheets)s. Leave one.") % {"sheets": ", ".join(headers)})
+    [(title, header)] = headers.items()
+    return _table(header, sheets[title], columns, has_every_cell=False)
 
 
-def _sheets(content: bytes) -> dict[str, list[Line]]:
-    too_large = BadFile(_("The workbook is too large. Split it, or save the table as CSV."))
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _UNPACKED_BYTES:
-            raise too_large
-    books = [openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=only) for only in (True, False)]
-    sheets: dict[str, list[Line]] = {}
-    size = 0
-    for computed, typed in zip(*(book.worksheets for book in books), strict=True):
-        # Some programs state the size of a sheet wrongly.
-        computed.reset_dimensions()
-        typed.reset_dimensions()
-        sheets[computed.title] = []
-        for number, rows in enumerate(zip(computed.rows, typed.rows, strict=True), 1):
-            if (size := size + len(rows[0]) + 1) > _SHEET_CELLS:
-                raise too_large
-            sheets[computed.title].append((number, [_value(*cells) for cells in zip(*rows, strict=True)]))
-    return sheets
+def _find_header(lines: Iterable[Line], columns: Columns) -> Line | None:
+    """The first row that has the required columns, unless it is only a title that holds such a word."""
+    filled = list(islice((line for line in lines if not all(map(is_empty, line[1]))), _HEADER_WITHIN))
+    fitting = [
+        (place, line) for place, line in enumerate(filled) if set(columns.required) <= set(map(_column, line[1]))
+    ]
+    for (place, line), (next_place, later) in pairwise(fitting):
+        (known, width), (later_known, later_width) = _fit(line, columns), _fit(later, columns)
+        if known or not (later_known or (next_place == place + 1 and later_width > width)):
+            return line
+    return fitting[-1][1] if fitting else None
 
 
-class _NoValue:
-    """Stands for a cell with an error, or with a formula that was never computed."""
+def _fit(header: Line | None, columns: Columns) -> tuple[int, int]:
+    """How many of the optional columns it has, and how many in all."""
+    names = set(map(_column, header[1] if header else ())) - {""}
+    return len(names.intersection(columns.optional) - set(columns.required)), len(names)
 
 
-def _value(computed: Any, typed: Any) -> Any:
-    uncomputed = typed.data_type == "f" and computed.value is None and computed.data_type == "n"
-    return _NoValue if uncomputed or computed.data_type == "e" else computed.value
-
-
-def _find_header(lines: Iterator[Line], required: Collection[str]) -> Sequence[Any] | None:
-    filled = (cells for _number, cells in lines if not all(map(is_empty, cells)))
-    return next((cells for cells in islice(filled, _HEADER_WITHIN) if set(required) <= set(map(_column, cells))), None)
-
-
-def _no_header(required: Collection[str]) -> BadFile:
+def _no_header(columns: Columns) -> BadFile:
     text = _("The file has no header. A row above the data must name the columns, among them: %(columns)s.")
-    return BadFile(text % {"columns": ", ".join(required)})
+    return BadFile(text % {"columns": ", ".join(columns.required)})
 
 
-def _table(lines: Iterator[Line], required: Collection[str]) -> list[Row]:
-    columns = _columns(_find_header(lines, required) or ())
-    rows = []
+def _table(header: Line, lines: Iterable[Line], columns: Columns, *, has_every_cell: bool) -> list[Row]:
+    names = _columns(header[1])
+    named, rows = list(filter(None, names)), []
     for number, cells in lines:
-        if all(map(is_empty, cells)) or list(map(_column, cells)) == columns:
+        # A header may come again, as where files were joined. With one column, that could as well be a value.
+        is_header = len(named) > 1 and list(filter(None, map(_column, cells))) == named
+        if number <= header[0] or is_header or all(map(is_empty, cells)):
             continue
-        row = Row(_("Row %(number)d") % {"number": number}, dict.fromkeys(filter(None, columns)))
+        row = Row(_("Row %(number)d") % {"number": number}, dict.fromkeys(named))
         for index, cell in enumerate(cells):
-            where = {"place": row.place, "letter": get_column_letter(min(index + 1, 2**14))}
-            if cell is _NoValue:
-                raise BadFile(_("%(place)s has an error or a formula without a result in column %(letter)s.") % where)
-            if index < len(columns) and columns[index]:
-                row.cells[columns[index]] = cell
-            elif not is_empty(cell):
-                text = _(
-                    "%(place)s has a value in column %(letter)s, which has no name in the header. "
-                    "If a value holds the delimiter, put it in quotation marks."
-                )
-                raise BadFile(text % where)
+            name = names[index] if index < len(names) else ""
+            if problem := _problem(cell, name):
+                raise BadFile(problem % {"place": row.place, "letter": get_column_letter(min(index + 1, 2**14))})
+            if name:
+                row.cells[name] = cell
+        for name in names[len(cells) :] if has_every_cell else ():
+            if name in columns.required or name in columns.optional:
+                text = _('%(place)s ends before the column "%(name)s". Give it a value, or a delimiter if it is empty.')
+                raise BadFile(text % {"place": row.place, "name": name})
         rows.append(row)
     return rows
+
+
+def _problem(cell: Any, column: str) -> str:
+    if cell is Unclear.NO_RESULT:
+        return _("%(place)s has an error or a formula without a result in column %(letter)s.")
+    if cell is Unclear.HIDDEN:
+        return _("%(place)s is hidden, perhaps by a filter. Show it, or copy the rows that you mean to a new file.")
+    if cell is Unclear.MERGED:
+        return _("%(place)s has a cell that is merged into column %(letter)s. Split it.") if column else ""
+    if column or is_empty(cell):
+        return ""
+    return _(
+        "%(place)s has a value in column %(letter)s, which has no name in the header. "
+        "If a value holds the delimiter, put it in quotation marks."
+    )
 
 
 def _columns(header: Iterable[Any]) -> list[str]:
@@ -215,4 +249,4 @@ def _columns(header: Iterable[Any]) -> list[str]:
 
 
 def _column(cell: Any) -> str:
-    return "" if cell is None else re.sub(r"[\s_-]+", "_", str(cell).strip().casefold())
+    return "" if cell is None or cell is Unclear.MERGED else re.sub(r"[\s_-]+", "_", str(cell).strip().casefold())

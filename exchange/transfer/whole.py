@@ -7,6 +7,7 @@ from django.db.models import Model
 
 from exchange.errors import ExchangeError
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
+from exchange.transfer.cells import whole_number
 from exchange.transfer.importing import Action, Outcome, failed, import_rows
 from exchange.transfer.reading import BadFile, Row, json_rows, read_json
 from exchange.transfer.resources import RESOURCES
@@ -44,7 +45,7 @@ def apply_file(path: Path, *, preview: bool = False, prune: bool = False) -> lis
 def _tables(given: Any) -> dict[type[Model], list[Row]]:
     if not isinstance(given, dict) or "version" not in given:
         raise BadFile('It has no "version". "exchange_config write" shows the form of the file.')
-    if given["version"] != VERSION:
+    if whole_number(str(given["version"])) != VERSION:
         raise BadFile(f"Its version is {given['version']!r}, and this release reads version {VERSION}.")
     if unknown := given.keys() - {"version", *_SECTIONS.values()}:
         raise BadFile(f"It has the unknown section {min(unknown)!r}. There are: {', '.join(_SECTIONS.values())}.")

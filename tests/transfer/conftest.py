@@ -79,8 +79,8 @@ def preview(client, model, content, name="file.csv", **data):
     return client.post(url(model, "import_file"), {"import_file": file, **data})
 
 
-def confirm(client, previewed):
-    return client.post(previewed.wsgi_request.path, previewed.context["upload"].confirmation(), follow=True)
+def confirm(client, previewed, **data):
+    return client.post(previewed.wsgi_request.path, previewed.context["upload"].confirmation() | data, follow=True)
 
 
 def upload(client, model, content, name="file.csv", **data):

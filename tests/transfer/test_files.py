@@ -9,7 +9,7 @@ from tablib import Dataset
 
 from exchange.errors import ExchangeError
 from exchange.transfer.cells import exact_text
-from exchange.transfer.reading import BadFile, read_rows
+from exchange.transfer.reading import BadFile, Columns, read_rows
 from exchange.transfer.writing import FORMATS
 
 pytestmark = pytest.mark.once
@@ -18,7 +18,8 @@ FORMULAS = ["=1+1", "==1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "'=1", "''+1",
 
 
 def cells(content, name="file.csv"):
-    return [row.cells for row in read_rows(name, content.encode() if isinstance(content, str) else content, ["name"])]
+    data = content.encode() if isinstance(content, str) else content
+    return [row.cells for row in read_rows(name, data, Columns(["name"], ["key_serde"]))]
 
 
 def workbook(*sheets):
@@ -27,6 +28,18 @@ def workbook(*sheets):
         sheet = book.create_sheet()
         for row in rows:
             sheet.append(row)
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+def laid_out(rows, *, merged=(), hidden=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell_range in merged:
+        book.active.merge_cells(cell_range)
+    for number in hidden:
+        book.active.row_dimensions[number].hidden = True
     book.save(out := io.BytesIO())
     return out.getvalue()
 
@@ -46,6 +59,9 @@ def written(texts, extension):
         '\n,\nname,key_serde\n\n"a,b",json\n , \n',
         "Buses, as of today\n\nname;key_serde\na,b;json",
         "sep=;\n;name;key_serde;\n;a,b;json;",
+        'key_serde, name\njson, "a,b"',
+        "Name\nname;key_serde\na,b;json",
+        'Name,Buses\nDate,today\nname,key_serde\n"a,b",json\nName,Key serde',
     ],
 )
 def test_csv_as_people_save_it(content):
@@ -58,9 +74,19 @@ def test_a_workbook_as_people_save_it():
     assert cells(content, "FILE.XLSX") == [{"name": "a", "key_serde": "json"}]
 
 
+def test_a_cell_that_is_merged_over_rows_counts_for_each():
+    content = laid_out([["Name"], ["name", "key_serde"], ["a", "json"], ["b"]], merged=["A1:B1", "B3:B4"])
+
+    assert cells(content, "f.xlsx") == [{"name": "a", "key_serde": "json"}, {"name": "b", "key_serde": "json"}]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
+        ("f.csv", "name,key_serde\na", 'Row 2 ends before the column "key_serde"'),
+        ("f.xlsx", laid_out([["name", "key_serde"], ["a"]], merged=["A2:B2"]), "Row 2 .* merged into column B"),
+        ("f.xlsx", laid_out([["name"], ["a"], ["b"]], hidden=[3]), "Row 3 is hidden"),
+        ("f.json", '[{"name": "NaN",\n "n": 1e999}]', "1e999 is not a number .*line 2 column 7"),
         ("f.csv", "name\nКаталог".encode("cp1251"), r"not UTF-8 \(see line 2\)"),
         ("f.csv", "name\na".encode("utf-16"), "not UTF-8"),
         ("f.csv", "name\na".encode("utf-16-le"), "probably UTF-16"),
@@ -75,7 +101,7 @@ def test_a_workbook_as_people_save_it():
         ("f.xlsx", workbook([["name"], ["=1+1"]]), "formula without a result"),
         ("f.json", '[{"name": "a",}]', "not valid JSON"),
         ("f.json", '[{"name": "a", "name": "b"}]', "appears twice"),
-        ("f.json", '[{"name": NaN}]', "not valid JSON"),
+        ("f.json", '[{"name": NaN}]', "NaN is not a number .*line 1 column 11"),
         ("f.json", "[" * 100_000, "nested too deeply"),
         ("f.json", '{"name": "a"}', "list of objects"),
         ("f.json", '[{"topic": "a"}]', 'Item 1 has no "name"'),

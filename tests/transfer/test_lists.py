@@ -6,7 +6,7 @@ from exchange.api import publish
 from exchange.models import Bus, IncomingMessage, MessageHash, OutgoingMessage, Registration, Subscription
 from exchange.transfer.keys import read_keys
 from exchange.transfer.lists import COLUMNS
-from exchange.transfer.reading import BadFile, read_rows
+from exchange.transfer.reading import BadFile, Columns, read_rows
 from tests.admin.pages import history, text, url
 from tests.sample.models import Product, TextKeyed
 from tests.transfer.conftest import confirm, download, preview, upload
@@ -37,7 +37,7 @@ def test_a_list_exports_in_every_format_without_bodies(admin_client, user_with, 
     column, value = ("key", "=1") if "key" in COLUMNS[model] else ("error", "=boom")
 
     for extension in ("csv", "xlsx", "json"):
-        rows = read_rows(f"f.{extension}", download(admin_client, model, extension).content, [column])
+        rows = read_rows(f"f.{extension}", download(admin_client, model, extension).content, Columns([column]))
         assert len(rows) == model.objects.count()
         assert rows[-1].cells[column] == value
         assert rows[-1].cells.get("bus", "Каталог, весь") == "Каталог, весь"
@@ -61,12 +61,15 @@ def test_keys_are_previewed_and_registered(admin_client, products):
     content = f"To resend\nKey;Note\n 0{product.pk} ;x\n{product.pk}.0;again\n999999;gone"
 
     previewed = preview(admin_client, Registration, content, source=products.pk)
-    assert "1 key has no object, and is sent as a deletion. 999999" in text(previewed)
+    assert "1 key has no object. 999999" in text(previewed)
     assert not Registration.objects.exists()
 
-    confirm(admin_client, previewed)
-    assert sorted(products.registrations.values_list("key", flat=True)) == sorted([str(product.pk), "999999"])
-    assert history() == [f'Registered 2 objects of sample.Product for export on "{products.bus}".']
+    assert "were left out: 1." in text(confirm(admin_client, previewed))
+    assert list(products.registrations.values_list("key", flat=True)) == [str(product.pk)]
+    assert history() == [f'Registered 1 object of sample.Product for export on "{products.bus}".']
+
+    confirm(admin_client, previewed, with_deletions="on")
+    assert set(products.registrations.values_list("key", flat=True)) == {str(product.pk), "999999"}
 
 
 @pytest.mark.parametrize(
@@ -76,6 +79,8 @@ def test_keys_are_previewed_and_registered(admin_client, products):
         (f"key\n1\n{10**30}", "is not a key"),
         ("key,note\n1,\n,x", "The key is empty"),
         ("key,model\n1,sample.Category", "This key is of sample.Category"),
+        ("bus,model,key,via\nb,sample.Product,1,category_id", 'as the column "via" shows'),
+        ("key\n1.23457E+11", "a spreadsheet has turned"),
         ("1\n2", "no header"),
     ],
 )
@@ -100,11 +105,14 @@ def test_registering_keys_needs_its_permission(user_with, products):
         ("Seat", "f.json", b'[{"key": ["A", 7]}]', ['["A",7]']),
         ("DateKeyed", "f.xlsx", workbook([["key"], [dt.date(2026, 1, 2)]]), ["2026-01-02"]),
         ("TextKeyed", "f.csv", b"key\n spaced\n slip \n007", [" spaced", "slip", "007"]),
+        ("TextKeyed", "f.csv", b"key\nKEY\n02-Jan", ["KEY", "02-Jan"]),
+        ("Tag", "f.csv", b"Key\nkey,model,via\n1,Corolla,post\n2", ["1", "2"]),
+        ("Tag", "f.csv", b"key\n1\nkey\n2", ["1", "2"]),
     ],
-    ids=["several fields", "as a JSON list", "date", "text"],
+    ids=["several fields", "as a JSON list", "date", "text", "odd text", "columns of its own", "joined files"],
 )
 def test_keys_become_canonical(configured, model, name, content, keys):
-    TextKeyed.objects.create(id=" spaced")
+    TextKeyed.objects.bulk_create([TextKeyed(id=" spaced"), TextKeyed(id="02-Jan")])
 
     assert read_keys(Bus.objects.get().sources.create(model=f"sample.{model}"), name, content).keys == keys
 
@@ -113,3 +121,5 @@ def test_keys_become_canonical(configured, model, name, content, keys):
 def test_a_key_that_a_spreadsheet_has_rounded_is_refused(products):
     with pytest.raises(BadFile, match="format the column as text"):
         read_keys(products, "f.xlsx", workbook([["key"], [1.234567890123456e18]]))
+    with pytest.raises(BadFile, match=r"Row 2: .02-Jan. looks like"):
+        read_keys(products.bus.sources.create(model="sample.TextKeyed"), "f.csv", b"key\n02-Jan")

@@ -43,6 +43,29 @@ def test_an_export_follows_the_search(admin_client, configured):
     assert [row["name"] for row in download(admin_client, Handler, "json", q="007").json()] == ["007"]
 
 
+@pytest.mark.once
+def test_confirming_applies_only_what_the_preview_has_shown(admin_client, configured):
+    previewed = preview(admin_client, Subscription, "name,max_attempts,enabled\nstock,5,выкл")
+    Subscription.objects.update(max_attempts=9)
+
+    again = confirm(admin_client, previewed)
+    assert "Nothing was imported" in text(again)
+    assert "max_attempts 9 → 5" in text(again)
+    assert Subscription.objects.filter(enabled=True, max_attempts=9).count() == 2
+
+    confirm(admin_client, again)
+    assert Subscription.objects.get(enabled=False).max_attempts == 5
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", ["02-Jan", "1.23457E+11", "мар.26"])
+def test_a_name_that_a_spreadsheet_has_converted_is_refused_unless_it_exists(admin_client, name):
+    content = f"name,implementation\n{name},models"
+    assert "a spreadsheet has turned" in text(preview(admin_client, Handler, content))
+    Handler.objects.create(name=name, implementation="models", parameters={"topics": {"t": {"model": "sample.Tag"}}})
+    assert "Unchanged: 1" in text(preview(admin_client, Handler, content))
+
+
 def test_a_preview_shows_the_difference_and_confirming_records_it(admin_client, configured):
     previewed = preview(admin_client, Subscription, "name,max_attempts,group_id\nstock,7,\nmail,5,")
     group = Subscription.objects.get(name="stock").group_id

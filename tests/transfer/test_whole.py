@@ -87,7 +87,7 @@ def test_pruning_keeps_to_the_files_sections_and_to_what_is_unused(configured, a
     with pytest.raises(CommandError, match="still use it: stock, Каталог"):
         apply({"version": 1, "clusters": []}, "--prune")
 
-    apply({"version": 1, "subscriptions": []}, "--prune")
+    apply({"version": "1", "subscriptions": []}, "--prune")
     assert (Subscription.objects.count(), Bus.objects.count()) == (0, 1)
 
 
