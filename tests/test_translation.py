@@ -1,6 +1,8 @@
 """The Russian catalogues. The head of exchange's django.po says how to bring it up to date."""
 
+import ast
 import gettext
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -81,6 +83,21 @@ def test_every_text_is_translated(sources, po, tmp_path, monkeypatch, settings):
     run("msgcmp", "--no-fuzzy-matching", po, tmp_path / PO)
 
 
+def test_no_text_hides_in_an_f_string():
+    """gettext does not look there."""
+    hidden = [
+        f"{path}:{call.lineno}"
+        for folder in ("exchange", "kafkabus")
+        for path in (ROOT / folder).rglob("*.py")
+        for string in ast.walk(ast.parse(path.read_text()))
+        if isinstance(string, ast.JoinedStr)
+        for call in ast.walk(string)
+        if isinstance(call, ast.Call) and re.fullmatch(r"_|\w*gettext\w*", ast.unparse(call.func))
+    ]
+
+    assert hidden == []
+
+
 @needs_gettext
 @pytest.mark.parametrize("po", [APP, SITE])
 def test_the_compiled_catalogue_is_current(po, tmp_path):
@@ -111,6 +128,16 @@ def test_plural_forms(count, noun):
     deleted = translation.ngettext("Deleted %(count)s event.", "Deleted %(count)s events.", count)
 
     assert deleted % {"count": count} == f"Удалено {count} {noun}."
+
+
+def test_counts_are_declined(admin_client):
+    admin_client.defaults["HTTP_ACCEPT_LANGUAGE"] = "ru"
+    clusters = [models.Cluster.objects.create(name=name, bootstrap_servers="127.0.0.1:1") for name in "abcde"]
+    assert "5 кластеров" in text(admin_client.get(url(models.Cluster)))
+
+    chosen = {"action": "delete_selected", "post": "yes", "_selected_action": [one.pk for one in clusters[:2]]}
+    shown = text(admin_client.post(url(models.Cluster), chosen, follow=True))
+    assert re.findall(r"\d кластер\w*", shown) == ["2 кластера", "3 кластера"]
 
 
 def test_pages_are_in_russian(admin_client):

@@ -1,5 +1,6 @@
 """What every screen shares: addresses on its own site, buttons, and the record of what was done."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from django.utils.html import format_html
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_POST
 
+from exchange.admin.counts import counted
+from exchange.admin.links import hiding_forbidden_links
 from exchange.admin.reader import Reader
 from exchange.errors import ExchangeError
 from exchange.models import Cluster
@@ -27,6 +30,17 @@ class ExchangeAdmin(admin.ModelAdmin):
     empty_value_display = "—"
     #: The model's name as in "Add …", where a language declines it. Django puts `verbose_name` there as it is.
     accusative: Any = None
+
+    @property
+    def urls(self) -> list[Any]:
+        return hiding_forbidden_links(self.admin_site, self.get_urls())
+
+    def message_user(self, request: HttpRequest, message: Any, *args: Any, **kwargs: Any) -> None:
+        # Django's own, after "Delete selected".
+        if type(message) is str and request.POST.get("action") == "delete_selected":
+            uncounted = rf"(\d+) {re.escape(str(self.opts.verbose_name_plural))}\b"
+            message = re.sub(uncounted, lambda n: f"{n[1]} {counted(self.opts.model_name, int(n[1]))}", message)
+        super().message_user(request, message, *args, **kwargs)
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         return self._decline_title(super().changelist_view(request, extra_context))

@@ -107,7 +107,7 @@ class BulkAction:
         address = (getattr(request, "urlconf", None), request.path_info, request.GET.urlencode())
         arguments = (*address, form.urlencode(), request.user.pk, translation.get_language())
         transaction.on_commit(lambda: queue_task("exchange.admin.bulk.replay", *arguments))
-        self.screen.message_user(request, f"{text} {_('The result will be on the overview.')}", messages.SUCCESS)
+        self.screen.message_user(request, text + " " + _("The result will be on the overview."), messages.SUCCESS)
         if not Heartbeat.alive(Heartbeat.QCLUSTER):
             waits = _("No worker is running, so it has to wait. Start one with: manage.py qcluster")
             self.screen.message_user(request, waits, messages.WARNING)

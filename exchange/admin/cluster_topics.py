@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -88,11 +89,14 @@ class ClusterTopics(ExchangeAdmin):
         form = TopicForm(request.POST if request.method == "POST" else None, initial=initial)
         if form.is_valid():
             try:
-                topics.create_topic(cluster, **form.cleaned_data)
+                has_settings = topics.create_topic(cluster, **form.cleaned_data)
             except KafkaUnavailable as error:
                 form.add_error(None, str(error))
             else:
                 self.report(request, cluster, gettext('Created the topic "%(name)s".') % form.cleaned_data)
+                if not has_settings:
+                    text = gettext("The built-in broker compacts nothing, and picks the number of partitions itself.")
+                    self.message_user(request, text, messages.WARNING)
                 return HttpResponseRedirect(self.url(cluster, "topics", cluster.pk))
         title = gettext('New topic on "%s"') % cluster
         return subpage(self, request, "cluster/new_topic.html", title, original=cluster, form=form)

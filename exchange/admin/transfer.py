@@ -158,7 +158,7 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
         if not form.confirmed:
             shown = [(outcome, _differences(outcome)) for outcome in outcomes]
             return {"outcomes": shown, "summary": summary, "idle": counts[Action.KEEP] == len(outcomes)}
-        self.message_user(request, f"{_('The file was imported.')} {summary}", messages.SUCCESS)
+        self.message_user(request, _("The file was imported.") + " " + summary, messages.SUCCESS)
         for outcome in outcomes:
             self._record(request, outcome, form.name)
         return None

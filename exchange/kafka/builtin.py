@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from confluent_kafka import Producer
+from confluent_kafka.admin import ClusterMetadata
 
 _ERRORS_ONLY = 3
 _TIMEOUT = 10
@@ -22,3 +23,8 @@ def builtin_broker(topics: Iterable[str] = ()) -> Iterator[str]:
         for topic in topics:
             owner.list_topics(topic, _TIMEOUT)
         yield f"{broker.host}:{broker.port}"
+
+
+def is_builtin(metadata: ClusterMetadata) -> bool:
+    """It names a controller that is not there, for which an administrator's request would wait in vain."""
+    return metadata.controller_id == 0 and 0 not in metadata.brokers

@@ -21,6 +21,7 @@ from confluent_kafka.admin import AdminClient
 from exchange.client_options import uses_consumer_protocol, without_conflicts
 from exchange.db import connections
 from exchange.errors import KafkaUnavailable
+from exchange.kafka.builtin import is_builtin
 from exchange.kafka.config import client_config
 from exchange.models import Subscription
 
@@ -217,10 +218,8 @@ class GroupConsumer:
 
     @cached_property
     def _describes_topics(self) -> bool:
-        """The built-in broker names a controller that is not there, for which the request would wait in vain."""
         with self._failing():
-            metadata = self._client.list_topics(timeout=self.subscription.timeout)
-        return metadata.controller_id != 0 or 0 in metadata.brokers
+            return not is_builtin(self._client.list_topics(timeout=self.subscription.timeout))
 
     @cached_property
     def _admin(self) -> AdminClient:

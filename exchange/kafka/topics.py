@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, Producer
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType, TopicMetadata
 from confluent_kafka.cimpl import NewTopic
 from django.utils.translation import gettext as _
 
 from exchange.errors import KafkaUnavailable
+from exchange.kafka.builtin import is_builtin
 from exchange.kafka.config import client_config
 from exchange.kafka.probe import TIMEOUT, cluster_metadata
 from exchange.models import Cluster
@@ -38,7 +39,7 @@ def list_topics(cluster: Cluster, timeout: float = TIMEOUT) -> list[Topic]:
 def cleanup_policies(cluster: Cluster, names: Iterable[str]) -> dict[str, str]:
     """Such as "compact" or "delete". A topic whose settings the broker will not tell is left out."""
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-    if not resources:
+    if not resources or _is_builtin(cluster):
         return {}
     admin = AdminClient(client_config(cluster))
     return {
@@ -50,11 +51,15 @@ def cleanup_policies(cluster: Cluster, names: Iterable[str]) -> dict[str, str]:
 
 def create_topic(
     cluster: Cluster, name: str, *, compacted: bool, partitions: int | None = None, replicas: int | None = None
-) -> None:
-    """Without `partitions` or `replicas`, the brokers' defaults apply."""
+) -> bool:
+    """Without `partitions` or `replicas`, the brokers' defaults apply. Returns False if the broker has no settings."""
     # Asked first because it names the cause of a failed connection, where the request below only times out.
     if name in topic_names(cluster):
         raise KafkaUnavailable(_('The topic "%(name)s" exists already.') % {"name": name})
+    if _is_builtin(cluster):
+        with Producer(client_config(cluster)) as producer:
+            producer.list_topics(name, TIMEOUT)
+        return False
     topic = NewTopic(
         name,
         partitions or _BROKERS_DEFAULT,
@@ -70,6 +75,11 @@ def create_topic(
         else:
             text = _('Kafka did not create "%(name)s": %(detail)s')
         raise KafkaUnavailable(text % {"name": name, "detail": error.str()})
+    return True
+
+
+def _is_builtin(cluster: Cluster) -> bool:
+    return is_builtin(cluster_metadata(cluster, time.monotonic() + TIMEOUT))
 
 
 def _topic(name: str, metadata: TopicMetadata) -> Topic:

@@ -1,5 +1,6 @@
 """Tags and filters for the admin's templates."""
 
+import copy
 from typing import Any
 
 from django import template
@@ -8,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from exchange.admin import bodies, display
 from exchange.admin.base import PAUSE
+from exchange.admin.counts import counted
 from exchange.admin.reader import Reader
 from exchange.models import Bus
 from exchange.monitoring.backlog import Backlog
@@ -37,6 +39,18 @@ for _shown in ("body", "headers", "inline"):
 @register.filter
 def backlog(bus: Bus) -> Backlog:
     return Backlog.of(bus)
+
+
+@register.filter
+def counted_name(changelist: Any) -> str:
+    return counted(changelist.opts.model_name, changelist.result_count)
+
+
+@register.filter
+def with_counted_name(changelist: Any) -> Any:
+    shown, name = copy.copy(changelist), counted_name(changelist)
+    shown.opts = {"verbose_name": name, "verbose_name_plural": name}
+    return shown
 
 
 @register.simple_tag(takes_context=True)
