@@ -42,7 +42,7 @@ def _action(decision: Decision) -> Any:
     def act(screen: LargeTableAdmin, request: HttpRequest, selection: QuerySet[Any]) -> HttpResponse | None:
         # Narrowed first, so that the confirmation counts only what will change.
         fitting, by = selection.filter(status__in=decision.statuses), request.user.get_username()
-        if (barred := Reader.of(request).barred_subscriptions) and fitting.filter(subscription__in=barred).exists():
+        if decision.restores and fitting.filter(subscription__in=Reader.of(request).barred_subscriptions).exists():
             screen.message_user(request, REASON, messages.ERROR)
             return None
         if not fitting.exists():
@@ -87,8 +87,9 @@ class IncomingMessageAdmin(LargeTableAdmin):
         return request.user.has_perm(IMPORT)
 
     def has_correct_permission(self, request: HttpRequest, message: IncomingMessage | None = None) -> bool:
-        may_read = self.has_view_permission(request) and Reader.of(request).sees_bodies(message)
-        return may_read and self.has_decide_permission(request)
+        reader = Reader.of(request)
+        may_read = self.has_view_permission(request) and reader.sees_bodies(message)
+        return may_read and self.has_decide_permission(request) and not reader.is_barred_from(message)
 
     # The list
 
@@ -156,7 +157,9 @@ class IncomingMessageAdmin(LargeTableAdmin):
         reader = Reader.of(request)
         for line in history:
             reader.withhold_causes(line)
-        possible = [d for d in DECISIONS if message.status in d.statuses and not reader.is_barred_from(message)]
+        possible = [
+            d for d in DECISIONS if message.status in d.statuses and not (d.restores and reader.is_barred_from(message))
+        ]
         return {
             "incoming": message,
             "subscription_link": self.subscription_link(message),
@@ -206,7 +209,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @transaction.atomic
     def decide(self, decision: Decision, request: HttpRequest, message: IncomingMessage) -> None:
-        if Reader.of(request).is_barred_from(message):  # An old state can hold rights that were since taken away.
+        if decision.restores and Reader.of(request).is_barred_from(message):
             raise Privileged(REASON)
         if decision.make(IncomingMessage.objects.filter(pk=message.pk), request.user.get_username()):
             self.report(request, message, decision.done(1) % {"count": 1})

@@ -22,6 +22,8 @@ class Decision:
     done: Callable[[int], str]
     not_done: Any
     warning: Any = ""
+    #: Whether it can bring back an old state, and with it rights that were since taken away.
+    restores: bool = False
 
     @property
     def name(self) -> str:
@@ -50,6 +52,7 @@ DECISIONS = (
         ),
         _("Nothing will be processed again: that is only for processed and cancelled messages."),
         _("The handler's effect happens once more, and an old state can overwrite a newer one."),
+        restores=True,
     ),
     Decision(
         decisions.discard,

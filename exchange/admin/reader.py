@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from exchange.incoming import batch, overtaking, register
 from exchange.incoming.replica.batch import REPLACED
 from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Subscription
-from exchange.operations.privileged import privileged
+from exchange.operations.privileged import carrying_credentials, privileged
 
 BODIES = "exchange.view_bodies"
 
@@ -29,7 +29,7 @@ class Reader:
         return reader
 
     def is_barred_from(self, row: Any) -> bool:
-        """Whether this is, or belongs to, something that only superusers may edit and read."""
+        """Whether this is, or belongs to, something that only superusers may edit."""
         return _owner(row) in self._barred
 
     @property
@@ -37,7 +37,7 @@ class Reader:
         return [one for one in self._barred if isinstance(one, Subscription)]
 
     def sees_bodies(self, row: Any) -> bool:
-        return bool(self._user.has_perm(BODIES)) and not self.is_barred_from(row)
+        return bool(self._user.has_perm(BODIES)) and _owner(row) not in self._unreadable
 
     def cause(self, row: Any, text: str) -> str:
         """The row's error or log text, or as much of it as quotes no message."""
@@ -64,6 +64,10 @@ class Reader:
     @cached_property
     def _barred(self) -> set[Any]:
         return set() if self._user.is_superuser else privileged()
+
+    @cached_property
+    def _unreadable(self) -> set[Any]:
+        return set() if self._user.is_superuser else carrying_credentials()
 
 
 def _withheld(start: str) -> str:

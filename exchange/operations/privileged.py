@@ -1,7 +1,7 @@
 """The configuration that only a superuser may edit, since it could make anyone a superuser."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
 
 from django.core.exceptions import ValidationError
 from django.db.models import Model
@@ -19,30 +19,37 @@ REASON = _(
     "passwords or tokens, or it serves or shares a topic with a flow that does."
 )
 
-Flow: TypeAlias = Bus | Subscription
-
 
 def privileged() -> set[Model]:
     """Handlers that write rights, sources that send credentials, and all that could feed or read them."""
-    found: set[Any] = {handler for handler in Handler.objects.all() if _writes_rights(handler)}
-    sources = list(Source.objects.select_related("bus"))
-    flows: list[Flow] = [*Bus.objects.all(), *Subscription.objects.all()]
-    found |= {source.bus for source in sources if _sends_credentials(source)}
-    found |= {flow for flow in flows if Handler(pk=flow.handler_id or 0) in found}
-    # On any cluster, since two of them can have the same brokers.
-    topics = {flow.topic for flow in flows if flow in found and flow.topic}
-    found |= {flow for flow in flows if flow.topic and any(overlap(flow.topic, topic) for topic in topics)}
-    for flow in [flow for flow in flows if flow in found]:
+    found = _with_flows(grants_rights)
+    for flow in [one for one in found if isinstance(one, Bus | Subscription)]:
         found |= {model(pk=pk) for model, pk in ((Cluster, flow.cluster_id), (Handler, flow.handler_id)) if pk}
-    return found | {source for source in sources if source.bus in found}
+    return found | {source for source in Source.objects.all() if Bus(pk=source.bus_id) in found}
 
 
-def _writes_rights(handler: Handler) -> bool:
+def carrying_credentials() -> set[Model]:
+    """Those of them whose messages only a superuser may see."""
+    return _with_flows(lambda model: any(map(is_credential, model._meta.concrete_fields)))
+
+
+def _with_flows(is_guarded: Callable[[type[Model]], bool]) -> set[Model]:
+    """The handlers that write such a model, and the flows on any topic that reaches them or holds credentials."""
+    found: set[Model] = {handler for handler in Handler.objects.all() if any(map(is_guarded, _written_by(handler)))}
+    flows: list[Bus | Subscription] = [*Bus.objects.all(), *Subscription.objects.all()]
+    found |= {Bus(pk=source.bus_id) for source in Source.objects.all() if _sends_credentials(source)}
+    own = [flow for flow in flows if flow in found or Handler(pk=flow.handler_id or 0) in found]
+    # On any cluster, since two of them can have the same brokers.
+    topics = {flow.topic for flow in own if flow.topic}
+    sharing = [flow for flow in flows if flow.topic and any(overlap(flow.topic, topic) for topic in topics)]
+    return {*own, *sharing} | found
+
+
+def _written_by(handler: Handler) -> list[type[Model]]:
     with suppress(ValidationError):  # It writes nothing until it is corrected, and that edit is judged.
         if issubclass(handlers.registry.classes.get(handler.implementation, object), ModelsHandler):
-            targets = Mapping(handler.parameters).targets.values()
-            return any(grants_rights(table.model) for target in targets for table in target.tables)
-    return False
+            return [table.model for target in Mapping(handler.parameters).targets.values() for table in target.tables]
+    return []
 
 
 def _sends_credentials(source: Source) -> bool:

@@ -284,6 +284,7 @@ def test_a_rewind_needs_its_position_and_a_confirmation(admin_client, subscripti
 
 @pytest.mark.once
 def test_each_button_needs_its_permission(staff, subscription):
+    Handler.objects.update(parameters={"topics": {"*": {"model": "sample.Tag"}}})  # Groups are for superusers.
     viewer, importer, rewinder = (
         staff("change_subscription"),
         staff("import_subscription"),
