@@ -22,42 +22,10 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
-        migrations.RemoveIndex(
-            model_name="incomingmessage",
-            name="exchange_incoming_waiting",
-        ),
-        migrations.RemoveIndex(
-            model_name="incomingmessage",
-            name="exchange_incoming_failed",
-        ),
         migrations.AddField(
             model_name="incomingmessage",
             name="blocked",
             field=models.BooleanField(db_default=False, default=False, editable=False),
-        ),
-        migrations.AddIndex(
-            model_name="incomingmessage",
-            index=models.Index(
-                condition=models.Q(("blocked", False), ("status__in", ("new", "retrying"))),
-                fields=["subscription", "id"],
-                name="exchange_incoming_waiting",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="incomingmessage",
-            index=models.Index(
-                condition=models.Q(("blocked", True)),
-                fields=["subscription", "due_at"],
-                name="exchange_incoming_blocked",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="incomingmessage",
-            index=models.Index(
-                condition=models.Q(("blocked", False), ("status__in", ("retrying", "dead"))),
-                fields=["subscription", "lane", "id"],
-                name="exchange_incoming_failed",
-            ),
         ),
         migrations.AddField(
             model_name="dependency",
