@@ -6,7 +6,15 @@ from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
 # In this order: the configuration file is applied once the app is ready for it.
-_WIRING = ("checks", "receivers", "verify.receivers", "monitoring.receivers", "transfer.receivers")
+_WIRING = (
+    "checks",
+    "receivers",
+    "verify.receivers",
+    "monitoring.receivers",
+    "transfer.receivers",
+    "transfer.startup",
+    "edits.migrations",
+)
 
 
 class ExchangeConfig(AppConfig):

@@ -17,7 +17,11 @@ class MessageError(ExchangeError):
     """This one message cannot be built, sent or read."""
 
 
-class TableBusy(ExchangeError):
+class TableUnavailable(ExchangeError):
+    """A table's triggers cannot be changed, and nothing was."""
+
+
+class TableBusy(TableUnavailable):
     """A table stayed locked for too long to change its triggers."""
 
 

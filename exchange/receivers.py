@@ -1,22 +1,27 @@
 """Connects Django's and django-q2's signals to the app."""
 
 import logging
+import sys
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete, pre_migrate
 from django.dispatch import receiver
+from django_q.models import Schedule
 from django_q.signals import post_spawn
 
 from exchange import db, tasks
 from exchange.capture import migrating, sources  # noqa: F401
+from exchange.capture.renames import Plan
 from exchange.db import views
-from exchange.errors import TableBusy
+from exchange.edits.migrations import notices
+from exchange.errors import TableUnavailable
 from exchange.incoming.starting import start_from_now
 from exchange.leases.holder import end_leases
 from exchange.models import Bus, RetryRow, Subscription
 from exchange.operations import copy_guard, purge, schedules
+from exchange.transfer.startup import require_usable_file
 
 logger = logging.getLogger("exchange")
 
@@ -63,22 +68,36 @@ def announce_worker(**_: Any) -> None:
 
 
 @receiver(pre_migrate)
-def before_migrations(sender: Any, using: str, plan: migrating.Plan = (), **_: Any) -> None:
+def before_migrations(sender: Any, using: str, plan: Plan = (), **_: Any) -> None:
+    if sender.label == "exchange" and using == DEFAULT_DB_ALIAS:
+        require_usable_file(plan)  # First, so that a refusal leaves everything as it was.
     if _concerns_us(sender, using):
         migrating.before_migrations(plan, tables_are_current=_tables_are_current())
 
 
 @receiver(post_migrate)
-def after_migrations(sender: Any, using: str, plan: migrating.Plan = (), **_: Any) -> None:
+def after_migrations(
+    sender: Any, using: str, plan: Plan = (), verbosity: int = 1, stdout: Any = None, **_: Any
+) -> None:
+    if sender.label == "exchange" and using == DEFAULT_DB_ALIAS and migrating.uninstalls(plan):
+        _remove_schedules()
     if not (_concerns_us(sender, using) and _tables_are_current()):
         return
     views.create_missing()
     copy_guard.mismatch()  # The database learns its environment's name.
     schedules.schedule_upkeep()
+    schedules.drop_years()
+    for notice in notices(plan) if verbosity and plan else ():
+        (stdout or sys.stdout).write(f"  kafkabus: {notice}\n")
     try:
         migrating.after_migrations(plan)
-    except TableBusy as error:
+    except TableUnavailable as error:
         logger.warning("%s Each bus's next run tries as well.", error)
+
+
+def _remove_schedules() -> None:
+    if Schedule._meta.db_table in connection.introspection.table_names():
+        schedules.remove_all()
 
 
 def _concerns_us(app: Any, using: str) -> bool:

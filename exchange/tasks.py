@@ -8,6 +8,7 @@ from exchange.incoming import requests as imports
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Heartbeat, Subscription
 from exchange.operations import cleanup
+from exchange.operations.schedules import is_due_this_year
 from exchange.outgoing import helpers
 from exchange.outgoing import requests as runs
 from exchange.outgoing.exporter import export
@@ -15,7 +16,8 @@ from exchange.outgoing.exporter import export
 
 def export_bus(bus_id: int) -> None:
     with suppress(Bus.DoesNotExist, FlowHeld):
-        export(Bus.objects.get(pk=bus_id))
+        if is_due_this_year(bus := Bus.objects.get(pk=bus_id)):
+            export(bus)
 
 
 def perform_run(run_id: int) -> None:
@@ -28,7 +30,8 @@ def help_run(invitation: dict[str, Any]) -> None:
 
 def import_subscription(subscription_id: int) -> None:
     with suppress(Subscription.DoesNotExist, FlowHeld):
-        consume(Subscription.objects.get(pk=subscription_id), scheduled=True)
+        if is_due_this_year(subscription := Subscription.objects.get(pk=subscription_id)):
+            consume(subscription, scheduled=True)
 
 
 def perform_import(subscription_id: int) -> None:

@@ -7,11 +7,13 @@ from django.utils.translation import gettext as _
 
 from exchange.errors import MessageError
 
-_NAME = re.compile(r"(?!\.{1,2}\Z)[a-zA-Z0-9._-]{1,249}")
+LONGEST = 249
+_NAME = re.compile(rf"(?!\.{{1,2}}\Z)[a-zA-Z0-9._-]{{1,{LONGEST}}}")
 
 
 def validate_topic(topic: str) -> None:
-    if not _NAME.fullmatch(topic.removesuffix("*")):
+    # The * counts, since a suffix has at least one character.
+    if len(topic) > LONGEST or not _NAME.fullmatch(topic.removesuffix("*")):
         raise ValidationError(
             _("A topic name has 1 to 249 Latin letters, digits, dots, hyphens or underscores, and may end in *."),
             code="invalid",

@@ -13,16 +13,17 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import db
 from exchange.admin import display
-from exchange.admin.base import EXPORT, ExchangeAdmin
+from exchange.admin.base import EXPORT
 from exchange.admin.bus_form import FIELDSETS, BusForm
 from exchange.admin.bus_preview import preview_context
 from exchange.admin.bus_status import BusStatus
+from exchange.admin.review import ReviewedEdits
 from exchange.admin.source import SourceInline
 from exchange.admin.source_hints import defeating_fields, hints
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.capture import triggers
 from exchange.capture.editing import edit
-from exchange.errors import FlowHeld, TableBusy
+from exchange.errors import FlowHeld, TableUnavailable
 from exchange.models import Bus, Cluster, Source
 from exchange.monitoring.backlog import Backlog
 from exchange.outgoing.backfill import start_backfill
@@ -31,7 +32,7 @@ from exchange.outgoing.requests import notice_dead_runs, request_run
 _CHANGE = "exchange.change_bus"
 
 
-class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
+class BusAdmin(ConfigurationTransfer, ReviewedEdits):
     accusative = pgettext_lazy("after a verb", "bus")
     form = BusForm
     fieldsets = FIELDSETS
@@ -131,6 +132,9 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
         with edit():
             super().save_related(request, form, formsets, change)
         bus = form.instance
+        if not change and bus.sources.exists():
+            text = gettext("Changes are sent from now on. The topic gets the existing objects only by a backfill.")
+            self.message_user(request, text, messages.INFO)
         # Whoever goes on editing sees the same on the page, with the remedy.
         if "_continue" not in request.POST and (defeated := _defeated(bus)):
             text = gettext("No repeat can be cancelled while %(fields)s is exported: every save changes it.")
@@ -187,7 +191,7 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
         try:
             with db.triggers().atomic():
                 return super().delete_view(request, *args, **kwargs)
-        except TableBusy as error:
+        except TableUnavailable as error:
             return self._not_deleted(request, error)
 
     def response_action(self, request: HttpRequest, queryset: QuerySet[Bus], **options: Any) -> Any:
@@ -195,10 +199,10 @@ class BusAdmin(ConfigurationTransfer, ExchangeAdmin):
             # Django's "Delete selected" writes the history first, and outside a transaction.
             with db.triggers().atomic():
                 return super().response_action(request, queryset, **options)
-        except TableBusy as error:
+        except TableUnavailable as error:
             return self._not_deleted(request, error)
 
-    def _not_deleted(self, request: HttpRequest, error: TableBusy) -> HttpResponse:
+    def _not_deleted(self, request: HttpRequest, error: TableUnavailable) -> HttpResponse:
         self.message_user(request, gettext("Nothing was deleted. %(cause)s") % {"cause": error}, messages.ERROR)
         return HttpResponseRedirect(request.get_full_path())
 

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import handlers
 from exchange.admin import display
-from exchange.admin.base import ExchangeAdmin
+from exchange.admin.review import ReviewedEdits
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.admin.widgets import json_input, picker
 from exchange.models import Handler
@@ -32,7 +32,7 @@ class HandlerForm(forms.ModelForm):
                 )
 
 
-class HandlerAdmin(ConfigurationTransfer, ExchangeAdmin):
+class HandlerAdmin(ConfigurationTransfer, ReviewedEdits):
     form = HandlerForm
     list_display = ("name", "implemented_by")
     search_fields = ("name", "implementation")

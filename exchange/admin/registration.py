@@ -40,7 +40,9 @@ class RegistrationAdmin(WaitingColumns, PerSourceAdmin):
             return gettext("All objects")
         if obj.via in (Registration.EXACT, Registration.UNPARSED):
             return self.short_key(obj)
-        return format_html('{} <span class="quiet">({})</span>', self.short_key(obj), obj.via)
+        return format_html(
+            '{} <span class="quiet">({})</span>', self.short_key(obj), obj.via.removeprefix(Registration.FORMER)
+        )
 
     @admin.display(description=_("registered"))
     def registered(self, obj: Registration) -> str:

@@ -10,8 +10,11 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.admin.widgets import NamesField, picker
 from exchange.errors import ExchangeError
+from exchange.mapping.parents import ancestors
 from exchange.mapping.watchable import watchable_models
 from exchange.models import Bus, Source
+
+_LAST_ORDER = 32767
 
 
 class SourceForm(forms.ModelForm):
@@ -21,6 +24,24 @@ class SourceForm(forms.ModelForm):
         field = self.fields["model"]
         field.widget = picker({"": "---------"} | {label: label for label in labels}, self.instance.model)
         field.disabled = self.instance.pk is not None
+        order = self.fields["order"]
+        order.required, order.initial = False, None
+        order.help_text = _("Lower orders are sent first. Empty: after the models that this one refers to.")
+        if self.instance.pk is None:
+            self.initial.pop("order", None)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether its source was deleted after the page was opened."""
+        return self.instance.pk is None and bool(self.data.get(self.add_prefix("id")))
+
+    def has_changed(self) -> bool:
+        return super().has_changed() and (self.instance.pk is not None or self.changed_data != ["order"])
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.is_stale:
+            self.errors.clear()  # They are about hidden fields. The formset gives the reason.
 
     def _post_clean(self) -> None:
         # Without a model, Source.clean() could only say so a second time.
@@ -30,15 +51,37 @@ class SourceForm(forms.ModelForm):
 
 class SourceFormSet(forms.BaseInlineFormSet):
     def clean(self) -> None:
+        if any(form.is_stale for form in self.forms):
+            raise forms.ValidationError(
+                _("Someone has deleted a source since you opened this page. Open the bus again, and repeat your edit.")
+            )
         super().clean()
         kept = [form for form in self.forms if not form.cleaned_data.get("DELETE")]
         # An empty topic is one that the bus's own form has refused.
         if any(form.errors for form in kept) or not self.instance.topic:
             return
+        sources = [form.instance for form in kept if form.instance.model]
+        if self.instance.pk:  # Those that were added since the page was opened.
+            sources += self.instance.sources.exclude(pk__in=[form.instance.pk for form in self.initial_forms])
+        if len({source.model for source in sources}) < len(sources):
+            raise forms.ValidationError(
+                _("Someone has added this model since you opened this page. Open the bus again, and repeat your edit.")
+            )
+        _propose_orders(sources)
         try:
-            self.instance.check_sources(form.instance for form in kept if form.instance.model)
+            self.instance.check_sources(sources)
         except ExchangeError:
             return  # An unknown handler or serde, which the bus's own form reports.
+
+
+def _propose_orders(sources: list[Source]) -> None:
+    above = ancestors(source.model for source in sources)
+    for source in sorted(sources, key=lambda source: len(above[source.model])):
+        if source.order is None:
+            parents = [other.order for other in sources if other.model in above[source.model]]
+            children = [o.order for o in sources if source.model in above[o.model] and o.order is not None]
+            # Within one order, a run sends parents first.
+            source.order = min([max(parents, default=0) + 1, *children, _LAST_ORDER])
 
 
 class SourceInline(admin.StackedInline):

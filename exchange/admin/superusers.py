@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.reader import Reader
-from exchange.errors import Privileged, TableBusy
+from exchange.errors import Privileged, TableUnavailable
 from exchange.operations.privileged import REASON
 
 
@@ -22,7 +22,7 @@ class SuperusersOnly(ExchangeAdmin):
     def changeform_view(self, request: Any, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
             return super().changeform_view(request, *args, **kwargs)
-        except (Privileged, TableBusy) as error:
+        except (Privileged, TableUnavailable) as error:
             # Nothing was saved. A second pass shows the form as it was typed, with this as its error.
             request.exchange_refusal = str(error)
             return super().changeform_view(request, *args, **kwargs)

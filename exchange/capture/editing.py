@@ -22,7 +22,7 @@ _edit: ContextVar[_Edit | None] = ContextVar("exchange_edit", default=None)
 
 @contextmanager
 def edit() -> Iterator[None]:
-    """An atomic block that changes triggers only at its end, and not at all if it rolls back. May raise TableBusy."""
+    """An atomic block that changes triggers only at its end, unless it rolls back. May raise TableUnavailable."""
     with db.triggers().atomic():
         if _edit.get():
             yield

@@ -1,16 +1,11 @@
 """Carries triggers and sources through the host's migrations and flushes."""
 
-from collections.abc import Sequence
-
-from django.db import migrations
-
 from exchange import db
 from exchange.capture import triggers
-from exchange.capture.renames import follow_renames
+from exchange.capture.renames import Plan, follow
 from exchange.models import Installation, Source
 from exchange.operations.purge import purge_orphans
 
-Plan = Sequence[tuple[migrations.Migration, bool]]
 _QUEUE = "0002_queue"
 
 
@@ -26,9 +21,15 @@ def before_migrations(plan: Plan, *, tables_are_current: bool) -> None:
         triggers.mend()
 
 
+def uninstalls(plan: Plan) -> bool:
+    return any(backwards and (step.app_label, step.name) == ("exchange", "0001_initial") for step, backwards in plan)
+
+
 def after_migrations(plan: Plan) -> None:
-    # Django runs a plan in one direction only.
-    follow_renames([step for step, _ in plan], backwards=any(backwards for _, backwards in plan))
+    for source in Source.objects.all() if plan else ():
+        follow(source, plan)
+        values = {setting: getattr(source, setting) for setting in ("model", *Source.NAME_LISTS)}
+        Source.objects.filter(pk=source.pk).update(**values)
     if not Installation.get().uninstalled:
         triggers.synchronise_all()
     if not plan:

@@ -27,13 +27,13 @@ def register(bus: Bus, objects: Model | Iterable[Model]) -> int:
         for _type, group in groupby([objects] if isinstance(objects, Model) else objects, lambda o: o.__class__):
             alike = list(group)
             for source in _sources_of(bus, _type):
-                key = source.document().key
+                key = source.usable_document().key
                 count += register_keys(source.pk, [key.text(_saved_key(key, item)) for item in alike])
         return count
 
 
 def register_rows(source: Source, rows: QuerySet[Any], **columns: Any) -> int:
-    key = source.document().key
+    key = source.usable_document().key
     return register_keys(source.pk, keys_of(key, rows), **columns)
 
 

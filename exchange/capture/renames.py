@@ -1,4 +1,4 @@
-"""Carries renamed models and fields into the sources."""
+"""Carries renamed models, and renamed and removed fields, into the sources."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +7,8 @@ from django.apps import apps
 from django.db import migrations
 
 from exchange.models import Source
+
+Plan = Sequence[tuple[migrations.Migration, bool]]
 
 
 class Rename(NamedTuple):
@@ -17,15 +19,28 @@ class Rename(NamedTuple):
     new: str
 
 
-def follow_renames(steps: Sequence[migrations.Migration], *, backwards: bool) -> None:
-    """`steps` are in the order in which they ran."""
-    direction = -1 if backwards else 1
-    renames = _renames(steps[::direction])[::direction]
-    for source in Source.objects.all() if renames else ():
-        for follow, label, *names in renames:
-            follow(source, label, *names[::direction])
-        values = {setting: getattr(source, setting) for setting in ("model", *Source.NAME_LISTS)}
-        Source.objects.filter(pk=source.pk).update(**values)
+def follow(source: Source, plan: Plan) -> None:
+    """Change the instance's names to those after the plan. Nothing is stored."""
+    # Django runs a plan in one direction only.
+    direction = -1 if any(backwards for _, backwards in plan) else 1
+    for carry, label, *names in _renames([step for step, _ in plan][::direction])[::direction]:
+        carry(source, label, *names[::direction])
+    if direction == 1:
+        _drop(source, {step.name for _, step in operations(plan) if isinstance(step, migrations.RemoveField)})
+
+
+def operations(plan: Plan) -> Iterator[tuple[str, Any]]:
+    """Each with its app's label."""
+    return ((step.app_label, operation) for step, _ in plan for operation in _flat(step.operations))
+
+
+def _drop(source: Source, removed: set[str]) -> None:
+    """The bus goes on without them. A key cannot, and an emptied `fields` would mean all fields."""
+    if model := _model_of(source):
+        gone = {name + ending for name in removed for ending in ("", "_id")}
+        gone -= {name for field in model._meta.get_fields() for name in (field.name, getattr(field, "attname", ""))}
+        source.fields = [name for name in source.fields if name not in gone] or source.fields
+        source.related = [name for name in source.related if name not in gone]
 
 
 def _renames(steps: Iterable[migrations.Migration]) -> list[Rename]:

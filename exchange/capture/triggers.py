@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from exchange import db
 from exchange.capture.watches import source_id, watches
 from exchange.db.capture import Fault, Watch
-from exchange.errors import TableBusy
+from exchange.errors import TableUnavailable
 from exchange.models import Bus, Installation, Source
 
 
@@ -59,12 +59,12 @@ def synchronise(source_ids: Collection[int]) -> None:
 
 
 def synchronise_all() -> None:
-    """One source at a time, so that a busy table holds back no other. Raises TableBusy at the end."""
+    """One source at a time, so that a busy table holds back no other. Raises TableUnavailable at the end."""
     busy = None
     for pk in sorted({*orphaned(), *Source.objects.values_list("pk", flat=True)}):
         try:
             synchronise([pk])
-        except TableBusy as error:
+        except TableUnavailable as error:
             busy = error
     if busy:
         raise busy

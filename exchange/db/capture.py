@@ -79,7 +79,7 @@ class Triggers(ABC):
 
     @abstractmethod
     def alter(self, change: Callable[[], None]) -> None:
-        """Run `change` atomically, one at a time, holding no table while it waits out another. May raise TableBusy."""
+        """Run `change` atomically, one at a time, holding no table while it waits. May raise TableUnavailable."""
 
     def read_committed(self) -> None:  # noqa: B027
         """If the transaction has not yet run a statement, let each one see what others have committed."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from django.utils.translation import gettext as _
 
 from exchange.errors import KafkaUnavailable
@@ -46,7 +46,7 @@ def fetch(cluster: Cluster, topic: str, partition: int, offset: int) -> Fetched 
         if partition not in found.partitions:
             return None
         consumer.assign([TopicPartition(topic, partition, offset)])
-        message = consumer.poll(max(deadline - time.monotonic(), 1))
+        message = _next_message(consumer, max(deadline, time.monotonic() + 1))
         error = KafkaError(KafkaError._TIMED_OUT) if message is None else message.error()
         if error and error.code() not in _GONE:
             raise KafkaException(error)
@@ -54,6 +54,15 @@ def fetch(cluster: Cluster, topic: str, partition: int, offset: int) -> Fetched 
         if error or message is None or message.offset() != offset:
             return None
         return Fetched(message.key(), message.value(), headers_of(message) or [])
+
+
+def _next_message(consumer: Consumer, deadline: float) -> Message | None:
+    """The client looks up its group's coordinator all the same. It reads without one, so that needs no ACL."""
+    while True:
+        message = consumer.poll(max(deadline - time.monotonic(), 0))
+        error = None if message is None else message.error()
+        if error is None or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+            return message
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -25,6 +26,10 @@ _REFUSALS = {
 # A topic that the broker creates on demand shows up within this time.
 _TOPIC_PATIENCE = 3.0
 _POLL = 0.05
+#: librdkafka's default for `message.max.bytes` and `batch.size`.
+DEFAULT_BYTES = 1_000_000
+_RECORD_OVERHEAD = 36
+_TOO_LARGE = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE).str()
 # A failed request is then fatal, with none behind it. A time-out for each message would let a younger one pass.
 _ORDERED = {"enable.gapless.guarantee": True, "max.in.flight.requests.per.connection": 1, "message.timeout.ms": 0}
 
@@ -54,6 +59,14 @@ class Record:
         """As they are sent."""
         headers = self.headers or {}
         return headers | {"ce_id": self.message_id} if type(headers) is SharedHeaders else headers
+
+    def size(self) -> int:
+        """As librdkafka counts it against `message.max.bytes`."""
+        texts = (text or b"" for header in self.own_headers().items() for text in header)
+        lengths = (len(text.encode() if isinstance(text, str) else text) for text in texts)
+        # Each length is written before its text, doubled, in seven bits a byte.
+        headers = sum(length + length.bit_length() // 7 + 1 for length in lengths)
+        return _RECORD_OVERHEAD + len(self.key or b"") + len(self.value or b"") + headers
 
 
 class Refused(Exception):
@@ -111,10 +124,15 @@ class Producer:
             "error_cb": self._note,
             **(_ORDERED if ordered else {}),
         }
-        try:
-            self._client = confluent_kafka.Producer(config)
-        except KafkaException as error:
-            raise KafkaUnavailable(f'The settings of the cluster "{cluster}" are wrong: {_text(error)}') from error
+        largest = int(config.get("message.max.bytes", DEFAULT_BYTES))
+        if "queue.buffering.max.kbytes" in config:
+            # A message that is larger than the queue would wait for room for ever.
+            config["queue.buffering.max.kbytes"] = max(int(config["queue.buffering.max.kbytes"]), largest // 1024 + 1)
+        self._config = config
+        self._batch_bytes = min(int(config.get("batch.size", DEFAULT_BYTES)), largest)
+        #: Clients whose batches were too large. Other threads may still have records in them.
+        self._replaced: list[confluent_kafka.Producer] = []
+        self._client = self._connect()
 
     def require_topic(self, topic: str) -> None:
         """Raise KafkaUnavailable, within the time-out, unless the topic can be reached."""
@@ -142,14 +160,17 @@ class Producer:
         Nothing is handed to the client after `deadline` (monotonic). A caller whose other threads go on producing
         gives `on_handed_over`. Without it, the records leave at once instead of waiting for company.
         """
-        delivery = _Delivery()
+        for replaced in self._replaced:
+            with self._polling:  # What was handed over earlier must not be passed.
+                replaced.flush(max(deadline - time.monotonic(), 0))
+        delivery, batch_bytes, client = _Delivery(), self._batch_bytes, self._client
         try:
-            self._hand_over(records, delivery, deadline)
+            self._hand_over(client, records, delivery, deadline)
         except (KafkaException, KafkaUnavailable) as error:
             delivery.outage = _text(error)
         if on_handed_over:
             on_handed_over()
-        self._wait(delivery, deadline, self._client.poll if on_handed_over else self._client.flush)
+        self._wait(delivery, deadline, client.poll if on_handed_over else client.flush)
         if self._ordered and (delivery.refused or "gap-less" in self._last_error + delivery.outage):
             for record in delivery.refused:
                 record.refusal = ""
@@ -157,21 +178,58 @@ class Producer:
         if delivery.outage:
             raise self._unavailable(delivery.outage)
         if len(delivery.refused) > 1:
-            # The broker refuses a whole batch for one record, so each gets its own hearing.
-            for record in delivery.refused:
-                record.refusal = ""
-            for record in delivery.refused:
-                self.send([record], deadline, on_handed_over)
+            self._send_refused(
+                records,
+                set(delivery.refused),
+                batch_bytes,
+                partial(self.send, deadline=deadline, on_handed_over=on_handed_over),
+            )
 
     def close(self) -> None:
         """Drop what is still queued: whoever handed it over has given it up."""
-        with suppress(KafkaException):
-            self._client.purge(in_queue=True, in_flight=True, blocking=False)
-        with suppress(KafkaException):
-            self._client.close()
+        for client in (*self._replaced, self._client):
+            with suppress(KafkaException):
+                client.purge(in_queue=True, in_flight=True, blocking=False)
+            with suppress(KafkaException):
+                client.close()
 
-    def _hand_over(self, records: Sequence[Record], delivery: _Delivery, deadline: float) -> None:
-        produce, report, now = self._client.produce, delivery.report, time.monotonic
+    def _connect(self) -> confluent_kafka.Producer:
+        try:
+            return confluent_kafka.Producer(self._config | {"batch.size": self._batch_bytes})
+        except KafkaException as error:
+            text = f'The settings of the cluster "{self.cluster}" are wrong: {_text(error)}'
+            raise KafkaUnavailable(text) from error
+
+    def _send_refused(
+        self, sent: Sequence[Record], refused: set[Record], batch_bytes: int, send: Callable[[list[Record]], None]
+    ) -> None:
+        """The broker refuses a whole batch, for its size or for one record in it."""
+        records = [record for record in sent if record in refused]
+        sizes = sorted(record.size() for record in records if record.refusal == _TOO_LARGE)
+        for record in records:
+            record.refusal = ""
+        if len(sizes) > 1 and sizes[0] + sizes[1] <= batch_bytes:
+            # Asking for the topic's limit would need an ACL, so batches shrink until they pass.
+            self._shrink_batches(min(sum(sizes), batch_bytes) // 3, batch_bytes)
+            for topic in {record.topic for record in records}:
+                self.require_topic(topic)
+            send(records)
+        else:
+            for record in records:
+                send([record])
+
+    def _shrink_batches(self, size: int, refused_at: int) -> None:
+        with self._polling:
+            if self._batch_bytes == refused_at:  # Otherwise another thread has just done it.
+                self._batch_bytes = size
+                client = self._connect()
+                self._replaced.append(self._client)
+                self._client, self._topics = client, set()
+
+    def _hand_over(
+        self, client: confluent_kafka.Producer, records: Sequence[Record], delivery: _Delivery, deadline: float
+    ) -> None:
+        produce, report, now = client.produce, delivery.report, time.monotonic
         held: set[tuple[str, bytes | None]] = set()
         for record in records:
             if held and (record.topic, record.key) in held:
@@ -191,7 +249,7 @@ class Producer:
                 except BufferError:
                     record.unconfirmed = False
                     with self._polling:
-                        self._poll(self._client.poll)
+                        self._poll(client.poll)
                     continue
                 except KafkaException as error:
                     record.unconfirmed = False

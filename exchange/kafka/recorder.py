@@ -5,10 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from exchange.kafka.producer import Record
-
-# librdkafka's default for `message.max.bytes`.
-_LARGEST = 1_000_000
+from exchange.kafka.producer import DEFAULT_BYTES, Record
 
 
 class Recorder:
@@ -17,7 +14,7 @@ class Recorder:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.records: list[Record] = []
         self.ordered = False
-        self._largest = int(options.get("message.max.bytes", _LARGEST))
+        self._largest = int(options.get("message.max.bytes", DEFAULT_BYTES))
         self._appending = threading.Lock()
 
     def require_topic(self, topic: str) -> None:
@@ -31,7 +28,7 @@ class Recorder:
             for record in records:
                 if record.key is not None and (record.topic, record.key) in refused and self.ordered:
                     continue
-                if len(record.key or b"") + len(record.value or b"") > self._largest:
+                if record.size() > self._largest:
                     record.refusal = f"it is larger than message.max.bytes, which is {self._largest}"
                     refused.add((record.topic, record.key))
                 else:

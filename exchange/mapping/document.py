@@ -72,9 +72,22 @@ class Document:
             if isinstance(embed, Children | Related):
                 yield f"{embed.name}.", embed.row
 
-    def check_exclude(self, exclude: Sequence[str]) -> None:
+    def paths(self) -> list[str]:
+        """What a message holds, by the names that it has there."""
+        links = [embed.name for embed in self.embeds if isinstance(embed, Links)]
+        return [prefix + field.attname for prefix, row in self.rows() for field in row.fields] + links
+
+    def check_exclude(self, exclude: Sequence[str], *, allow_removed: bool = False) -> None:
         """For forms, which also refuse the name of a field that a migration has removed."""
-        _pick("exclude", self.model, exclude, self._excludable())
+        names = [
+            path for path in exclude if not allow_removed or path in self._excludable() or not self._was_removed(path)
+        ]
+        _pick("exclude", self.model, names, self._excludable())
+        paths = self.paths()
+        for prefix, row in self.rows():
+            if not any(path.startswith(prefix) for path in paths):
+                text = _("This leaves no field of %(model)s, so its messages would be empty. Keep at least one.")
+                raise ValidationError({"exclude": text % {"model": row.model._meta.label}})
 
     def check_readable(self) -> None:
         """Raises ExchangeError if an excluded field may have another name in this process, and so would be sent."""
@@ -90,13 +103,13 @@ class Document:
         known, rows = self._excludable(), dict(self.rows())
         if self._has_field_list:
             del rows[""]  # A renamed field is not on the list either.
-        unknown = []
-        for path in self._exclude:
-            relation, dot, name = path.rpartition(".")
-            row = rows.get(relation + dot)
-            if row and path not in known and not was_removed(row.model, name):
-                unknown.append(path)
-        return unknown
+        in_use = (path for path in self._exclude if "".join(path.rpartition(".")[:2]) in rows)
+        return [path for path in in_use if path not in known and not self._was_removed(path)]
+
+    def _was_removed(self, path: str) -> bool:
+        relation, dot, name = path.rpartition(".")
+        row = dict(self.rows()).get(relation + dot)
+        return row is not None and was_removed(row.model, name)
 
     def _excludable(self) -> dict[str, Any]:
         known = dict(_by_name(*self.model._meta.many_to_many))

@@ -19,7 +19,7 @@ from exchange.topics import validate_topic
 #: Sent with `source`. Capture raises ValidationError for what only the database can tell.
 source_cleaned = Signal()
 
-_TYPED_KEYS = {"integer": models.IntegerField, "long": models.IntegerField, "uuid": models.UUIDField}
+TYPED_KEYS = {"integer": models.IntegerField, "long": models.IntegerField, "uuid": models.UUIDField}
 
 
 class Bus(Flow):
@@ -127,7 +127,7 @@ class Bus(Flow):
                 self._check_serde("value_serde", list if document.is_set else dict)
             if overrides(cls, "message_key") or self.key_serde == "null":
                 continue
-            kind = _TYPED_KEYS.get(self.key_serde)
+            kind = TYPED_KEYS.get(self.key_serde)
             if not (kind and document.key.is_single and isinstance(document.key.types[0], kind)):
                 self._check_serde("key_serde", str)
             suffix = document.model.__name__.lower() if self.has_suffix else ""
@@ -187,7 +187,7 @@ class Source(models.Model):
         return self.model
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        """Raises ValidationError for a source that cannot be captured, and TableBusy."""
+        """Raises ValidationError for a source that cannot be captured, and TableUnavailable."""
         self.clean()
         # The signal that installs the triggers runs inside, so both happen or neither.
         with transaction.atomic():
@@ -212,6 +212,13 @@ class Source(models.Model):
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
         source_cleaned.send(Source, source=self)
+
+    def usable_document(self) -> Document:
+        """For work on a stored source, which a deploy may have broken. Raises ExchangeError."""
+        try:
+            return self.document()
+        except ValidationError as error:
+            raise ExchangeError(f"Correct the source {self}: {' '.join(error.messages)}") from None
 
     def document(self) -> Document:
         return Document(self.model, **{setting: getattr(self, setting) for setting in self.NAME_LISTS})

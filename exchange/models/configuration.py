@@ -16,6 +16,8 @@ from exchange.client_options import validate_client_options
 from exchange.errors import ExchangeError
 
 _LONGEST_BACKOFF = dt.timedelta(days=1)
+# Its place in a cron expression, after the seconds.
+_CRON_YEAR = 6
 
 
 def between(low: int, high: int) -> list[MinValueValidator | MaxValueValidator]:
@@ -35,6 +37,14 @@ def validate_cron(expression: str) -> None:
         croniter(expression).get_next()
     except (CroniterError, ValueError) as error:
         raise ValidationError(_("This is not a usable cron expression: %(error)s"), params={"error": error}) from None
+    if without_year(expression) != expression and expression.split()[-1] != "*":
+        raise ValidationError(_("A cron expression cannot name a year: a schedule must always have a next run."))
+
+
+def without_year(cron: str) -> str:
+    """django-q2 stops all of its schedules, the host's too, when one has no next date."""
+    parts = cron.split()
+    return " ".join(parts[:_CRON_YEAR]) if len(parts) > _CRON_YEAR else cron
 
 
 class Named(models.Model):

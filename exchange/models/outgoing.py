@@ -52,6 +52,8 @@ class RegistrationColumns(models.Model):
     EXACT = ""
     UNPARSED = "~"
     EVERYTHING = "*"
+    #: Before the lookups of a key that the source had. Such a key with no row is a deletion.
+    FORMER = "<"
     #: The `due_at` of an object that has used up its attempts.
     NEVER = dt.datetime(9000, 1, 1, tzinfo=dt.UTC)
 

@@ -1,4 +1,4 @@
-"""Makes the ready groups after `migrate`."""
+"""Makes the ready groups after `migrate`, and removes them with the app's tables."""
 
 from typing import Any
 
@@ -9,6 +9,9 @@ from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Q
 from django.db.models.signals import post_migrate
 from django.dispatch import receiver
+
+from exchange.capture.migrating import uninstalls
+from exchange.capture.renames import Plan
 
 _VIEWING = Q(codename__startswith="view_")
 _OPERATING = Q(codename__in=("export_bus", "import_subscription", "pause_flows", "delete_messagehash"))
@@ -38,3 +41,18 @@ def make_groups(sender: AppConfig, using: str, apps: Any = installed_apps, **_: 
     ours = permission.objects.using(using).filter(content_type__app_label="exchange")
     for name, wanted in GROUPS.items():
         group.objects.using(using).get_or_create(name=name)[0].permissions.add(*ours.filter(wanted))
+
+
+@receiver(post_migrate)
+def remove_groups(sender: AppConfig, using: str, plan: Plan = (), apps: Any = installed_apps, **_: Any) -> None:
+    """A group to which the host has given permissions of its own stays."""
+    if sender.label != "exchange" or using != DEFAULT_DB_ALIAS or not uninstalls(plan):
+        return
+    try:
+        group = apps.get_model("auth", "Group")
+    except LookupError:
+        return
+    if router.allow_migrate_model(using, group):
+        for ready in group.objects.using(using).filter(name__in=GROUPS):
+            if not ready.permissions.exclude(content_type__app_label="exchange").exists():
+                ready.delete()

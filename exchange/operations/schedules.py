@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from croniter import croniter
 from django.utils import timezone
 from django_q.models import Schedule
 from django_q.tasks import async_task
 
-from exchange.models.configuration import Flow
+from exchange.models.configuration import Flow, without_year
 
 # A run keeps its own record, and the next one takes up what a failed one left.
 _TASK_OPTIONS = {"save": False, "ack_failure": True}
@@ -18,7 +19,9 @@ def queue_task(function: str, *arguments: Any) -> None:
 
 def schedule_flow(flow: Flow, function: str) -> None:
     if flow.enabled and (flow.schedule_cron or flow.schedule_minutes):
-        _schedule(_name(flow), function, (flow.pk,), minutes=flow.schedule_minutes, cron=flow.schedule_cron)
+        _schedule(
+            _name(flow), function, (flow.pk,), minutes=flow.schedule_minutes, cron=without_year(flow.schedule_cron)
+        )
     else:
         unschedule_flow(flow)
 
@@ -27,10 +30,32 @@ def unschedule_flow(flow: Flow) -> None:
     Schedule.objects.filter(name=_name(flow)).delete()
 
 
+def is_due_this_year(flow: Flow) -> bool:
+    """The form refuses a year, but a stored cron expression may have one, which its schedule leaves out."""
+    if without_year(flow.schedule_cron) == flow.schedule_cron:
+        return True
+    years = croniter.expand(flow.schedule_cron)[0][-1]
+    return "*" in years or timezone.now().astimezone(timezone.get_current_timezone()).year in years
+
+
+def drop_years() -> None:
+    """From the schedules that the first release made."""
+    for schedule in _ours().exclude(cron=None):
+        _ours().filter(pk=schedule.pk).update(cron=without_year(schedule.cron))
+
+
+def remove_all() -> None:
+    _ours().delete()
+
+
 def schedule_upkeep() -> None:
     _schedule("exchange: heartbeat", "exchange.tasks.heartbeat", (), minutes=1)
     _schedule("exchange: watch", "exchange.monitoring.tasks.watch", (), minutes=1)
     _schedule("exchange: clean-up", "exchange.tasks.clean_up", (), minutes=60)
+
+
+def _ours() -> Any:
+    return Schedule.objects.filter(name__startswith="exchange: ", func__startswith="exchange.")
 
 
 def _name(flow: Flow) -> str:

@@ -9,6 +9,7 @@ from exchange.capture.registering import register_keys
 from exchange.db.reading import reader_class
 from exchange.leases.lease import Lease
 from exchange.mapping.keys import Key
+from exchange.mapping.parents import parents_first
 from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Bus, QueueRow
 
@@ -20,7 +21,9 @@ def start_backfill(bus: Bus, started_by: str) -> int:
     """Start from the beginning, even if one is under way. Returns about how many rows there are."""
     Backfill.objects.filter(source__bus=bus).delete()
     backfills = Backfill.objects.bulk_create(
-        Backfill(source=source, started_by=started_by, total=db.database().estimate(all_rows(source.document().model)))
+        Backfill(
+            source=source, started_by=started_by, total=db.database().estimate(all_rows(source.usable_document().model))
+        )
         for source in bus.sources.all()
     )
     return sum(backfill.total for backfill in backfills)
@@ -31,8 +34,9 @@ def register_next(lease: Lease, bus: Bus) -> None:
     backfills = list(unfinished(bus.pk).select_related("source").order_by("source__order", "source_id"))
     if _unsent(backfills):
         return
-    room = ROWS_PER_RUN
-    for backfill in backfills:
+    room, by_source = ROWS_PER_RUN, {backfill.source: backfill for backfill in backfills}
+    for source in parents_first(by_source):
+        backfill = by_source[source]
         if room and not backfill.exhausted:
             room -= _register(lease, backfill, room)
 
@@ -58,7 +62,7 @@ def _unsent(backfills: list[Backfill]) -> bool:
 
 
 def _register(lease: Lease, backfill: Backfill, limit: int) -> int:
-    document = backfill.source.document()
+    document = backfill.source.usable_document()
     primary = Key.primary(document.model)
     rows = all_rows(document.model).order_by(*primary.lookups)
     reader, present = reader_class(), db.database().join_snapshot(lease_id=lease.pk)

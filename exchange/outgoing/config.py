@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from exchange import db
 from exchange.errors import ExchangeError
 from exchange.mapping.document import Document
+from exchange.mapping.parents import parents_first
 from exchange.models import Bus, Source
 from exchange.operations.holds import require_free
 from exchange.outgoing.headers import ce_source
@@ -29,13 +30,13 @@ class Config:
         with db.database().transaction():
             bus = Bus.objects.select_related("cluster", "handler").get(pk=bus_id)
             require_free(bus)
-            stored, source_header = list(bus.sources.all()), ce_source(bus)
+            stored, source_header = parents_first(bus.sources.all()), ce_source(bus)
         sources, broken = [], {}
         for source in stored:
             try:
-                sources.append((source, source.document()))
-            except ValidationError as error:
-                broken[source.pk] = f"Correct the source {source}: {' '.join(error.messages)}"
+                sources.append((source, source.usable_document()))
+            except ExchangeError as error:
+                broken[source.pk] = str(error)
         try:
             bus.check_sources(source for source, _ in sources)
         except ValidationError as error:

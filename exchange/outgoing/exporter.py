@@ -16,7 +16,7 @@ from exchange.changes import RunView
 from exchange.db import connections
 from exchange.db.outbox import SEQUENCE_BLOCK, Position
 from exchange.db.snapshot import Rewritten
-from exchange.errors import Cancelled, ExchangeError, FlowHeld, LeaseLost, TableBusy
+from exchange.errors import Cancelled, ExchangeError, FlowHeld, LeaseLost, TableUnavailable
 from exchange.handlers import ExportHandler
 from exchange.leases.holder import Holder, Role
 from exchange.leases.lease import Lease
@@ -220,7 +220,7 @@ class Exporter:
         try:
             for problem in triggers.mend(self.bus):
                 log.log(f"Mended: {problem.text}", logging.WARNING)
-        except TableBusy as error:
+        except TableUnavailable as error:
             log.log(str(error), logging.WARNING)
 
     def _next_sequence(self, lease: Lease) -> int:

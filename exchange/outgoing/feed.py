@@ -21,7 +21,8 @@ from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
-from exchange.models import QueueRow
+from exchange.models import Bus, QueueRow
+from exchange.models.bus import TYPED_KEYS
 from exchange.models.outgoing import KEYS_PER_ROW, queue_id
 from exchange.outgoing import queue
 from exchange.outgoing.batch import Batch
@@ -120,7 +121,7 @@ class ChangeFeed:
         for via, alike in indirect.items():
             # A trigger could not do this: it does not see a product that is just being moved into the renamed category.
             texts = [key for _, keys in alike for key in keys]
-            with closing(_resolve(self.source.document, via, texts, snapshot)) as found:
+            with closing(_resolve(self.source, via, texts, snapshot)) as found:
                 new = (key for some in chunks(found, KEYS_PER_ROW) for key in deduplicator.new(some))
                 yield from self._replace([row for row, _ in alike], new)
 
@@ -168,15 +169,32 @@ class ChangeFeed:
         return is_alike and has_room and len(batch.rows) < max(self._size, _JOINED_OBJECTS)
 
 
-def _resolve(document: Document, via: str, texts: list[str], snapshot: Snapshot) -> Generator[str]:
+def _resolve(source: SourceView, via: str, texts: list[str], snapshot: Snapshot) -> Generator[str]:
     """The keys of the objects that a child's or a related row's trigger has pointed at."""
+    document = source.document
     if via == QueueRow.UNPARSED:
         yield from map(document.key.canonical, texts)
     elif texts:
         with snapshot.reading():
-            for rows in _matching(document, via, texts):
+            if via.startswith(QueueRow.FORMER):
+                yield from _deleted(source, via.removeprefix(QueueRow.FORMER), texts)
+            for rows in _matching(document, via.removeprefix(QueueRow.FORMER), texts):
                 yield from keys_of(document.key, rows)
             snapshot.check()
+
+
+def _deleted(source: SourceView, lookups: str, texts: list[str]) -> list[str]:
+    """The former keys that no row has. Each gets a tombstone, or the message of the object whose key it now is."""
+    try:
+        former = Key(source.model, lookups.split(","))
+    except FieldDoesNotExist:
+        return []
+    living = {key for rows in _matching(source.document, lookups, texts) for key in keys_of(former, rows)}
+    deleted = [key for key in map(former.canonical, texts) if key not in living]
+    if Bus.objects.filter(sources=source.pk, key_serde__in=TYPED_KEYS).exists():
+        # A key that the serde cannot write would stop the bus.
+        return [key for key in deleted if source.document.key.parse(key) is not None]
+    return deleted
 
 
 def _matching(document: Document, via: str, texts: list[str]) -> Iterator[QuerySet[Any]]:

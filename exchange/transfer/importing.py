@@ -1,5 +1,6 @@
 """Applies rows of configuration: all of them, or none."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -13,8 +14,10 @@ from django.utils.translation import gettext as _
 from import_export.instance_loaders import ModelInstanceLoader
 
 from exchange.capture.editing import edit
+from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
+from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
-from exchange.models import Bus, Cluster, Source
+from exchange.models import Bus, Cluster, Handler, Source
 from exchange.operations.privileged import REASON
 from exchange.transfer.reading import BadFile, Row, is_empty
 from exchange.transfer.resources import RESOURCES, ConfigurationResource
@@ -36,6 +39,8 @@ class Outcome:
     name: str
     action: Action = Action.KEEP
     instance: Any = None
+    #: Also of an object that is deleted.
+    pk: int | None = None
     #: The old and the new value, by column. A new object's old values are the defaults.
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -59,7 +64,7 @@ def import_rows(
     for model, resource in resources.items():
         _check_columns(resource, tables[model])
     with edit():
-        before = barred()
+        before, old_streams = barred(), streams()
         outcomes = [
             outcome
             for model, resource in resources.items()
@@ -70,6 +75,7 @@ def import_rows(
         if not failed(outcomes):
             _check_flows(resources, outcomes)
             _refuse(before | barred(), outcomes)
+            _tell(consequences(old_streams), outcomes)
         if preview or failed(outcomes):
             transaction.set_rollback(True)
     return outcomes
@@ -83,6 +89,27 @@ def _refuse(barred: set[Model], outcomes: Sequence[Outcome]) -> None:
     for outcome in outcomes:
         if outcome.action != Action.KEEP and outcome.instance in barred:
             outcome.errors.append(str(REASON))
+
+
+def _tell(found: Sequence[Consequence], outcomes: Sequence[Outcome]) -> None:
+    """Each goes to the row that is nearest to its cause."""
+    changed = {(one.model, one.pk): one for one in outcomes if one.action != Action.KEEP}
+    for consequence in found:
+        source, bus = consequence.source, consequence.source.bus
+        causes = [(Source, source.pk), (Bus, bus.pk), (Handler, bus.handler_id), (Cluster, bus.cluster_id)]
+        outcome = next(changed[cause] for cause in (*causes, *changed) if cause in changed)
+        if consequence.weight == Weight.REFUSAL:
+            outcome.errors.append(consequence.text)
+        else:
+            outcome.notes.append(" ".join([str(consequence), *(_advice(one, bus) for one in consequence.remedies)]))
+
+
+def _advice(remedy: Remedy, bus: Bus) -> str:
+    return {
+        Remedy.SEND_FIRST: _("To send them first, run exchange_export %(bus)s before the file is applied."),
+        Remedy.BACKFILL: _("To backfill, run exchange_backfill %(bus)s."),
+        Remedy.REMOVE_OLD_KEYS: _("To remove old keys, run exchange_verify %(bus)s --repair."),
+    }[remedy] % {"bus": shlex.quote(bus.name)}
 
 
 def _check_columns(resource: ConfigurationResource, rows: Sequence[Row]) -> None:
@@ -124,7 +151,7 @@ def _import_row(resource: ConfigurationResource, row: Row, preview: bool) -> Out
             transaction.set_rollback(True)
             outcome.errors = _messages(error)
             return outcome
-    outcome.instance, outcome.notes = result.instance, resource.notes
+    outcome.instance, outcome.pk, outcome.notes = result.instance, result.instance.pk, resource.notes
     if not result.is_skip():
         outcome.action = Action.ADD if result.is_new() else Action.CHANGE
         before, after = resource.before, resource.values(result.instance)
@@ -156,7 +183,7 @@ def _prune(models: Sequence[type[Model]], outcomes: Sequence[Outcome]) -> list[O
         named = [outcome.instance.pk for outcome in outcomes if outcome.model is model]
         for instance in model._default_manager.exclude(pk__in=named):
             name = f"{instance.bus}: {instance}" if isinstance(instance, Source) else str(instance)
-            deletions.append(Outcome(model, "", name, Action.DELETE))
+            deletions.append(Outcome(model, "", name, Action.DELETE, pk=instance.pk))
             try:
                 instance.delete()
             except ProtectedError as error:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db.models import Model
 
 from exchange.errors import ExchangeError
@@ -40,6 +41,27 @@ def apply_file(path: Path, *, preview: bool = False, prune: bool = False) -> lis
     if faults := [f"{_title(outcome)}: {error}" for outcome in failed(outcomes) for error in outcome.errors]:
         raise ExchangeError("\n  ".join([f"Nothing of {path} was applied.", *faults]))
     return [line for outcome in outcomes for line in _lines(outcome)]
+
+
+def unknown_names(path: Path) -> list[str]:
+    """The faults of the file's form, and the names in its sources that the models lack. It needs no database."""
+    try:
+        rows = _tables(read_json(path.read_bytes())).get(Source, [])
+    except OSError as error:
+        return [f"Cannot read the configuration file {path}: {error.strerror}."]
+    except BadFile as error:
+        return [str(error)]
+    faults, fields = [], RESOURCES[Source]().fields
+    for row in rows:
+        try:
+            cells = {name: fields[name].clean(row.cells) for name in ("model", *Source.NAME_LISTS) if name in row.cells}
+            source = Source(**{name: value for name, value in cells.items() if value})
+            source.document().check_exclude(source.exclude, allow_removed=True)
+        except ValidationError as error:
+            faults.append(f"{row.place}: {' '.join(error.messages)}")
+        except ValueError as error:
+            faults.append(f"{row.place}: {error}")
+    return faults
 
 
 def _tables(given: Any) -> dict[type[Model], list[Row]]:

@@ -48,7 +48,11 @@ def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:
     key, registrations = source.document.key, Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
         try:
-            path = key if via == Registration.UNPARSED else Key(source.model, via.split(","))
+            path = (
+                key
+                if via == Registration.UNPARSED
+                else Key(source.model, via.removeprefix(Registration.FORMER).split(","))
+            )
         except FieldDoesNotExist:
             yield from wanted  # A run sends every row for such a one.
             return

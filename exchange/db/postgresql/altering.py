@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from django.db import OperationalError, connection, transaction
+from django.db import OperationalError, ProgrammingError, connection, transaction
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 
 from exchange.db.base import execute, fetch
 from exchange.db.locks import Space
 from exchange.db.postgresql.locks import lock_key
-from exchange.errors import TableBusy
+from exchange.errors import TableBusy, TableUnavailable
 
 # For all the locks of an attempt. It gives way well before a deadlock check would pick a victim.
 _ATTEMPT_SECONDS = 0.25
@@ -66,6 +66,13 @@ def alter(change: Callable[[], None]) -> None:
         except OperationalError as error:
             if not isinstance(error.__cause__, errors.LockNotAvailable):
                 raise
+        except ProgrammingError as error:
+            if not isinstance(error.__cause__, errors.InsufficientPrivilege):
+                raise
+            raise TableUnavailable(
+                f"The database's role may not change the triggers ({error.__cause__.diag.message_primary}), so nothing "
+                "was changed. Make it the table's owner, or a member of the role that is."
+            ) from error
         if not _wait_out(attempt, give_up):
             named = f" ({attempt.table})" if attempt.table else ""
             raise TableBusy(

@@ -1,0 +1,217 @@
+"""What an edit does to the topics: it is stored in a transaction, judged here, and rolled back unless it may stay.
+
+A rule looks at one stream before and after. A new setting of a source needs a field in `Stream`, and at most a rule.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from django.db import models
+from django.utils.translation import gettext as _
+
+from exchange import topics
+from exchange.edits.streams import Stream, Streams, streams
+from exchange.mapping.parents import ancestors
+from exchange.models import BusState, Registration, Source
+from exchange.models.entries import count_entries
+
+# So many stored rows are counted, so that a long queue does not hold up the edit.
+_COUNTED_ROWS = 10_000
+
+
+class Remedy(StrEnum):
+    SEND_FIRST = "send_first"
+    BACKFILL = "backfill"
+    REMOVE_OLD_KEYS = "remove_old_keys"
+
+
+class Weight(StrEnum):
+    #: Told once the edit is saved.
+    NOTE = "note"
+    #: A form asks before it saves.
+    WARNING = "warning"
+    #: Nothing may save it.
+    REFUSAL = "refusal"
+
+
+@dataclass(frozen=True)
+class Consequence:
+    source: Source
+    text: str
+    remedies: tuple[Remedy, ...] = ()
+    weight: Weight = Weight.WARNING
+    #: How many changes wait, where the edit bears on them. Not in `text`, which has to stay the same until confirmed.
+    waiting: int = 0
+
+    def __str__(self) -> str:
+        waiting = _("Changes that wait now: %(count)d.") % {"count": self.waiting}
+        return f"{self.text} {waiting}" if self.waiting else self.text
+
+
+def consequences(before: Streams) -> list[Consequence]:
+    """Call it in the edit's transaction, with what `streams()` gave at its start."""
+    after = streams()
+    found = [one for pk, old in before.items() if pk not in after for one in _Change(old, old).removal(after)]
+    for pk, new in after.items():
+        if (old := before.get(pk)) is None:
+            found += _addition(new)
+        elif old != new:
+            found += _Change(old, new).all()
+        found += _long_topic(old, new)
+        found += _sharing(new, before, after)
+    return found + list(_children_first(before, after))
+
+
+@dataclass
+class _Change:
+    old: Stream
+    new: Stream
+
+    def all(self) -> Iterator[Consequence]:
+        if not (_has_sent(self.old) or self._waiting):
+            return
+        if (self.old.cluster_id, self.old.topic) != (self.new.cluster_id, self.new.topic):
+            yield self._destination()
+        elif (self.old.key, self.old.key_serde) != (self.new.key, self.new.key_serde):
+            yield self._keys()
+        elif _has_sent(self.old):
+            yield from self._values()
+
+    def removal(self, after: Streams) -> Iterator[Consequence]:
+        if _has_sent(self.old) or self._waiting:
+            text = _(
+                '%(model)s is no longer sent, and its waiting changes are dropped. Its messages stay in "%(topic)s", '
+                "where nothing updates or deletes them."
+            )
+            # Verify reads only the topics that the bus still uses.
+            is_used = any((new.bus, new.topic) == (self.old.bus, self.old.topic) for new in after.values())
+            yield self._of(text, *([Remedy.REMOVE_OLD_KEYS] if is_used else []), bears_on_waiting=True)
+
+    def _destination(self) -> Consequence:
+        text = _(
+            '%(model)s moves to "%(new)s" on the cluster "%(cluster)s", which gets the existing objects only by a '
+            'backfill. Its messages stay in "%(topic)s", which gets no more changes, not even the waiting ones.'
+        )
+        return self._of(text, Remedy.BACKFILL, new=self.new.topic, cluster=self.new.bus.cluster, bears_on_waiting=True)
+
+    def _keys(self) -> Consequence:
+        text = _(
+            '%(model)s gets other keys. Its old keys stay in "%(topic)s" with their last values until they are '
+            "removed, and an object appears under its new key only when it changes, or by a backfill."
+        )
+        if self.old.key_serde == self.new.key_serde and self.old.key and self.new.key:
+            waiting = _("A waiting deletion is still sent under its old key.")
+        else:
+            waiting = _("A waiting deletion does not reach its old key.")
+        return self._of(f"{text} {waiting}", Remedy.BACKFILL, Remedy.REMOVE_OLD_KEYS, bears_on_waiting=True)
+
+    def _values(self) -> Iterator[Consequence]:
+        old, new = self.old.fields, self.new.fields
+        if old is not None and new is not None:
+            if old - new:
+                text = _('%(model)s loses %(names)s. The messages in "%(topic)s" keep that until they are sent again.')
+                yield self._of(text, Remedy.BACKFILL, names=", ".join(sorted(old - new)))
+            if new - old:
+                text = _('%(model)s gains %(names)s. The messages in "%(topic)s" lack that until they are sent again.')
+                yield self._of(text, Remedy.BACKFILL, names=", ".join(sorted(new - old)))
+        if self.old.form != self.new.form:
+            text = _(
+                'The handler or the value serde of %(model)s changes. The messages in "%(topic)s" keep their old '
+                "form until they are sent again."
+            )
+            yield self._of(text, Remedy.BACKFILL)
+
+    def _of(self, text: str, *remedies: Remedy, bears_on_waiting: bool = False, **values: object) -> Consequence:
+        waiting = self._waiting if bears_on_waiting else 0
+        text %= {"model": self.old.source.model, "topic": self.old.topic, **values}
+        first = [Remedy.SEND_FIRST] if waiting else []
+        return Consequence(self.new.source, text, (*first, *remedies), waiting=waiting)
+
+    @cached_property
+    def _waiting(self) -> int:
+        queues = (model._default_manager.filter(source=self.old.source.pk) for model in Registration.STORED_IN)
+        return sum(count_entries(rows.filter(pk__in=rows.values("pk")[:_COUNTED_ROWS])) for rows in queues)
+
+
+def _addition(new: Stream) -> Iterator[Consequence]:
+    if _has_sent(new):
+        text = _('%(model)s is sent from now on. "%(topic)s" gets the existing objects only by a backfill.')
+        text %= {"model": new.source.model, "topic": new.topic}
+        yield Consequence(new.source, text, (Remedy.BACKFILL,), Weight.NOTE)
+
+
+def _long_topic(old: Stream | None, new: Stream) -> Iterator[Consequence]:
+    if len(new.topic) > topics.LONGEST and not (old and old.topic == new.topic):
+        text = _("The topic of %(model)s would have %(length)d characters, and Kafka allows %(most)d. Shorten it.")
+        text %= {"model": new.source.model, "length": len(new.topic), "most": topics.LONGEST}
+        yield Consequence(new.source, text, weight=Weight.REFUSAL)
+
+
+def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequence]:
+    """What was already so is left alone, or no other setting of such a bus could be edited."""
+    old = before.get(new.source.pk)
+    if old == new and _servers(old) == _servers(new):
+        return
+    for pk, other in after.items():
+        weight = _clash(new, other)
+        if weight and not (old and pk in before and _clash(old, before[pk]) == weight):
+            if weight == Weight.REFUSAL:
+                text = _(
+                    'The bus "%(bus)s" sends %(other)s to "%(topic)s", where equal keys of %(model)s would overwrite '
+                    "it. Pick another topic, or a handler with its own message_key."
+                )
+            else:
+                text = _(
+                    'The bus "%(bus)s" sends %(other)s to "%(topic)s" too, with other keys or fields. Where keys are '
+                    "equal, each bus overwrites the other's messages."
+                )
+            names = {"bus": other.bus, "other": other.source.model, "topic": new.topic, "model": new.source.model}
+            yield Consequence(new.source, text % names, weight=weight)
+
+
+def _clash(one: Stream, other: Stream) -> Weight | None:
+    """Within one bus, `Bus.check_sources` decides."""
+    if one.topic != other.topic or one.bus == other.bus or one.topic.endswith("*"):
+        return None
+    if not (one.document and other.document and one.key and other.key and _servers(one) & _servers(other)):
+        return None
+    if "null" in (one.key_serde, other.key_serde):
+        return None
+    if one.document.model._meta.db_table == other.document.model._meta.db_table:
+        return None if (one.key, one.fields) == (other.key, other.fields) else Weight.WARNING
+    # Random keys never meet, unless one model takes its key from the other.
+    parts = [*one.document.key.fields, *other.document.key.fields]
+    return None if all(isinstance(part, models.UUIDField) for part in parts) else Weight.REFUSAL
+
+
+def _children_first(before: Streams, after: Streams) -> Iterator[Consequence]:
+    for bus in dict.fromkeys(new.bus for pk, new in after.items() if before.get(pk) != new):
+        own = {new.source.model: new for new in after.values() if new.bus == bus}
+        for label, above in ancestors(own).items():
+            child = own[label]
+            later = [own[name] for name in sorted(above) if own[name].order > child.order]
+            if any(not _was_later(parent, child, before) for parent in later):
+                text = _(
+                    "%(model)s is sent before %(parents)s, which it refers to, so a consumer may get a child without "
+                    "its parent. Give it the order %(order)d."
+                )
+                parents = ", ".join(parent.source.model for parent in later)
+                order = max(parent.order for parent in later) + 1
+                yield Consequence(child.source, text % {"model": label, "parents": parents, "order": order})
+
+
+def _was_later(parent: Stream, child: Stream, before: Streams) -> bool:
+    old_parent, old_child = before.get(parent.source.pk), before.get(child.source.pk)
+    return old_parent is not None and old_child is not None and old_parent.order > old_child.order
+
+
+def _servers(stream: Stream) -> set[str]:
+    """Two clusters may be one Kafka under two logins."""
+    return {server.strip().lower() for server in stream.bus.cluster.bootstrap_servers.split(",")}
+
+
+def _has_sent(stream: Stream) -> bool:
+    """Runs and the journal expire, but a bus keeps its sequence."""
+    return BusState.objects.filter(bus_id=stream.source.bus_id, sequence__gt=0).exists()

@@ -1,0 +1,89 @@
+"""What the host's migrations do to the messages. `migrate` and `check --database` both say it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.core.checks import CheckMessage, Tags, Warning, register
+from django.core.exceptions import ValidationError
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, migrations, transaction
+from django.db.migrations.executor import MigrationExecutor
+
+from exchange.capture.renames import Plan, follow, operations
+from exchange.mapping.document import Document
+from exchange.models import Source
+
+
+@register("exchange", Tags.database)
+def check_sources(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
+    """Warnings, since a bus that stops loses nothing, and its source may be correctable only after the deploy."""
+    if DEFAULT_DB_ALIAS not in (databases or ()):
+        return []
+    try:
+        with transaction.atomic():
+            executor = MigrationExecutor(connection)
+            found = notices(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+    except DatabaseError:  # Our own tables are still to be migrated.
+        return []
+    return [Warning(notice, id="exchange.W009") for notice in found]
+
+
+def notices(plan: Plan) -> list[str]:
+    """Call it while the sources still have the names from before the plan."""
+    if any(backwards for _, backwards in plan):
+        return []  # The code knows only the names from before it.
+    return [f'The bus "{bus}": {notice}' for bus, source in _sources() for notice in _notices(source, plan)]
+
+
+def _sources() -> Iterator[tuple[str, Source]]:
+    for bus, *values in Source.objects.values_list("bus__name", "model", *Source.NAME_LISTS):
+        yield bus, Source(**dict(zip(("model", *Source.NAME_LISTS), values, strict=True)))
+
+
+def _notices(source: Source, plan: Plan) -> Iterator[str]:
+    listed = {*source.fields, *source.related}
+    follow(source, plan)
+    try:
+        document = source.document()
+    except ValidationError as error:
+        yield f"it stops at the next change of {source}, until that source is corrected. {' '.join(error.messages)}"
+        return
+    remedy = "Tell the consumers, and backfill to change the messages that are in the topic."
+    for prefix, old, new in _changed_fields(document, plan):
+        path = prefix + old
+        if new and {prefix + new, f"{prefix}{new}_id"} & {*document.paths(), *source.related}:
+            yield f'a migration renames "{path}" to "{prefix}{new}" in the messages of {source}. {remedy}'
+        elif not new and _was_sent(source, {path, f"{path}_id"}, listed):
+            yield f'a migration removes "{path}" from the source {source} and its messages. {remedy}'
+
+
+def _was_sent(source: Source, names: set[str], listed: set[str]) -> bool:
+    if names & set(source.exclude) or "password" in {name.rpartition(".")[2] for name in names}:
+        return False
+    return bool(names & listed) or not source.fields or any("." in name for name in names)
+
+
+def _changed_fields(document: Document, plan: Plan) -> Iterator[tuple[str, str, str]]:
+    """The prefix in a message, the first name and the last. That is empty for a removed field."""
+    names: dict[str, dict[str, str]] = {}
+    for app, operation in operations(plan):
+        match operation:
+            case migrations.RenameModel():
+                names[f"{app}.{operation.new_name_lower}"] = names.pop(f"{app}.{operation.old_name_lower}", {})
+            case migrations.RenameField():
+                _note(
+                    names.setdefault(f"{app}.{operation.model_name_lower}", {}), operation.old_name, operation.new_name
+                )
+            case migrations.RemoveField():
+                _note(names.setdefault(f"{app}.{operation.model_name_lower}", {}), operation.name, "")
+    for prefix, row in document.rows():
+        meta = (row.model._meta.concrete_model or row.model)._meta
+        present = {field.name for field in meta.get_fields()}
+        for label in (meta.label_lower, *(parent._meta.label_lower for parent in meta.get_parent_list())):
+            for old, new in names.get(label, {}).items():
+                if old != new and (new or old not in present):
+                    yield prefix, old, new
+
+
+def _note(names: dict[str, str], old: str, new: str) -> None:
+    first = next((first for first, last in names.items() if last == old), old)
+    names[first] = new

@@ -1,0 +1,69 @@
+"""What each source puts into which topic, as a value that can be compared before and after an edit."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from exchange.errors import ExchangeError
+from exchange.handlers import ExportHandler, overrides
+from exchange.mapping.document import Document
+from exchange.models import Bus, Source
+
+_SHAPING_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix")
+
+
+@dataclass(frozen=True)
+class Stream:
+    source: Source = field(compare=False)
+    cluster_id: int
+    #: It ends in * only where the handler picks the suffix.
+    topic: str
+    order: int
+    #: The key's fields, and how they are written. None where the handler builds the key.
+    key: tuple[str, ...] | None
+    key_serde: str
+    #: The paths in a message. None where the handler builds the value, or the source does not fit its model.
+    fields: frozenset[str] | None
+    #: Whatever else decides what a message holds.
+    form: tuple[Any, ...]
+    document: Document | None = field(compare=False)
+
+    @property
+    def bus(self) -> Bus:
+        return self.source.bus
+
+
+#: By the source's id.
+Streams = dict[int, Stream]
+
+
+def streams() -> Streams:
+    """As they are stored now. It reads none of the host's tables, so an edit takes no lock by it."""
+    return {source.pk: _stream(source) for source in Source.objects.select_related("bus__cluster", "bus__handler")}
+
+
+def _stream(source: Source) -> Stream:
+    bus = source.bus
+    try:
+        handler = bus.handler_class()
+    except ExchangeError:
+        handler = ExportHandler
+    try:
+        document = source.document()
+    except ValidationError:
+        document = None
+    suffix = "*" if overrides(handler, "topic_suffix") else source.model.rpartition(".")[2].lower()
+    key = document.key.lookups if document else tuple(source.key_fields)
+    code = bus.handler if overrides(handler, *_SHAPING_HOOKS) else None
+    return Stream(
+        source=source,
+        cluster_id=bus.cluster_id,
+        topic=bus.topic.replace("*", suffix),
+        order=source.order,
+        key=None if overrides(handler, "message_key") else key,
+        key_serde=bus.key_serde,
+        fields=frozenset(document.paths()) if document and not overrides(handler, "message_value") else None,
+        form=(bus.value_serde, code and (code.implementation, code.parameters)),
+        document=document,
+    )
