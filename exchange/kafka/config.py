@@ -48,7 +48,7 @@ def _allowed(given: Mapping[str, Any] | None, refusal: str) -> Mapping[str, Any]
 def _security(cluster: Cluster) -> dict[str, str]:
     if problem := cluster.secret_problem():
         raise KafkaUnavailable(problem)
-    # Without a protocol of its own the cluster takes that of the settings, such as Kerberos or OAuth.
+    # Without a protocol of its own the cluster takes that of the settings, such as OAuth.
     if cluster.security_protocol == Cluster.Protocol.PLAINTEXT:
         return {}
     config = {"security.protocol": str(cluster.security_protocol)}

@@ -23,7 +23,7 @@ def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
 
 
 def source_view(source: Source, document: Document | None = None) -> SourceView:
-    document = document or source.usable_document()
+    document = document or source.document()
     return SourceView(source.pk, document.model, source.order, source.batch_size, document)
 
 

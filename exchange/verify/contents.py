@@ -33,7 +33,7 @@ class Held(NamedTuple):
 
 
 def default_topic(bus: Bus, source: Source) -> str:
-    return with_suffix(bus.topic, source.usable_document().model.__name__.lower()) if bus.has_suffix else bus.topic
+    return with_suffix(bus.topic, source.document().model.__name__.lower()) if bus.has_suffix else bus.topic
 
 
 class Contents:

@@ -31,6 +31,10 @@ class Host:
         assert self.manage(*arguments, env=self.env).wait(60) == 0
 
     def deploy(self, models, *operations):
+        self.write(models, *operations)
+        self.run("migrate", "--verbosity=0")
+
+    def write(self, models, *operations):
         (self.app / "models.py").write_text("from django.db.models import *\n" + textwrap.dedent(models))
         earlier = [("host", f"step{self.steps}")] if self.steps else []
         self.steps += 1
@@ -38,7 +42,6 @@ class Host:
             "from django.db.models import *\nfrom django.db.migrations import *\n"
             f"class Migration(Migration):\n    dependencies = {earlier}\n    operations = [{', '.join(operations)}]\n"
         )
-        self.run("migrate", "--verbosity=0")
 
 
 @pytest.fixture

@@ -3,17 +3,29 @@
 import logging
 
 import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    ResourcePatternType,
+    ResourceType,
+)
 from django.contrib.auth.models import Group
+from django.core.management import call_command
 
 from exchange.errors import KafkaUnavailable
+from exchange.handlers import ImportHandler
+from exchange.kafka.fetch import fetch
 from exchange.kafka.probe import probe
-from exchange.kafka.topics import create_topic
-from exchange.models import Bus, Cluster
+from exchange.kafka.topics import cleanup_policies, create_topic
+from exchange.models import Bus, Cluster, IncomingMessage, Subscription
 from exchange.outgoing.exporter import export
 from scripts.servers import Kafka
 from tests.admin.pages import text, url
 from tests.security.authority import Authority
 from tests.security.conftest import PASSWORD
+from tests.support import wait_until
 from tests.support.reading import read_to_end
 
 # pytest-django sorts tests by their use of the database, and would start the broker for each group.
@@ -23,6 +35,11 @@ CA = Authority()
 CERTIFICATE, KEY = CA.issue()
 STRANGER = Authority("Stranger")
 PATIENCE = 30
+
+
+class Ignoring(ImportHandler):
+    def handle(self, message):
+        pass
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +56,15 @@ def kafka(tmp_path_factory):
         "listener.name.mutual.ssl.client.auth": "required",
         "listener.name.misnamed.ssl.keystore.location": folder / "misnamed.pem",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:shop",
+        "ssl.principal.mapping.rules": "RULE:^.*$/shop/",
     }
+    users = " ".join(f'user_{name}="{PASSWORD}"' for name in ("shop", "creator", "exporter", "reader", "subscriber"))
     package = "org.apache.kafka.common.security"
     for listener in ("login", "both"):
         jaas = f"listener.name.{listener}.{{}}.sasl.jaas.config".format
-        settings[jaas("plain")] = f'{package}.plain.PlainLoginModule required user_shop="{PASSWORD}";'
+        settings[jaas("plain")] = f"{package}.plain.PlainLoginModule required {users};"
         for bits in (256, 512):
             settings[jaas(f"scram-sha-{bits}")] = f"{package}.scram.ScramLoginModule required;"
     listeners = {"TLS": "SSL", "MUTUAL": "SSL", "MISNAMED": "SSL", "LOGIN": "SASL_PLAINTEXT", "BOTH": "SASL_SSL"}
@@ -132,3 +153,52 @@ def test_the_clients_own_debug_log_holds_no_secret(kafka, settings, caplog):
     assert "sasl.password" in caplog.text
     assert PASSWORD not in caplog.text
     assert KEY.splitlines()[1] not in caplog.text
+
+
+def test_each_feature_works_with_only_the_acls_that_the_manual_lists(kafka, admin_client, make_handler):
+    on_topic, on_group = (ResourceType.TOPIC, "acl.groups"), (ResourceType.GROUP, "acl.readers")
+    granted = [
+        ("creator", on_topic, AclOperation.CREATE),
+        ("creator", on_topic, AclOperation.DESCRIBE_CONFIGS),
+        ("exporter", on_topic, AclOperation.WRITE),
+        ("reader", on_topic, AclOperation.READ),
+        ("subscriber", on_topic, AclOperation.READ),
+        ("subscriber", on_group, AclOperation.READ),
+    ]
+    literal, allow = ResourcePatternType.LITERAL, AclPermissionType.ALLOW
+    acls = [AclBinding(*resource, literal, f"User:{user}", "*", act, allow) for user, resource, act in granted]
+    root = AdminClient({"bootstrap.servers": kafka.bootstrap_servers})
+    for answer in root.create_acls(acls).values():
+        answer.result()
+    cluster = Cluster.objects.create(
+        name="main", bootstrap_servers=kafka.addresses["LOGIN"], **login("PLAIN", "SASL_PLAINTEXT")
+    )
+
+    def log_in(user):
+        Cluster.objects.update(sasl_username=user)
+        cluster.refresh_from_db()
+        probe(cluster, PATIENCE)
+
+    log_in("creator")
+    create_topic(cluster, "acl.groups", compacted=True)
+    wait_until(lambda: cleanup_policies(cluster, ["acl.groups"]) == {"acl.groups": "compact"})
+
+    log_in("exporter")
+    Group.objects.all().delete()
+    bus = Bus.objects.create(name="groups", cluster=cluster, topic="acl.groups")
+    bus.sources.create(model="auth.Group")
+    Group.objects.create(name="night shift")
+    assert export(bus, started_by="test").exported == 1
+    with pytest.raises(KafkaUnavailable, match=r"(?i)authoriz"):
+        fetch(cluster, "acl.groups", 0, 0)
+
+    log_in("reader")
+    assert b"night shift" in fetch(cluster, "acl.groups", 0, 0).value
+    call_command("exchange_verify", bus.name)  # It fails for a difference, and for an error.
+
+    log_in("subscriber")
+    subscription = Subscription.objects.create(
+        name="groups", cluster=cluster, topic="acl.groups", group_id="acl.readers", handler=make_handler(Ignoring)
+    )
+    call_command("exchange_consume", subscription.name)
+    assert IncomingMessage.objects.get().status == "processed"

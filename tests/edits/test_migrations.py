@@ -1,0 +1,102 @@
+"""What `check` and `migrate` say and do about a host's migrations, and what uninstalling leaves."""
+
+import io
+import json
+import subprocess
+
+import pytest
+from django.contrib.auth.models import Group, Permission
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations import Migration, RemoveField, RenameField
+from django_q.models import Schedule
+
+from exchange.edits.migrations import notices
+from exchange.models import Bus, Source
+from tests.export.test_host_migrations import host  # noqa: F401
+from tests.sample.models import Category
+from tests.support.buses import sql
+
+ITEM = "class Item(Model):\n    id = IntegerField(primary_key=True)\n"
+
+
+def output(host, *arguments):  # noqa: F811
+    process = host.manage(*arguments, env=host.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return process.communicate(timeout=60)[0], process.returncode
+
+
+@pytest.mark.once
+def test_migrate_says_what_changes_in_the_messages_and_the_bus_goes_on(make_bus, host, tmp_path):  # noqa: F811
+    rig = make_bus()
+    Source.objects.bulk_create([Source(bus=rig.bus, model="host.Item", fields=["id", "old", "title"])])
+    host.deploy(
+        ITEM + "    old = TextField(null=True)\n    title = TextField(null=True)",
+        'CreateModel("Item", [("id", IntegerField(primary_key=True)), ("old", TextField(null=True)), '
+        '("title", TextField(null=True))])',
+    )
+    host.write(
+        ITEM + "    name = TextField(null=True)", 'RemoveField("Item", "old")', 'RenameField("Item", "title", "name")'
+    )
+    file, source = tmp_path / "exchange.json", {"bus": rig.bus.name, "model": "host.Item"}
+    with (tmp_path / "host_settings.py").open("a") as settings:
+        settings.write(f"EXCHANGE = {{'CONFIGURATION_FILE': {str(file)!r}}}\n")
+
+    file.write_text(json.dumps({"version": 1, "sources": [source | {"fields": ["id", "title"]}]}))
+    said, status = output(host, "migrate")
+    assert (status, "Nothing was migrated" in said) == (1, True)
+    assert all(check in said for check in ("exchange.W008", "exchange.W009", 'has no "title"'))
+    assert sql("SELECT old, title FROM host_item") == []
+
+    file.write_text(json.dumps({"version": 1, "sources": [source]}))
+    said, status = output(host, "migrate", "--skip-checks")
+    assert status == 0
+    assert 'renames "title" to "name" in the messages of host.Item' in said
+    assert 'removes "old" from the source host.Item' in said
+    assert Source.objects.get().fields == ["id", "name"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "operation", "said"),
+    [
+        ({}, RenameField("Category", "title", "name"), 'renames "title" to "name"'),
+        ({"exclude": ["title"]}, RenameField("Category", "title", "name"), None),
+        ({"children": ["products"]}, RenameField("Product", "cost", "price"), '"products.cost" to "products.price"'),
+        ({}, RemoveField("Category", "old"), 'removes "old"'),
+        ({"fields": ["name"]}, RemoveField("Category", "old"), None),
+        ({"fields": ["old"]}, RemoveField("Category", "old"), "it stops at the next change"),
+        ({"key_fields": ["old"]}, RemoveField("Category", "old"), "it stops at the next change"),
+    ],
+)
+def test_only_what_reaches_the_wire_is_told(idle_cluster, settings, operation, said):
+    """The sample's models stand for the code after the migration."""
+    bus = Bus.objects.create(name="bus", cluster=idle_cluster, topic="topic")
+    Source.objects.bulk_create([Source(bus=bus, model="sample.Category", **settings)])
+    step = Migration("step", "sample")
+    step.operations = [operation]
+
+    assert [said in notice for notice in notices([(step, False)])] == ([True] if said else [])
+
+
+def test_check_names_a_source_that_does_not_fit_its_model(make_bus):
+    make_bus(Category, topic="categories")
+    Source.objects.update(fields=["id", "gone"])
+
+    call_command("check", "--database=default", stderr=(said := io.StringIO()))
+
+    assert 'sample.Category has no "gone"' in said.getvalue()
+
+
+@pytest.mark.once
+def test_uninstalling_leaves_no_schedules_and_groups(make_bus):
+    call_command("migrate", verbosity=0)
+    make_bus(Category, topic="categories")
+    Schedule.objects.create(name="the host's", func="math.floor")
+    Group.objects.get(name="Exchange viewer").permissions.add(Permission.objects.get(codename="view_user"))
+    try:
+        call_command("migrate", "exchange", "zero", verbosity=0)
+
+        assert "exchange_bus" not in connection.introspection.table_names()
+        assert [schedule.name for schedule in Schedule.objects.all()] == ["the host's"]
+        assert [group.name for group in Group.objects.all()] == ["Exchange viewer"]
+    finally:
+        call_command("migrate", verbosity=0)
