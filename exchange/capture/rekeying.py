@@ -40,11 +40,12 @@ def leave_key(source: Source, old: Key | None) -> Callable[[], None]:
     oldest_writer = db.triggers().oldest_writer()
     for queue in (QueueRow, RetryRow):
         redirect(queue)
-    for model in (MessageHash, UnconfirmedSend, *([] if old else [SentKey])):
-        for rows in _in_batches(model.objects.filter(source_id=pk)):
-            rows.delete()
+    for model in (MessageHash, UnconfirmedSend):
+        _delete(model.objects.filter(source_id=pk))
     if old:
         _move_sent_keys(source, old)
+    else:
+        _delete(SentKey.objects.filter(source_id=pk))
     return finish
 
 
@@ -65,6 +66,11 @@ def _move_sent_keys(source: Source, old: Key) -> None:
         for one in sent:
             one.key = new.get(one.key) or one.key
         SentKey.objects.bulk_create(sent, ignore_conflicts=True)
+
+
+def _delete(rows: QuerySet[Any]) -> None:
+    for some in _in_batches(rows):
+        some.delete()
 
 
 def _in_batches(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:

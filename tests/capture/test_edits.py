@@ -123,4 +123,4 @@ def test_a_key_changes_under_a_strict_role(make_bus, other_connection, waiting, 
         sql("COMMIT", on=writer)
         assert saving.result() == [("200ms",)]
     Article.objects.update(title="new")
-    assert set(Registration.objects.values_list("via", "key")) == {("id", "1"), ("id", "2"), ("", "early")}
+    assert set(Registration.objects.values_list("via", "key")) == {("<id", "1"), ("<id", "2"), ("", "early")}
