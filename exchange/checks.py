@@ -1,7 +1,7 @@
 """System checks: a wrong set-up is explained at start, not found in a run."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -9,11 +9,13 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.core.checks import CheckMessage, Error, Warning, register
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import DEFAULT_DB_ALIAS, connection, router
 
 from exchange.client_options import RESERVED
 from exchange.conf import Options
+from exchange.edits.migrations import pending_notices
+from exchange.transfer.whole import unknown_names
 
 _SHORTEST_KEY = 32
 # The longest that a flow can be told to wait for Kafka.
@@ -62,6 +64,13 @@ def check_environment(**_: Any) -> list[CheckMessage]:
     ]
 
 
+@register("exchange", Tags.database)
+def check_sources(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
+    """Warnings, since a bus that stops loses nothing, and its source may be correctable only after the deploy."""
+    notices = pending_notices() if DEFAULT_DB_ALIAS in (databases or ()) else []
+    return [Warning(notice, id="exchange.W009") for notice in notices]
+
+
 def _is_long(key: str) -> bool:
     return len(key) >= _SHORTEST_KEY
 
@@ -99,6 +108,9 @@ def _value_problems(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
             hint='Give an absolute path. "manage.py exchange_config write FILE" makes the file.',
             id="exchange.W003",
         )
+    elif path := options.CONFIGURATION_FILE:
+        for fault in unknown_names(Path(path)):
+            yield Warning(f"{path}: {fault}", hint="migrate fails until the file is corrected.", id="exchange.W008")
 
 
 def _database_errors() -> Iterator[CheckMessage]:

@@ -30,18 +30,8 @@ class SourceForm(forms.ModelForm):
         if self.instance.pk is None:
             self.initial.pop("order", None)
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether its source was deleted after the page was opened."""
-        return self.instance.pk is None and bool(self.data.get(self.add_prefix("id")))
-
     def has_changed(self) -> bool:
         return super().has_changed() and (self.instance.pk is not None or self.changed_data != ["order"])
-
-    def full_clean(self) -> None:
-        super().full_clean()
-        if self.is_stale:
-            self.errors.clear()  # They are about hidden fields. The formset gives the reason.
 
     def _post_clean(self) -> None:
         # Without a model, Source.clean() could only say so a second time.
@@ -51,27 +41,32 @@ class SourceForm(forms.ModelForm):
 
 class SourceFormSet(forms.BaseInlineFormSet):
     def clean(self) -> None:
-        if any(form.is_stale for form in self.forms):
-            raise forms.ValidationError(
-                _("Someone has deleted a source since you opened this page. Open the bus again, and repeat your edit.")
-            )
+        added = self._added_meanwhile()
         super().clean()
         kept = [form for form in self.forms if not form.cleaned_data.get("DELETE")]
         # An empty topic is one that the bus's own form has refused.
         if any(form.errors for form in kept) or not self.instance.topic:
             return
-        sources = [form.instance for form in kept if form.instance.model]
-        if self.instance.pk:  # Those that were added since the page was opened.
-            sources += self.instance.sources.exclude(pk__in=[form.instance.pk for form in self.initial_forms])
-        if len({source.model for source in sources}) < len(sources):
-            raise forms.ValidationError(
-                _("Someone has added this model since you opened this page. Open the bus again, and repeat your edit.")
-            )
+        sources = [*(form.instance for form in kept if form.instance.model), *added]
         _propose_orders(sources)
         try:
             self.instance.check_sources(sources)
         except ExchangeError:
             return  # An unknown handler or serde, which the bus's own form reports.
+
+    def _added_meanwhile(self) -> list[Source]:
+        """By someone else, since the page was opened. Raises ValidationError if the form no longer fits."""
+        shown = [form.instance.pk for form in self.initial_forms]
+        added = list(self.instance.sources.exclude(pk__in=filter(None, shown))) if self.instance.pk else []
+        if None in shown:
+            text = _("Someone has deleted a source since you opened this page. Open the bus again.")
+        elif {source.model for source in added} & {form.instance.model for form in self.extra_forms}:
+            text = _("Someone has added this model since you opened this page. Open the bus again.")
+        else:
+            return added
+        for form in self.forms:
+            form.errors.clear()  # They would only mislead.
+        raise forms.ValidationError(text)
 
 
 def _propose_orders(sources: list[Source]) -> None:

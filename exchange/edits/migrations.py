@@ -1,11 +1,9 @@
 """What the host's migrations do to the messages. `migrate` and `check --database` both say it."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from django.core.checks import CheckMessage, Tags, Warning, register
 from django.core.exceptions import ValidationError
-from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, migrations, transaction
+from django.db import DatabaseError, connection, migrations, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from exchange.capture.renames import Plan, follow, operations
@@ -13,18 +11,14 @@ from exchange.mapping.document import Document
 from exchange.models import Source
 
 
-@register("exchange", Tags.database)
-def check_sources(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
-    """Warnings, since a bus that stops loses nothing, and its source may be correctable only after the deploy."""
-    if DEFAULT_DB_ALIAS not in (databases or ()):
-        return []
+def pending_notices() -> list[str]:
+    """For the migrations that have not run, and for sources that are broken already."""
     try:
         with transaction.atomic():
             executor = MigrationExecutor(connection)
-            found = notices(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+            return notices(executor.migration_plan(executor.loader.graph.leaf_nodes()))
     except DatabaseError:  # Our own tables are still to be migrated.
         return []
-    return [Warning(notice, id="exchange.W009") for notice in found]
 
 
 def notices(plan: Plan) -> list[str]:
