@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models.functions import Now
 
 from exchange.incoming.kept_decisions import forget_before, kept_for
-from exchange.incoming.positions import note, positions
+from exchange.incoming.positions import lag_rows, note, positions, reset_outdated_seeks
 from exchange.kafka.consumer import GroupConsumer
 from exchange.models import Subscription
 
@@ -21,12 +21,8 @@ def measure_lag(subscription: Subscription) -> list[dict[str, Any]]:
 
 def store_lag(consumer: GroupConsumer) -> list[dict[str, Any]]:
     ends = consumer.ends(consumer.partitions())
-    ids = consumer.topic_ids({partition.topic for partition in ends})
-    lag = [
-        {"topic": p.topic, "partition": p.number, "offset": offset, "end": ends[p], "lag": max(ends[p] - offset, 0)}
-        | {"topic_id": ids.get(p.topic)}
-        for p, offset in positions(consumer, ends).items()
-    ]
+    reset_outdated_seeks(consumer)  # While the stored lag still has the old topics' ids.
+    lag = lag_rows(consumer, positions(consumer, ends), ends)
     note(consumer.subscription, lag=lag, lag_at=Now())
     if decided := set(kept_for(consumer.subscription).values_list("topic", "partition").distinct()):
         forget_before(consumer.subscription, consumer.beginnings([p for p in ends if p in decided]))

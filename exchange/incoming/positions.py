@@ -1,5 +1,7 @@
 """Where a subscription stands in its partitions."""
 
+from typing import Any
+
 from django.db.models import QuerySet
 
 from exchange import db
@@ -54,18 +56,44 @@ def apply_start(consumer: GroupConsumer, *, on_saving: bool = False) -> None:
     What is applied `on_saving` holds only while `start` stays as it is, until the first connection.
     """
     subscription = consumer.subscription
+    reset_outdated_seeks(consumer)
     if state_of(subscription).started == _place(subscription):
         return
     with db.locks().turn(Space.RECEIVING, subscription.pk, may_idle=True):
         if not has_started(subscription):
             _seeks(subscription).delete()
+            lag = []
             if subscription.start == Subscription.Start.LATEST:
                 partitions = consumer.partitions(missing_ok=True)
                 ends = consumer.ends(sorted(set(partitions) - consumer.committed(partitions).keys()))
                 seek(subscription, ends, ends, rewind=0)
-            note(subscription, started=_place(subscription) + _SAVED, lag=[], lag_at=None)
+                lag = lag_rows(consumer, ends, ends)
+            note(subscription, started=_place(subscription) + _SAVED, lag=lag, lag_at=None)
         if not on_saving:
             note(subscription, started=_place(subscription))
+
+
+def lag_rows(consumer: GroupConsumer, offsets: Offsets, ends: Offsets) -> list[dict[str, Any]]:
+    ids = consumer.topic_ids({partition.topic for partition in offsets})
+    return [
+        {"topic": p.topic, "partition": p.number, "offset": offset, "end": ends[p], "lag": max(ends[p] - offset, 0)}
+        | {"topic_id": ids.get(p.topic)}
+        for p, offset in offsets.items()
+    ]
+
+
+def reset_outdated_seeks(consumer: GroupConsumer) -> None:
+    """Kafka drops the commits of a deleted topic, but a seek would skip messages of its successor."""
+    subscription = consumer.subscription
+    if not (sought := set(_seeks(subscription).values_list("topic", flat=True))) or not has_started(subscription):
+        return
+    lag = state_of(subscription).lag
+    known = {row["topic"]: row["topic_id"] for row in lag if row["topic"] in sought and row.get("topic_id")}
+    present = consumer.topic_ids(known.keys() & {partition.topic for partition in consumer.partitions(missing_ok=True)})
+    if recreated := [topic for topic, its in present.items() if its != known[topic]]:
+        with db.locks().turn(Space.RECEIVING, subscription.pk):
+            _seeks(subscription).filter(topic__in=recreated).update(offset=0, end=0, rewind=0)
+            note(subscription, lag=[row for row in lag if row["topic"] not in recreated])
 
 
 def has_started(subscription: Subscription) -> bool:

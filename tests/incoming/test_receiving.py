@@ -114,6 +114,17 @@ def send_afresh(topic, bootstrap_servers, numbers):
             producer.produce(topic, b'{"n": %d}' % n, b"k")
 
 
+@pytest.mark.once
+def test_new_messages_only_skips_nothing_of_a_topic_recreated_since_saving(make_feed, bootstrap_servers, make_topic):
+    topic = make_topic(partitions=1)
+    send_afresh(topic, bootstrap_servers, [1, 2])
+    feed = make_feed(topic=topic, start="latest")
+    recreate(topic, bootstrap_servers, make_topic)
+    send_afresh(topic, bootstrap_servers, [3, 4, 5])
+    feed.consume()
+    assert feed.effects() == [3, 4, 5]
+
+
 def test_a_recreated_topic_is_no_redelivery(make_feed, bootstrap_servers, make_topic):
     feed = make_feed()
     feed.send(*numbered(1, 2))
