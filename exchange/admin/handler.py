@@ -12,6 +12,7 @@ from exchange.admin import display
 from exchange.admin.review import ReviewedEdits
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.admin.widgets import json_input, picker
+from exchange.incoming.replica.coverage import check_still_mapped
 from exchange.models import Handler
 
 
@@ -30,6 +31,14 @@ class HandlerForm(forms.ModelForm):
                     'No handler is defined yet. Write a class with @handler("name") in an installed app\'s '
                     "exchange_handlers.py. A bus works without one."
                 )
+
+    def _post_clean(self) -> None:
+        super()._post_clean()  # type: ignore[misc]
+        if self.instance.pk and not self.errors:
+            try:
+                check_still_mapped(self.instance)
+            except forms.ValidationError as error:
+                self.add_error(None, error)
 
 
 class HandlerAdmin(ConfigurationTransfer, ReviewedEdits):

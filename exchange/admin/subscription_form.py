@@ -4,15 +4,12 @@ from typing import Any
 
 from django import forms
 from django.template.loader import render_to_string
-from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
 from exchange.admin.widgets import handlers_of, json_input, picker
-from exchange.handlers import ImportHandler, registry
-from exchange.incoming.replica.handler import ModelsHandler
-from exchange.incoming.replica.mapping import Mapping
-from exchange.models import Handler
+from exchange.handlers import ImportHandler
+from exchange.incoming.replica.coverage import check_mapped
 
 FIELDSETS: Any = (
     (None, {"fields": ("name", "cluster", "topic", "handler", "mode", "idempotent", "enabled")}),
@@ -70,15 +67,7 @@ class SubscriptionForm(forms.ModelForm):
         has_topic = "topic" in data and (data["topic"] or not data.get("cluster"))
         if is_changed and has_topic and data.get("handler"):
             try:
-                _check_mapped(data["handler"], data["topic"])
+                check_mapped(data["handler"], data["topic"])
             except forms.ValidationError as error:
                 self.add_error("handler", error)
         return super().clean()
-
-
-def _check_mapped(handler: Handler, topic: str) -> None:
-    # A subclass may route its messages in a way of its own.
-    if registry.classes.get(handler.implementation) is not ModelsHandler or Mapping(handler.parameters).read_by(topic):
-        return
-    text = gettext('This handler maps no model to "%(topic)s". Add the topic to its parameters, which name: %(names)s.')
-    raise forms.ValidationError(text % {"topic": topic or "*", "names": ", ".join(handler.parameters["topics"])})

@@ -17,6 +17,7 @@ from exchange.capture.editing import edit
 from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
+from exchange.incoming.replica.coverage import check_mapped, unmapped
 from exchange.models import Bus, Cluster, Handler, Source
 from exchange.operations.privileged import REASON
 from exchange.transfer.reading import BadFile, Row, is_empty
@@ -64,7 +65,7 @@ def import_rows(
     for model, resource in resources.items():
         _check_columns(resource, tables[model])
     with edit():
-        before, old_streams = barred(), streams()
+        before, old_streams, tolerated = barred(), streams(), unmapped()
         outcomes = [
             outcome
             for model, resource in resources.items()
@@ -73,7 +74,7 @@ def import_rows(
         if prune and not failed(outcomes):
             outcomes += _prune(list(resources), outcomes)
         if not failed(outcomes):
-            _check_flows(resources, outcomes)
+            _check_flows(resources, outcomes, tolerated)
             _refuse(before | barred(), outcomes)
             _tell(consequences(old_streams), outcomes)
         if preview or failed(outcomes):
@@ -191,7 +192,11 @@ def _prune(models: Sequence[type[Model]], outcomes: Sequence[Outcome]) -> list[O
     return deletions
 
 
-def _check_flows(resources: Mapping[type[Model], ConfigurationResource], outcomes: Sequence[Outcome]) -> None:
+def _check_flows(
+    resources: Mapping[type[Model], ConfigurationResource],
+    outcomes: Sequence[Outcome],
+    tolerated: set[tuple[int, int, str]],
+) -> None:
     """Rows that are each valid can still disagree with one another, or with what is stored."""
     checked = set()
     for outcome in reversed(outcomes):
@@ -205,5 +210,7 @@ def _check_flows(resources: Mapping[type[Model], ConfigurationResource], outcome
                 flow.clean()
                 if isinstance(flow, Bus):
                     flow.check_sources(flow.sources.all())
+                elif (flow.pk, flow.handler_id, flow.topic) not in tolerated:
+                    check_mapped(flow.handler, flow.topic)
             except (ValidationError, ExchangeError) as error:
                 outcome.errors += [f'{flow._meta.verbose_name} "{flow}": {text}' for text in _messages(error)]

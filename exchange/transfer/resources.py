@@ -142,6 +142,9 @@ class SubscriptionResource(ConfigurationResource):
         model = Subscription
         fields = _travelling(Subscription, "name", "cluster", "topic", "handler")
 
+    def flows(self, instance: Subscription) -> Iterable[Subscription]:
+        return Subscription.objects.filter(pk=instance.pk)
+
     def dehydrate_group_id(self, instance: Subscription) -> str:
         # Two environments in one group would each get half of the messages.
         return "" if instance.group_id.startswith(GROUP_PREFIX) else instance.group_id

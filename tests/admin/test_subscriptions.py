@@ -130,6 +130,9 @@ def test_the_form_refuses_a_handler_that_does_not_map_the_topic(admin_client, su
         assert re.search("maps no model to .* which name: auth.group", complaints(topic)["handler"][0])
     assert complaints("auth.group") == complaints("auth.*") == {}
 
+    edited = {"name": "h", "implementation": "models", "parameters": '{"topics": {"users": {"model": "auth.User"}}}'}
+    assert "maps no model to" in admin_client.post(url(handler, "change"), edited).text
+
 
 @pytest.mark.once
 def test_saving_says_when_new_messages_cannot_count_from_now(admin_client, fed, django_capture_on_commit_callbacks):

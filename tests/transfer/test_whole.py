@@ -108,3 +108,21 @@ def test_migrate_fails_without_the_file(transactional_db, settings, file):
 
     with pytest.raises(CommandError, match=r"CONFIGURATION_FILE.*Cannot read"):
         call_command("migrate", verbosity=0)
+
+
+def test_a_file_may_keep_a_topic_that_is_not_mapped_but_not_make_one(apply):
+    def handlers(topic):
+        parameters = {"topics": {topic: {"model": "sample.Tag"}}}
+        return {"version": 1, "handlers": [{"name": "h", "implementation": "models", "parameters": parameters}]}
+
+    def subscriptions(**fields):
+        return {"version": 1, "subscriptions": [{"name": "s", "cluster": "main", "handler": "h", **fields}]}
+
+    apply({"clusters": SMALL["clusters"]} | handlers("tags") | subscriptions(topic="tags"))
+    for content in (handlers("labels"), subscriptions(topic="labels")):
+        with pytest.raises(CommandError, match="maps no model"):
+            apply(content)
+    apply(handlers("labels") | subscriptions(topic="labels"))
+    Subscription.objects.update(topic="old")
+    apply(subscriptions(topic="old", max_attempts=2))
+    assert Subscription.objects.get().max_attempts == 2
