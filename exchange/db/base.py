@@ -76,6 +76,10 @@ class Database(ABC):
         """Whether another row is in the way, by a unique or an exclusion constraint."""
 
     @abstractmethod
+    def is_invalid_row(self, error: BaseException) -> bool:
+        """Whether a row breaks NOT NULL or a CHECK, which no other row can mend."""
+
+    @abstractmethod
     def constraints(self, model: type[Model]) -> Constraints: ...
 
     @abstractmethod

@@ -14,11 +14,13 @@ from exchange.errors import ExchangeError, FlowHeld
 from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
 from exchange.incoming.replica import dependencies
+from exchange.incoming.replica.batch import handles_sets
 from exchange.leases.holder import Holder
 from exchange.models import IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold, receiving_hold
 
 _POLL = 0.05
+_RETRYING = IncomingMessage.Status.RETRYING
 
 
 @dataclass
@@ -59,6 +61,9 @@ def consume(
             drain.receive_and_process()
     if processor:
         drained.counts = processor.counts
+        if (waits := drained.counts[_RETRYING]) and handles_sets(processor.handler):
+            # Most that had to wait for a row have been written since.
+            drained.counts[_RETRYING] = subscription.messages.filter(status=_RETRYING)[:waits].count()
     return drained
 
 

@@ -48,10 +48,11 @@ class Key:
         self.types = tuple(stored_as(field) for field in self.fields)
         self.parts = tuple(map(Part, self.types))
         self.is_single = len(self.fields) == 1
+        self._is_custom = any(map(is_custom, self.types))
         #: Whether `str()` of the value is the canonical text.
         self.is_plain = (
             self.is_single
-            and not is_custom(self.types[0])
+            and not self._is_custom
             and isinstance(self.types[0], models.IntegerField | models.CharField | models.TextField | models.UUIDField)
         )
 
@@ -67,6 +68,10 @@ class Key:
 
     def text(self, values: Values) -> str:
         return str(values[0]) if self.is_plain else self._text(self._stored_of(values))
+
+    def stores_null(self, values: Values) -> bool:
+        """A custom field may store a value such as "" as NULL."""
+        return self._is_custom and None in self._stored_of(values)
 
     def parse(self, text: str) -> Values | None:
         """Read the canonical text or a trigger's. None if it does not fit the fields; a row may still have it."""

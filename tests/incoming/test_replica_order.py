@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from exchange.incoming import inbox
 from exchange.incoming.decisions import discard
+from exchange.incoming.drain import consume
 from exchange.kafka.consumer import Received
 from exchange.models import Attempt, Handler, IncomingMessage, Subscription
 from exchange.monitoring.flows import flow_reports
@@ -257,3 +258,101 @@ def test_foreign_keys_that_are_checked_at_once(make_models, make_replica):
     replica.deliver((item, {"id": 5, "group_id": 2}))
     replica.deliver((group, {"id": 2}))
     assert (replica.waiting(), rows(group), rows(item, "group")) == ([], [(2,)], [(5, 2)])
+
+
+class BlankAsNull(models.CharField):
+    def get_prep_value(self, value):
+        return super().get_prep_value(value) or None
+
+
+def test_a_value_that_is_stored_as_null_is_in_no_rows_way(make_models, make_replica):
+    [node] = make_models(
+        Node={"path": models.IntegerField(unique=True), "code": BlankAsNull(max_length=5, null=True, unique=True)}
+    )
+    replica = make_replica(node)
+    for first, second in ((1, 2), (2, 1)):
+        replica.deliver((node, {"id": 1, "path": first, "code": ""}), (node, {"id": 2, "path": second, "code": ""}))
+    assert (replica.waiting(), rows(node, "path")) == ([], [(1, 2), (2, 1)])
+
+
+def test_a_row_keeps_its_id_and_links_when_its_natural_key_changes(make_models, make_replica):
+    item, note = make_models(
+        Item={
+            "id": models.IntegerField(primary_key=True),
+            "code": models.IntegerField(unique=True),
+            "notes": models.ManyToManyField("sample.Note", related_name="+"),
+        },
+        Note={"item": to("Item")},
+    )
+    replica = make_replica((item, {"match": ["code"]}), note)
+
+    def state(pk, code, *notes):
+        return item, code, {"id": pk, "code": code, "notes": notes}
+
+    replica.deliver(state(7, 1, 5), state(8, 2), (note, {"id": 5, "item_id": 7}))
+    for message in ((item, 1), state(7, 3, 5), state(7, 2, 5), state(8, 3)):  # Renamed, and then swapped.
+        replica.deliver(message)
+    assert (replica.waiting(), rows(item, "code", "notes")) == ([], [(7, 2, 5), (8, 3, None)])
+    for message in (state(9, 2), (note, {"id": 5, "item_id": 9})):  # Deleted, and made again with another id.
+        replica.deliver(message)
+    assert (replica.waiting(), rows(item, "code"), rows(note, "item")) == ([], [(8, 3), (9, 2)], [(5, 9)])
+
+
+def test_rows_swap_values_in_a_table_that_they_cannot_be_taken_out_of(make_models, make_replica):
+    unique = [
+        models.UniqueConstraint(Lower("name"), name="n"),
+        models.UniqueConstraint(fields=["is_main"], condition=models.Q(is_main=True), name="m"),
+    ]
+    [shop] = make_models(
+        Shop={
+            "name": models.TextField(),
+            "day": models.DateField(unique=True),
+            "is_main": models.BooleanField(),
+            "Meta": meta(constraints=unique),
+        }
+    )
+    sql("ALTER TABLE sample_shop ADD COLUMN unknown integer")
+    replica = make_replica(shop)
+    sent = [{"id": n, "name": f"s{n}", "day": dt.date(2020, 1, n), "is_main": n == 2} for n in (1, 2)]
+    for name in ("id", "day", "is_main", "name"):
+        sent[0][name], sent[1][name] = sent[1][name], sent[0][name]
+        for one in sent:
+            replica.deliver((shop, one | {"day": str(one["day"])}))
+        assert (replica.waiting(), list(shop.objects.order_by("-pk").values())) == ([], sent), name
+
+
+def test_a_deletion_waits_for_a_local_row_that_protects(make_models, make_replica):
+    item, note = make_models(Item={}, Note={"item": to("Item", models.PROTECT)})
+    replica = make_replica(item, max_attempts=1)
+    replica.deliver((item, {"id": 1}))
+    note.objects.create(item_id=1)
+    replica.deliver((item, 1))
+    assert replica.waiting() == ["Waits for sample.Note to stop pointing at sample.Item 1."]
+    note.objects.all().delete()
+    replica.subscription.messages.update(due_at=None, blocked=False)
+    replica.deliver()
+    assert (replica.waiting(), rows(item)) == ([], [])
+
+
+def test_what_can_never_be_written_is_dead_at_once_and_null_stays_null(make_models, make_replica):
+    [item] = make_models(
+        Item={
+            "count": models.PositiveIntegerField(),
+            "file": models.FileField(null=True),
+            "tags": models.ManyToManyField(Tag, related_name="+"),
+            "Meta": meta(constraints=[models.CheckConstraint(condition=models.Q(count__lt=5), name="few")]),
+        }
+    )
+    replica = make_replica(item)
+    values = [{"count": -1}, {"count": None}, {"count": 7}, {"tags": [2**70]}, {"file": None}, {"file": ""}]
+    replica.deliver(*[(item, {"id": pk, "count": 1} | one) for pk, one in enumerate(values)])
+    statuses = replica.subscription.messages.order_by("pk").values_list("status", flat=True)
+    assert (list(statuses), rows(item, "file")) == (["dead"] * 4 + ["processed"] * 2, [(4, None), (5, "")])
+
+
+def test_a_message_that_waited_and_was_written_is_not_reported_as_to_be_retried(make_replica):
+    subscription = make_replica(Product, Category, receiving_paused=True).subscription
+    product = Received("sample.product", 0, 0, 0, b"1", b'{"id": 1, "name": "tea", "category_id": 7}', [])
+    category = Received("sample.category", 0, 0, 0, b"7", b'{"id": 7, "name": "drinks"}', [])
+    inbox.store(subscription, [(product, 0), (category, 0)])
+    assert +consume(subscription).counts == {"processed": 2}

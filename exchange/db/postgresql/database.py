@@ -7,7 +7,7 @@ from typing import Any
 from django.db import IntegrityError, InterfaceError, OperationalError, connection, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Field, Func, Model, QuerySet
-from psycopg.errors import ExclusionViolation, UniqueViolation
+from psycopg.errors import CheckViolation, ExclusionViolation, NotNullViolation, UniqueViolation
 from psycopg.pq import TransactionStatus
 
 from exchange.db.base import Database, columns_of, execute, fetch, on_conflict
@@ -94,6 +94,12 @@ class PostgreSQL(Database):
 
     def is_conflict(self, error: BaseException) -> bool:
         return isinstance(error.__cause__, UniqueViolation | ExclusionViolation)
+
+    def is_invalid_row(self, error: BaseException) -> bool:
+        cause = error.__cause__
+        # A missing partition has the code of a CHECK too, but names no constraint, and may yet be made.
+        is_checked = isinstance(cause, CheckViolation) and bool(cause.diag.constraint_name)
+        return is_checked or isinstance(cause, NotNullViolation)
 
     def constraints(self, model: type[Model]) -> Constraints:
         return replicas.constraints(model)

@@ -13,15 +13,15 @@ from exchange.db.postgresql.statements import type_names
 from exchange.mapping.fields import AnyField
 
 _CONSTRAINTS = """
-WITH own AS (SELECT attnum, attname FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0
+WITH own AS (SELECT attnum, attname FROM pg_attribute WHERE attrelid = to_regclass(%(table)s) AND attnum > 0
              AND NOT attisdropped)
 SELECT ARRAY(SELECT attname::text FROM own),
        (SELECT coalesce(json_agg(ARRAY(SELECT attname FROM own WHERE attnum = ANY(indkey[:indnkeyatts - 1]))), '[]')
-        FROM pg_index WHERE indrelid = %(table)s::regclass AND indisunique AND indimmediate AND indisvalid
+        FROM pg_index WHERE indrelid = to_regclass(%(table)s) AND indisunique AND indimmediate AND indisvalid
         AND indexprs IS NULL AND indpred IS NULL),
        ARRAY(SELECT attname::text FROM own JOIN pg_constraint ON conkey = ARRAY[attnum]
-             WHERE conrelid = %(table)s::regclass AND contype = 'f'),
-       NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = %(table)s::regclass
+             WHERE conrelid = to_regclass(%(table)s) AND contype = 'f'),
+       NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = to_regclass(%(table)s)
                    AND NOT (condeferred AND confdeltype = 'a'))
 """
 

@@ -82,6 +82,10 @@ class SQLite(Database):
         code = getattr(error.__cause__, "sqlite_errorcode", 0)
         return code in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY)
 
+    def is_invalid_row(self, error: BaseException) -> bool:
+        code = getattr(error.__cause__, "sqlite_errorcode", 0)
+        return code in (sqlite3.SQLITE_CONSTRAINT_NOTNULL, sqlite3.SQLITE_CONSTRAINT_CHECK)
+
     def constraints(self, model: type[Model]) -> Constraints:
         return replicas.constraints(model)
 

@@ -12,7 +12,8 @@ from exchange.incoming.replica.deleting import delete
 from exchange.incoming.replica.matching import match
 from exchange.incoming.replica.plan import Need, Plan
 from exchange.incoming.replica.schema import Schema
-from exchange.incoming.replica.writing import Conflict, vacate, write
+from exchange.incoming.replica.vacating import vacate
+from exchange.incoming.replica.writing import Conflict, write
 
 # An edit that is left out keeps its old values, which can stop the next. A longer chain is for the caller to halve.
 _ROUNDS = 20
@@ -55,6 +56,8 @@ def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]
     except DataError as error:
         raise PermanentError(f"The database refuses a value: {error}") from None
     except IntegrityError as error:
+        if db.database().is_invalid_row(error):
+            raise PermanentError(f"The database refuses a value: {error}") from None
         if len(edits) > 1 or not db.database().is_conflict(error):
             raise
         return {edits[0]: [_way(edits[0], str(error))]}  # A constraint that is checked only at the end.

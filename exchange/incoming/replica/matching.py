@@ -49,10 +49,17 @@ def _match_objects(target: Target, edits: list[Edit]) -> None:
         else:
             objects.append(_Group(edit, key, [Row(table, change.rows[0].copy())]))
     stored = _stored(table, target.key, objects)
-    for edit, found, [row] in objects:
+    ids = {row: text_in(row.fields, table.primary) for _edit, _key, [row] in objects}
+    others = {pk for _edit, key, [row] in objects if (pk := ids[row]) is not None and pk not in stored[key]}
+    renamed = {} if target.by_id else table.stored(others, target.key)
+    for group in objects:
+        edit, found, [row] = group
         if len(old := stored[found]) > 1:
             raise PermanentError(f"{len(old)} rows of {table.model._meta.label} match. Match on unique fields.")
-        row.id, row.exists = text_in(row.fields, table.primary), False
+        row.id, row.exists = ids[row], False
+        if row.id in renamed or (target.needs_sent_id and row.id is not None and row.id not in old):
+            sets.append(group)  # The key passes from one row to another.
+            continue
         if old:
             _take_over(row, old[0])
         edit.rows.append(row)
@@ -84,11 +91,14 @@ def _match_links(links: Links, table: Table, owners: _Owners) -> None:
         converted = (table.convert({links.far.attname: one}, keep_id=True) for one in sent)
         wanted = {text_in(fields, far): fields for fields in converted}
         edit.deletes += [(table, pk) for far_id, pk in stored[key] if far_id not in wanted]
-        present = {far_id for far_id, _pk in stored[key]}
+        present = dict(stored[key])
         for far_id, fields in wanted.items():
-            if far_id not in present:
+            # The key that an owner leaves deletes its links, unless they are written again.
+            if far_id not in present or owner.is_taken:
                 edit.rows.append(row := Row(table, fields, exists=False, is_optional=_is_optional(links)))
                 _point(row, links, owner)
+                if far_id in present:
+                    _take_over(row, present[far_id])
 
 
 def _is_optional(links: Links) -> bool:

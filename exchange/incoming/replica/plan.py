@@ -7,6 +7,7 @@ from typing import NamedTuple
 from exchange.incoming.replica.change import Edit, Resource, Row
 from exchange.incoming.replica.schema import Reference, Schema
 from exchange.incoming.replica.table import Table, matching, parsed, text_in, texts
+from exchange.incoming.replica.value_limits import check_integers
 from exchange.mapping.keys import Key
 
 # A row may have millions that point at it. Once so many are known, it is enough to wait for those.
@@ -95,6 +96,7 @@ class Plan:
         wanted = parsed(reference.parent_key, {text for text, _edit, _row in pointing})
         found = matching(reference.parent, reference.parent_key, wanted)
         present = {text for rows in found for (text,) in texts(rows, reference.parent_key)}
+        check_integers(reference.key.fields[0], [value for (value,) in wanted])
         for text, edit, row in pointing:
             if text not in present:
                 parent = reference.resource(text)

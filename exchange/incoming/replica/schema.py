@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from django.db.models import CASCADE, Model
+from django.apps import apps
+from django.db.models import CASCADE, PROTECT, Model
 
 from exchange import db
 from exchange.db.constraints import Constraints
@@ -41,6 +42,8 @@ class Schema:
         for table in (table for target in every for table in target.tables):
             for part in table.parts:
                 self._written[part] |= table.converters.keys()
+        for target in every:
+            target.needs_sent_id = not target.by_id and self._is_pointed_at(target)
         self.constraints = cache(self._constraints)
         self.references_from = cache(self._references_from)
         self.references_to = cache(self._references_to)
@@ -84,6 +87,16 @@ class Schema:
             reached = reached.union(*map(models.pop, touching))
         return found
 
+    def _is_pointed_at(self, target: Target) -> bool:
+        """Whether some message gives the ids of its rows. Its own lists follow their owner, whatever its id."""
+        own = {(table.parts[-1], embed.pointer) for embed, table in (*target.children, *target.links)}
+        return any(
+            field.target_field.primary_key and field.target_field.model in target.table.parts
+            for model, written in self._written.items()
+            for field in _foreign_keys(model)
+            if field.attname in written and not field.remote_field.parent_link and (model, field.attname) not in own
+        )
+
     def _touched(self, targets: list[Target]) -> set[type[Model]]:
         """The replicas that these write or point at."""
         own = {part for target in targets for table in target.tables for part in table.parts}
@@ -101,13 +114,15 @@ class Schema:
         ]
 
     def _references_to(self, parent: type[Model]) -> list[Reference]:
-        models = [m for m in self._written if any(field.target_field.model is parent for field in _foreign_keys(m))]
-        return [
-            reference
-            for model in models
-            for reference in self.references_from(model)
-            if reference.parent is parent and self.is_left_to_source(reference.key.fields[0])
+        """Those that a deletion has to wait for: a replica's, and a local model's that protect the row."""
+        awaited = [
+            field
+            for model in apps.get_models(include_auto_created=True)
+            for field in _foreign_keys(model)
+            if field.target_field.model is parent
+            and (self.is_left_to_source(field) or field.remote_field.on_delete is PROTECT)
         ]
+        return [one for field in awaited for one in self.references_from(field.model) if one.key.fields[0] is field]
 
 
 def _foreign_keys(model: type[Model]) -> list[Any]:

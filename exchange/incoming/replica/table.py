@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import connection
-from django.db.models import Model, QuerySet
+from django.db.models import FileField, Model, QuerySet
 
 from exchange.chunks import chunks
 from exchange.db.reading import reader_class
@@ -33,6 +33,7 @@ class Table:
             if field.name not in exclude and field.attname not in exclude
         }
         self.writable = writable
+        self.files = [field for field in writable if isinstance(field, FileField)]
         self.ids = {field.attname for part in self.parts for field in part._meta.pk_fields}
         self._has_auto_id = self.parts[0]._meta.auto_field is not None
 
@@ -79,7 +80,7 @@ class Table:
 def text_in(fields: Fields, key: Key) -> str | None:
     """None where a part of the key is missing or null."""
     values = tuple(map(fields.get, key.lookups))
-    return None if None in values else key.text(values)
+    return None if None in values or key.stores_null(values) else key.text(values)
 
 
 def parsed(key: Key, keys: Collection[str]) -> list[Values]:

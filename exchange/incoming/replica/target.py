@@ -37,6 +37,8 @@ class Target:
         self.key = document.key
         self.table = Table(document.model, exclude)
         self.by_id = self.key.lookups == self.table.primary.lookups
+        #: Whether a row that matches must make way if it has another id than the one sent. The schema sets it.
+        self.needs_sent_id = False
         self.links = [(embed, Table(embed.through)) for embed in document.embeds if isinstance(embed, Links)]
         self.children = [
             (embed, Table(embed.row.model, [name.removeprefix(f"{embed.name}.") for name in exclude if "." in name]))

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
 from functools import partial
 from typing import Any
@@ -10,11 +10,14 @@ from typing import Any
 from django.db.backends.base.operations import BaseDatabaseOperations
 from django.db.models import DecimalField
 
+from exchange import db
 from exchange.formats import temporal
+from exchange.handlers import PermanentError
 from exchange.mapping.fields import AnyField, stored_as
 
 _RANGES = BaseDatabaseOperations.integer_field_ranges
 _INT64 = _RANGES["BigIntegerField"]
+_COLUMN_RANGES = {"smallint": _RANGES["SmallIntegerField"], "integer": _RANGES["IntegerField"], "bigint": _INT64}
 _VARCHARS = ("CharField", "SlugField", "FileField", "FilePathField")
 # Django takes so many digits from the float that SQLite stores for a decimal.
 _LOADED = Context(prec=15)
@@ -33,6 +36,17 @@ def sqlite_limit(field: AnyField) -> Callable[[Any], Any] | None:
     if isinstance(kind, DecimalField) and name == "DecimalField":
         return partial(_decimal, kind, Decimal(1).scaleb(-kind.decimal_places))
     return _OTHERS.get(name)
+
+
+def check_integers(field: AnyField, values: Sequence[Any]) -> None:
+    """For a foreign key. PostgreSQL refuses one only when it is written, and it would wait for its row before that."""
+    declared = _RANGES.get(stored_as(field).get_internal_type())
+    outside = [value for value in values if declared and type(value) is int and not declared[0] <= value <= declared[1]]
+    if outside and (real := _COLUMN_RANGES.get(db.database().column_type(field))):
+        for value in outside:
+            if not real[0] <= value <= real[1]:
+                label = f"{field.model._meta.label}.{field.attname}"
+                raise PermanentError(f"{label}: the number is not between {real[0]} and {real[1]}")
 
 
 def fits_sqlite(value: Any) -> bool:

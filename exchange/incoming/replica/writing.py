@@ -1,14 +1,12 @@
 """Writes sets of one model's rows as they were sent: no `save()`, and no `auto_now` over a sent value."""
 
-import secrets
-import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from copy import copy
 from typing import Any
 
 import django
-from django.db import IntegrityError, connection, models, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models import Model
 from django.db.models.constants import OnConflict
 from django.db.models.expressions import RawSQL
@@ -22,8 +20,11 @@ from exchange.formats.temporal import RawValue
 from exchange.incoming.replica.change import Fields, Row
 from exchange.incoming.replica.schema import Schema
 from exchange.incoming.replica.table import Table, parsed, texts
-from exchange.mapping.fields import is_djangos, stored_as
+from exchange.incoming.replica.vacating import vacate_changed
 from exchange.mapping.rows import all_rows, has_own_loading
+
+#: By the fields to update, which are None for a new row, and by whether the row has an id.
+_Alike = dict[tuple[tuple[str, ...] | None, bool], list[Row]]
 
 
 class Conflict(Exception):
@@ -45,47 +46,47 @@ def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = F
     if not afresh and _upsert(schema, table, rows):
         return
     kept = _unsent_columns(table, rows)
-    if afresh and all(_can_be_taken_out(schema.constraints(part), part) for part in table.parts):
+    takes_out = afresh and all(_can_be_taken_out(schema.constraints(part), part) for part in table.parts)
+    if takes_out:
         ids = parsed(table.primary, [row.id for row in rows if row.id is not None and row.exists is not False])
         for part in table.parts:
             for condition in Table(part).primary.filters(ids):
                 all_rows(part).filter(condition)._raw_delete(connection.alias)
-    alike = defaultdict(list)
+    alike: _Alike = defaultdict(list)
     for row in rows:
         fields = {name: _literal(v.literal) if isinstance(v, RawValue) else v for name, v in row.fields.items()}
-        row.instance = table.model(**kept.get(row.id, {}), **fields)
+        row.instance = _instance(table, kept.get(row.id, {}) | fields)
         names = (*fields, *_stamp(table, row))
         # A new row under a natural key must not take over another that happens to have its id.
         alike[None if row.exists is False else names, row.id is not None].append(row)
-    causes: dict[Row, str] = {}
-    for (updated, _has_id), some in alike.items():
-        if afresh:
-            causes |= _refused(schema, table, some, updated)
-        else:
+    if not afresh:
+        for (updated, _has_id), some in alike.items():
             _store(schema, table, some, updated)
+        return
+    causes = _refused_among(schema, table, alike, set(rows))
+    if causes and len(rows) > 1 and not takes_out:
+        # The rows that were written have made way. The others may still be in each other's.
+        vacate_changed(table, causes)
+        causes = _refused_among(schema, table, alike, causes)
     if causes:
         raise Conflict(causes)
 
 
-def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
-    """Give one of these fields a value that nobody wants, until the row is written or deleted. `number` is new."""
-    fields = [field for field in table.writable if field.attname in names and field.attname not in table.ids]
-    for field in sorted(fields, key=lambda field: field.is_relation):
-        kind = stored_as(field)
-        spare: object
-        if field.null:
-            spare = None
-        elif isinstance(kind, models.IntegerField):
-            spare = connection.ops.integer_field_range(kind.get_internal_type())[1] - number
-        elif isinstance(kind, models.CharField | models.TextField) and is_djangos(kind):
-            spare = secrets.token_urlsafe()[: kind.max_length]
-        elif isinstance(kind, models.UUIDField):
-            spare = uuid.uuid4()
-        else:
-            continue
-        for rows in table.with_ids([pk]):
-            rows.update(**{field.attname: spare})
-        return
+def _refused_among(schema: Schema, table: Table, alike: _Alike, wanted: Collection[Row]) -> dict[Row, str]:
+    causes: dict[Row, str] = {}
+    for (updated, _has_id), similar in alike.items():
+        if some := [row for row in similar if row in wanted]:
+            causes |= _refused(schema, table, some, updated)
+    return causes
+
+
+def _instance(table: Table, fields: Fields) -> Model:
+    """File names are put in last, or Django would open an image to measure it, and store NULL as ""."""
+    files = [(field, fields.pop(field.attname)) for field in table.files if field.attname in fields]
+    instance = table.model(**fields)
+    for field, name in files:
+        vars(instance)[field.attname] = _literal(None) if name is None and field.null else name
+    return instance
 
 
 def _store(schema: Schema, table: Table, rows: list[Row], updated: Collection[str] | None) -> None:

@@ -56,7 +56,7 @@ class Column:
             other = self._convert(held)
         except UNFIT:
             return False
-        if isinstance(self._kind, models.FileField):  # Django stores no file as "" or as NULL.
+        if isinstance(self._kind, models.FileField) and not self._kind.null:  # Its null is written as "".
             return (one or "") == (other or "")
         if isinstance(one, Decimal) and isinstance(self._kind, models.DecimalField):
             with suppress(ArithmeticError, TypeError):

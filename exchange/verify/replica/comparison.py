@@ -127,8 +127,9 @@ class Comparison:
         for topic in self.contents.topics:
             with suppress(PermanentError):
                 self.topics[self.tables.numbers[self.tables.replica.mapping.target(topic)]].append(topic)
-        # Under a prefix, also the tables whose topics are missing.
-        for number in self.tables.by_number if self.subscription.topic.endswith("*") else list(self.topics):
+        # Under a prefix, also the tables whose topics are missing. An unmanaged model without one is mostly a view.
+        managed = {number for number, target in self.tables.by_number.items() if target.table.parts[-1]._meta.managed}
+        for number in sorted({*self.topics, *(managed if self.subscription.topic.endswith("*") else ())}):
             for keys in self.tables.keys(number):
                 self.objects_read += self.scratch.add_objects(number, keys)
                 self.progress(Stage.COMPARING, done, 0)
