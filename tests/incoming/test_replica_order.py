@@ -334,6 +334,19 @@ def test_a_deletion_waits_for_a_local_row_that_protects(make_models, make_replic
     assert (replica.waiting(), rows(item)) == ([], [])
 
 
+def test_a_protecting_row_that_goes_with_a_child_holds_nothing_up(make_models, make_replica):
+    item, part, note = make_models(
+        Item={},
+        Part={"item": to("Item", related_name="parts")},
+        Note={"item": to("Item", models.PROTECT), "part": to("Part")},
+    )
+    replica = make_replica((item, {"children": ["parts"]}))
+    replica.deliver((item, {"id": 1, "parts": [{"id": 2}]}))
+    note.objects.create(item_id=1, part_id=2)
+    replica.deliver((item, 1))
+    assert (replica.waiting(), rows(item), rows(part), rows(note)) == ([], [], [], [])
+
+
 def test_what_can_never_be_written_is_dead_at_once_and_null_stays_null(make_models, make_replica):
     [item] = make_models(
         Item={

@@ -119,10 +119,20 @@ class Schema:
             field
             for model in apps.get_models(include_auto_created=True)
             for field in _foreign_keys(model)
-            if field.target_field.model is parent
-            and (self.is_left_to_source(field) or field.remote_field.on_delete is PROTECT)
+            if field.target_field.model is parent and (self.is_left_to_source(field) or self._protects(field))
         ]
         return [one for field in awaited for one in self.references_from(field.model) if one.key.fields[0] is field]
+
+    def _protects(self, foreign_key: Any) -> bool:
+        """Not where the same message's cascade could take the local row away, or it would wait for itself."""
+        if foreign_key.remote_field.on_delete is not PROTECT:
+            return False
+        seen, owners = set(), {foreign_key.model}
+        while owners:
+            seen |= owners
+            keys = (key for model in owners for key in _foreign_keys(model) if key.remote_field.on_delete is CASCADE)
+            owners = {key.target_field.model for key in keys} - seen
+        return seen.isdisjoint(self._written)
 
 
 def _foreign_keys(model: type[Model]) -> list[Any]:
