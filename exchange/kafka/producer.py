@@ -14,6 +14,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
+from exchange.kafka.topics import size_limits
 from exchange.models import Cluster
 
 # The broker has looked at the message and will never take it.
@@ -209,19 +210,22 @@ class Producer:
         for record in records:
             record.refusal = ""
         if len(sizes) > 1 and sizes[0] + sizes[1] <= batch_bytes:
-            # Asking for the topic's limit would need an ACL, so batches shrink until they pass.
-            self._shrink_batches(min(sum(sizes), batch_bytes) // 3, batch_bytes)
-            for topic in {record.topic for record in records}:
+            topics = {record.topic for record in records}
+            self._shrink_batches(topics, batch_bytes, sum(sizes))
+            for topic in topics:
                 self.require_topic(topic)
             send(records)
         else:
             for record in records:
                 send([record])
 
-    def _shrink_batches(self, size: int, refused_at: int) -> None:
+    def _shrink_batches(self, topics: set[str], refused_at: int, refused_bytes: int) -> None:
+        # A tenth is left for data that compression makes longer.
+        fitting = min((limit * 9 // 10 for limit in size_limits(self.cluster, topics)), default=refused_at)
         with self._polling:
             if self._batch_bytes == refused_at:  # Otherwise another thread has just done it.
-                self._batch_bytes = size
+                # Without the ACL to ask for the limit, batches shrink until they pass.
+                self._batch_bytes = fitting if fitting < refused_at else min(refused_bytes, refused_at) // 3
                 client = self._connect()
                 self._replaced.append(self._client)
                 self._client, self._topics = client, set()

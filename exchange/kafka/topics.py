@@ -38,15 +38,12 @@ def list_topics(cluster: Cluster, timeout: float = TIMEOUT) -> list[Topic]:
 
 def cleanup_policies(cluster: Cluster, names: Iterable[str]) -> dict[str, str]:
     """Such as "compact" or "delete". A topic whose settings the broker will not tell is left out."""
-    resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-    if not resources or _is_builtin(cluster):
-        return {}
-    admin = AdminClient(client_config(cluster))
-    return {
-        resource.name: answer.result()[_POLICY].value
-        for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT).items()
-        if not answer.exception() and _POLICY in answer.result()
-    }
+    return _setting(cluster, names, _POLICY)
+
+
+def size_limits(cluster: Cluster, names: Iterable[str]) -> list[int]:
+    """The largest batch that each topic takes, in bytes, as far as the broker tells."""
+    return [int(limit) for limit in _setting(cluster, names, "max.message.bytes").values()]
 
 
 def create_topic(
@@ -80,6 +77,18 @@ def create_topic(
 
 def _is_builtin(cluster: Cluster) -> bool:
     return is_builtin(cluster_metadata(cluster, time.monotonic() + TIMEOUT))
+
+
+def _setting(cluster: Cluster, names: Iterable[str], setting: str) -> dict[str, str]:
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+    if not resources or _is_builtin(cluster):
+        return {}
+    admin = AdminClient(client_config(cluster))
+    return {
+        resource.name: answer.result()[setting].value
+        for resource, answer in admin.describe_configs(resources, request_timeout=TIMEOUT).items()
+        if not answer.exception() and setting in answer.result()
+    }
 
 
 def _topic(name: str, metadata: TopicMetadata) -> Topic:

@@ -45,7 +45,10 @@ def test_a_queue_smaller_than_a_message_takes_it(cluster, topic):
 
 
 @pytest.mark.kafka
-def test_batches_shrink_to_a_topics_limit(cluster, make_topic, read_topic, monkeypatch):
+@pytest.mark.parametrize("is_told", [True, False])
+def test_batches_shrink_to_a_topics_limit(cluster, make_topic, read_topic, monkeypatch, is_told):
+    if not is_told:
+        monkeypatch.setattr("exchange.kafka.producer.size_limits", lambda *_: [])
     topic = make_topic(partitions=1, config={"max.message.bytes": "10000"})
     first, second = ([Record(topic, b"%d" % n, os.urandom(200)) for n in range(500)] for _ in range(2))
     sizes, original = [], Producer.send
@@ -53,7 +56,7 @@ def test_batches_shrink_to_a_topics_limit(cluster, make_topic, read_topic, monke
 
     with closing(Producer(cluster, timeout=10)) as producer:
         assert send(producer, *first, Record(topic, b"large", os.urandom(20_000))) == [False] * 500 + [True]
-        assert len(sizes) < 10
+        assert len(sizes) <= (3 if is_told else 9)
         sizes.clear()
         assert not any(send(producer, *second))
 
