@@ -21,7 +21,7 @@ from exchange.admin.large_table import LargeTableAdmin
 from exchange.admin.subscription import IMPORT
 from exchange.models import Bus, Heartbeat, Subscription, Verification
 from exchange.verify.report import Section, sections
-from exchange.verify.verifying import repair_hold, request_verification
+from exchange.verify.verifying import repair_hold, request_stray_removal, request_verification
 
 Status = Verification.Status
 
@@ -100,7 +100,9 @@ class VerificationAdmin(LargeTableAdmin):
 
     def _urls_of(self, model: type[Bus | Subscription], permission: str) -> list[Any]:
         flows = ExchangeAdmin(model, self.admin_site)
+        strays = [flows.button("remove_strays", partial(self.remove_strays, flows), permission)] if model is Bus else []
         return [
+            *strays,
             flows.button("verify", partial(self.verify, flows, repair=False), permission),
             flows.button("repair", partial(self.verify, flows, repair=True), permission),
             flows.fragment("verification", "admin/exchange/verification/card.html", lambda _request, flow: card(flow)),
@@ -113,6 +115,11 @@ class VerificationAdmin(LargeTableAdmin):
         else:
             text = gettext("Requested verification %(number)s.")
         flows.report(request, flow, text % {"number": record})
+
+    def remove_strays(self, flows: ExchangeAdmin, request: HttpRequest, bus: Bus) -> None:
+        record = request_stray_removal(bus, request.user.get_username())
+        text = gettext("Requested verification %(number)s, with repair and the removal of stray keys.")
+        flows.report(request, bus, text % {"number": record})
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
         return rows.filter(Q(bus__name=term.strip()) | Q(subscription__name=term.strip()))

@@ -12,7 +12,7 @@ PRAGMA temp.journal_mode = OFF;
 PRAGMA temp.cache_size = -8192;
 CREATE TEMP TABLE message (
     topic, key, author, partition, offset, timestamp, digest, type, signed, matched DEFAULT 0,
-    PRIMARY KEY (topic, key, author)
+    PRIMARY KEY (topic, key, partition, author)
 ) WITHOUT ROWID;
 CREATE TEMP TABLE object (source, key);
 CREATE TEMP TABLE claim (topic, key, source, object, PRIMARY KEY (topic, key, source, object)) WITHOUT ROWID;
@@ -21,14 +21,7 @@ CREATE TEMP TABLE remedy (source, object, topic, key, PRIMARY KEY (source, objec
 BEGIN;
 """
 
-# A key is in two partitions once their number has grown, and there only the time gives an order.
-_REMEMBER = """
-INSERT INTO message VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
-ON CONFLICT (topic, key, author) DO UPDATE SET
-    partition = excluded.partition, offset = excluded.offset, timestamp = excluded.timestamp,
-    digest = excluded.digest, type = excluded.type, signed = excluded.signed
-WHERE partition = excluded.partition OR timestamp <= excluded.timestamp
-"""
+_REMEMBER = "INSERT OR REPLACE INTO message VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)"
 
 _LAST = """
 SELECT topic, key, author, partition, offset, timestamp, digest, type, signed FROM message WHERE topic = ? AND key = ?
@@ -41,7 +34,8 @@ DELETE FROM claim WHERE EXISTS (SELECT 1 FROM message WHERE topic = claim.topic 
 
 # A claim by source 0 is nobody's.
 _CLAIM_UNMATCHED = """
-INSERT INTO claim SELECT topic, key, 0, '' FROM message WHERE author = ? AND digest IS NOT NULL AND NOT matched
+INSERT OR IGNORE INTO claim SELECT topic, key, 0, '' FROM message
+WHERE author NOT IN (?, ?) AND digest IS NOT NULL AND NOT matched
 """
 
 
@@ -63,7 +57,7 @@ class Name(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """One author's last message under a key."""
+    """One author's last message under a key in one partition."""
 
     topic: str
     key: bytes
@@ -76,9 +70,6 @@ class Seen(NamedTuple):
     type: bytes | None
     #: Whether its headers name its author.
     signed: bool
-
-    def follows(self, other: "Seen") -> bool:
-        return self.offset > other.offset if self.partition == other.partition else self.timestamp >= other.timestamp
 
 
 class Finding(NamedTuple):
@@ -102,7 +93,8 @@ class Scratch:
         self._db.executemany(_REMEMBER, messages)
 
     def last(self, place: Place) -> list[Seen]:
-        return list(map(Seen._make, self._db.execute(_LAST, place)))
+        """Within a partition, the oldest first."""
+        return sorted(map(Seen._make, self._db.execute(_LAST, place)), key=lambda seen: seen.offset)
 
     def add_objects(self, source: int, keys: Iterable[str]) -> int:
         rows = ((source, key) for key in keys)
@@ -118,10 +110,13 @@ class Scratch:
         """Note that the object's message belongs at this place, and was not found there."""
         self._db.execute("INSERT OR IGNORE INTO claim VALUES (?, ?, ?, ?)", (*place, *name))
 
-    def suspect_unmatched(self, author: int) -> int:
-        """The suspects become the places, claimed or holding a value, that nothing matched. Returns how many."""
+    def suspect_unmatched(self, unsuspected: tuple[int, int]) -> int:
+        """The suspects become the places that nothing matched. Returns how many.
+
+        Those are the claimed ones, and those that hold a value by any but the `unsuspected` authors.
+        """
         self._db.execute(_DROP_MATCHED_CLAIMS)
-        self._db.execute(_CLAIM_UNMATCHED, [author])
+        self._db.execute(_CLAIM_UNMATCHED, unsuspected)
         return self._db.execute("SELECT count(*) FROM (SELECT DISTINCT topic, key FROM claim)").fetchone()[0]
 
     def suspect_only(self, kinds: Collection[str]) -> None:

@@ -27,12 +27,18 @@ _REFUSALS = {
 # A topic that the broker creates on demand shows up within this time.
 _TOPIC_PATIENCE = 3.0
 _POLL = 0.05
+_BY_KEY = -1
 #: librdkafka's default for `message.max.bytes` and `batch.size`.
 DEFAULT_BYTES = 1_000_000
 _RECORD_OVERHEAD = 36
 _TOO_LARGE = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE).str()
 # A failed request is then fatal, with none behind it. A time-out for each message would let a younger one pass.
 _ORDERED = {"enable.gapless.guarantee": True, "max.in.flight.requests.per.connection": 1, "message.timeout.ms": 0}
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Where a Producer writes this key."""
+    return confluent_kafka.murmur2(key, partitions)
 
 
 class SharedHeaders(dict[str, Any]):
@@ -154,7 +160,12 @@ class Producer:
         self._topics.add(topic)
 
     def send(
-        self, records: Sequence[Record], deadline: float, on_handed_over: Callable[[], None] | None = None
+        self,
+        records: Sequence[Record],
+        deadline: float,
+        on_handed_over: Callable[[], None] | None = None,
+        *,
+        partition: int = _BY_KEY,
     ) -> None:
         """Blocks until each record is acknowledged or refused, and otherwise raises KafkaUnavailable or Refused.
 
@@ -166,7 +177,7 @@ class Producer:
                 replaced.flush(max(deadline - time.monotonic(), 0))
         delivery, batch_bytes, client = _Delivery(), self._batch_bytes, self._client
         try:
-            self._hand_over(client, records, delivery, deadline)
+            self._hand_over(client, records, delivery, deadline, partition)
         except (KafkaException, KafkaUnavailable) as error:
             delivery.outage = _text(error)
         if on_handed_over:
@@ -183,7 +194,7 @@ class Producer:
                 records,
                 set(delivery.refused),
                 batch_bytes,
-                partial(self.send, deadline=deadline, on_handed_over=on_handed_over),
+                partial(self.send, deadline=deadline, on_handed_over=on_handed_over, partition=partition),
             )
 
     def close(self) -> None:
@@ -231,7 +242,12 @@ class Producer:
                 self._client, self._topics = client, set()
 
     def _hand_over(
-        self, client: confluent_kafka.Producer, records: Sequence[Record], delivery: _Delivery, deadline: float
+        self,
+        client: confluent_kafka.Producer,
+        records: Sequence[Record],
+        delivery: _Delivery,
+        deadline: float,
+        partition: int,
     ) -> None:
         produce, report, now = client.produce, delivery.report, time.monotonic
         held: set[tuple[str, bytes | None]] = set()
@@ -248,8 +264,8 @@ class Producer:
                 record.unconfirmed = True
                 try:
                     # By position, since naming arguments is slow. `callback` and its alias `on_delivery` both have
-                    # a place, and -1 and 0 leave the partition and the time to the client.
-                    produce(record.topic, record.value, record.key, -1, callback, callback, 0, headers)
+                    # a place, and 0 leaves the time to the client.
+                    produce(record.topic, record.value, record.key, partition, callback, callback, 0, headers)
                 except BufferError:
                     record.unconfirmed = False
                     with self._polling:

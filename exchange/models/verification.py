@@ -33,12 +33,16 @@ class Verification(models.Model):
         MISSING = "missing", _("Missing")
         STALE = "stale", _("Stale")
         ORPHANED = "orphaned", _("Orphaned")
+        MISPLACED = "misplaced", _("In an old partition")
+        STRAY = "stray", _("Stray keys")
         UNCHECKED = "unchecked", _("Not compared")
         WAITING = "waiting", _("In flight")
         EXPIRED = "expired", _("Past retention")
         SKIPPED = "skipped", _("Skipped by handler")
         KEYLESS = "keyless", _("Without a key")
         UNCLAIMED = "unclaimed", _("Owner unknown")
+        FOREIGN = "foreign", _("Taken as foreign")
+        #: Only in the first release's reports.
         OVERWRITTEN = "overwritten", _("Overwritten by others")
         BEHIND = "behind", _("Not applied yet")
         UNNAMED = "unnamed", _("Without a message")
@@ -46,7 +50,7 @@ class Verification(models.Model):
         DISCARDED = "discarded", _("Discarded")
 
     ACTIVE = (Status.QUEUED, Status.RUNNING)
-    DIFFERENCES = (Kind.MISSING, Kind.STALE, Kind.ORPHANED)
+    DIFFERENCES = (Kind.MISSING, Kind.STALE, Kind.ORPHANED, Kind.MISPLACED)
 
     #: It has either a bus or a subscription.
     bus = loose_key("exchange.Bus", _("bus"), null=True, related_name="verifications")
@@ -87,8 +91,9 @@ class Verification(models.Model):
     def doubts(self) -> dict[str, int]:
         """The counts that leave it incomplete."""
         kind = self.Kind
-        of_replica = () if self.bus_id else (kind.EXPIRED, kind.BEHIND, kind.UNNAMED, kind.DISCARDED)
-        return {one: self.counts[one] for one in (kind.UNCHECKED, *of_replica) if self.counts.get(one)}
+        of_replica = (kind.EXPIRED, kind.BEHIND, kind.UNNAMED, kind.DISCARDED)
+        kinds = (kind.STRAY, kind.UNCLAIMED) if self.bus_id else of_replica
+        return {one: self.counts[one] for one in (kind.UNCHECKED, *kinds) if self.counts.get(one)}
 
     @property
     def differences(self) -> int:

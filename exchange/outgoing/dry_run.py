@@ -1,7 +1,7 @@
 """A run that sends nothing, for verify and the preview."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 from django.db import transaction
@@ -14,7 +14,7 @@ from exchange.handlers import overrides
 from exchange.models import Bus
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.encoder import Encoder
-from exchange.outgoing.hooks import new_handler
+from exchange.outgoing.hooks import chosen_sources, new_handler
 
 
 @contextmanager
@@ -31,16 +31,26 @@ class DryRun:
     """
 
     def __init__(
-        self, bus: Bus, started_by: str, refusal: str, scope: Callable[[], AbstractContextManager[Any]] = undone
+        self,
+        bus: Bus,
+        sources: list[SourceView],
+        started_by: str,
+        refusal: str,
+        scope: Callable[[], AbstractContextManager[Any]] = undone,
     ) -> None:
         self.run = RunView(started_by)
         self._refusal = refusal
         self._scope = scope
         self._handler = new_handler(bus, {})
+        self._handler._sources = sources
+        #: By id, those that the handler's `sources()` leaves in, as it gives them. Known once entered.
+        self.chosen: dict[int, SourceView] = {}
         self._encoder = Encoder(self._handler)
 
     def __enter__(self) -> Self:
         try:
+            with self._scope() if overrides(type(self._handler), "sources") else nullcontext():
+                self.chosen = {source.pk: source for source in chosen_sources(self._handler.sources())}
             if self._call("before_bus", self.run) is False:
                 raise ExchangeError(self._refusal)
         except Exception as error:
@@ -53,7 +63,7 @@ class DryRun:
 
     def begin(self, source: SourceView) -> bool:
         """False if a run would pass over it."""
-        source.headers = dict(self.run.headers)
+        source.headers = self.run.headers | source.headers
         return self._call("before_source", source) is not False
 
     def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot | None = None) -> Iterator[Entry]:

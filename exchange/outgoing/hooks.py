@@ -2,11 +2,13 @@
 
 import copy
 import datetime as dt
+from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
 from exchange import db
 from exchange.changes import Batch, Metadata, SourceView
+from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler, overrides
 from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
@@ -25,6 +27,14 @@ def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
 def source_view(source: Source, document: Document | None = None) -> SourceView:
     document = document or source.document()
     return SourceView(source.pk, document.model, source.order, source.batch_size, document)
+
+
+def chosen_sources(answer: Iterable[SourceView | Source]) -> list[SourceView]:
+    """What the handler's `sources()` gave, in the order of sending."""
+    chosen = [source_view(source) if isinstance(source, Source) else source for source in answer]
+    if any(not isinstance(source.batch_size, int) or source.batch_size < 1 for source in chosen):
+        raise ExchangeError("The handler's sources() gave a batch size below 1.")
+    return sorted(chosen, key=lambda source: source.order)
 
 
 def call_hook(lease: Lease, handler: ExportHandler, hook: str, *arguments: Any) -> Any:

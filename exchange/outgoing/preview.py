@@ -1,5 +1,9 @@
 """The message that one object would give now. Nothing is sent, and nothing that a hook writes is kept."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils.translation import gettext as _
 
@@ -7,7 +11,7 @@ from exchange import db
 from exchange.changes import SourceView
 from exchange.errors import ExchangeError
 from exchange.mapping.rows import all_rows
-from exchange.models import SentKey, Source
+from exchange.models import Bus, SentKey, Source
 from exchange.outgoing.batch import NEVER_SENT, Entry, Status
 from exchange.outgoing.dry_run import DryRun, undone
 from exchange.outgoing.headers import CloudEvents, ce_source
@@ -24,13 +28,23 @@ def preview(source: Source, key: str) -> Entry:
     key = _canonical(view, key)
     refusal = _("The handler's before_bus would cancel the run.")
     # Undone only at the end, so that the object's hooks see what the earlier ones wrote, as in a run.
-    with undone(), DryRun(source.bus, STARTED_BY, refusal, transaction.atomic) as dry_run:
+    with undone(), DryRun(source.bus, list(_usable(source.bus)), STARTED_BY, refusal, transaction.atomic) as dry_run:
+        if source.pk not in dry_run.chosen:
+            raise ExchangeError(_("The handler's sources() would leave this model out."))
+        view = dry_run.chosen[source.pk]
         if not dry_run.begin(view):
             raise ExchangeError(_("The handler's before_source would pass over this model."))
         (entry,) = dry_run.encode(view, [key])
     if not entry.status:
         _complete(source, view, entry)
     return entry
+
+
+def _usable(bus: Bus) -> Iterator[SourceView]:
+    """As in a run, a broken source is not in the way of the others."""
+    for source in bus.sources.all():
+        with suppress(ValidationError):
+            yield source_view(source)
 
 
 def _canonical(source: SourceView, text: str) -> str:

@@ -10,13 +10,12 @@ from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.handlers import BATCH_HOOKS, ExportHandler, overrides
 from exchange.leases.lease import Lease
-from exchange.models import Source
 from exchange.outgoing import helpers
 from exchange.outgoing.config import Config
 from exchange.outgoing.encoder import is_built_in
 from exchange.outgoing.events import EventFeed
 from exchange.outgoing.feed import LARGE, ChangeFeed
-from exchange.outgoing.hooks import call_hook, source_view
+from exchange.outgoing.hooks import call_hook, chosen_sources, source_view
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.sender import Sender
 
@@ -57,10 +56,7 @@ class Backlog:
 
 def choose_sources(config: Config, lease: Lease, handler: ExportHandler) -> list[SourceView]:
     handler._sources = [source_view(source, document) for source, document in config.sources]
-    chosen = [source_view(s) if isinstance(s, Source) else s for s in call_hook(lease, handler, "sources")]
-    if any(not isinstance(source.batch_size, int) or source.batch_size < 1 for source in chosen):
-        raise ExchangeError("The handler's sources() gave a batch size below 1.")
-    return sorted(chosen, key=lambda source: source.order)
+    return chosen_sources(call_hook(lease, handler, "sources"))
 
 
 class Run:

@@ -1,22 +1,40 @@
 """One suspect key: the evidence about it, and the verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.utils.translation import gettext_noop
 
-from exchange.db.scratch import Finding, Name, Place
+from exchange.db.scratch import Finding, Name, Place, Seen
 from exchange.models import Verification
-from exchange.verify.contents import Held
+from exchange.verify.contents import ELSEWHERE, EVENTS, NEIGHBOUR, OTHERS, Held
 from exchange.verify.intents import Intent
 
 Kind = Verification.Kind
 
 UNSTEADY = gettext_noop("The handler builds another value each time")
 UNSIGNED = gettext_noop("Neither its headers nor the outgoing messages show that this bus wrote it")
-WRITTEN_SINCE = gettext_noop("An event or another producer has used the key since")
+FOREIGN = gettext_noop("Another producer wrote it")
 UNREADABLE = gettext_noop("The bus's key serde would not write this key")
 PERHAPS_ALIVE = gettext_noop("It may belong to an object for which the handler fails")
+PERHAPS_NEIGHBOUR = gettext_noop("It may be an event of another bus, which sends no headers")
+NEIGHBOUR_BROKEN = gettext_noop("It may belong to another bus, which cannot start")
 NO_TOMBSTONE = gettext_noop("No repair: the handler gives no tombstone for an object that it does not know")
+AUTHORS = {
+    EVENTS: gettext_noop("Its last message is an event"),
+    NEIGHBOUR: gettext_noop("Another bus wrote it"),
+    ELSEWHERE: gettext_noop("A bus of another installation wrote it"),
+    OTHERS: FOREIGN,
+}
+
+
+class Verdict(NamedTuple):
+    finding: Finding | None = None
+    #: The objects that a repair sends.
+    remedies: Sequence[Name] = ()
+    #: The values that no run can reach, over which a repair writes tombstones itself.
+    leftovers: Sequence[Seen] = ()
 
 
 @dataclass(eq=False)
@@ -25,10 +43,14 @@ class Case:
     #: The objects that would write here, or have done so.
     names: list[Name]
     held: Held
-    #: A made-up deleted object to carry the tombstone, where no address says whose the key was.
+    #: A made-up deleted object to carry the tombstone, where no sent key says whose the key was.
     stand_in: Name | None = None
+    #: Why its value is not known to be the bus's.
+    stray: str = ""
     #: Why the key must not get a tombstone.
     reservation: str = ""
+    #: Whether it is the key of an event, or of an object that this comparison does not cover.
+    is_in_use: bool = False
     intents: list[Intent] = field(default_factory=list)
     #: Why one of the objects is in flight.
     excuse: str = ""
@@ -45,50 +67,71 @@ class Case:
         digests = [intent.digest for intent in self.living]
         return bool(digests) and self.held.digest not in (None, *digests)
 
-    @property
-    def _objection(self) -> str:
-        return WRITTEN_SINCE if self.held.later else self.reservation
-
-    def verdict(self) -> tuple[Finding | None, list[Name]]:
-        """What is wrong, if anything, and the objects to send for a repair."""
+    def verdict(self, strays: str) -> Verdict:
+        """`strays` is the kind of finding for a key that belongs to no object and no other bus."""
         if living := self.living:
             return self._judge_living(living)
         known = [intent for intent in self.intents if intent.name != self.stand_in]
         if unsent := [intent for intent in known if not intent.sends]:
-            return self._judge_unsent(max(unsent, key=lambda intent: bool(intent.error))), []
+            return self._judge_unsent(max(unsent, key=lambda intent: bool(intent.error)))
+        last = self.held.last
+        if last is None or self.is_in_use:
+            return Verdict()
+        if last.digest and last.author in (EVENTS, NEIGHBOUR, ELSEWHERE):
+            is_doubtful = last.author == ELSEWHERE or (last.author == EVENTS and self.held.has_own_value)
+            return self._unclaimed(AUTHORS[last.author], strays) if is_doubtful else Verdict()
         # A handler may mark a deletion by a value of its own.
-        if self.held.digest in (None, *(intent.digest for intent in known if intent.deleted)):
-            return None, []
-        return self._judge_orphan(known)
-
-    def _judge_living(self, living: list[Intent]) -> tuple[Finding | None, list[Name]]:
-        name = living[0].name
-        if any(intent.digest == self.held.digest for intent in living):
-            return None, []
-        if self.excuse:
-            return Finding(self.place, Kind.WAITING, name, self.excuse), []
-        if self.unsteady:
-            return Finding(self.place, Kind.UNCHECKED, name, UNSTEADY), []
-        if living[0].digest is None and self._objection:
-            return Finding(self.place, Kind.UNCLAIMED, name, self._objection), []
-        if self.held.own is None and self.expired:
-            return Finding(self.place, Kind.EXPIRED, name), []
-        return Finding(self.place, Kind.MISSING if self.held.digest is None else Kind.STALE, name), [name]
-
-    def _judge_unsent(self, intent: Intent) -> Finding:
-        if not intent.error:
-            return Finding(intent.name.nowhere, Kind.SKIPPED, intent.name)
-        kind = Kind.WAITING if self.excuse else Kind.UNCHECKED
-        return Finding(intent.name.nowhere, kind, intent.name, self.excuse or intent.error)
-
-    def _judge_orphan(self, known: list[Intent]) -> tuple[Finding | None, list[Name]]:
+        markers = [intent.name for intent in known if intent.deleted and intent.digest == last.digest]
+        if not self.held.values or (markers and last.digest and not self.held.misplaced):
+            return Verdict()
         name = known[0].name if known else None
         if self.excuse:
-            return Finding(self.place, Kind.WAITING, name, self.excuse), []
-        if self._objection:
-            return Finding(self.place, Kind.UNCLAIMED, None, self._objection), []
+            return self._found(Kind.WAITING, name, self.excuse)
+        if markers and last.digest:
+            return self._judge_misplaced(markers[0])
+        return self._judge_orphan(name, known, strays)
+
+    def _judge_living(self, living: list[Intent]) -> Verdict:
+        name, last = living[0].name, self.held.last
+        if right := [intent for intent in living if intent.digest == self.held.digest]:
+            return self._judge_misplaced(right[0].name) if self.held.misplaced else Verdict()
+        if self.excuse:
+            return self._found(Kind.WAITING, name, self.excuse)
+        if self.unsteady:
+            return self._found(Kind.UNCHECKED, name, UNSTEADY)
+        if last is None and self.expired:
+            return self._found(Kind.EXPIRED, name)
+        kind = Kind.MISSING if self.held.digest is None else Kind.STALE
+        return Verdict(Finding(self.place, kind, name, AUTHORS.get(last.author, "") if last else ""), [name])
+
+    def _judge_misplaced(self, name: Name) -> Verdict:
+        last = self.held.last
+        # The old values may go only once the right one is where it belongs.
+        leftovers = self.held.misplaced if last and last.partition == self.held.home else []
+        return Verdict(Finding(self.place, Kind.MISPLACED, name), [name], leftovers)
+
+    def _judge_unsent(self, intent: Intent) -> Verdict:
+        if not intent.error:
+            return Verdict(Finding(intent.name.nowhere, Kind.SKIPPED, intent.name))
+        kind = Kind.WAITING if self.excuse else Kind.UNCHECKED
+        return Verdict(Finding(intent.name.nowhere, kind, intent.name, self.excuse or intent.error))
+
+    def _judge_orphan(self, name: Name | None, known: list[Intent], strays: str) -> Verdict:
+        if self.reservation:
+            return self._unclaimed(self.reservation, strays)
+        on_request = self.held.values if strays == Kind.ORPHANED else []
+        if self.stray:
+            return Verdict(Finding(self.place, strays, None, self.stray), (), on_request)
+        if self.held.digest is None:
+            return Verdict(Finding(self.place, Kind.MISPLACED, name), (), self.held.values)
         if not self.stand_in:
-            return Finding(self.place, Kind.ORPHANED, name), [intent.name for intent in known]
+            return Verdict(Finding(self.place, Kind.ORPHANED, name), [intent.name for intent in known])
         if any(intent.name == self.stand_in and intent.sends and intent.digest is None for intent in self.intents):
-            return Finding(self.place, Kind.ORPHANED), [self.stand_in]
-        return Finding(self.place, Kind.ORPHANED, None, NO_TOMBSTONE), []
+            return Verdict(Finding(self.place, Kind.ORPHANED), [self.stand_in])
+        return Verdict(Finding(self.place, Kind.ORPHANED, None, NO_TOMBSTONE), (), on_request)
+
+    def _unclaimed(self, reason: str, strays: str) -> Verdict:
+        return self._found(Kind.FOREIGN if strays == Kind.FOREIGN else Kind.UNCLAIMED, None, reason)
+
+    def _found(self, kind: str, name: Name | None, detail: str = "") -> Verdict:
+        return Verdict(Finding(self.place, kind, name, detail))

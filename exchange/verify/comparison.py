@@ -1,7 +1,7 @@
 """Compares in two passes: everything without the bus's lease, then the suspects while no run can send."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from typing import Any
@@ -17,9 +17,10 @@ from exchange.leases.holder import Holder, Role
 from exchange.mapping.rows import all_rows
 from exchange.models import Bus, Source, Verification
 from exchange.verify import flight
-from exchange.verify.cases import Case, Kind
-from exchange.verify.contents import OBJECTS, OTHERS, Contents
+from exchange.verify.cases import Case, Kind, Verdict
+from exchange.verify.contents import EVENTS, NEIGHBOUR, Contents
 from exchange.verify.intents import Intent, Intentions
+from exchange.verify.leftovers import Leftovers
 from exchange.verify.owners import Owners
 
 Stage = Verification.Stage
@@ -41,7 +42,10 @@ def settings_of(bus_id: int) -> list[Any]:
 
 
 class Comparison:
-    def __init__(self, contents: Contents, sources: list[Source], settings: list[Any], progress: Progress) -> None:
+    def __init__(
+        self, contents: Contents, sources: list[Source], settings: list[Any], progress: Progress, strays: str
+    ) -> None:
+        """`strays` is the kind of finding for a key that belongs to no object and no other bus."""
         self.bus = contents.bus
         self.sources = sources
         self.contents = contents
@@ -49,27 +53,29 @@ class Comparison:
         self.progress = progress
         self.objects_read = 0
         self._settings = settings
-        self._owners = Owners(self.bus, sources)
+        self._owners = Owners(self.bus, sources, contents.neighbours)
+        self._strays = strays
 
     def perform(self) -> None:
         """Leaves the findings and their remedies in the scratch file."""
         self.progress(Stage.READING, 0, 0)
         self.contents.catch_up(lambda count: self.progress(Stage.READING, count, 0))
         self._walk()
-        for finding, remedies in self.confirm(Stage.CONFIRMING, self.scratch.suspect_unmatched(OBJECTS)):
+        for finding, remedies in self.confirm(Stage.CONFIRMING, self.scratch.suspect_unmatched((EVENTS, NEIGHBOUR))):
             self.scratch.record(finding)
             for name in remedies:
                 self.scratch.prescribe(name, finding.place)
 
-    def confirm(self, stage: str, total: int) -> Iterator[tuple[Finding, list[Name]]]:
-        """Judge the scratch file's suspects, `total` in all."""
+    def confirm(
+        self, stage: str, total: int, leftovers: Leftovers | None = None
+    ) -> Iterator[tuple[Finding, Sequence[Name]]]:
+        """Judge the scratch file's suspects, `total` in all. With `leftovers`, those are removed on the spot."""
         for number, suspects in enumerate(chunks(self.scratch.suspects(), ROUND)):
             self.progress(stage, number * ROUND, total)
             if number:
                 time.sleep(_BETWEEN_ROUNDS)
             self.contents.catch_up()  # So that little is left to read under the lease.
-            for case in self._hear(suspects):
-                finding, remedies = case.verdict()
+            for finding, remedies, _leftovers in self._hear(suspects, leftovers):
                 if finding:
                     yield finding, remedies
 
@@ -80,6 +86,7 @@ class Comparison:
     def _walk(self) -> None:
         total = 0
         with Intentions(self.bus, self.sources) as intentions:
+            self._owners.some_unknown = bool(intentions.left_out)
             for source in intentions.sources.values():
                 self.progress(Stage.COMPARING, 0, 0)
                 key = source.document.key
@@ -100,14 +107,12 @@ class Comparison:
             self.scratch.claim(name.nowhere, name)
         elif place is None:
             self.scratch.record(Finding(name.nowhere, Kind.KEYLESS if intent.sends else Kind.SKIPPED, name))
-        elif (held := self.contents.at(place)).digest != intent.digest:
+        elif (held := self.contents.at(place)).digest != intent.digest or held.misplaced:
             self.scratch.claim(place, name)
         else:
             self.scratch.match(place)
-            if any(seen.author == OTHERS for seen in held.later):
-                self.scratch.record(Finding(place, Kind.OVERWRITTEN, name))
 
-    def _hear(self, suspects: list[tuple[Place, list[Name]]]) -> list[Case]:
+    def _hear(self, suspects: list[tuple[Place, list[Name]]], leftovers: Leftovers | None) -> list[Verdict]:
         """Under the lease, a committed change is in the topic, or registered, or unconfirmed, or else it is lost."""
         with (
             Holder() as holder,
@@ -123,7 +128,10 @@ class Comparison:
             with closing(db.database().take_snapshot(connection, lease.pk)) as snapshot:
                 self._examine(cases, intentions, snapshot)
             lease.commit()  # Or another process may have sent meanwhile.
-        return cases
+            verdicts = [case.verdict(self._strays) for case in cases]
+            if leftovers:
+                leftovers.remove(verdicts, lease)
+        return verdicts
 
     def _examine(self, cases: list[Case], intentions: Intentions, snapshot: Snapshot) -> None:
         intents = _intents(intentions, cases, snapshot)

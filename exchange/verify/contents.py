@@ -1,4 +1,4 @@
-"""What a bus's topics hold: each key's last message, and who wrote it."""
+"""What a bus's topics hold: each key's last messages, and who wrote them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,15 +6,18 @@ from typing import NamedTuple
 from exchange.chunks import chunks
 from exchange.db.scratch import Place, Scratch, Seen
 from exchange.handlers import overrides
+from exchange.kafka.producer import partition_of
 from exchange.kafka.reader import Record, TopicReader
 from exchange.kafka.topics import cleanup_policies
 from exchange.models import Bus, Source
 from exchange.outgoing.headers import ce_source
 from exchange.topics import with_suffix
 from exchange.verify.digests import digest
+from exchange.verify.neighbours import neighbours_of
 
-#: The authors of messages: this bus's objects, this bus's events, and anybody else.
-OBJECTS, EVENTS, OTHERS = range(3)
+#: The authors of messages: this bus's objects, its events, another of our buses on the topic, a bus of another
+#: installation, and anybody else.
+OBJECTS, EVENTS, NEIGHBOUR, ELSEWHERE, OTHERS = range(5)
 
 _CHUNK = 1000
 
@@ -22,14 +25,41 @@ _CHUNK = 1000
 class Held(NamedTuple):
     """What a place holds."""
 
-    #: The bus's last object message.
-    own: Seen | None
-    #: What the other authors have written after it.
-    later: list[Seen]
+    #: Each author's last message in each partition, the oldest first.
+    messages: list[Seen]
+    #: The partition that the bus writes this key to now.
+    home: int
+
+    @property
+    def ends(self) -> list[Seen]:
+        """Each partition's last message, which is the one that compaction keeps."""
+        return list({seen.partition: seen for seen in self.messages}.values())
+
+    @property
+    def last(self) -> Seen | None:
+        """Between partitions only the time gives an order."""
+        return max(self.ends, key=lambda seen: (seen.timestamp, seen.partition == self.home), default=None)
 
     @property
     def digest(self) -> bytes | None:
-        return self.own.digest if self.own else None
+        return last.digest if (last := self.last) else None
+
+    @property
+    def values(self) -> list[Seen]:
+        """The ends that hold a value which is no event's and no other bus's."""
+        return [seen for seen in self.ends if seen.digest and seen.author in (OBJECTS, OTHERS)]
+
+    @property
+    def misplaced(self) -> list[Seen]:
+        """Values that no later message will replace. A key that is only in its old partition still reads rightly."""
+        if len(self.messages) < 2 or len(self.ends) < 2:
+            return []
+        return [seen for seen in self.values if seen.partition != self.home]
+
+    @property
+    def has_own_value(self) -> bool:
+        own = [seen for seen in self.messages if seen.author == OBJECTS]
+        return bool(Held(own, self.home).digest)
 
 
 def default_topic(bus: Bus, source: Source) -> str:
@@ -41,8 +71,13 @@ class Contents:
         self.bus = bus
         self.scratch = scratch
         self.messages_read = 0
+        self.neighbours = neighbours_of(bus)
         self._ce_source = ce_source(bus).encode()
+        self._installation = self._ce_source.rpartition(b"/")[0]
+        self._neighbours = {ce_source(other).encode() for other in self.neighbours}
+        self._types = {source.model.lower().encode() for source in sources}
         self._default_topics = {default_topic(bus, source) for source in sources}
+        self._partitions: dict[str, int] = {}
         #: For each topic that has lost its start, the clean-up policy if Kafka tells it.
         self._shortened: dict[str, str | None] = {}
         # A bus uses no transactions, and somebody else's open one must not hide its messages.
@@ -59,13 +94,12 @@ class Contents:
                 self.scratch.remember(self._seen(record, record.key) for record in records if record.key is not None)
                 self.messages_read += len(records)
                 progress(self.messages_read)
+            self._partitions[topic] = len(self._reader.watermarks)
             if topic not in self._shortened and any(marks.low for marks in self._reader.watermarks.values()):
                 self._shortened[topic] = cleanup_policies(self.bus.cluster, [topic]).get(topic)
 
     def at(self, place: Place) -> Held:
-        last = self.scratch.last(place)
-        own = next((seen for seen in last if seen.author == OBJECTS), None)
-        return Held(own, [seen for seen in last if own and seen is not own and seen.follows(own)])
+        return Held(self.scratch.last(place), partition_of(place.key, self._partitions.get(place.topic) or 1))
 
     def has_expired(self, topic: str) -> bool:
         """Whether the topic's retention may have dropped a key's last message."""
@@ -82,11 +116,20 @@ class Contents:
         return sorted(existing & self._default_topics)
 
     def _seen(self, record: Record, key: bytes) -> Seen:
-        source = record.headers.get("ce_source")
+        headers, position = record.headers, (record.partition, record.offset, record.timestamp)
+        value = digest(self.bus.value_serde, record.value, headers)
+        signed = headers.get("ce_source") is not None
+        return Seen(record.topic, key, self._author(headers), *position, value, headers.get("ce_type"), signed)
+
+    def _author(self, headers: dict[str, bytes | None]) -> int:
+        source, is_object = headers.get("ce_source"), "ce_sequence" in headers
+        if source is None:
+            return OTHERS if self.bus.cloud_events else OBJECTS
         if source == self._ce_source:
-            author = OBJECTS if "ce_sequence" in record.headers else EVENTS
-        else:
-            author = OBJECTS if source is None and not self.bus.cloud_events else OTHERS
-        value = digest(self.bus.value_serde if author == OBJECTS else "binary", record.value, record.headers)
-        position = (record.partition, record.offset, record.timestamp)
-        return Seen(record.topic, key, author, *position, value, record.headers.get("ce_type"), source is not None)
+            return OBJECTS if is_object else EVENTS
+        if source in self._neighbours:
+            return NEIGHBOUR
+        if source.startswith(self._installation):
+            # That bus is deleted, or has left the topic. What it sent of our models is now ours to keep right.
+            return OBJECTS if is_object and headers.get("ce_type") in self._types else OTHERS
+        return ELSEWHERE if source.startswith(b"/kafkabus/") else OTHERS

@@ -36,15 +36,21 @@ class Intent(NamedTuple):
 
 class Intentions(DryRun):
     def __init__(self, bus: Bus, sources: list[Source]) -> None:
-        super().__init__(bus, STARTED_BY, _REFUSAL)
-        self.bus = bus
         self.sources = {source.pk: source_view(source) for source in sources}
+        super().__init__(bus, list(self.sources.values()), STARTED_BY, _REFUSAL)
+        self.bus = bus
         self._current: SourceView | None = None
+
+    @property
+    def left_out(self) -> set[int]:
+        return self.sources.keys() - self.chosen.keys()
 
     def intents(self, names: Iterable[Name], snapshot: Snapshot | None = None) -> Iterator[Intent]:
         """Give one source's names together. Raises Rewritten."""
         for source_id, alike in groupby(names, lambda name: name.source):
-            source = self.sources[source_id]
+            if (source := self.chosen.get(source_id)) is None:
+                yield from (Intent(name, deleted=False, sends=False) for name in alike)
+                continue
             if source is not self._current:
                 self._current = source
                 self.begin(source)

@@ -1,16 +1,37 @@
 """From a key in Kafka back to the objects that it was sent for."""
 
+from collections.abc import Iterator
+
+from django.core.exceptions import ValidationError
+from django.db import connection
+from django.db.models import IntegerField
+
 from exchange import serdes
+from exchange.capture.registering import keys_of
+from exchange.chunks import chunks
 from exchange.db.scratch import Name, Place
+from exchange.errors import ExchangeError, storable
+from exchange.mapping.keys import Key, Values
+from exchange.mapping.rows import all_rows
 from exchange.models import Bus, OutgoingMessage, SentKey, Source
 from exchange.outgoing import sent_keys
-from exchange.verify.cases import PERHAPS_ALIVE, UNREADABLE, UNSIGNED, Case
-from exchange.verify.contents import default_topic
+from exchange.verify.cases import (
+    FOREIGN,
+    NEIGHBOUR_BROKEN,
+    PERHAPS_ALIVE,
+    PERHAPS_NEIGHBOUR,
+    UNREADABLE,
+    UNSIGNED,
+    Case,
+)
+from exchange.verify.contents import OBJECTS, OTHERS, default_topic
+from exchange.verify.neighbours import writes_to
 
 # A journal row is written after its message, as far as the clocks agree. A later message at the same
 # offset is in a topic that was made anew.
 _CLOCK_SKEW = 1
 _TYPED_KEYS = ("integer", "long", "uuid")
+_CHUNK = 1000
 
 
 def stand_in_key(bus: Bus, place: Place) -> str:
@@ -18,40 +39,39 @@ def stand_in_key(bus: Bus, place: Place) -> str:
 
 
 class Owners:
-    def __init__(self, bus: Bus, sources: list[Source]) -> None:
+    def __init__(self, bus: Bus, sources: list[Source], neighbours: list[Bus]) -> None:
         self.bus = bus
         self.sources = sources
-        #: Set once the handler has failed for an object, whose key is therefore unknown.
+        #: Set once the handler has failed for an object or left out a source, whose keys are therefore unknown.
         self.some_unknown = False
-        self._key_serde = serdes.registry.get(bus.key_serde)()
+        self._neighbours = neighbours
         self._by_topic = {default_topic(bus, source): source.pk for source in sources}
         self._by_type = {source.model.lower().encode(): source.pk for source in sources}
 
     def trace(self, cases: list[Case]) -> None:
-        """Add the owners to each case's names, or else a stand-in or a reservation."""
-        cases = [case for case in cases if case.place.topic]
+        """Add the owners to each case's names, or else a stand-in, or say why the key is not known to be ours."""
+        cases = [case for case in cases if case.place.topic and case.held.messages]
         unclaimed = [case for case in cases if not case.names]
+        for case in cases:
+            if any(seen.author == OTHERS for seen in case.held.values):
+                case.stray = FOREIGN
         if self.bus.has_own_keys():
             self._trace_sent_keys(cases)
         else:
             for case in unclaimed:
                 self._trace_key(case)
-        self._require_proof([case for case in cases if case.held.own and not case.held.own.signed])
+        self._require_proof(cases)
         for case in unclaimed:
-            if case.reservation == UNSIGNED:
-                case.names.clear()  # It may be anybody's key, which neither a query nor the handler expects.
+            if case.stray and (case.stand_in or not self.bus.has_own_keys()):
+                # It may be anybody's key, which the handler does not expect.
+                case.names, case.stand_in = [], None
+        self._protect([case for case in cases if case.stray])
 
     def _trace_key(self, case: Case) -> None:
-        try:
-            value = self._key_serde.deserialize(case.place.key)
-            written = self._key_serde.serialize(value if self.bus.key_serde in _TYPED_KEYS else str(value))
-            readable = written == case.place.key and "\0" not in str(value)
-        except (ValueError, TypeError, NotImplementedError):
-            readable = False
-        if readable:
-            case.names.append(Name(self._by_topic[case.place.topic], str(value)))
+        if (text := _key_text(self.bus, case.place.key)) is None:
+            case.stray = case.stray or UNREADABLE
         else:
-            case.reservation = UNREADABLE
+            case.names.append(Name(self._by_topic[case.place.topic], text))
 
     def _trace_sent_keys(self, cases: list[Case]) -> None:
         by_place = {sent_keys.destination(self.bus.pk, *case.place): case for case in cases}
@@ -64,22 +84,80 @@ class Owners:
                 case.names.append(Name(source_id, key))
                 traced.add(case)
         for case in cases:
-            if case not in traced and case.held.own and case.held.digest:
-                source_id = self._by_type.get(case.held.own.type or b"", self.sources[0].pk)
+            if case not in traced and (values := case.held.values):
+                source_id = self._by_type.get(values[0].type or b"", self.sources[0].pk)
                 case.stand_in = Name(source_id, stand_in_key(self.bus, case.place))
                 case.names.append(case.stand_in)
                 case.reservation = PERHAPS_ALIVE if self.some_unknown else ""
 
     def _require_proof(self, cases: list[Case]) -> None:
         """A message without headers is the bus's for certain only while the journal has its offset."""
-        positions = {(own.topic, own.partition, own.offset): (case, own) for case in cases if (own := case.held.own)}
-        rows = OutgoingMessage.objects.filter(
-            bus=self.bus,
-            status=OutgoingMessage.Status.EXPORTED,
-            key__in={name.key for case in cases for name in case.names},
-        )
-        columns = rows.values_list("topic", "partition", "offset", "created_at")
-        written = {row[:3]: row[3].timestamp() for row in columns.order_by("pk").iterator() if row[:3] in positions}
-        for position, (case, own) in positions.items():
-            if own.timestamp / 1000 > written.get(position, 0) + _CLOCK_SKEW:
-                case.reservation = UNSIGNED
+        positions = {
+            (seen.topic, seen.partition, seen.offset): (case, seen)
+            for case in cases
+            for seen in case.held.values
+            if seen.author == OBJECTS and not seen.signed
+        }
+        if not positions:
+            return
+        keys = {name.key for case, _ in positions.values() for name in case.names}
+        keys |= {storable(seen.key.decode(errors="backslashreplace")) for _, seen in positions.values()}
+        rows = OutgoingMessage.objects.filter(bus=self.bus, status=OutgoingMessage.Status.EXPORTED, key__in=keys)
+        columns = rows.values_list("topic", "partition", "offset", "created_at", "model").order_by("pk")
+        written = {row[:3]: row[3:] for row in columns.iterator() if row[:3] in positions}
+        for position, (case, seen) in positions.items():
+            if position not in written or seen.timestamp / 1000 > written[position][0].timestamp() + _CLOCK_SKEW:
+                case.stray = UNSIGNED
+            elif written[position][1].startswith("event:"):
+                case.is_in_use = True
+
+    def _protect(self, strays: list[Case]) -> None:
+        """Whoever wrote it, a key that an object of any bus has is no stray."""
+        if strays and not self.bus.has_own_keys():  # Otherwise the sent keys have named its objects.
+            for case in _with_objects(self.bus, strays):
+                case.is_in_use = True
+        for bus in self._neighbours if strays else ():
+            cases = [case for case in strays if writes_to(bus, case.place.topic)]
+            for case in cases:
+                if not (bus.cloud_events or all(seen.signed for seen in case.held.values)):
+                    case.reservation = PERHAPS_NEIGHBOUR
+            try:
+                for case in _with_objects(bus, cases):
+                    case.is_in_use = True
+            except (ExchangeError, ValidationError):
+                for case in cases:
+                    case.reservation = NEIGHBOUR_BROKEN
+
+
+def _key_text(bus: Bus, key: bytes) -> str | None:
+    """The object's key for which the built-in handler would write these bytes."""
+    serde = serdes.registry.get(bus.key_serde)()
+    try:
+        value = serde.deserialize(key)
+        written = serde.serialize(value if bus.key_serde in _TYPED_KEYS else str(value))
+    except (ValueError, TypeError, NotImplementedError):
+        return None
+    return str(value) if written == key and "\0" not in str(value) else None
+
+
+def _with_objects(bus: Bus, cases: list[Case]) -> Iterator[Case]:
+    if bus.has_own_keys():
+        by_place = {sent_keys.destination(bus.pk, *case.place): case for case in cases}
+        held = SentKey.objects.filter(destination__in=by_place, held=True)
+        yield from (by_place[place] for place in held.values_list("destination", flat=True))
+        return
+    for source in bus.sources.all():
+        topic, document = default_topic(bus, source), source.document()
+        by_text = {_key_text(bus, case.place.key): case for case in cases if case.place.topic == topic}
+        parsed = (document.key.parse(text) for text in by_text if text is not None)
+        for some in chunks((values for values in parsed if values and _fits(document.key, values)), _CHUNK):
+            for condition in document.key.filters(some):
+                found = keys_of(document.key, all_rows(document.model).filter(condition))
+                yield from (by_text[text] for text in found if text in by_text)
+
+
+def _fits(key: Key, values: Values) -> bool:
+    """SQLite refuses a query with a number that no column can hold."""
+    low, high = connection.ops.integer_field_range("BigIntegerField")
+    numbers = (value for field, value in zip(key.types, values, strict=True) if isinstance(field, IntegerField))
+    return all(low <= number <= high for number in numbers if isinstance(number, int))

@@ -1,5 +1,7 @@
 """Mends differences by the ordinary run, so that order, hooks, hashes and the journal all apply."""
 
+from contextlib import closing
+
 from django.db import transaction
 
 from exchange.capture.registering import register_keys
@@ -11,6 +13,7 @@ from exchange.outgoing.exporter import export
 from exchange.verify import flight
 from exchange.verify.cases import Kind
 from exchange.verify.comparison import Comparison, Stage
+from exchange.verify.leftovers import Leftovers
 from exchange.verify.owners import stand_in_key
 
 _CHUNK = 1000
@@ -20,14 +23,28 @@ def repair(comparison: Comparison, differences: int, started_by: str) -> tuple[i
     """Returns how many differences a second look no longer finds, and the run's error. Raises FlowHeld."""
     comparison.progress(Stage.REPAIRING, 0, 0)
     comparison.require_unchanged()
-    if not _register(comparison):
-        return 0, ""
+    if _register(comparison) and (error := _send(comparison, started_by)):
+        return 0, error
+    comparison.scratch.suspect_only([kind.value for kind in Verification.DIFFERENCES])
+    with closing(Leftovers(comparison.bus, comparison.sources)) as leftovers:
+        remaining = _count(comparison, differences, leftovers)
+    if leftovers.removed:
+        if error := _send(comparison, started_by):
+            return differences - remaining, error
+        remaining = _count(comparison, differences)
+    return differences - remaining, ""
+
+
+def _send(comparison: Comparison, started_by: str) -> str:
     run = export(comparison.bus, started_by=started_by)
     if run and run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT):
-        return 0, f"The repairs are registered, but run {run} did not send them all. {run.error}"
-    comparison.scratch.suspect_only([kind.value for kind in Verification.DIFFERENCES])
-    remaining = sum(_remains(finding) for finding, _ in comparison.confirm(Stage.REPAIRING, differences))
-    return differences - remaining, ""
+        return f"The repairs are registered, but run {run} did not send them all. {run.error}"
+    return ""
+
+
+def _count(comparison: Comparison, total: int, leftovers: Leftovers | None = None) -> int:
+    """How many differences remain."""
+    return sum(_remains(finding) for finding, _ in comparison.confirm(Stage.REPAIRING, total, leftovers))
 
 
 # All at once, or a run that starts meanwhile might send a child without its parent.
@@ -57,4 +74,4 @@ def _register(comparison: Comparison) -> int:
 def _remains(finding: Finding) -> bool:
     if finding.kind == Kind.WAITING:
         return finding.detail != flight.CHANGED  # Anything but a newer change is the repair, still unsent.
-    return finding.kind in Verification.DIFFERENCES
+    return finding.kind in (*Verification.DIFFERENCES, Kind.STRAY)

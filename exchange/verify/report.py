@@ -20,15 +20,18 @@ _MEANINGS = {
     Kind.MISSING: _("The object exists, but Kafka has no message for it, or a tombstone."),
     Kind.STALE: _("The last message differs from what the handler would send now."),
     Kind.ORPHANED: _("Kafka holds a value, but no object has this key any more."),
+    Kind.MISPLACED: _("An old value is left in another partition than the key's, where no new message replaces it."),
+    Kind.STRAY: _("Kafka holds a value that belongs to no object and no other bus. It is removed only on request."),
+    Kind.FOREIGN: _("No object has this key. Left alone."),
     Kind.UNCHECKED: _("The handler fails for the object, or never builds the same value twice. Correct the handler."),
     Kind.WAITING: _("Not in step yet, but already due to be sent."),
     Kind.EXPIRED: _(
         "Kafka has no message for the object, but the topic drops old ones. "
         "To keep them all, make the topic compacted and backfill."
     ),
-    Kind.SKIPPED: _("The handler's before_object sends nothing, so whatever Kafka holds stays."),
+    Kind.SKIPPED: _("The handler's before_object or sources leaves it out, so whatever Kafka holds stays."),
     Kind.KEYLESS: _("The message has a null key, so it cannot be found again."),
-    Kind.UNCLAIMED: _("The key should be empty, but a tombstone might delete somebody else's data. Left alone."),
+    Kind.UNCLAIMED: _("No object has this key, but a tombstone might delete somebody else's data. Left alone."),
     Kind.OVERWRITTEN: _("The bus's last message is right, but another producer has used the key since. Left alone."),
 }
 _REPLICA_MEANINGS = {

@@ -4,6 +4,6 @@ from exchange.models import Verification
 from exchange.verify.verifying import perform
 
 
-def perform_verification(verification_id: int) -> None:
+def perform_verification(verification_id: int, unnamed: str = "") -> None:
     if record := Verification.objects.filter(pk=verification_id).first():
-        perform(record)
+        perform(record, unnamed)

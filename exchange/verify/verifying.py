@@ -39,12 +39,11 @@ KEPT = 10
 _PROGRESS_SECONDS = 1
 
 
-def verify(
-    flow: Bus | Subscription, started_by: str, *, repair: bool = False, unnamed: str = Kind.UNNAMED
-) -> Verification:
+def verify(flow: Bus | Subscription, started_by: str, *, repair: bool = False, unnamed: str = "") -> Verification:
     """Verify now. Raises ExchangeError if it cannot start; a later failure is in the record.
 
-    `unnamed` is the kind of finding for a replica's rows that no message names. A repair deletes orphaned ones.
+    `unnamed` is the kind of finding for a bus's stray keys, or for a replica's rows that no message names. A repair
+    deletes orphaned ones. By default they are left, and the verification is incomplete.
     """
     _require_verifiable(flow, repair)
     record = _create(flow, started_by, repair)
@@ -63,7 +62,16 @@ def request_verification(flow: Bus | Subscription, started_by: str, *, repair: b
     return record
 
 
-def perform(record: Verification, unnamed: str = Kind.UNNAMED) -> None:
+def request_stray_removal(bus: Bus, started_by: str) -> Verification:
+    """Queue a repair that also removes the keys which belong to no object and no other bus. Raises ExchangeError."""
+    _require_verifiable(bus, repair=True)
+    record = _create(bus, started_by, repair=True)
+    task = "exchange.verify.tasks.perform_verification"
+    transaction.on_commit(lambda: queue_task(task, record.pk, Kind.ORPHANED.value))
+    return record
+
+
+def perform(record: Verification, unnamed: str = "") -> None:
     """Does nothing unless it is still queued. Only interruptions are raised."""
     if not Verification.objects.filter(pk=record.pk, status=Status.QUEUED).update(status=Status.RUNNING):
         return
@@ -71,9 +79,9 @@ def perform(record: Verification, unnamed: str = Kind.UNNAMED) -> None:
     notes.write(status=Status.RUNNING, started_at=timezone.now())
     try:
         if record.bus_id:
-            _compare_bus(record, notes)
+            _compare_bus(record, notes, unnamed or Kind.STRAY)
         else:
-            _compare_replica(record, notes, unnamed)
+            _compare_replica(record, notes, unnamed or Kind.UNNAMED)
     except BaseException as error:  # django-q2's time-out is a SystemExit.
         logging.getLogger("exchange.verify").error("Verification %s failed: %s", record, error, exc_info=error)
         db.database().reconnect_if_broken()
@@ -122,7 +130,7 @@ def _create(flow: Bus | Subscription, started_by: str, repair: bool) -> Verifica
     return record
 
 
-def _compare_bus(record: Verification, notes: "_Notes") -> None:
+def _compare_bus(record: Verification, notes: "_Notes", strays: str) -> None:
     assert record.bus_id
     settings = settings_of(record.bus_id)  # Before the bus is read, so that no edit falls between.
     bus = Bus.objects.select_related("cluster", "handler").get(pk=record.bus_id)
@@ -130,7 +138,7 @@ def _compare_bus(record: Verification, notes: "_Notes") -> None:
     sources = list(bus.sources.all())
     bus.check_sources(sources)
     with closing(Scratch()) as scratch, closing(Contents(bus, sources, scratch)) as contents:
-        comparison = Comparison(contents, sources, settings, notes.progress)
+        comparison = Comparison(contents, sources, settings, notes.progress, strays)
         comparison.perform()
         notes.findings(bus, comparison, {source.pk: source.model for source in sources})
         if record.repair and record.differences:

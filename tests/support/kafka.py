@@ -65,7 +65,7 @@ def make_topic(bootstrap_servers, kafka_admin):
         if apache_kafka():
             kafka_admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result(TIMEOUT)
             created.append(name)
-            wait_until(lambda: _is_served(kafka_admin, name, partitions))
+            wait_until(lambda: is_served(kafka_admin, name, partitions))
         else:
             with Producer({"bootstrap.servers": bootstrap_servers}) as producer:
                 producer.list_topics(name, TIMEOUT)
@@ -130,7 +130,7 @@ def _poll_until(consumer, ends):
             ends.pop(partition, None)
 
 
-def _is_served(admin, topic, partitions):
+def is_served(admin, topic, partitions):
     """A new topic is in the metadata a moment before its partitions answer."""
     if len(admin.list_topics(topic, TIMEOUT).topics[topic].partitions) < partitions:
         return False

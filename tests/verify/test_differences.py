@@ -3,7 +3,7 @@ import secrets
 import uuid
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import TopicPartition, murmur2
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from django.utils import timezone
 
@@ -176,8 +176,9 @@ def test_a_broker_that_will_not_tell_its_policy_may_have_expired_the_key(make_bu
         rig = make_bus(Product, topic="small", cluster=Cluster.objects.create(name="demo", bootstrap_servers=address))
         products("dropped")
         rig.export()
+        neighbour = next(str(key) for key in range(2, 99) if murmur2(b"%d" % key, 4) == murmur2(b"1", 4))
         for _ in range(7):  # It keeps 5 MiB a partition, compressed.
-            publish(rig.bus.name, secrets.token_urlsafe(700_000), key="1")
+            publish(rig.bus.name, secrets.token_urlsafe(700_000), key=neighbour)
         rig.export()
 
         assert check(rig, "matched") == {"expired": ["1"]}
@@ -194,7 +195,7 @@ def test_a_key_in_two_partitions_is_judged_by_its_newer_message(make_bus, topic,
     for index, value, later in zip(partitions, (b"{}", record.value), (1, 2), strict=True):
         produce(topic, record.key, value, record.headers, partition=others[index], timestamp=record.timestamp + later)
 
-    assert check(rig, "matched") == {}
+    assert check(rig, "different") == {"misplaced": ["1"]}
 
 
 @pytest.mark.once

@@ -3,8 +3,10 @@ from xml.etree.ElementTree import Element
 
 import pytest
 
+from exchange.errors import ExchangeError
 from exchange.handlers import NULL, ExportHandler
 from exchange.models import SentKey
+from exchange.outgoing.preview import preview
 from exchange.verify import cases, flight
 from exchange.verify.verifying import verify
 from tests.sample.models import Product, Tag
@@ -256,3 +258,28 @@ def test_a_repair_that_the_run_passes_over_is_not_called_done(make_bus):
 
     assert check(rig, "different", repair=True) == {"missing": ["1"]}
     assert rig.waiting() == 1
+
+
+@once
+def test_verify_and_preview_take_the_sources_as_the_handler_gives_them(make_bus, make_topic):
+    class Chooses(ExportHandler):
+        def sources(self):
+            (chosen,) = (source for source in super().sources() if source.model is Product)
+            chosen.headers["unit"] = self.context["unit"] = "kg"
+            return [chosen]
+
+        def message_value(self, change):
+            return [self.context["unit"], change.headers["unit"]]
+
+    prefix = uuid.uuid4().hex
+    make_topic(f"{prefix}.product", partitions=1)
+    Tag.objects.create(pk=1)
+    rig = make_bus(Product, Tag, handler=Chooses, topic=f"{prefix}.*")
+    products("a")
+    rig.export()
+
+    assert check(rig, "matched") == {"skipped": ["sample.Tag 1"]}
+    of_products, of_tags = rig.bus.sources.all()
+    assert preview(of_products, "1").value == b'["kg","kg"]'
+    with pytest.raises(ExchangeError, match="would leave this model out"):
+        preview(of_tags, "1")

@@ -1,37 +1,123 @@
 """Events and other producers on the bus's topic."""
 
 import datetime as dt
+import json
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Producer, murmur2
+from confluent_kafka.admin import NewPartitions
 from django.utils import timezone
+from django.utils.module_loading import import_string
+from django_q.models import OrmQ
 
 from exchange.api import publish
 from exchange.handlers import NULL, ExportHandler
 from exchange.verify import cases
-from tests.sample.models import Product
+from tests.admin.pages import press, text, url
+from tests.sample.models import Product, Tag
+from tests.support.kafka import is_served
+from tests.support.waiting import wait_until
 from tests.verify.findings import check, delete, details, lose_changes, products, rename
+from tests.verify.test_command import command
 
 pytestmark = pytest.mark.once
 
 
-def test_only_the_buss_own_object_messages_count(make_bus, produce):
-    rig = make_bus(Product)
-    products("has an event", "overwritten", "deleted, then an event", "deleted, then taken over")
+def test_a_wrong_last_message_is_repaired_and_a_stray_key_removed_on_request(make_bus, produce):
+    rig = make_bus(Product, name="shop")
+    products("kept", "overwritten", "erased", "rewritten rightly", "has an event")
     rig.export()
-    delete(3)
-    delete(4)
-    lose_changes()
-    for key in ("1", "3", "50"):
-        publish(rig.bus.name, {"event": True}, key=key)
+    right = rig.state()
+    publish("shop", {"event": True}, key="5")
+    publish("shop", {"event": True}, key="50")
     rig.export()
-    other_bus = rig.records()[0].headers | {"ce_source": b"/kafkabus/another/bus"}
-    for key, headers in [(b"2", None), (b"4", other_bus), (b"60", other_bus), (b"70", None), (None, None)]:
-        produce(rig.bus.topic, key, b"theirs", headers)
-    before = rig.records()
+    copy = json.dumps(right["4"]).encode()
+    for key, value in [
+        (b"2", b'{"id": 2, "name": "WRONG"}'),
+        (b"3", None),
+        (b"4", copy),
+        (b"999", b"{}"),
+        (None, b"1"),
+    ]:
+        produce(rig.bus.topic, key, value)
 
-    assert check(rig, "matched", repair=True) == {"overwritten": ["2"], "unclaimed": ["3", "4"]}
-    assert rig.records() == before
+    assert check(rig, "different") == {"stale": ["2", "5"], "missing": ["3"], "stray": ["999"]}
+    code, output = command("shop", "--repair")
+    assert (code, "Repaired 3 of 3" in output, "Stray keys: 1. Remove them with" in output) == (2, True, True)
+    assert rig.state()["999"] == {}
+    assert command("shop", "--strays", "keep")[0] == 0
+    assert command("shop", "--repair", "--strays", "delete")[0] == 0
+    assert rig.state() == right | {"50": {"event": True}, None: 1}
+    assert check(rig, "matched") == {}
+
+
+def test_the_button_removes_no_key_that_may_be_in_use(admin_client, make_bus, produce):
+    class SkipsOne(ExportHandler):
+        def before_object(self, change):
+            return change.key != 1
+
+    rig = make_bus(Product, handler=SkipsOne)
+    topic, neighbour = rig.bus.topic, make_bus(Tag, topic=rig.bus.topic)
+    products("skipped", "deleted, then an event")
+    Tag.objects.bulk_create([Tag(pk=10), Tag(pk=11)])
+    rig.export()
+    neighbour.export()
+    delete(2)
+    lose_changes()
+    publish(rig.bus.name, 0, key="2")
+    rig.export()
+    for key in (b"1", b"11", b"12", b"9" * 30, b"text"):
+        produce(topic, key, b"0")
+    produce(topic, b"20", b"0", {"ce_source": b"/kafkabus/another-installation/bus"})
+    found = check(rig, "incomplete")
+    assert found == {"skipped": ["sample.Product 1"], "stray": ["12", "text", "9" * 30], "unclaimed": ["2", "20"]}
+    card = text(admin_client.get(url(rig.bus, "verification")))
+    assert ("Incomplete" in card, "Remove stray keys" in card) == (True, True)
+
+    press(admin_client, rig.bus, "remove_strays")
+    task = OrmQ.objects.get().task
+    import_string(task["func"])(*task["args"])
+
+    assert "Repaired: 3 of 3" in text(admin_client.get(url(rig.bus, "verification")))
+    assert rig.state().keys() == {"1", "2", "10", "11", "20"}
+
+
+def test_a_bus_that_is_added_again_takes_over_its_keys(make_bus):
+    old = make_bus(Product)
+    products("kept", "deleted")
+    old.export()
+    old.bus.delete()
+    delete(2)
+    rig = make_bus(Product, topic=old.bus.topic)
+
+    assert check(rig, "repaired", repair=True) == {"orphaned": ["2"]}
+    assert list(rig.state()) == ["1"]
+
+
+@pytest.mark.kafka
+def test_old_values_leave_their_partition_after_partitions_are_added(make_bus, make_topic, kafka_admin):
+    topic = make_topic(partitions=1)
+    rig = make_bus(Product, topic=topic)
+    changed, deleted, lost, untouched = [pk for pk in range(1, 20) if murmur2(b"%d" % pk, 2)][:4]
+    Product.objects.bulk_create(Product(pk=pk, name="old") for pk in (changed, deleted, lost, untouched))
+    rig.export()
+    kafka_admin.create_partitions([NewPartitions(topic, 2)])[topic].result(30)
+    wait_until(lambda: is_served(kafka_admin, topic, 2))
+    rename(lost, "new")
+    lose_changes()
+    rename(changed, "new")
+    delete(deleted)
+    rig.export()
+
+    found = check(rig, "repaired", repair=True)
+
+    assert found == {"misplaced": [str(changed), str(deleted)], "stale": [str(lost)]}
+    ends = {(int(r.key), r.partition): r for r in rig.records()}
+    compacted = {place: json.loads(r.value)["name"] for place, r in ends.items() if r.value}
+    assert compacted == {(changed, 1): "new", (lost, 1): "new", (untouched, 0): "old"}
+    tombstone, state = ends[changed, 0], ends[changed, 1]
+    assert tombstone.timestamp <= state.timestamp
+    assert tombstone.headers["ce_sequence"] < state.headers["ce_sequence"]
 
 
 def test_without_headers_a_tombstone_needs_the_journal(make_bus, produce):
@@ -41,20 +127,22 @@ def test_without_headers_a_tombstone_needs_the_journal(make_bus, produce):
     rename(1, "new")
     Product.objects.exclude(pk=1).delete()
     lose_changes()
+    publish(rig.bus.name, {"event": True}, key="50")
+    rig.export()
     rig.bus.messages.filter(key="3").delete()
     rig.bus.messages.filter(key="5").update(created_at=timezone.now() - dt.timedelta(days=1))
     for key in (b"4", b"9" * 30, b"\xff\x00\x1b"):
         produce(rig.bus.topic, key, b"{}")
     before = rig.records()
 
-    found = check(rig, "repaired", repair=True)
+    found = check(rig, "incomplete", repair=True)
 
-    assert found == {"stale": ["1"], "orphaned": ["2"], "unclaimed": ["3", "4", "5", r"\xff\x00\x1b", "9" * 30]}
-    assert set(details(rig, "unclaimed")) == {cases.UNSIGNED}
+    assert found == {"stale": ["1"], "orphaned": ["2"], "stray": ["3", "4", "5", r"\xff\x00\x1b", "9" * 30]}
+    assert set(details(rig, "stray")) == {cases.UNSIGNED}
     assert {r.key: r.value is None for r in rig.records() if r not in before} == {b"1": False, b"2": True}
 
 
-def test_a_handlers_own_tombstone_is_held_back_too(make_bus, produce):
+def test_a_value_under_a_key_that_the_handler_hides_is_stale(make_bus, produce):
     class Hides(ExportHandler):
         def message_value(self, change):
             return NULL
@@ -63,24 +151,24 @@ def test_a_handlers_own_tombstone_is_held_back_too(make_bus, produce):
     rig = make_bus(Product, handler=Hides, cloud_events=False)
     produce(rig.bus.topic, b"1", b"theirs")
 
-    assert check(rig, "matched", repair=True) == {"unclaimed": ["1"]}
+    assert check(rig, "repaired", repair=True) == {"stale": ["1"]}
 
 
 @pytest.mark.parametrize(
     ("earlier", "now", "found"),
     [
-        ("long", "string", {"missing": ["1"], "unclaimed": [r"\x00" * 7 + r"\x01"]}),
-        ("string", "json", {"missing": ['"1"'], "unclaimed": ["1"]}),
+        ("long", "string", {"missing": ["1"], "stray": [r"\x00" * 7 + r"\x01"]}),
+        ("string", "json", {"missing": ['"1"'], "stray": ["1"]}),
     ],
 )
-def test_keys_of_an_earlier_key_serde_are_left(make_bus, earlier, now, found):
+def test_keys_of_an_earlier_key_serde_are_strays(make_bus, earlier, now, found):
     rig = make_bus(Product, key_serde=earlier)
     products("a")
     rig.export()
     rig.set(key_serde=now)
 
-    assert check(rig, "repaired", repair=True) == found
-    assert details(rig, "unclaimed") == [cases.UNREADABLE]
+    assert check(rig, "incomplete", repair=True) == found
+    assert details(rig, "stray") == [cases.UNREADABLE]
 
 
 @pytest.mark.kafka
@@ -89,7 +177,7 @@ def test_an_open_transaction_hides_nothing(make_bus, bootstrap_servers):
     with Producer({"bootstrap.servers": bootstrap_servers, "transactional.id": rig.bus.topic}) as producer:
         producer.init_transactions(30)
         producer.begin_transaction()
-        producer.produce(rig.bus.topic, b"open", b"theirs")
+        producer.produce(rig.bus.topic, b"open")
         producer.flush(30)
         products("after it")
         rig.export()

@@ -14,7 +14,13 @@ Status, Kind = Verification.Status, Verification.Kind
 
 # As with diff, a script can tell a difference from a check that gave no answer.
 _NO_ANSWER = 2
-_UNNAMED = {None: Kind.UNNAMED, "keep": Kind.LOCAL, "delete": Kind.ORPHANED}
+_UNNAMED: dict[str, str] = {"keep": Kind.LOCAL, "delete": Kind.ORPHANED}
+_STRAYS: dict[str, str] = {"keep": Kind.FOREIGN, "delete": Kind.ORPHANED}
+_DOUBTS = {
+    Kind.UNCHECKED: "Objects not compared: {:,}. Correct the handler.",
+    Kind.STRAY: "Stray keys: {:,}. Remove them with --repair --strays delete, or accept them with --strays keep.",
+    Kind.UNCLAIMED: "Keys whose owner is unknown: {:,}. Accept them with --strays keep.",
+}
 
 
 class Command(ExchangeCommand):
@@ -24,6 +30,11 @@ class Command(ExchangeCommand):
         parser.add_argument("bus", metavar="name", help="the name of a bus, or of a subscription of the models handler")
         parser.add_argument("--subscription", action="store_true", help="take the subscription, if a bus has its name")
         parser.add_argument("--repair", action="store_true", help="mend the differences, and check them again")
+        parser.add_argument(
+            "--strays",
+            choices=["keep", "delete"],
+            help="accept a bus's keys of no object and no other bus (keep), or have --repair remove them (delete)",
+        )
         parser.add_argument(
             "--unnamed",
             choices=["keep", "delete"],
@@ -35,7 +46,10 @@ class Command(ExchangeCommand):
             flow = Subscription.named(options["bus"]) if options["subscription"] else _flow(options["bus"])
             if options["unnamed"] and isinstance(flow, Bus):
                 raise ExchangeError(f'"{flow}" is a bus, and --unnamed is for a subscription.')
-            record = verify(flow, COMMAND_LINE, repair=options["repair"], unnamed=_UNNAMED[options["unnamed"]])
+            if options["strays"] and isinstance(flow, Subscription):
+                raise ExchangeError(f'"{flow}" is a subscription, and --strays is for a bus.')
+            unnamed = _STRAYS.get(options["strays"]) or _UNNAMED.get(options["unnamed"], "")
+            record = verify(flow, COMMAND_LINE, repair=options["repair"], unnamed=unnamed)
         except (ExchangeError, DatabaseError) as error:
             raise CommandError(str(error), returncode=_NO_ANSWER) from error
         cause = record.error.partition("\n\n")[0]
@@ -50,7 +64,9 @@ class Command(ExchangeCommand):
             raise CommandError(_doubt(record), returncode=_NO_ANSWER)
 
     def _report(self, record: Verification) -> None:
-        counts = ", ".join(f"{record.counts.get(kind, 0):,} {kind}" for kind in Verification.DIFFERENCES)
+        rare = [kind for kind in (Kind.MISPLACED, Kind.STRAY) if record.counts.get(kind)]
+        kinds = (Kind.MISSING, Kind.STALE, Kind.ORPHANED, *rare)
+        counts = ", ".join(f"{record.counts.get(kind, 0):,} {kind}" for kind in kinds)
         read = f"Objects: {record.objects_read:,}. Messages: {record.messages_read:,}."
         self.stdout.write(f'Verification {record} of "{record.flow}": {counts}. {read}')
         for section in sections(record):
@@ -72,7 +88,7 @@ def _flow(name: str) -> Bus | Subscription:
 
 def _doubt(record: Verification) -> str:
     if record.bus_id:
-        return f"Objects not compared: {record.counts[Kind.UNCHECKED]:,}. Correct the handler."
+        return " ".join(_DOUBTS[Kind(kind)].format(count) for kind, count in record.doubts.items())
     text = f"Rows that are not confirmed: {sum(record.doubts.values()):,}. The report gives the reasons."
     if record.doubts.keys() & {Kind.UNNAMED, Kind.EXPIRED}:
         text += " To accept rows that no message names, add --unnamed keep."

@@ -1,0 +1,13 @@
+"""The other buses that may write to a bus's topics."""
+
+from exchange.models import Bus
+
+
+def neighbours_of(bus: Bus) -> list[Bus]:
+    """On any cluster, since two of those may be the same brokers."""
+    others = Bus.objects.exclude(pk=bus.pk).select_related("handler").prefetch_related("sources")
+    return [other for other in others if writes_to(other, bus.topic) or writes_to(bus, other.topic)]
+
+
+def writes_to(bus: Bus, topic: str) -> bool:
+    return topic.startswith(bus.topic.removesuffix("*")) if bus.has_suffix else topic == bus.topic
