@@ -4,14 +4,14 @@ import logging
 import sys
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete, pre_migrate
 from django.dispatch import receiver
 from django_q.models import Schedule
 from django_q.signals import post_spawn
 
-from exchange import db, tasks
+from exchange import db
 from exchange.capture import migrating, sources  # noqa: F401
 from exchange.capture.renames import Plan
 from exchange.db import views
@@ -20,6 +20,7 @@ from exchange.errors import TableUnavailable
 from exchange.incoming.starting import start_from_now
 from exchange.leases.holder import end_leases
 from exchange.models import Bus, RetryRow, Subscription
+from exchange.monitoring import presence
 from exchange.operations import copy_guard, purge, schedules
 from exchange.transfer.startup import require_usable_file
 
@@ -61,10 +62,7 @@ def purge_flow(sender: Any, **_: Any) -> None:
 
 @receiver(post_spawn)
 def announce_worker(**_: Any) -> None:
-    try:
-        tasks.heartbeat()
-    except DatabaseError:
-        logger.exception("The worker's heartbeat was not stored")  # It must start all the same.
+    presence.announce()
 
 
 @receiver(pre_migrate)

@@ -6,7 +6,8 @@ from typing import Any
 from exchange.errors import FlowHeld
 from exchange.incoming import requests as imports
 from exchange.incoming.drain import consume
-from exchange.models import Bus, Heartbeat, Subscription
+from exchange.models import Bus, Subscription
+from exchange.monitoring import presence
 from exchange.operations import cleanup
 from exchange.operations.schedules import is_due_this_year
 from exchange.outgoing import helpers
@@ -44,4 +45,4 @@ def clean_up() -> None:
 
 
 def heartbeat() -> None:
-    Heartbeat.beat(Heartbeat.QCLUSTER)
+    presence.beat()

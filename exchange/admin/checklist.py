@@ -5,6 +5,7 @@ from itertools import groupby
 
 from django.utils.translation import gettext as _
 
+from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
 from exchange.models import Bus, Event, IncomingMessage, Installation, Registration
 from exchange.monitoring.check import Check
@@ -28,7 +29,10 @@ def checklist_lines(checks: list[Check]) -> list[Line]:
         names = ", ".join(str(check.subject) for check in alike if check.subject and check.status == status)
         if status == "unknown":
             names = _("Not checked: %(names)s") % {"names": names}
-        lines.append(Line(alike[0].title, status, "" if status == "ok" else names))
+        notes = [] if status == "ok" else [names]
+        if times := [check.checked_at for check in alike if check.checked_at and check.status == status]:
+            notes.append(_("last checked %(when)s") % {"when": display.ago(min(times))})
+        lines.append(Line(alike[0].title, status, " · ".join(filter(None, notes))))
     return lines
 
 

@@ -62,6 +62,7 @@ class OverviewAdmin(PageAdmin):
             "failures": [(check, *remedy_link(self, check, status)) for check in status.failing],
             "checklist": checklist_lines(status.checks),
             "passing": sum(check.status == "ok" for check in status.checks),
+            "unknown": sum(check.status == "unknown" for check in status.checks),
             "may_trace": self.admin_site.get_model_admin(Trace).has_view_permission(request),
             "actions": self._recent_actions(request),
         }

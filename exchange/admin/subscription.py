@@ -84,9 +84,10 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
     @admin.display(description=_("lag"))
     def lag(self, subscription: Subscription) -> str | None:
         report = _row(subscription).report
-        if report.lag is None or report.lag_at is None:
+        if report.lag_at is None:
             return None
-        return format_html('{}<div class="quiet">{}</div>', display.number(report.lag), display.ago(report.lag_at))
+        lag = _("Unknown") if report.lag is None else display.number(report.lag)
+        return format_html('{}<div class="quiet">{}</div>', lag, display.ago(report.lag_at))
 
     @admin.display(description="")
     def import_button(self, subscription: Subscription) -> str:

@@ -7,11 +7,13 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
+from django.utils.text import Truncator
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
+from exchange.admin.obstacles import Obstacles, obstacle_of
 from exchange.models import Event, OutgoingMessage, Registration
 
 
@@ -33,6 +35,8 @@ class StateFilter(admin.SimpleListFilter):
 
 
 def state_badge(row: Registration | Event) -> str:
+    if obstacle := obstacle_of(row):
+        return display.badge(obstacle.label, obstacle.tone)
     if not row.attempts:
         return display.badge(_("Waiting"))
     if row.due_at == Registration.NEVER:
@@ -43,12 +47,27 @@ def state_badge(row: Registration | Event) -> str:
 class WaitingColumns(ExchangeAdmin):
     after_last_attempt: Any
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist, obstacles = super().get_changelist_instance(request), Obstacles(request)
+        for row in changelist.result_list:
+            obstacles.note(row)
+        return changelist
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        row = super().get_object(request, object_id, from_field)
+        Obstacles(request).note(row)
+        return row
+
     def failures_term(self, obj: Any) -> str:
         """What finds the row's failures in the journal."""
         return obj.key
 
     @admin.display(description=_("state"))
     def state(self, obj: Registration | Event) -> str:
+        if obstacle := obstacle_of(obj):
+            run = self.link(obstacle.run, gettext("Run %(run)s") % {"run": obstacle.run}) if obstacle.run else ""
+            cause = Truncator(obstacle.cause).chars(160)
+            return format_html('{} {}<div class="quiet">{}</div>', state_badge(obj), run, cause)
         if not obj.attempts:
             return state_badge(obj)
         return format_html(

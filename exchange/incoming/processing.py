@@ -12,14 +12,15 @@ from django.db import DatabaseError
 
 from exchange import db
 from exchange.db import connections
-from exchange.errors import ExchangeError, details
+from exchange.errors import ExchangeError, details, summary
 from exchange.incoming.batch import BatchImport, Restart
 from exchange.incoming.claims import abandon, claim_batch
 from exchange.incoming.decoding import Decoder
+from exchange.incoming.positions import note
 from exchange.incoming.replica.batch import ReplicaImport, handles_sets
 from exchange.leases.holder import Holder, Role
 from exchange.leases.lease import Lease
-from exchange.models import Claim, Subscription
+from exchange.models import Claim, Subscription, SubscriptionState
 
 _SLOTS = 256
 # Batches last about this long, so that a slow handler's work is shared out and its locks are brief.
@@ -42,7 +43,19 @@ def processor_for(
 ) -> Iterator["Processor | None"]:
     """Gives None where the mode, or `alone`, allows no further worker."""
     with holder.lease(Role.PROCESSING, subscription, slots=1 if alone or subscription.is_serial else _SLOTS) as lease:
-        yield Processor(subscription, lease, stop) if lease else None
+        yield _start(subscription, lease, stop) if lease else None
+
+
+def _start(subscription: Subscription, lease: Lease, stop: threading.Event) -> "Processor":
+    """A failure here is no message's, so it is noted where the admin shows it."""
+    try:
+        processor = Processor(subscription, lease, stop)
+    except Exception as error:
+        note(subscription, processing_error=summary(error))
+        raise
+    if SubscriptionState.objects.filter(subscription=subscription).exclude(processing_error="").exists():
+        note(subscription, processing_error="")
+    return processor
 
 
 class Processor:

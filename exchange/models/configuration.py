@@ -91,11 +91,23 @@ class Handler(Named):
                 cls = self.handler_class()
             except ExchangeError as error:
                 raise ValidationError({"implementation": str(error)}) from None
+            self._check_direction(cls)
             if issubclass(cls, handlers.ImportHandler):
                 try:
                     cls.check_parameters(self.parameters)
                 except ValidationError as error:
                     raise ValidationError({"parameters": error.messages}) from None
+
+    def _check_direction(self, cls: type) -> None:
+        if self.pk is None:
+            return
+        for flows, needed, text in (
+            (self.buses, handlers.ExportHandler, _("These buses need an export handler: %(names)s.")),
+            (self.subscriptions, handlers.ImportHandler, _("These subscriptions need an import handler: %(names)s.")),
+        ):
+            if not issubclass(cls, needed) and (names := ", ".join(map(str, flows.all()[:20]))):
+                remedy = _("Give them another handler first, or add a new one.")
+                raise ValidationError({"implementation": [text % {"names": names}, remedy]})
 
     def handler_class(self) -> type:
         return handlers.registry.get(self.implementation)

@@ -164,6 +164,8 @@ class SubscriptionState(models.Model):
     rewinds = models.PositiveIntegerField(default=0)
     #: Why receiving last failed; empty once it works.
     error = models.TextField(blank=True)
+    #: Why processing could not start; empty once it has.
+    processing_error = models.TextField(blank=True, default="", db_default="")
     #: Whether receiving last stopped at the inbox limit.
     is_full = models.BooleanField(default=False, db_default=False)
     #: A list of {"topic", "topic_id", "partition", "offset", "end", "lag"}.

@@ -103,14 +103,30 @@ class Heartbeat(models.Model):
         return self.name
 
     @classmethod
-    def beat(cls, name: str) -> None:
+    def beat(cls, name: str, process: str = "") -> None:
+        """Each `process` has a row of its own, so that one that stops does not speak for the others."""
+        cls._store(name, process, Now())
+        if process:
+            cls.of(name).filter(seen_at__lte=Now() - cls.LIFETIME).delete()
+
+    @classmethod
+    def stop(cls, name: str, process: str) -> None:
+        """The row stays, to show that such a process has run here."""
+        cls._store(name, process, Now() - cls.LIFETIME)
+
+    @classmethod
+    def alive(cls, name: str) -> bool:
+        return cls.of(name).filter(seen_at__gt=Now() - cls.LIFETIME).exists()
+
+    @classmethod
+    def of(cls, name: str) -> "models.QuerySet[Heartbeat]":
+        return cls.objects.filter(name__startswith=name)
+
+    @classmethod
+    def _store(cls, name: str, process: str, seen_at: models.Expression) -> None:
         Heartbeat.objects.bulk_create(
-            [Heartbeat(name=name, seen_at=Now())],
+            [Heartbeat(name=f"{name} {process}".strip(), seen_at=seen_at)],
             update_conflicts=True,
             unique_fields=["name"],
             update_fields=["seen_at"],
         )
-
-    @classmethod
-    def alive(cls, name: str) -> bool:
-        return cls.objects.filter(name=name, seen_at__gt=Now() - cls.LIFETIME).exists()

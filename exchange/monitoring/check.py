@@ -1,12 +1,13 @@
 """One line of the health checklist, and the kinds that there are."""
 
 import datetime as dt
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from exchange.models import Bus, CheckState, Cluster, Subscription
+from exchange.models import Bus, CheckState, Cluster, Heartbeat, Subscription
 
 #: For each kind, in the checklist's order: what holds while it passes, and the remedy.
 KINDS: dict[str, tuple[Any, Any]] = {
@@ -34,6 +35,10 @@ KINDS: dict[str, tuple[Any, Any]] = {
         _("The triggers are current"),
         _("Press Mend on the bus's page, then verify the bus to find changes that were missed."),
     ),
+    "setup": (
+        _("The flow can start"),
+        _("Correct the flow or its handler, or deploy the code that they name. Nothing is lost meanwhile."),
+    ),
     "export": (
         _("The last run succeeded"),
         _("Open the run for the whole error. What it did not send stays registered."),
@@ -53,12 +58,19 @@ KINDS: dict[str, tuple[Any, Any]] = {
 }
 
 
+def is_fresh(measured_at: dt.datetime) -> bool:
+    """What is due every minute counts for as long as the heartbeat of the worker that does it."""
+    return timezone.now() - measured_at < Heartbeat.LIFETIME
+
+
 @dataclass(frozen=True)
 class Check:
     kind: str
     subject: Cluster | Bus | Subscription | None = None
     #: Empty if the check passes; None if that is not known.
     problem: str | None = None
+    #: When a slow check was last made.
+    checked_at: dt.datetime | None = field(default=None, compare=False)
 
     @property
     def key(self) -> str:
@@ -82,6 +94,12 @@ class Check:
 
     def __str__(self) -> str:
         return f'{self.title} ({self.subject._meta.verbose_name} "{self.subject}")' if self.subject else self.title
+
+    def as_stored(self, states: dict[str, CheckState]) -> Self:
+        """With its last result, which is unknown again once it is old."""
+        if (state := states.get(self.key)) is None:
+            return self
+        return replace(self, problem=state.problem if is_fresh(state.checked_at) else None, checked_at=state.checked_at)
 
     def store(self, observed_at: dt.datetime) -> None:
         """A slow process must not put its older result over another's, which would raise the alert again."""

@@ -9,8 +9,10 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
-from exchange.models import Bus, ExportRun, Heartbeat, Subscription, SubscriptionState
+from exchange.models import Bus, CheckState, ExportRun, Heartbeat, Subscription, SubscriptionState
 from exchange.monitoring.backlog import COUNT_CAP, Backlog
+from exchange.monitoring.check import Check, is_fresh
+from exchange.monitoring.setup import setup_problem
 from exchange.operations import holds
 
 
@@ -74,7 +76,7 @@ class FlowReport:
             return State.DISABLED
         if self.hold:
             return State.PAUSED if self.is_paused else State.HELD
-        if self.error:
+        if self.cause:
             return State.FAILING
         if self.is_late or self.is_full:
             return State.LATE if self.is_late else State.FULL
@@ -106,10 +108,27 @@ class FlowReport:
             text = self._noted.error if self._noted else ""
         return text.partition("\n")[0][:1000]
 
+    @cached_property
+    def setup_error(self) -> str:
+        """Why the flow cannot start."""
+        text = setup_problem(self.flow) or (self._noted.processing_error if self._noted else "")
+        return text.partition("\n")[0][:1000]
+
+    @cached_property
+    def cause(self) -> str:
+        """Why the flow is failing. One with nothing to do learns of a lost cluster or topic from the slow checks."""
+        if text := self.setup_error or self.error:
+            return text
+        if self.flow.cluster is None or self.hold:
+            return ""
+        checks = [Check("cluster", self.flow.cluster), Check("topic", self.flow), Check("triggers", self.flow)]
+        states = CheckState.objects.in_bulk([check.key for check in checks])
+        return next(filter(None, (check.as_stored(states).problem for check in checks)), "")
+
     @property
     def lag(self) -> int | None:
-        """Messages in Kafka that were not yet received, when that was last measured."""
-        if not (self._noted and self._noted.lag_at):
+        """Messages in Kafka that were not yet received, if that was measured lately."""
+        if not (self._noted and self._noted.lag_at and is_fresh(self._noted.lag_at)):
             return None
         return sum(partition["lag"] or 0 for partition in self._noted.lag)
 
@@ -119,11 +138,13 @@ class FlowReport:
 
     @cached_property
     def _noted(self) -> SubscriptionState | None:
-        if isinstance(self.flow, Bus) or self.flow.is_local:
+        if isinstance(self.flow, Bus):
             return None
-        return SubscriptionState.objects.filter(subscription=self.flow).first()
+        state = SubscriptionState.objects.filter(subscription=self.flow).first()
+        # What receiving noted is void once the subscription has become a local queue.
+        return SubscriptionState(processing_error=state.processing_error) if state and self.flow.is_local else state
 
 
 def flow_reports() -> list[FlowReport]:
-    buses = Bus.objects.select_related("cluster").prefetch_related("sources")
-    return [*map(FlowReport, buses), *map(FlowReport, Subscription.objects.select_related("cluster"))]
+    buses = Bus.objects.select_related("cluster", "handler").prefetch_related("sources")
+    return [*map(FlowReport, buses), *map(FlowReport, Subscription.objects.select_related("cluster", "handler"))]

@@ -1,7 +1,6 @@
 """The health checklist. It never waits on Kafka: the results of slow checks come from `examination`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from django.utils.translation import gettext as _
 
@@ -24,6 +23,7 @@ def quick_checks(reports: list[FlowReport]) -> Iterator[Check]:
     yield Check("copy_guard", problem=copy_guard.mismatch())
     for report in enabled:
         flow = report.flow
+        yield Check("setup", flow, report.setup_error)
         if flow.cluster:
             yield Check("export" if isinstance(flow, Bus) else "receiving", flow, report.error)
         yield Check("age", flow, _lateness(report))
@@ -31,12 +31,12 @@ def quick_checks(reports: list[FlowReport]) -> Iterator[Check]:
 
 
 def _stored_checks(reports: list[FlowReport]) -> Iterator[Check]:
-    problems = dict(CheckState.objects.values_list("key", "problem"))
+    states = CheckState.objects.in_bulk()
     flows = [report.flow for report in reports if report.flow.enabled]
     is_copy = bool(copy_guard.mismatch())
 
     def stored(check: Check, *, examined: bool = True) -> Check:
-        return replace(check, problem=problems.get(check.key)) if examined else check
+        return check.as_stored(states) if examined else check
 
     for cluster in dict.fromkeys(flow.cluster for flow in flows if flow.cluster):
         yield (reached := stored(Check("cluster", cluster), examined=not (cluster.paused or is_copy)))
@@ -51,7 +51,7 @@ def _needs_worker(reports: list[FlowReport]) -> bool:
     continuous = [report.flow for report in reports if report.flow.continuous]
     if any(not (flow.schedule_minutes or flow.schedule_cron) for flow in continuous):
         return True
-    return bool(continuous) and Heartbeat.objects.filter(name=Heartbeat.WORKER).exists()
+    return bool(continuous) and Heartbeat.of(Heartbeat.WORKER).exists()
 
 
 def _silence(name: str, command: str) -> str:

@@ -1,6 +1,9 @@
 """Everything that monitoring knows at one moment, for the overview, the command and the URLs."""
 
+import datetime as dt
 from typing import Any
+
+from django.utils import timezone
 
 from exchange.monitoring.check import Check
 from exchange.monitoring.flows import FlowReport, flow_reports
@@ -20,7 +23,10 @@ class Status:
         return {
             "healthy": not self.failing,
             "buses": [_flow(report) for report in self.of_kind("bus")],
-            "subscriptions": [_flow(report) | {"lag": report.lag} for report in self.of_kind("subscription")],
+            "subscriptions": [
+                _flow(report) | {"lag": report.lag, "lag_age_seconds": _age(report.lag_at)}
+                for report in self.of_kind("subscription")
+            ],
             "checks": [_check(check) for check in self.checks],
         }
 
@@ -34,7 +40,7 @@ def _flow(report: FlowReport) -> dict[str, Any]:
         "oldest_seconds": None if backlog.age is None else round(backlog.age.total_seconds(), 1),
         "retrying": backlog.retrying,
         "dead": backlog.dead,
-        "error": report.error,
+        "error": report.cause,
     }
 
 
@@ -46,4 +52,9 @@ def _check(check: Check) -> dict[str, Any]:
         "status": check.status,
         "problem": check.problem or "",
         "remedy": check.remedy if check.problem else "",
+        "age_seconds": _age(check.checked_at),
     }
+
+
+def _age(moment: dt.datetime | None) -> int | None:
+    return max(round((timezone.now() - moment).total_seconds()), 0) if moment else None

@@ -8,6 +8,7 @@ from django.db.models.functions import Left
 
 from exchange.models import Attempt, Event, ExportRun, IncomingMessage, OutgoingMessage, Registration, Source
 from exchange.monitoring import lookup
+from exchange.monitoring.indirect import indirect_changes
 
 #: Of each kind of row, the newest so many.
 LIMIT = 50
@@ -54,7 +55,18 @@ class Findings:
             kind, _, event_type = self.model.partition(":")
             events = events.filter(Q(type=event_type) if kind == "event" else Q(pk__in=[]))
         self._take(lookup.find_registrations(changes, self.term, LIMIT + 1).prefetch_related("source__bus"))
+        self._search_indirect()
         self._take(lookup.find_events(events, self.term).prefetch_related("bus"))
+
+    def _search_indirect(self) -> None:
+        for source in Source.objects.filter(model=self.model) if self.model else Source.objects.all():
+            for term in lookup.spellings(self.term):
+                for changes in indirect_changes(source, term):
+                    self._take(changes.prefetch_related("source__bus"), known=self._registrations)
+
+    @property
+    def _registrations(self) -> list[Model]:
+        return [row for row in self.rows if isinstance(row, Registration)]
 
     def _take(self, rows: QuerySet[Any], known: list[Any] | None = None) -> list[Any]:
         found = list(rows.exclude(pk__in=[row.pk for row in known or ()]).order_by("-pk")[: LIMIT + 1])

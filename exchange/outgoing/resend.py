@@ -10,7 +10,7 @@ from django.db.models.lookups import Exact
 
 from exchange.capture.registering import register_keys
 from exchange.chunks import chunks
-from exchange.models import JournalRow, MessageHash, OutgoingMessage, Registration, Source
+from exchange.models import JournalRow, MessageHash, OutgoingMessage, Registration, RetryRow, Source
 
 _CHUNK = 5000
 # The first release journalled only so many characters of a failed object's key.
@@ -28,7 +28,7 @@ def send_again(hashes: QuerySet[MessageHash]) -> int:
 
 @transaction.atomic
 def retry(registrations: QuerySet[Registration]) -> int:
-    """Try objects that were set aside afresh. Like a newer change, this only adds a registration."""
+    """Try objects that were set aside afresh."""
     return _force(registrations.filter(attempts__gt=0).values_list("source_id", "key").iterator(_CHUNK))
 
 
@@ -60,5 +60,13 @@ def _force(objects: Iterable[tuple[int, str]]) -> int:
         for source_id, key in chunk:
             keys[source_id].append(key)
         # Forced, since a run that is under way may store a hash again.
-        count += sum(register_keys(source_id, some, forced=True) for source_id, some in keys.items())
+        for source_id, some in keys.items():
+            count += register_keys(source_id, some, forced=True)
+            _drop_set_aside(source_id, some)
     return count
+
+
+def _drop_set_aside(source_id: int, keys: list[str]) -> None:
+    """The new registration takes their place. One that a run has locked is that run's to drop."""
+    rows = RetryRow.objects.filter(source_id=source_id, via=RetryRow.EXACT, attempts__gt=0, key__in=keys)
+    RetryRow.objects.filter(pk__in=list(rows.select_for_update(skip_locked=True).values_list("pk", flat=True))).delete()

@@ -1,6 +1,7 @@
 """Keeps one job going for each flow that may run, and tells a job when something waits."""
 
 import threading
+import uuid
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from time import monotonic
@@ -34,6 +35,7 @@ _STOPPING = 60
 class Supervisor:
     def __init__(self) -> None:
         self.stop = threading.Event()
+        self._name = uuid.uuid4().hex
         self._holder = Holder()
         # SQLite's connections are only open files.
         is_server = connection.vendor == "postgresql"
@@ -52,6 +54,7 @@ class Supervisor:
                 stack.enter_context(closing(self._pool))
                 stack.enter_context(connections.as_default(self._pool.connection(self)))
             stack.enter_context(self._holder)
+            stack.callback(self._sign_off)
             stack.callback(self._end_jobs)
             while not self.stop.wait(_BUSY_POLL if self._is_busy() else _IDLE_POLL):
                 try:
@@ -62,6 +65,15 @@ class Supervisor:
                     self.stop.wait(1)
                 finally:
                     connections.release()
+
+    def _sign_off(self) -> None:
+        try:
+            with db.database().transaction():
+                Heartbeat.stop(Heartbeat.WORKER, self._name)
+        except Error as error:
+            logger.error("The worker's end was not stored: %s", error)
+        finally:
+            connections.release()
 
     def _end_jobs(self) -> None:
         for job in self._jobs.values():
@@ -75,7 +87,7 @@ class Supervisor:
         now = monotonic()
         if now > self._next_beat:
             with db.database().transaction():
-                Heartbeat.beat(Heartbeat.WORKER)
+                Heartbeat.beat(Heartbeat.WORKER, self._name)
             self._next_beat = now + _HEARTBEAT
         if now > self._next_look:
             rows = db.database().query(*self._tables)

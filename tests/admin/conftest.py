@@ -2,6 +2,7 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
+from exchange import handlers
 from exchange.models import Bus, Cluster, Handler, Subscription
 
 
@@ -12,7 +13,8 @@ def cluster(db, bootstrap_servers):
 
 
 @pytest.fixture
-def subscription(cluster):
+def subscription(cluster, monkeypatch):
+    monkeypatch.setitem(handlers.registry.classes, "stock", handlers.ImportHandler)
     handler = Handler.objects.create(name="stock", implementation="stock")
     return Subscription.objects.create(name="stock", cluster=cluster, topic="stock", handler=handler)
 

@@ -1,5 +1,8 @@
+import datetime as dt
+
 import pytest
 from django.contrib.auth.models import Group
+from django.utils import timezone
 
 from exchange import handlers
 from exchange.incoming.drain import consume
@@ -7,6 +10,7 @@ from exchange.models import Bus, Subscription, Trace
 from exchange.monitoring import trace
 from exchange.outgoing.exporter import export
 from tests.admin.pages import text, url
+from tests.sample.models import Category, Line, Order, Product
 
 MESSAGE_ID = "0b9d1a52-6a0e-4c0e-9d55-0123456789ab"
 
@@ -88,3 +92,32 @@ def test_odd_terms_find_nothing(admin_client, renamed, term):
 
     assert "Nothing was found" in text(response)
     assert b"<i>" not in response.content
+
+
+@pytest.mark.parametrize("message_id", [MESSAGE_ID, None])
+@pytest.mark.parametrize("lead", [0, 1])
+def test_a_message_is_exported_before_it_is_received_whatever_the_clocks_say(
+    admin_client, bus, subscription, lead, message_id
+):
+    now, place = timezone.now(), {"topic": "stock", "partition": 0, "offset": 3, "key": "7"}
+    run = bus.runs.create(started_at=now)
+    bus.messages.create(run=run, status="exported", message_id=message_id, created_at=now, **place)
+    subscription.messages.create(message_id=MESSAGE_ID, created_at=now - dt.timedelta(seconds=lead), **place)
+
+    assert steps(admin_client, "7") == [f"Run {run} started", "Exported", "Received"]
+
+
+def test_a_change_of_an_embedded_row_waits_in_its_owners_trace(admin_client, make_bus):
+    category = Category.objects.create(pk=50)
+    product, _other = Product.objects.bulk_create([Product(pk=1, category=category), Product(pk=2)])
+    order = Order.objects.create(pk=3, number="a")
+    Order.objects.create(pk=4, number="b")
+    make_bus((Product, {"related": ["category"]}), (Order, {"children": ["lines"]}), topic="unused.*")
+
+    Category.objects.update(name="new")
+    Line.objects.create(pk=70, order=order)
+
+    found = {key: steps(admin_client, key) for key in (1, 2, 3, 4, 50, 70, "9" * 30)}
+    assert {key: titles for key, titles in found.items() if titles} == {1: ["Registered"], 3: ["Registered"]}
+    assert "through an embedded row" in text(admin_client.get(url(Trace), {"q": product.pk}))
+    assert steps(admin_client, 1, model="sample.Order") == []
