@@ -40,7 +40,7 @@ class Obstacles:
         report = self._reports.setdefault(bus, FlowReport(bus))
         if report.hold:
             return Obstacle(_("Held"), "warn", report.hold)
-        run = report.failed_run
+        run = report.last_failure
         if report.setup_error or (run and run.finished_at and row.created_at <= run.finished_at):
             cause = display.headline(self._reader.cause(bus, report.cause))
             return Obstacle(_("Cannot be sent"), "bad", cause, None if report.setup_error else run)

@@ -94,10 +94,15 @@ class FlowReport:
         """The last run, if it failed and what it left still waits. An idle bus records no run that would clear it."""
         if not (isinstance(self.flow, Bus) and self.backlog.oldest):
             return None
-        run = self.flow.runs.exclude(status__in=ExportRun.ACTIVE).defer("log").order_by("-pk").first()
-        if run and run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT):
-            return run if self.backlog.oldest <= (run.finished_at or timezone.now()) else None
-        return None
+        run = self.last_failure
+        return run if run and self.backlog.oldest <= (run.finished_at or timezone.now()) else None
+
+    @cached_property
+    def last_failure(self) -> ExportRun | None:
+        """The last run, if it failed."""
+        runs = ExportRun.objects.filter(bus=self.flow.pk).exclude(status__in=ExportRun.ACTIVE)
+        run = runs.defer("log").order_by("-pk").first() if isinstance(self.flow, Bus) else None
+        return run if run and run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT) else None
 
     @property
     def error(self) -> str:

@@ -11,7 +11,9 @@ from django.utils.module_loading import import_string
 from django_q.models import OrmQ
 
 from exchange.api import publish
-from exchange.handlers import NULL, ExportHandler
+from exchange.handlers import NULL, ExportHandler, ImportHandler
+from exchange.incoming.drain import consume
+from exchange.models import IncomingMessage, Subscription
 from exchange.verify import cases
 from tests.admin.pages import press, text, url
 from tests.sample.models import Product, Tag
@@ -95,7 +97,11 @@ def test_a_bus_that_is_added_again_takes_over_its_keys(make_bus):
 
 
 @pytest.mark.kafka
-def test_old_values_leave_their_partition_after_partitions_are_added(make_bus, make_topic, kafka_admin):
+def test_old_values_leave_their_partition_after_partitions_are_added(make_bus, make_topic, kafka_admin, make_handler):
+    class Accepts(ImportHandler):
+        def handle(self, message):
+            pass
+
     topic = make_topic(partitions=1)
     rig = make_bus(Product, topic=topic)
     changed, deleted, lost, untouched = [pk for pk in range(1, 20) if murmur2(b"%d" % pk, 2)][:4]
@@ -117,7 +123,9 @@ def test_old_values_leave_their_partition_after_partitions_are_added(make_bus, m
     assert compacted == {(changed, 1): "new", (lost, 1): "new", (untouched, 0): "old"}
     tombstone, state = ends[changed, 0], ends[changed, 1]
     assert tombstone.timestamp <= state.timestamp
-    assert tombstone.headers["ce_sequence"] < state.headers["ce_sequence"]
+    copy = Subscription.objects.create(name="copy", cluster=rig.bus.cluster, topic=topic, handler=make_handler(Accepts))
+    consume(copy)
+    assert copy.messages.get(partition=0, offset=tombstone.offset).status == IncomingMessage.Status.CANCELLED
 
 
 def test_without_headers_a_tombstone_needs_the_journal(make_bus, produce):
