@@ -17,7 +17,7 @@ from exchange.errors import ExchangeError
 from exchange.models import Bus
 from exchange.outgoing.backfill import start_backfill
 from exchange.outgoing.requests import request_run
-from exchange.verify.verifying import request_verification
+from exchange.verify.verifying import request_stray_removal
 
 
 @dataclass
@@ -100,7 +100,7 @@ class ReviewedEdits(SuperusersOnly):
                     self.report(request, bus, _("Started a backfill: the next runs send every existing object."))
                     request_run(bus, user)
                 else:
-                    request_verification(bus, user, repair=True)
+                    request_stray_removal(bus, user)
                     self.report(request, bus, _("Requested a verification with repair, which removes the old keys."))
             except ExchangeError as error:
                 self.message_user(request, str(error), messages.WARNING)

@@ -24,7 +24,11 @@ def indirect_changes(source: Source, term: str) -> Iterator[QuerySet[Registratio
     for via in sorted(vias):
         waiting = Registration.objects.filter(source=source, via=via)
         try:
-            path = None if via == Registration.EVERYTHING else Key(rows.model, via.split(","))
+            path = (
+                None
+                if via == Registration.EVERYTHING
+                else Key(rows.model, via.removeprefix(Registration.FORMER).split(","))
+            )
         except FieldDoesNotExist:
             path = None  # A run sends every row for such a one.
         if path is None:

@@ -109,7 +109,7 @@ def _advice(remedy: Remedy, bus: Bus) -> str:
     return {
         Remedy.SEND_FIRST: _("To send them first, run exchange_export %(bus)s before the file is applied."),
         Remedy.BACKFILL: _("To backfill, run exchange_backfill %(bus)s."),
-        Remedy.REMOVE_OLD_KEYS: _("To remove old keys, run exchange_verify %(bus)s --repair."),
+        Remedy.REMOVE_OLD_KEYS: _("To remove old keys, run exchange_verify %(bus)s --repair --strays delete."),
     }[remedy] % {"bus": shlex.quote(bus.name)}
 
 

@@ -3,10 +3,11 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError
+from django_q.models import OrmQ
 
 from exchange.handlers import ExportHandler
-from exchange.models import Backfill, Bus, Cluster, ExportRun, Source, Verification
-from exchange.verify.verifying import perform
+from exchange.models import Backfill, Bus, Cluster, ExportRun, Source
+from exchange.verify.tasks import perform_verification
 from tests.admin.pages import bus_form, text, url
 from tests.edits.conftest import stored_form
 from tests.sample.models import Category, Product
@@ -108,7 +109,8 @@ def test_a_waiting_deletion_goes_to_its_old_key_and_the_others_are_removed(rig, 
 
     rig.export()
     assert list(rig.state()) == ["2"]
-    perform(Verification.objects.get())
+    task = next(row.task for row in OrmQ.objects.all() if "verif" in row.task["func"])
+    perform_verification(*task["args"])
     assert list(rig.state()) == ["coffee"]
 
 
