@@ -13,6 +13,7 @@ from django.views.decorators.debug import sensitive_variables
 from exchange.admin import display
 from exchange.admin.cluster_form import FIELDSETS, SECRET_INPUTS, ClusterForm
 from exchange.admin.cluster_topics import ClusterTopics
+from exchange.admin.review import ReviewedEdits
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.error_reports import WithoutSecrets
 from exchange.errors import KafkaUnavailable
@@ -20,7 +21,7 @@ from exchange.kafka.probe import probe
 from exchange.models import Cluster
 
 
-class ClusterAdmin(ConfigurationTransfer, ClusterTopics):
+class ClusterAdmin(ConfigurationTransfer, ReviewedEdits, ClusterTopics):
     form = ClusterForm
     fieldsets = FIELDSETS
     # No file carries secrets, so they can be typed even while the configuration is read-only.

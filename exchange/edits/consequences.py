@@ -78,6 +78,8 @@ class _Change:
             yield self._keys()
         elif _has_sent(self.old):
             yield from self._values()
+        if self.old.cluster_id == self.new.cluster_id and self.old.servers.isdisjoint(self.new.servers):
+            yield self._address()
 
     def removal(self, after: Streams) -> Iterator[Consequence]:
         if _has_sent(self.old) or self._waiting:
@@ -95,6 +97,11 @@ class _Change:
             'backfill. Its messages stay in "%(topic)s", which gets no more changes, not even the waiting ones.'
         )
         return self._of(text, Remedy.BACKFILL, new=self.new.topic, cluster=self.new.bus.cluster, bears_on_waiting=True)
+
+    def _address(self) -> Consequence:
+        """Only a note: most often it is the same Kafka under another name."""
+        text = _('If the new address leads to another Kafka, "%(topic)s" gets the existing objects only by a backfill.')
+        return Consequence(self.new.source, text % {"topic": self.new.topic}, (Remedy.BACKFILL,), Weight.NOTE)
 
     def _keys(self) -> Consequence:
         text = _(
@@ -152,7 +159,7 @@ def _long_topic(old: Stream | None, new: Stream) -> Iterator[Consequence]:
 def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequence]:
     """What was already so is left alone, or no other setting of such a bus could be edited."""
     old = before.get(new.source.pk)
-    if old == new and _servers(old) == _servers(new):
+    if old == new:
         return
     for pk, other in after.items():
         weight = _clash(new, other)
@@ -175,7 +182,7 @@ def _clash(one: Stream, other: Stream) -> Weight | None:
     """Within one bus, `Bus.check_sources` decides."""
     if one.topic != other.topic or one.bus == other.bus or one.topic.endswith("*"):
         return None
-    if not (one.document and other.document and one.key and other.key and _servers(one) & _servers(other)):
+    if not (one.document and other.document and one.key and other.key and one.servers & other.servers):
         return None
     if "null" in (one.key_serde, other.key_serde):
         return None
@@ -205,11 +212,6 @@ def _children_first(before: Streams, after: Streams) -> Iterator[Consequence]:
 def _was_later(parent: Stream, child: Stream, before: Streams) -> bool:
     old_parent, old_child = before.get(parent.source.pk), before.get(child.source.pk)
     return old_parent is not None and old_child is not None and old_parent.order > old_child.order
-
-
-def _servers(stream: Stream) -> set[str]:
-    """Two clusters may be one Kafka under two logins."""
-    return {server.strip().lower() for server in stream.bus.cluster.bootstrap_servers.split(",")}
 
 
 def _has_sent(stream: Stream) -> bool:

@@ -17,6 +17,8 @@ _SHAPING_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix
 class Stream:
     source: Source = field(compare=False)
     cluster_id: int
+    #: Two clusters may be one Kafka under two logins.
+    servers: frozenset[str]
     #: It ends in * only where the handler picks the suffix.
     topic: str
     order: int
@@ -59,6 +61,7 @@ def _stream(source: Source) -> Stream:
     return Stream(
         source=source,
         cluster_id=bus.cluster_id,
+        servers=frozenset(server.strip().lower() for server in bus.cluster.bootstrap_servers.split(",")),
         topic=bus.topic.replace("*", suffix),
         order=source.order,
         key=None if overrides(handler, "message_key") else key,

@@ -67,6 +67,15 @@ def test_a_new_source_saves_at_once_and_points_to_the_backfill(admin_client, rig
     assert Source.objects.count() == 2
 
 
+def test_a_clusters_new_address_saves_at_once_and_points_to_the_backfill(admin_client, rig):
+    data = {"name": "test", "bootstrap_servers": "127.0.0.1:1", "security_protocol": "PLAINTEXT"}
+
+    page = text(admin_client.post(url(rig.bus.cluster, "change"), data, follow=True))
+
+    assert "If the new address leads to another Kafka" in page
+    assert Cluster.objects.get().bootstrap_servers == "127.0.0.1:1"
+
+
 def test_a_confirmation_covers_only_what_was_shown(admin_client, rig):
     shown = admin_client.post(url(rig.bus, "change"), stored_form(rig.bus, topic="one")).context["review"].tokens
 

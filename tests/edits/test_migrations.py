@@ -1,15 +1,12 @@
-"""What `check` and `migrate` say and do about a host's migrations, and what uninstalling leaves."""
+"""What `check` and `migrate` say and do about a host's migrations."""
 
 import io
 import json
 import subprocess
 
 import pytest
-from django.contrib.auth.models import Group, Permission
 from django.core.management import call_command
-from django.db import connection
 from django.db.migrations import Migration, RemoveField, RenameField
-from django_q.models import Schedule
 
 from exchange.edits.migrations import notices
 from exchange.models import Bus, Source
@@ -84,19 +81,3 @@ def test_check_names_a_source_that_does_not_fit_its_model(make_bus):
     call_command("check", "--database=default", stderr=(said := io.StringIO()))
 
     assert 'sample.Category has no "gone"' in said.getvalue()
-
-
-@pytest.mark.once
-def test_uninstalling_leaves_no_schedules_and_groups(make_bus):
-    call_command("migrate", verbosity=0)
-    make_bus(Category, topic="categories")
-    Schedule.objects.create(name="the host's", func="math.floor")
-    Group.objects.get(name="Exchange viewer").permissions.add(Permission.objects.get(codename="view_user"))
-    try:
-        call_command("migrate", "exchange", "zero", verbosity=0)
-
-        assert "exchange_bus" not in connection.introspection.table_names()
-        assert [schedule.name for schedule in Schedule.objects.all()] == ["the host's"]
-        assert [group.name for group in Group.objects.all()] == ["Exchange viewer"]
-    finally:
-        call_command("migrate", verbosity=0)

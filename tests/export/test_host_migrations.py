@@ -3,7 +3,10 @@
 import textwrap
 
 import pytest
+from django.contrib.auth.models import Group, Permission
+from django.core.management.sql import emit_post_migrate_signal
 from django.db import connection
+from django_q.models import Schedule
 
 from exchange import db
 from exchange.models import Source
@@ -113,10 +116,15 @@ def test_writers_go_on_when_the_key_column_is_retyped_or_dropped(make_bus):
         sql('DROP TABLE "Legacy Table"')
 
 
-def test_unapplying_the_app_takes_its_triggers_along(make_bus, manage):
+def test_unapplying_the_app_takes_its_triggers_schedules_and_groups_along(make_bus, manage):
+    emit_post_migrate_signal(0, False, "default")
+    Schedule.objects.create(name="the host's", func="math.floor")
+    Group.objects.get(name="Exchange viewer").permissions.add(Permission.objects.get(codename="view_user"))
     make_bus().bus.sources.create(model="sample.Category")
     try:
         assert manage("migrate", "exchange", "zero", "--verbosity=0").wait(60) == 0
         sql("INSERT INTO sample_category (name) VALUES ('still writable')")
+        assert [schedule.name for schedule in Schedule.objects.all()] == ["the host's"]
+        assert [group.name for group in Group.objects.all()] == ["Exchange viewer"]
     finally:
         assert manage("migrate", "--verbosity=0").wait(60) == 0
