@@ -1,4 +1,5 @@
 import signal
+import threading
 from typing import Any
 
 from exchange.management.base import ExchangeCommand
@@ -11,7 +12,8 @@ class Command(ExchangeCommand):
     def handle(self, *_: Any, **options: Any) -> None:
         supervisor = Supervisor()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: supervisor.stop.set())
+            # A signal can interrupt this thread while it holds the event's lock, which set() would wait for.
+            signal.signal(number, lambda *_: threading.Thread(target=supervisor.stop.set).start())
         self.stdout.write("The worker has started.")
         self.stdout.flush()
         supervisor.serve()
