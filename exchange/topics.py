@@ -6,17 +6,19 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from exchange.errors import MessageError
+from exchange.tolerance import TOLERATED
 
 LONGEST = 249
 _NAME = re.compile(rf"(?!\.{{1,2}}\Z)[a-zA-Z0-9._-]{{1,{LONGEST}}}")
 
 
 def validate_topic(topic: str) -> None:
+    is_name = _NAME.fullmatch(topic.removesuffix("*"))
     # The * counts, since a suffix has at least one character.
-    if len(topic) > LONGEST or not _NAME.fullmatch(topic.removesuffix("*")):
+    if len(topic) > LONGEST or not is_name:
         raise ValidationError(
             _("A topic name has 1 to 249 Latin letters, digits, dots, hyphens or underscores, and may end in *."),
-            code="invalid",
+            code=TOLERATED if is_name else "invalid",
         )
 
 

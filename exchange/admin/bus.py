@@ -179,6 +179,7 @@ class BusAdmin(ConfigurationTransfer, ReviewedEdits):
             with edit():
                 for source, names in defeated:
                     source.exclude = [*source.exclude, *names]
+                    source.clean()
                     source.save()
         except ValidationError as error:
             self.message_user(request, " ".join(error.messages), messages.ERROR)

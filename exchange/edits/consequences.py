@@ -32,7 +32,7 @@ class Weight(StrEnum):
     NOTE = "note"
     #: A form asks before it saves.
     WARNING = "warning"
-    #: Nothing may save it.
+    #: No form saves it. A file does, with a warning, because the first release could export it.
     REFUSAL = "refusal"
 
 
@@ -44,6 +44,8 @@ class Consequence:
     weight: Weight = Weight.WARNING
     #: How many changes wait, where the edit bears on them. Not in `text`, which has to stay the same until confirmed.
     waiting: int = 0
+    #: Whether it would overwrite the messages of a source that was on the topic before the edit.
+    intrudes: bool = False
 
     def __str__(self) -> str:
         waiting = _("Changes that wait now: %(count)d.") % {"count": self.waiting}
@@ -175,7 +177,8 @@ def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequen
                     "equal, each bus overwrites the other's messages."
                 )
             names = {"bus": other.bus, "other": other.source.model, "topic": new.topic, "model": new.source.model}
-            yield Consequence(new.source, text % names, weight=weight)
+            was_there = pk in before and (before[pk].topic, before[pk].servers) == (other.topic, other.servers)
+            yield Consequence(new.source, text % names, weight=weight, intrudes=was_there)
 
 
 def _clash(one: Stream, other: Stream) -> Weight | None:

@@ -17,6 +17,7 @@ from exchange.mapping.keys import Key
 from exchange.mapping.removed import was_removed
 from exchange.mapping.rows import Row, is_exported
 from exchange.mapping.watchable import refusal, watchable_model
+from exchange.tolerance import TOLERATED
 
 #: The attribute of a loaded row that holds a function from an Embed to the rows which it embeds there.
 EMBEDDED = "_exchange_embedded"
@@ -83,11 +84,14 @@ class Document:
             path for path in exclude if not allow_removed or path in self._excludable() or not self._was_removed(path)
         ]
         _pick("exclude", self.model, names, self._excludable())
+
+    def check_not_empty(self) -> None:
         paths = self.paths()
         for prefix, row in self.rows():
             if not any(path.startswith(prefix) for path in paths):
                 text = _("This leaves no field of %(model)s, so its messages would be empty. Keep at least one.")
-                raise ValidationError({"exclude": text % {"model": row.model._meta.label}})
+                error = ValidationError(text % {"model": row.model._meta.label}, code=TOLERATED)
+                raise ValidationError({"exclude": error})
 
     def check_readable(self) -> None:
         """Raises ExchangeError if an excluded field may have another name in this process, and so would be sent."""

@@ -14,6 +14,7 @@ from exchange.handlers import ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
+from exchange.tolerance import tolerating
 from exchange.topics import validate_topic
 
 #: Sent with `source`. Capture raises ValidationError for what only the database can tell.
@@ -188,7 +189,8 @@ class Source(models.Model):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Raises ValidationError for a source that cannot be captured, and TableUnavailable."""
-        self.clean()
+        with tolerating():
+            self.clean()
         # The signal that installs the triggers runs inside, so both happen or neither.
         with transaction.atomic():
             super().save(*args, **kwargs)
@@ -212,6 +214,7 @@ class Source(models.Model):
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
         source_cleaned.send(Source, source=self)
+        document.check_not_empty()
 
     def usable_document(self) -> Document:
         """For work on a stored source, which a deploy may have broken. Raises ExchangeError."""

@@ -14,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from exchange import handlers, serdes
 from exchange.client_options import validate_client_options
 from exchange.errors import ExchangeError
+from exchange.tolerance import TOLERATED
 
 _LONGEST_BACKOFF = dt.timedelta(days=1)
 # Its place in a cron expression, after the seconds.
@@ -34,11 +35,13 @@ def validate_serde(name: str) -> None:
 
 def validate_cron(expression: str) -> None:
     try:
-        croniter(expression).get_next()
+        croniter.expand(expression)
+        croniter(without_year(expression)).get_next()
     except (CroniterError, ValueError) as error:
         raise ValidationError(_("This is not a usable cron expression: %(error)s"), params={"error": error}) from None
     if without_year(expression) != expression and expression.split()[-1] != "*":
-        raise ValidationError(_("A cron expression cannot name a year: a schedule must always have a next run."))
+        text = _("A cron expression cannot name a year: a schedule must always have a next run.")
+        raise ValidationError(text, code=TOLERATED)
 
 
 def without_year(cron: str) -> str:

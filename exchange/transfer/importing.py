@@ -17,11 +17,11 @@ from exchange.capture.editing import edit
 from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
-from exchange.incoming.replica.coverage import check_mapped, unmapped
-from exchange.models import Bus, Cluster, Handler, Source
+from exchange.incoming.replica.coverage import check_mapped, mapped
+from exchange.models import Bus, Cluster, Handler, Source, Subscription
 from exchange.operations.privileged import REASON
 from exchange.transfer.reading import BadFile, Row, is_empty
-from exchange.transfer.resources import RESOURCES, ConfigurationResource
+from exchange.transfer.resources import RESOURCES, ConfigurationResource, tolerated
 
 
 class Action(StrEnum):
@@ -65,7 +65,7 @@ def import_rows(
     for model, resource in resources.items():
         _check_columns(resource, tables[model])
     with edit():
-        before, old_streams, tolerated = barred(), streams(), unmapped()
+        before, old_streams, working = barred(), streams(), mapped()
         outcomes = [
             outcome
             for model, resource in resources.items()
@@ -74,9 +74,9 @@ def import_rows(
         if prune and not failed(outcomes):
             outcomes += _prune(list(resources), outcomes)
         if not failed(outcomes):
-            _check_flows(resources, outcomes, tolerated)
+            _check_flows(resources, outcomes, working)
             _refuse(before | barred(), outcomes)
-            _tell(consequences(old_streams), outcomes)
+            _tell(consequences(old_streams), outcomes, preview)
         if preview or failed(outcomes):
             transaction.set_rollback(True)
     return outcomes
@@ -92,24 +92,33 @@ def _refuse(barred: set[Model], outcomes: Sequence[Outcome]) -> None:
             outcome.errors.append(str(REASON))
 
 
-def _tell(found: Sequence[Consequence], outcomes: Sequence[Outcome]) -> None:
+def _tell(found: Sequence[Consequence], outcomes: Sequence[Outcome], preview: bool) -> None:
     """Each goes to the row that is nearest to its cause."""
     changed = {(one.model, one.pk): one for one in outcomes if one.action != Action.KEEP}
     for consequence in found:
         source, bus = consequence.source, consequence.source.bus
         causes = [(Source, source.pk), (Bus, bus.pk), (Handler, bus.handler_id), (Cluster, bus.cluster_id)]
         outcome = next(changed[cause] for cause in (*causes, *changed) if cause in changed)
-        if consequence.weight == Weight.REFUSAL:
-            outcome.errors.append(consequence.text)
+        if consequence.weight != Weight.REFUSAL:
+            # Only a preview leaves time to send first.
+            remedies = [one for one in consequence.remedies if preview or one != Remedy.SEND_FIRST]
+            outcome.notes.append(" ".join([str(consequence), *(_advice(one, bus) for one in remedies)]))
+        elif consequence.intrudes:
+            Bus.objects.filter(pk=bus.pk).update(paused=True)
+            paused = _('"%(bus)s" is therefore paused, and its changes wait until you resume it.') % {"bus": bus}
+            outcome.notes.append(f"{tolerated(consequence.text)} {paused}")
         else:
-            outcome.notes.append(" ".join([str(consequence), *(_advice(one, bus) for one in consequence.remedies)]))
+            outcome.notes.append(tolerated(consequence.text))
 
 
 def _advice(remedy: Remedy, bus: Bus) -> str:
     return {
         Remedy.SEND_FIRST: _("To send them first, run exchange_export %(bus)s before the file is applied."),
         Remedy.BACKFILL: _("To backfill, run exchange_backfill %(bus)s."),
-        Remedy.REMOVE_OLD_KEYS: _("To remove old keys, run exchange_verify %(bus)s --repair --strays delete."),
+        Remedy.REMOVE_OLD_KEYS: _(
+            "To remove old keys, run exchange_verify %(bus)s --repair --strays delete. That also deletes what other "
+            "producers, deleted buses and other installations have written to the bus's topics."
+        ),
     }[remedy] % {"bus": shlex.quote(bus.name)}
 
 
@@ -195,7 +204,7 @@ def _prune(models: Sequence[type[Model]], outcomes: Sequence[Outcome]) -> list[O
 def _check_flows(
     resources: Mapping[type[Model], ConfigurationResource],
     outcomes: Sequence[Outcome],
-    tolerated: set[tuple[int, int, str]],
+    working: set[int],
 ) -> None:
     """Rows that are each valid can still disagree with one another, or with what is stored."""
     checked = set()
@@ -210,7 +219,17 @@ def _check_flows(
                 flow.clean()
                 if isinstance(flow, Bus):
                     flow.check_sources(flow.sources.all())
-                elif (flow.pk, flow.handler_id, flow.topic) not in tolerated:
-                    check_mapped(flow.handler, flow.topic)
+                else:
+                    _check_mapped(flow, outcome, is_strict=flow.pk in working)
             except (ValidationError, ExchangeError) as error:
                 outcome.errors += [f'{flow._meta.verbose_name} "{flow}": {text}' for text in _messages(error)]
+
+
+def _check_mapped(subscription: Subscription, outcome: Outcome, *, is_strict: bool) -> None:
+    """A file may bring this fault along, but it may not break a subscription that works."""
+    try:
+        check_mapped(subscription.handler, subscription.topic)
+    except ValidationError as error:
+        if is_strict:
+            raise
+        outcome.notes += map(tolerated, error.messages)

@@ -17,6 +17,7 @@ from import_export.resources import ModelResource
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
 from exchange.models.subscription import GROUP_PREFIX
 from exchange.secrets import Secret, SecretField
+from exchange.tolerance import tolerating
 from exchange.transfer.cells import cell_for
 from exchange.transfer.reading import is_empty
 
@@ -25,6 +26,10 @@ def _travelling(model: type[Model], *leading: str) -> list[str]:
     fields = [*model._meta.fields, *model._meta.many_to_many]
     names = [f.name for f in fields if f.editable and not f.primary_key and not isinstance(f, SecretField)]
     return [*leading, *(name for name in names if name not in leading)]
+
+
+def tolerated(fault: str) -> str:
+    return _("Warning: a file may have this, but the form would refuse it. %(fault)s") % {"fault": fault}
 
 
 class ConfigurationResource(ModelResource):  # type: ignore[misc]
@@ -64,6 +69,14 @@ class ConfigurationResource(ModelResource):  # type: ignore[misc]
 
     def after_init_instance(self, instance: Model, new: bool, row: dict[str, Any], **kwargs: Any) -> None:
         self.before = self.values(instance)
+
+    def validate_instance(self, instance: Any, *args: Any, **kwargs: Any) -> None:
+        with tolerating() as faults:
+            self.check(instance, *args, **kwargs)
+        self.notes += map(tolerated, faults)
+
+    def check(self, instance: Any, *args: Any, **kwargs: Any) -> None:
+        super().validate_instance(instance, *args, **kwargs)
 
     def skip_row(self, instance: Model, *args: Any, **kwargs: Any) -> bool:
         return instance.pk is not None and super().skip_row(instance, *args, **kwargs)
@@ -123,7 +136,7 @@ class SourceResource(ConfigurationResource):
         with suppress(LookupError, ValueError):
             row["model"] = apps.get_model(self.fields["model"].clean(row))._meta.label
 
-    def validate_instance(self, instance: Source, *args: Any, **kwargs: Any) -> None:
+    def check(self, instance: Source, *args: Any, **kwargs: Any) -> None:
         # Whether a bus's sources suit it is checked once all rows are in.
         instance.full_clean(exclude=["bus"])
 

@@ -56,6 +56,8 @@ def unknown_names(path: Path) -> list[str]:
         try:
             cells = {name: fields[name].clean(row.cells) for name in ("model", *Source.NAME_LISTS) if name in row.cells}
             source = Source(**{name: value for name, value in cells.items() if value})
+            if not {"children", "related"} <= row.cells.keys():  # The stored source may embed more than the row names.
+                source.exclude = [name for name in source.exclude if "." not in name]
             source.document().check_exclude(source.exclude, allow_removed=True)
         except ValidationError as error:
             faults.append(f"{row.place}: {' '.join(error.messages)}")

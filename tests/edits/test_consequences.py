@@ -2,7 +2,6 @@
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.core.management import CommandError
 from django_q.models import OrmQ
 
 from exchange.handlers import ExportHandler
@@ -173,12 +172,14 @@ def test_another_model_is_refused_on_a_topic_in_use(admin_client, make_bus, appl
     for cluster, topic in [(bus.cluster, "shop.product"), (twin, "shop.*")]:
         data = bus_form(cluster, {"model": "sample.Product"}, topic=topic)
         assert "equal keys of sample.Product would overwrite it" in text(admin_client.post(url(Bus, "add"), data))
-    with pytest.raises(CommandError, match="would overwrite it"):
-        apply(
-            buses=[{"name": "second", "cluster": bus.cluster.name, "topic": bus.topic}],
-            sources=[{"bus": "second", "model": "sample.Product"}],
-        )
     assert Bus.objects.count() == 1
+
+    said = apply(
+        buses=[{"name": "second", "cluster": bus.cluster.name, "topic": bus.topic}],
+        sources=[{"bus": "second", "model": "sample.Product"}],
+    )
+    assert '"second" is therefore paused' in said
+    assert dict(Bus.objects.values_list("name", "paused")) == {bus.name: False, "second": True}
 
 
 def test_buses_that_already_share_a_topic_can_be_edited(admin_client, make_bus):

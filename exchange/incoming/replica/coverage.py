@@ -31,10 +31,10 @@ def check_still_mapped(edited: Handler) -> None:
                 ) from None
 
 
-def unmapped() -> set[tuple[int, int, str]]:
-    """The id, the handler's id and the topic of each subscription with this fault."""
+def mapped() -> set[int]:
+    """The ids of the subscriptions without this fault."""
     subscriptions = Subscription.objects.select_related("handler")
-    return {(one.pk, one.handler_id, one.topic) for one in subscriptions if not _is_mapped(one.handler, one.topic)}
+    return {one.pk for one in subscriptions if _is_mapped(one.handler, one.topic)}
 
 
 def _is_mapped(handler: Handler, topic: str) -> bool:

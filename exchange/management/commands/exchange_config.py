@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
+from exchange.capture.editing import edit
 from exchange.incoming.starting import start_warnings
 from exchange.management.base import ExchangeCommand
 from exchange.models import Subscription
@@ -28,12 +29,19 @@ class Command(ExchangeCommand):
         if options["action"] == "write":
             self._write(options["file"])
             return
-        lines = apply_file(options["file"], preview=options["dry_run"], prune=options["prune"])
-        if not options["dry_run"]:
-            lines += [f"note: {warning}" for warning in start_warnings(Subscription.objects.all())]
+        if options["dry_run"]:
+            self._print(*apply_file(options["file"], preview=True, prune=options["prune"]))
+            self._print("This was a dry run: nothing was changed.")
+            return
+        with edit():  # What the file does is printed before it is committed.
+            self._print(*apply_file(options["file"], prune=options["prune"]))
+        self._print(*(f"note: {warning}" for warning in start_warnings(Subscription.objects.all())))
+        self._print("The file is applied.")
+
+    def _print(self, *lines: str) -> None:
         for line in lines:
             self.stdout.write(line)
-        self.stdout.write("This was a dry run: nothing was changed." if options["dry_run"] else "The file is applied.")
+        self.stdout.flush()
 
     def _write(self, file: Path | None) -> None:
         text = configuration_text()
