@@ -1,11 +1,12 @@
 """Before an edit that bears on a topic is saved, the form says what it will do, and offers the remedies."""
 
 import hashlib
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
 from django.contrib import messages
-from django.db import transaction
+from django.db import connection, transaction
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -14,10 +15,16 @@ from exchange.admin.superusers import SuperusersOnly
 from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError
-from exchange.models import Bus
-from exchange.outgoing.backfill import start_backfill
+from exchange.models import Bus, Heartbeat
+from exchange.monitoring.backlog import Backlog
+from exchange.operations.holds import export_hold
+from exchange.outgoing.backfill import start_backfill, unfinished
+from exchange.outgoing.exporter import export
 from exchange.outgoing.requests import request_run
 from exchange.verify.verifying import request_stray_removal
+
+# Without a qcluster, so many waiting changes are sent while the browser waits.
+_SENT_AT_ONCE = 5000
 
 
 @dataclass
@@ -50,8 +57,9 @@ class ReviewedEdits(SuperusersOnly):
         except Refusal as refusal:
             request.exchange_refusal = str(refusal)
         except Review as review:
-            request.exchange_refusal, request.exchange_review = _("Nothing is saved yet."), review
             self._apply(request, review, Remedy.SEND_FIRST)
+            review.warnings = [one.recounted() for one in review.warnings]
+            request.exchange_refusal, request.exchange_review = _("Nothing is saved yet."), review
         return super().changeform_view(request, *args, **kwargs)
 
     def save_model(self, request: Any, *args: Any, **kwargs: Any) -> None:
@@ -86,6 +94,23 @@ class ReviewedEdits(SuperusersOnly):
         self._apply(request, review, Remedy.BACKFILL)
         self._apply(request, review, Remedy.REMOVE_OLD_KEYS)
 
+    def _send_first(self, request: HttpRequest, bus: Bus) -> None:
+        user = request.user.get_username()
+        if hold := export_hold(bus):
+            text = _('Nothing was sent. %(hold)s Do that in another tab, and press "Send first" again.')
+            self.message_user(request, text % {"hold": hold}, messages.WARNING)
+        elif Heartbeat.alive(Heartbeat.QCLUSTER):
+            text = _("Requested run %(run)s. Save when it has sent the waiting changes.")
+            self.report(request, bus, text % {"run": request_run(bus, user)})
+        elif not _can_send_here(bus):
+            text = _("Nothing was sent: no qcluster is running. Before you save, run exchange_export %(bus)s.")
+            self.message_user(request, text % {"bus": shlex.quote(bus.name)}, messages.WARNING)
+        elif (run := export(bus, started_by=user)) and not Backlog.of(bus).waiting:
+            self.report(request, bus, _("Run %(run)s has sent the waiting changes.") % {"run": run})
+        else:
+            text = _("Some changes still wait. The bus's last run says why.")
+            self.message_user(request, text, messages.WARNING)
+
     def _apply(self, request: HttpRequest, review: Review, remedy: Remedy) -> None:
         if remedy not in request.POST.getlist("_remedy") or not self.has_run_permission(request):
             return
@@ -93,8 +118,7 @@ class ReviewedEdits(SuperusersOnly):
         for bus in review.buses(remedy):
             try:
                 if remedy == Remedy.SEND_FIRST:
-                    text = _("Requested run %(run)s. Save when it has sent the waiting changes.")
-                    self.report(request, bus, text % {"run": request_run(bus, user)})
+                    self._send_first(request, bus)
                 elif remedy == Remedy.BACKFILL:
                     start_backfill(bus, user)
                     self.report(request, bus, _("Started a backfill: the next runs send every existing object."))
@@ -104,3 +128,9 @@ class ReviewedEdits(SuperusersOnly):
                     self.report(request, bus, _("Requested a verification with repair, which removes the old keys."))
             except ExchangeError as error:
                 self.message_user(request, str(error), messages.WARNING)
+
+
+def _can_send_here(bus: Bus) -> bool:
+    """A run cannot be inside the request's transaction, and goes on for as long as a backfill does."""
+    is_short = Backlog.of(bus).waiting <= _SENT_AT_ONCE and not unfinished(bus.pk).exists()
+    return is_short and not connection.in_atomic_block

@@ -4,7 +4,7 @@ A rule looks at one stream before and after. A new setting of a source needs a f
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -50,6 +50,12 @@ class Consequence:
     def __str__(self) -> str:
         waiting = _("Changes that wait now: %(count)d.") % {"count": self.waiting}
         return f"{self.text} {waiting}" if self.waiting else self.text
+
+    def recounted(self) -> "Consequence":
+        """After a run, which may have left nothing to send first."""
+        waiting = self.waiting and _count_waiting(self.source)
+        remedies = tuple(one for one in self.remedies if waiting or one != Remedy.SEND_FIRST)
+        return replace(self, waiting=waiting, remedies=remedies)
 
 
 def consequences(before: Streams) -> list[Consequence]:
@@ -140,8 +146,12 @@ class _Change:
 
     @cached_property
     def _waiting(self) -> int:
-        queues = (model._default_manager.filter(source=self.old.source.pk) for model in Registration.STORED_IN)
-        return sum(count_entries(rows.filter(pk__in=rows.values("pk")[:_COUNTED_ROWS])) for rows in queues)
+        return _count_waiting(self.old.source)
+
+
+def _count_waiting(source: Source) -> int:
+    queues = (model._default_manager.filter(source=source.pk) for model in Registration.STORED_IN)
+    return sum(count_entries(rows.filter(pk__in=rows.values("pk")[:_COUNTED_ROWS])) for rows in queues)
 
 
 def _addition(new: Stream) -> Iterator[Consequence]:

@@ -25,16 +25,17 @@ def notices(plan: Plan) -> list[str]:
     """Call it while the sources still have the names from before the plan."""
     if any(backwards for _, backwards in plan):
         return []  # The code knows only the names from before it.
-    return [f'The bus "{bus}": {notice}' for bus, source in _sources() for notice in _notices(source, plan)]
+    return [f'The bus "{bus}": {text}' for bus, topic, source in _sources() for text in _notices(source, topic, plan)]
 
 
-def _sources() -> Iterator[tuple[str, Source]]:
-    for bus, *values in Source.objects.values_list("bus__name", "model", *Source.NAME_LISTS):
-        yield bus, Source(**dict(zip(("model", *Source.NAME_LISTS), values, strict=True)))
+def _sources() -> Iterator[tuple[str, str, Source]]:
+    for bus, topic, *values in Source.objects.values_list("bus__name", "bus__topic", "model", *Source.NAME_LISTS):
+        yield bus, topic, Source(**dict(zip(("model", *Source.NAME_LISTS), values, strict=True)))
 
 
-def _notices(source: Source, plan: Plan) -> Iterator[str]:
+def _notices(source: Source, topic: str, plan: Plan) -> Iterator[str]:
     listed = {*source.fields, *source.related}
+    label, children = source.model, source.children
     follow(source, plan)
     try:
         document = source.document()
@@ -42,6 +43,16 @@ def _notices(source: Source, plan: Plan) -> Iterator[str]:
         yield f"it stops at the next change of {source}, until that source is corrected. {' '.join(error.messages)}"
         return
     remedy = "Tell the consumers, and backfill to change the messages that are in the topic."
+    if topic.endswith("*") and label.lower() != source.model.lower():
+        old, new = (topic.replace("*", name.rpartition(".")[2].lower()) for name in (label, source.model))
+        yield (
+            f'a migration renames {label} to {source}, which moves it from the topic "{old}" to "{new}", unless the '
+            "handler picks the topic. Tell the consumers, and backfill to fill the new topic."
+        )
+    for old, new in zip(children, source.children, strict=True):
+        # Such children are called after their model. A renamed field is told below.
+        if old != new and old.endswith("_set"):
+            yield f'a migration renames "{old}" to "{new}" in the messages of {source}. {remedy}'
     for prefix, old, new in _changed_fields(document, plan):
         path = prefix + old
         if new and {prefix + new, f"{prefix}{new}_id"} & {*document.paths(), *source.related}:

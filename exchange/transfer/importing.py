@@ -19,6 +19,7 @@ from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
 from exchange.incoming.replica.coverage import check_mapped, mapped
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
+from exchange.monitoring.backlog import capped_count
 from exchange.operations.privileged import REASON
 from exchange.transfer.reading import BadFile, Row, is_empty
 from exchange.transfer.resources import RESOURCES, ConfigurationResource, tolerated
@@ -194,6 +195,9 @@ def _prune(models: Sequence[type[Model]], outcomes: Sequence[Outcome]) -> list[O
         for instance in model._default_manager.exclude(pk__in=named):
             name = f"{instance.bus}: {instance}" if isinstance(instance, Source) else str(instance)
             deletions.append(Outcome(model, "", name, Action.DELETE, pk=instance.pk))
+            if isinstance(instance, Bus) and (events := capped_count(instance.events.all())):
+                text = _("Its unsent events are dropped, and never reach Kafka: %(count)d.")
+                deletions[-1].notes.append(text % {"count": events})
             try:
                 instance.delete()
             except ProtectedError as error:

@@ -67,8 +67,12 @@ def request_stray_removal(bus: Bus, started_by: str) -> Verification:
     _require_verifiable(bus, repair=True)
     record = _create(bus, started_by, repair=True)
     task = "exchange.verify.tasks.perform_verification"
-    transaction.on_commit(lambda: queue_task(task, record.pk, Kind.ORPHANED.value))
+    transaction.on_commit(lambda: queue_task(task, record.pk, Kind.ORPHANED.value, destination(bus)))
     return record
+
+
+def destination(bus: Bus) -> str:
+    return f"{bus.cluster.bootstrap_servers} {bus.topic}"
 
 
 def perform(record: Verification, unnamed: str = "") -> None:

@@ -1,11 +1,16 @@
 """What forms and files say before an edit is saved, and what their remedies do."""
 
+import time
+from contextlib import closing
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.utils import timezone
 from django_q.models import OrmQ
 
 from exchange.handlers import ExportHandler
-from exchange.models import Backfill, Bus, Cluster, ExportRun, Source
+from exchange.kafka.producer import Producer, Record
+from exchange.models import Backfill, Bus, Cluster, ExportRun, Heartbeat, Source
 from exchange.verify.tasks import perform_verification
 from tests.admin.pages import bus_form, text, url
 from tests.edits.conftest import stored_form
@@ -90,7 +95,21 @@ def test_a_new_topic_is_backfilled(rig, save, make_topic):
     assert rig.state(topic) == {"2": {"id": 2, "name": "coffee"}}
 
 
+def test_send_first_needs_no_worker_but_respects_a_pause(admin_client, rig):
+    data = stored_form(rig.bus, source={"DELETE": "on"}, _remedy="send_first")
+    Bus.objects.update(paused=True)
+    assert "Nothing was sent" in text(admin_client.post(url(rig.bus, "change"), data))
+    assert "where nothing updates or deletes them" in text(admin_client.get(url(rig.bus, "delete")))
+    Bus.objects.update(paused=False)
+
+    page = text(admin_client.post(url(rig.bus, "change"), data))
+
+    assert ("has sent the waiting changes" in page, "Changes that wait now" in page) == (True, False)
+    assert (list(rig.state()), Source.objects.count()) == (["2"], 1)
+
+
 def test_send_first_requests_a_run_and_keeps_the_form(admin_client, rig):
+    Heartbeat.beat(Heartbeat.QCLUSTER)
     data = stored_form(rig.bus, source={"DELETE": "on"})
     tokens = admin_client.post(url(rig.bus, "change"), data).context["review"].tokens
 
@@ -120,6 +139,23 @@ def test_a_waiting_deletion_goes_to_its_old_key_and_the_others_are_removed(rig, 
     task = next(row.task for row in OrmQ.objects.all() if "verif" in row.task["func"])
     perform_verification(*task["args"])
     assert list(rig.state()) == ["coffee"]
+
+
+def test_leave_to_remove_keys_does_not_follow_the_bus_to_another_topic(rig, save, make_topic):
+    save(rig.bus, stored_form(rig.bus, source={"key_fields": "name"}), "remove_old_keys")
+    with closing(Producer(rig.bus.cluster, timeout=10)) as producer:
+        producer.send([Record(theirs := make_topic(partitions=1), b"theirs", b"{}")], time.monotonic() + 20)
+    Bus.objects.update(topic=theirs)
+
+    perform_verification(*next(row.task["args"] for row in OrmQ.objects.all() if "verif" in row.task["func"]))
+
+    assert {"theirs", "coffee"} <= rig.state(theirs).keys()
+
+
+def test_pruning_a_bus_names_its_unsent_events(idle_cluster, apply):
+    Bus.objects.create(name="events", cluster=idle_cluster, topic="events").events.create(created_at=timezone.now())
+
+    assert "events are dropped, and never reach Kafka: 1." in apply("--dry-run", "--prune", buses=[])
 
 
 def test_a_handlers_own_keys_are_remembered_through_a_change_of_key(make_bus):

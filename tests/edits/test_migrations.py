@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from django.core.management import call_command
-from django.db.migrations import Migration, RemoveField, RenameField
+from django.db.migrations import Migration, RemoveField, RenameField, RenameModel
 
 from exchange.edits.migrations import notices
 from exchange.models import Bus, Source
@@ -72,6 +72,15 @@ def test_only_what_reaches_the_wire_is_told(idle_cluster, settings, operation, s
     step.operations = [operation]
 
     assert [said in notice for notice in notices([(step, False)])] == ([True] if said else [])
+
+
+def test_a_renamed_model_is_told_to_move_to_another_topic(idle_cluster):
+    bus = Bus.objects.create(name="bus", cluster=idle_cluster, topic="shop.*")
+    Source.objects.bulk_create([Source(bus=bus, model="sample.Kind")])
+    step = Migration("step", "sample")
+    step.operations = [RenameModel("Kind", "Category")]
+
+    assert ['"shop.kind" to "shop.category"' in notice for notice in notices([(step, False)])] == [True]
 
 
 def test_check_names_a_source_that_does_not_fit_its_model(make_bus):
