@@ -116,7 +116,7 @@ def test_one_bad_row_stops_all(admin_client, configured):
         (Bus, "name,cluster,topic\nb,main,t\nb,main,u", "Row 2 has the same name"),
         (Bus, 'name,handler\n"Каталог, весь",', "would share a topic"),
         (Handler, "name,implementation\n=1+1,Plain", "would share a topic"),
-        (Handler, "name,implementation\n007,Plain", "not an import handler"),
+        (Handler, "name,implementation\n007,Plain", "need an import handler"),
         (Handler, "name,parameters\n007,{oops}", "not valid JSON"),
         (Handler, 'name,parameters\n007,"{""a"": ""\\u0000""}"', "cannot store"),
         (Source, "bus,model\nnone,sample.Tag", 'no bus named "none"'),
