@@ -23,7 +23,14 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|янв|фев|мар|апр|май|мая|июн|июл|авг|сен|окт|ноя|дек)"
 _CONVERTED = re.compile(
-    rf"\d([.,]\d+)?E[+-]\d\d+|\d\d?[-. ]{_MONTH}([-. ]\d+)?|{_MONTH}[-. ]\d\d|\d\d?[./]\d\d?[./]\d{{4}}", re.IGNORECASE
+    rf"""
+      \d([.,]\d+)? E[+-]\d\d+                   # 1.23457E+11
+    | \d\d? ([-. ]|\.\ ) {_MONTH} ([-. ]\d+)?   # 02-Jan, 02. Jan, 2-Jan-26
+    | {_MONTH} [-. ] \d\d                       # Jan-26
+    | \d\d? [./] \d\d? [./] \d{{4}}             # 02.01.2026
+    | \d\d? / \d\d? / \d\d                      # 1/2/26
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 _STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|-?\d[\d.eE+-]*)')
 
@@ -52,6 +59,9 @@ class Columns:
     required: Collection[str]
     #: The others that are read.
     optional: Collection[str] = ()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.required or name in self.optional
 
 
 @dataclass(frozen=True)
@@ -214,25 +224,25 @@ def _table(header: Line, lines: Iterable[Line], columns: Columns, *, has_every_c
         row = Row(_("Row %(number)d") % {"number": number}, dict.fromkeys(named))
         for index, cell in enumerate(cells):
             name = names[index] if index < len(names) else ""
-            if problem := _problem(cell, name):
+            if problem := _problem(cell, name, is_read=name in columns):
                 raise BadFile(problem % {"place": row.place, "letter": get_column_letter(min(index + 1, 2**14))})
             if name:
                 row.cells[name] = cell
         for name in names[len(cells) :] if has_every_cell else ():
-            if name in columns.required or name in columns.optional:
+            if name in columns:
                 text = _('%(place)s ends before the column "%(name)s". Give it a value, or a delimiter if it is empty.')
                 raise BadFile(text % {"place": row.place, "name": name})
         rows.append(row)
     return rows
 
 
-def _problem(cell: Any, column: str) -> str:
-    if cell is Unclear.NO_RESULT:
+def _problem(cell: Any, column: str, *, is_read: bool) -> str:
+    if cell is Unclear.NO_RESULT and is_read:
         return _("%(place)s has an error or a formula without a result in column %(letter)s.")
     if cell is Unclear.HIDDEN:
         return _("%(place)s is hidden, perhaps by a filter. Show it, or copy the rows that you mean to a new file.")
     if cell is Unclear.MERGED:
-        return _("%(place)s has a cell that is merged into column %(letter)s. Split it.") if column else ""
+        return _("%(place)s has a cell that is merged into column %(letter)s. Split it.") if is_read else ""
     if column or is_empty(cell):
         return ""
     return _(

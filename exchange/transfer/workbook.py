@@ -49,9 +49,9 @@ def read_sheets(content: bytes) -> dict[str, list[list[Any]]]:
         merged, hidden = _layout(computed)
         for left, top, right, bottom in merged:
             covered = rows[top - 1 : bottom]
-            if (size := size + len(covered) * (left + 1)) > _MOST_CELLS:
+            if (size := size + len(covered) * right) > _MOST_CELLS:
                 raise TooLarge
-            _unmerge(covered, left - 1, is_wide=right > left)
+            _unmerge(covered, left - 1, right)
         for number in hidden:
             if number <= len(rows) and any(cell is not None for cell in rows[number - 1]):
                 rows[number - 1] = [Unclear.HIDDEN]
@@ -60,7 +60,11 @@ def read_sheets(content: bytes) -> dict[str, list[list[Any]]]:
 
 def _value(computed: Any, typed: Any) -> Any:
     uncomputed = typed.data_type == "f" and computed.value is None and computed.data_type == "n"
-    return Unclear.NO_RESULT if uncomputed or computed.data_type == "e" else computed.value
+    if uncomputed or computed.data_type == "e":
+        return Unclear.NO_RESULT
+    # A spreadsheet keeps 15 digits and puts zeros for the rest. As a float, it is never taken for exact text.
+    is_rounded = isinstance(computed.value, int) and set(str(abs(computed.value))[15:]) == {"0"}
+    return float(computed.value) if is_rounded else computed.value
 
 
 def _layout(sheet: Any) -> tuple[list[Any], list[int]]:
@@ -77,10 +81,10 @@ def _layout(sheet: Any) -> tuple[list[Any], list[int]]:
     return merged, hidden
 
 
-def _unmerge(rows: list[list[Any]], column: int, *, is_wide: bool) -> None:
+def _unmerge(rows: list[list[Any]], column: int, end: int) -> None:
     """A value that spans rows belongs to each of them."""
     if not rows or len(rows[0]) <= column or (value := rows[0][column]) is None:
         return
     for row in rows:
-        row.extend([None] * (column + 1 - len(row)))
-        row[column : column + 1 + is_wide] = [value, Unclear.MERGED] if is_wide else [value]
+        row.extend([None] * (column - len(row)))
+        row[column:end] = [value] + [Unclear.MERGED] * (end - column - 1)

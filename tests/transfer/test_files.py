@@ -9,7 +9,7 @@ from tablib import Dataset
 
 from exchange.errors import ExchangeError
 from exchange.transfer.cells import exact_text
-from exchange.transfer.reading import BadFile, Columns, read_rows
+from exchange.transfer.reading import BadFile, Columns, Converted, read_rows
 from exchange.transfer.writing import FORMATS
 
 pytestmark = pytest.mark.once
@@ -117,6 +117,25 @@ def test_a_file_that_cannot_be_read_for_certain(name, content, cause):
 def test_what_a_spreadsheet_made_of_a_text_is_not_guessed_back(value):
     with pytest.raises(ValueError, match="format the column as text"):
         exact_text(value)
+
+
+@pytest.mark.parametrize("text", ["1,23457E+11", "02-Jan", "02. Jan", "02.янв", "Jan-26", "02.01.2026", "1/2/26"])
+def test_a_csv_cell_that_a_spreadsheet_may_have_converted_is_marked(text):
+    assert [type(row["name"]) for row in cells(f'name\n"{text}"\n1.2.26')] == [Converted, str]
+
+
+def test_a_number_that_a_workbook_has_rounded_is_not_text():
+    exact, rounded = cells(workbook([["name"], [123456789012340], [1234567890123450]]), "f.xlsx")
+
+    assert exact_text(exact["name"]) == "123456789012340"
+    with pytest.raises(ValueError, match="format the column as text"):
+        exact_text(rounded["name"])
+
+
+def test_errors_and_merged_cells_do_no_harm_in_columns_that_are_not_read():
+    content = laid_out([["name", "price", "note"], ["a", "#N/A"], ["b", "ask Ann"]], merged=["B3:C3"])
+
+    assert [row["name"] for row in cells(content, "f.xlsx")] == ["a", "b"]
 
 
 @pytest.mark.parametrize("extension", FORMATS)
