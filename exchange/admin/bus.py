@@ -17,6 +17,7 @@ from exchange.admin.base import EXPORT
 from exchange.admin.bus_form import FIELDSETS, BusForm
 from exchange.admin.bus_preview import preview_context
 from exchange.admin.bus_status import BusStatus
+from exchange.admin.reader import Reader
 from exchange.admin.review import ReviewedEdits
 from exchange.admin.source import SourceInline
 from exchange.admin.source_hints import defeating_fields, hints
@@ -173,6 +174,7 @@ class BusAdmin(ConfigurationTransfer, ReviewedEdits):
             self.message_user(request, gettext("No trigger was changed."), messages.WARNING)
 
     def exclude_auto_now(self, request: HttpRequest, bus: Bus) -> None:
+        Reader.of(request).check_unbarred(bus)
         if not (defeated := _defeated(bus)):
             return
         try:

@@ -7,10 +7,11 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
+from exchange.errors import Privileged
 from exchange.incoming import batch, overtaking, register
 from exchange.incoming.replica.batch import REPLACED
 from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Subscription
-from exchange.operations.privileged import carrying_credentials, privileged
+from exchange.operations.privileged import REASON, carrying_credentials, privileged
 
 BODIES = "exchange.view_bodies"
 
@@ -31,6 +32,11 @@ class Reader:
     def is_barred_from(self, row: Any) -> bool:
         """Whether this is, or belongs to, something that only superusers may edit."""
         return _owner(row) in self._barred
+
+    def check_unbarred(self, row: Any) -> None:
+        """Raises Privileged."""
+        if self.is_barred_from(row):
+            raise Privileged(REASON)
 
     @property
     def barred_subscriptions(self) -> list[Subscription]:

@@ -41,8 +41,7 @@ class SuperusersOnly(ExchangeAdmin):
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         # Only the stored rows show what an edit adds up to, so it is judged here, and rolled back.
-        if Reader(request.user).is_barred_from(form.instance):
-            raise Privileged(REASON)
+        Reader(request.user).check_unbarred(form.instance)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any

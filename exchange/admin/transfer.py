@@ -198,7 +198,10 @@ class ListExport(FileScreen):
         found = read_keys(source, form.name, form.content)
         if not form.confirmed:
             return {"source": source, "found": found}
-        left_out = set() if "with_deletions" in request.POST else set(found.absent)
+        left_out = set(found.absent)
+        if "with_deletions" in request.POST:
+            Reader.of(request).check_unbarred(source)
+            left_out.clear()
         count = register_keys(source.pk, [key for key in found.keys if key not in left_out])
         if left_out:
             text = _("Keys that have no object were left out: %(count)s.") % {"count": display.number(len(left_out))}

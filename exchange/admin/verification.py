@@ -18,6 +18,7 @@ from exchange.admin import display
 from exchange.admin.base import EXPORT, ExchangeAdmin
 from exchange.admin.filters import BusFilter, SubscriptionFilter
 from exchange.admin.large_table import LargeTableAdmin
+from exchange.admin.reader import Reader
 from exchange.admin.subscription import IMPORT
 from exchange.models import Bus, Heartbeat, Subscription, Verification
 from exchange.verify.report import Section, sections
@@ -109,6 +110,8 @@ class VerificationAdmin(LargeTableAdmin):
         ]
 
     def verify(self, flows: ExchangeAdmin, request: HttpRequest, flow: Bus | Subscription, *, repair: bool) -> None:
+        if repair:
+            Reader.of(request).check_unbarred(flow)
         record = request_verification(flow, request.user.get_username(), repair=repair)
         if repair:
             text = gettext("Requested verification %(number)s, with repair.")
@@ -117,6 +120,7 @@ class VerificationAdmin(LargeTableAdmin):
         flows.report(request, flow, text % {"number": record})
 
     def remove_strays(self, flows: ExchangeAdmin, request: HttpRequest, bus: Bus) -> None:
+        Reader.of(request).check_unbarred(bus)
         record = request_stray_removal(bus, request.user.get_username())
         text = gettext("Requested verification %(number)s, with repair and the removal of stray keys.")
         flows.report(request, bus, text % {"number": record})

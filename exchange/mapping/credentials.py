@@ -9,33 +9,53 @@ from django.db.models import Model
 
 from exchange.mapping.fields import AnyField
 
-# By app label. Whoever reads one of their rows may be able to log in with it.
-_HOLD_TOKENS = {"authtoken", "django_q", "knox", "mfa", "oauth2_provider", "otp_static", "otp_totp", "socialaccount"}
-_GRANT_RIGHTS = {"account", "admin", "auth", "contenttypes", "django_celery_beat", "guardian", *_HOLD_TOKENS}
+# By app label, or by module where a host may well have an app with the same label.
+# Whoever reads one of these apps' rows may be able to log in with it.
+_HOLD_TOKENS = {
+    *("allauth.mfa", "authtoken", "django_q", "knox", "oauth2_provider", "otp_email", "otp_hotp", "otp_static"),
+    *("otp_totp", "social_django", "socialaccount", "token_blacklist"),
+}
+_RUN_CODE = {"background_task", "django_apscheduler", "django_celery_beat", "django_tasks_database"}
+_GRANT_RIGHTS = {"admin", "allauth.account", "auth", "contenttypes", "guardian", *_RUN_CODE, *_HOLD_TOKENS}
 
 
 def grants_rights(model: type[Model]) -> bool:
     """Whether a write to it can. By table, so that neither a proxy nor an unmanaged twin gets round the rule."""
-    return any(part._meta.db_table in _tables() for part in (model, *model._meta.get_parent_list()))
+    return any(part._meta.db_table in _tables() for part in _with_parents(model))
 
 
 def is_credential(field: AnyField) -> bool:
-    app = _tables().get(field.model._meta.db_table)
-    return app is not None and (field.column == "password" or app in _HOLD_TOKENS)
+    return field.column in _tables().get(field.model._meta.db_table, ())
 
 
 @cache
-def _tables() -> dict[str, str]:
-    """With their apps' labels."""
-    models = [model for model in apps.get_models() if _is_about_rights(model)]
+def _tables() -> dict[str, set[str]]:
+    """With the columns that hold credentials."""
+    # A user's parent can hold the address to which a new password is sent.
+    models = [part for model in apps.get_models() if _is_about_rights(model) for part in _with_parents(model)]
     # A user's groups and permissions are among these.
     models += [link.remote_field.through for model in models for link in model._meta.many_to_many]  # type: ignore[misc]
-    return {model._meta.db_table: model._meta.app_label for model in models if not model._meta.proxy}
+    tables: dict[str, set[str]] = {}
+    for model in models:
+        secret = (f for f in model._meta.concrete_fields if f.name == "password" or _is_in(model, _HOLD_TOKENS))
+        tables.setdefault(model._meta.db_table, set()).update(str(field.column) for field in secret)
+    return tables
 
 
 def _is_about_rights(model: type[Model]) -> bool:
+    fields = (*model._meta.fields, *model._meta.many_to_many)
     return (
-        model._meta.app_label in _GRANT_RIGHTS
+        _is_in(model, _GRANT_RIGHTS)
         or issubclass(model, AbstractBaseUser | PermissionsMixin)
-        or any(field.related_model is Permission for field in (*model._meta.fields, *model._meta.many_to_many))
+        or any(field.related_model is Permission for field in fields)
+        # A history or an archive of users.
+        or {"password", "last_login"} <= {field.name for field in fields}
     )
+
+
+def _is_in(model: type[Model], names: set[str]) -> bool:
+    return model._meta.app_label in names or model.__module__.partition(".models")[0] in names
+
+
+def _with_parents(model: type[Model]) -> list[type[Model]]:
+    return [model, *model._meta.get_parent_list()]

@@ -30,7 +30,7 @@ def refusal(model: type[Model]) -> str:
     """Why the model's rows may not be exported, or nothing."""
     names = {"model": model._meta.label, "database": router.db_for_write(model)}
     # By table, so that neither a proxy nor an unmanaged twin gets round the rule.
-    private = {own._meta.db_table for own in apps.get_app_config("exchange").get_models()}
+    private = {own._meta.db_table for own in apps.get_app_config("exchange").get_models(include_auto_created=True)}
     if model._meta.db_table in private:
         return _("%(model)s is one of kafkabus's own tables: exporting it would never end.") % names
     if model._meta.db_table == "django_session" or _is_session(model):

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext_lazy as _
@@ -11,6 +13,7 @@ from exchange import handlers
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.incoming.replica.mapping import Mapping
 from exchange.mapping.credentials import grants_rights, is_credential
+from exchange.mapping.rows import Row
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
 from exchange.topics import overlap
 
@@ -46,15 +49,31 @@ def _with_flows(is_guarded: Callable[[type[Model]], bool]) -> set[Model]:
 
 
 def _written_by(handler: Handler) -> list[type[Model]]:
-    with suppress(ValidationError):  # It writes nothing until it is corrected, and that edit is judged.
-        if issubclass(handlers.registry.classes.get(handler.implementation, object), ModelsHandler):
-            return [table.model for target in Mapping(handler.parameters).targets.values() for table in target.tables]
+    if not issubclass(handlers.registry.classes.get(handler.implementation, object), ModelsHandler):
+        return []
+    try:
+        return [table.model for target in Mapping(handler.parameters).targets.values() for table in target.tables]
+    except ValidationError:
+        # A deploy has broken it. Its messages are still there, and are applied once it is corrected.
+        topics = handler.parameters.get("topics")
+        return [model for line in topics.values() for model in _named_in(line)] if isinstance(topics, dict) else []
+
+
+def _named_in(line: Any) -> list[type[Model]]:
+    with suppress(LookupError, TypeError, ValueError):
+        if "app" in line:
+            return list(apps.get_app_config(str(line["app"])).get_models())
+        return [apps.get_model(str(line["model"]))]
     return []
 
 
 def _sends_credentials(source: Source) -> bool:
-    with suppress(ValidationError):
+    try:
         document = source.document()
-        sent = [*document.key.fields, *(field for _prefix, row in document.rows() for field in row.fields)]
-        return any(map(is_credential, sent))
-    return False
+    except ValidationError:
+        # A deploy has broken it, and its topic still holds what it has sent.
+        listed = {*source.fields, *source.key_fields}
+        fields = [field for model in _named_in({"model": source.model}) for field in Row(model, listed).fields]
+    else:
+        fields = [*document.key.fields, *(field for _prefix, row in document.rows() for field in row.fields)]
+    return any(map(is_credential, fields))

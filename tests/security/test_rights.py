@@ -2,16 +2,21 @@
 
 import json
 import logging
+from base64 import b64encode
 
 import pytest
+from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import Group, User
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import models
 from django.test import Client, RequestFactory
+from django.test.utils import isolate_apps
 from django.views.debug import ExceptionReporter
 
 from exchange.api import enqueue
 from exchange.error_reports import WithoutSecrets
 from exchange.incoming.drain import consume
+from exchange.mapping import credentials
 from exchange.models import (
     Bus,
     Cluster,
@@ -21,9 +26,12 @@ from exchange.models import (
     JournalRow,
     OutgoingMessage,
     Overview,
+    Registration,
     Source,
     Subscription,
+    Verification,
 )
+from exchange.operations.privileged import carrying_credentials
 from tests.admin.pages import bus_form, choose, press, text, url
 
 REFUSAL = "Only a superuser may"
@@ -127,6 +135,43 @@ def test_nobody_else_reads_what_a_bus_of_passwords_sends(manager, admin_client, 
     assert REFUSAL in upload(
         manager, Subscription, [{"name": "s", "handler": "tags", "cluster": "main", "topic": "peo*"}]
     )
+
+
+def test_nobody_else_repairs_a_flow_of_rights_or_has_it_delete(manager, cluster, users):
+    Subscription.objects.update(cluster=cluster, topic="people")
+    bus = Bus.objects.create(name="users", cluster=cluster, topic="people")
+    source = bus.sources.create(model="auth.User")
+    for page in (url(users, "repair"), url(bus, "repair"), url(bus, "remove_strays"), url(bus, "exclude_auto_now")):
+        assert REFUSAL in text(manager.post(page, follow=True))
+    keys = {"confirmed_name": "f.csv", "confirmed_content": b64encode(b"key\n900").decode(), "with_deletions": "on"}
+    assert REFUSAL in text(manager.post(url(Registration, "import_file"), {"source": source.pk, **keys}))
+    assert not Verification.objects.exists()
+    manager.post(url(bus, "verify"))
+    assert not Verification.objects.get().repair
+
+
+def test_a_flow_that_a_deploy_has_broken_stays_guarded(cluster, users):
+    bus = Bus.objects.create(name="users", cluster=cluster, topic="people")
+    bus.sources.create(model="auth.User", fields=["password"])
+    Source.objects.update(fields=["password", "gone"])
+    Handler.objects.update(parameters={"topics": {"a": {"model": "auth.User"}, "b": {"model": "gone.Model"}}})
+    assert carrying_credentials() == {bus, users, users.handler}
+
+
+def test_the_tables_of_a_custom_user_are_found(monkeypatch):
+    def model(name, *bases, **fields):
+        meta = type("Meta", (), {"app_label": "account"})
+        return type(name, bases or (models.Model,), {"__module__": "account.models", "Meta": meta, **fields})
+
+    with isolate_apps() as registry:
+        person, invoice = model("Person"), model("Invoice")
+        login = model("Login", person, AbstractBaseUser, password=models.TextField(db_column="hash"))
+        history = model("History", password=models.TextField(), last_login=models.DateTimeField())
+        monkeypatch.setattr(registry, "get_models", lambda: [person, invoice, login, history])
+        monkeypatch.setattr(credentials, "apps", registry)
+        monkeypatch.setattr(credentials, "_tables", credentials._tables.__wrapped__)
+        assert list(filter(credentials.grants_rights, registry.get_models())) == [person, login, history]
+        assert all(credentials.is_credential(one._meta.get_field("password")) for one in (login, history))
 
 
 def test_errors_quote_messages_only_to_those_who_may_see_them(manager, cluster):
