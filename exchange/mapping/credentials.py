@@ -5,9 +5,9 @@ from functools import cache
 from django.apps import apps
 from django.contrib.auth.base_user import AbstractBaseUser
 from django.contrib.auth.models import Permission, PermissionsMixin
-from django.db.models import Model
+from django.db.models import CharField, ForeignKey, Model
 
-from exchange.mapping.fields import AnyField
+from exchange.mapping.fields import AnyField, stored_as
 
 # By app label, or by module where a host may well have an app with the same label.
 # Whoever reads one of these apps' rows may be able to log in with it.
@@ -25,7 +25,11 @@ def grants_rights(model: type[Model]) -> bool:
 
 
 def is_credential(field: AnyField) -> bool:
-    return field.column in _tables().get(field.model._meta.db_table, ())
+    """A foreign key to a token holds that token."""
+    is_copy = (
+        isinstance(field, ForeignKey) and isinstance(stored_as(field), CharField) and is_credential(field.target_field)
+    )
+    return is_copy or field.column in _tables().get(field.model._meta.db_table, ())
 
 
 @cache
