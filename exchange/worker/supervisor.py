@@ -30,6 +30,7 @@ _SLOW_POLL = 1
 _HEARTBEAT = 10
 # A supervisor such as systemd kills after 90 s. What is cut off then is resent by the next run.
 _STOPPING = 60
+_SIGNING_OFF = 10
 
 
 class Supervisor:
@@ -47,10 +48,32 @@ class Supervisor:
         self._next_look = self._next_beat = 0.0
 
     def serve(self) -> None:
-        """Returns once `stop` is set and the jobs have committed what they had under way."""
+        """Returns once `stop` is set and the jobs have committed what they had under way, or their time is up."""
+        connection.close()
+        failures: list[BaseException] = []
+
+        def supervise() -> None:
+            try:
+                self._supervise()
+            except BaseException as error:
+                failures.append(error)
+            finally:
+                self.stop.set()
+
+        # A query, or a wait for the pool, may never return. So the thread that has to stop makes none.
+        thread = connections.start_thread("exchange-supervisor", supervise)
+        while not self.stop.wait(_IDLE_POLL):
+            pass  # A signal that reaches another thread is handled only when this one wakes.
+        self._end_jobs()
+        thread.join(_SIGNING_OFF)
+        if thread.is_alive():
+            logger.error("The database does not answer, so the worker stops without waiting for it.")
+        if failures:
+            raise failures[0]
+
+    def _supervise(self) -> None:
         with ExitStack() as stack:
             if self._pool:
-                connection.close()
                 stack.enter_context(closing(self._pool))
                 stack.enter_context(connections.as_default(self._pool.connection(self)))
             stack.enter_context(self._holder)
@@ -76,10 +99,11 @@ class Supervisor:
             connections.release()
 
     def _end_jobs(self) -> None:
-        for job in self._jobs.values():
+        jobs = list(self._jobs.values())
+        for job in jobs:
             job.end()
         deadline = monotonic() + _STOPPING
-        for job in self._jobs.values():
+        for job in jobs:
             while not job.has_ended(wait=_IDLE_POLL) and monotonic() < deadline:
                 pass
 
