@@ -18,6 +18,7 @@ from exchange.incoming.overtaking import ALREADY_PROCESSED, overtaken
 from exchange.models import MessageHash, Retention, Subscription, Version
 
 OLDER = gettext_noop("A newer state of this key is already processed")
+_OUTDATED = "0" * 20
 _VERSION = ("subscription", "subject", "sequence")
 
 
@@ -36,6 +37,13 @@ class Item:
             # Numbers compare as numbers. Anything else compares as text, as CloudEvents has it.
             is_number = sequence.isascii() and sequence.isdigit()
             self.sequence = sequence.lstrip("0").zfill(20) if is_number else ascii(sequence)[1:-1]
+
+    @property
+    def clears_old_partition(self) -> bool:
+        """Whether it is a repair's tombstone for an old value, whose object lives on in another partition."""
+        if self.sequence != _OUTDATED or self.stored.body is not None:
+            return False
+        return (self.message.headers.get("ce_source") or "").startswith("/kafkabus/")
 
 
 @dataclass
@@ -99,7 +107,7 @@ class Register:
         stored, lane = item.stored, item.stored.lane
         if lane is None:
             return ""
-        if stored.pk in self._overtaken:
+        if stored.pk in self._overtaken or item.clears_old_partition:
             return OLDER
         if item.subject:
             latest = verdict.versions.get(item.subject) or self._accepted.versions.get(item.subject)

@@ -102,7 +102,12 @@ class Case:
         if last is None and self.expired:
             return self._found(Kind.EXPIRED, name)
         kind = Kind.MISSING if self.held.digest is None else Kind.STALE
-        return Verdict(Finding(self.place, kind, name, AUTHORS.get(last.author, "") if last else ""), [name])
+        finding = Finding(self.place, kind, name, AUTHORS.get(last.author, "") if last else "")
+        # A writer whose clock is ahead stays the last in another partition, however often the object is sent.
+        at_home = {seen.digest for seen in self.held.ends if seen.partition == self.held.home}
+        if at_home & {intent.digest for intent in living}:
+            return Verdict(finding, [name], self.held.astray)
+        return Verdict(finding, [name])
 
     def _judge_misplaced(self, name: Name) -> Verdict:
         last = self.held.last

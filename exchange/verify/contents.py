@@ -57,6 +57,12 @@ class Held(NamedTuple):
         return [seen for seen in self.values if seen.partition != self.home]
 
     @property
+    def astray(self) -> list[Seen]:
+        """Those, and the tombstones that another producer has put into other partitions."""
+        erased = (seen for seen in self.ends if not seen.digest and seen.author == OTHERS)
+        return [*self.misplaced, *(seen for seen in erased if seen.partition != self.home)]
+
+    @property
     def has_own_value(self) -> bool:
         own = [seen for seen in self.messages if seen.author == OBJECTS]
         return bool(Held(own, self.home).digest)

@@ -1,9 +1,12 @@
 """Tombstones for values that no run can reach: those in a key's old partition, and those of no object."""
 
 from collections import defaultdict
+from copy import copy
 from time import monotonic
 
+from exchange import db
 from exchange.capture.registering import register_keys
+from exchange.db.scratch import Seen
 from exchange.errors import ExchangeError
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
@@ -13,6 +16,7 @@ from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
 from exchange.outgoing.producers import ProducerCache
 from exchange.verify.cases import Verdict
+from exchange.verify.contents import OBJECTS
 
 
 class Leftovers:
@@ -20,26 +24,30 @@ class Leftovers:
         self.removed = 0
         self._bus = bus
         self._sources = {source.pk: source_view(source) for source in sources}
+        self._by_type = {source.model.lower().encode(): self._sources[source.pk] for source in sources}
         self._producers = ProducerCache()
         # Older than any state, so that a consumer which goes by the sequence keeps the object that lives on.
-        self._outdated = CloudEvents(bus, ce_source(bus), 0)
+        # Even a bus without headers has to say that, or its replicas would drop the object.
+        with_headers = copy(bus)
+        with_headers.cloud_events = True
+        self._outdated = CloudEvents(with_headers, ce_source(bus), 0)
 
     def close(self) -> None:
         self._producers.close()
 
     def remove(self, verdicts: list[Verdict], lease: Lease) -> None:
         """Call it under the lease that the verdicts were reached under. Raises ExchangeError."""
-        by_partition, again = defaultdict(list), defaultdict(list)
-        for verdict in (one for one in verdicts if one.leftovers):
-            for seen in verdict.leftovers:
-                by_partition[seen.partition].append(tombstone := Record(seen.topic, seen.key, None))
-                if verdict.remedies:
-                    self._outdated.stamp(self._sources[verdict.remedies[0].source], [tombstone])
-            for name in verdict.remedies:
-                again[name.source].append(name.key)
-        if not by_partition:
+        if not (verdicts := [one for one in verdicts if one.leftovers]):
             return
         require_free(Bus.objects.get(pk=self._bus.pk))
+        [[(sequence,)]] = lease.commit(db.outbox().reserve_sequence(self._bus.pk))
+        current = CloudEvents(self._bus, self._outdated.source, sequence)
+        by_partition, again = defaultdict(list), defaultdict(list)
+        for verdict in verdicts:
+            for seen in verdict.leftovers:
+                by_partition[seen.partition].append(self._tombstone(seen, verdict, current))
+            for name in verdict.remedies:
+                again[name.source].append(name.key)
         # Any other consumer needs the object once more after the tombstone, even if this process dies now.
         with lease.transaction():
             for source_id, keys in again.items():
@@ -51,3 +59,12 @@ class Leftovers:
             if refusal := next((record.refusal for record in records if record.refusal), ""):
                 raise ExchangeError(f"Kafka refused a tombstone: {refusal}")
             self.removed += len(records)
+
+    def _tombstone(self, seen: Seen, verdict: Verdict, current: CloudEvents) -> Record:
+        tombstone = Record(seen.topic, seen.key, None)
+        if verdict.remedies:
+            self._outdated.stamp(self._sources[verdict.remedies[0].source], [tombstone])
+        elif seen.author == OBJECTS and (source := self._by_type.get(seen.type or b"")):
+            # The key may come to life again, in another partition, and that state has to count as newer.
+            current.stamp(source, [tombstone])
+        return tombstone

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import time
 
 import pytest
 from confluent_kafka import Producer, murmur2
@@ -15,6 +16,7 @@ from exchange.handlers import NULL, ExportHandler, ImportHandler
 from exchange.incoming.drain import consume
 from exchange.models import IncomingMessage, Subscription
 from exchange.verify import cases
+from exchange.verify.verifying import verify
 from tests.admin.pages import press, text, url
 from tests.sample.models import Product, Tag
 from tests.support.kafka import is_served
@@ -126,6 +128,57 @@ def test_old_values_leave_their_partition_after_partitions_are_added(make_bus, m
     copy = Subscription.objects.create(name="copy", cluster=rig.bus.cluster, topic=topic, handler=make_handler(Accepts))
     consume(copy)
     assert copy.messages.get(partition=0, offset=tombstone.offset).status == IncomingMessage.Status.CANCELLED
+
+
+@pytest.mark.kafka
+def test_a_producer_with_another_partitioner_and_a_fast_clock_is_overruled(make_bus, make_topic, produce):
+    rig = make_bus(Product, topic=make_topic(partitions=2))
+    products("one", "two")
+    rig.export()
+    right = rig.state()
+    for key, value in [(b"1", None), (b"2", b'{"id": 2, "name": "WRONG"}')]:
+        produce(rig.bus.topic, key, value, partition=1 - murmur2(key, 2), timestamp=int(time.time() + 600) * 1000)
+
+    assert check(rig, "repaired", repair=True) == {"missing": ["1"], "stale": ["2"]}
+    ends = {(r.key.decode(), r.partition): r.value for r in rig.records()}
+    assert sorted((key, json.loads(value)) for (key, _), value in ends.items() if value) == sorted(right.items())
+
+
+@pytest.mark.kafka
+@pytest.mark.parametrize("cloud_events", [True, False])
+def test_a_replica_that_reads_the_old_partition_last_keeps_its_rows(
+    make_bus, make_topic, kafka_admin, make_handler, produce, cloud_events
+):
+    topic = make_topic(partitions=1)
+    rig = make_bus(Tag, topic=topic, cloud_events=cloud_events)
+    changed, revived = [pk for pk in range(1, 20) if murmur2(b"%d" % pk, 2)][:2]
+    Tag.objects.bulk_create([Tag(pk=changed, name="old"), Tag(pk=revived, name="deleted")])
+    rig.export()
+    kafka_admin.create_partitions([NewPartitions(topic, 2)])[topic].result(30)
+    wait_until(lambda: is_served(kafka_admin, topic, 2))
+    Tag.objects.filter(pk=changed).update(name="new")
+    if cloud_events:  # Without them, nothing tells a later life from the deletion.
+        Tag.objects.filter(pk=revived).delete()
+    rig.export()
+    check(rig, "repaired", repair=True)
+    Tag.objects.get_or_create(pk=revived, defaults={"name": "back"})
+    rig.export()
+    right = dict(Tag.objects.values_list("pk", "name"))
+    compacted = {(r.partition, r.key): r for r in rig.records()}
+    rig.bus.delete()
+    Tag.objects.all().delete()
+    replayed = make_topic(partitions=1)
+    for record in sorted(compacted.values(), key=lambda r: -r.partition):
+        produce(replayed, record.key, record.value, record.headers)
+    handler = make_handler("models", topics={replayed: {"model": "sample.Tag"}})
+    rig.bus.cluster.kafka_options |= {"fetch.wait.max.ms": 5}
+    rig.bus.cluster.save()
+    copy = Subscription.objects.create(name="copy", cluster=rig.bus.cluster, topic=replayed, handler=handler)
+
+    consume(copy)
+
+    assert dict(Tag.objects.values_list("pk", "name")) == right
+    assert verify(copy, "test").status == "matched"
 
 
 def test_without_headers_a_tombstone_needs_the_journal(make_bus, produce):

@@ -144,8 +144,9 @@ class Contents:
             # A resend never enters the inbox. Another value under the same id is no resend.
             content = b"%b %x" % (given_id or b"", inbox.fingerprint(record.key, record.value, 0))
             if not (source and given_id) or self.scratch.is_first(inbox.digest(source, content)):
-                is_dead = outcome.status == IncomingMessage.Status.DEAD
-                self.scratch.keep(_ordered(outcome.applied(message))._replace(is_dead=is_dead))
+                applied, is_dead = outcome.applied(message), outcome.status == IncomingMessage.Status.DEAD
+                if not (item := _item(applied)).clears_old_partition:
+                    self.scratch.keep(applied._replace(subject=item.subject, sequence=item.sequence, is_dead=is_dead))
 
 
 def _message(record: Record) -> Last:
@@ -155,13 +156,12 @@ def _message(record: Record) -> Last:
     return Last(0, record.topic, record.key, *position, fingerprint, headers=headers, value=record.value)
 
 
-def _ordered(message: Last) -> Last:
+def _item(message: Last) -> Item:
     """With the subject and the sequence that the inbox would give it."""
     lane = inbox.lane(message.topic, message.key)
     headers = inbox.unpack_headers(message.headers)
     envelope = Message("", None, None, headers, message.topic, None, None, None, 1)
-    item = Item(_stored(message, UUID(lane) if lane else None), envelope)
-    return message._replace(subject=item.subject, sequence=item.sequence)
+    return Item(_stored(message, UUID(lane) if lane else None), envelope)
 
 
 def _stored(message: Last, lane: UUID | None = None) -> Stored:
