@@ -1,7 +1,7 @@
 """How each bus and subscription is doing, from the database alone."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from django.db.models import TextChoices
@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
-from exchange.models import Bus, CheckState, ExportRun, Heartbeat, Subscription, SubscriptionState
+from exchange.models import Bus, CheckState, ExportRun, Heartbeat, Installation, Subscription, SubscriptionState
 from exchange.monitoring.backlog import COUNT_CAP, Backlog
 from exchange.monitoring.check import Check, is_fresh
 from exchange.monitoring.setup import setup_problem
@@ -31,9 +31,34 @@ class State(TextChoices):
     FLOWING = "flowing", gettext_lazy("Flowing")
 
 
+class Surroundings:
+    """What the reports of one page share, so that it is read once and not for each flow."""
+
+    @cached_property
+    def installation(self) -> Installation:
+        return Installation.get()
+
+    @cached_property
+    def has_scheduler(self) -> bool:
+        return Heartbeat.alive(Heartbeat.QCLUSTER)
+
+    @cached_property
+    def has_worker(self) -> bool:
+        return Heartbeat.alive(Heartbeat.WORKER)
+
+    @cached_property
+    def check_states(self) -> dict[str, CheckState]:
+        return CheckState.objects.in_bulk()
+
+    @cached_property
+    def subscription_states(self) -> dict[int, SubscriptionState]:
+        return {state.subscription_id: state for state in SubscriptionState.objects.all()}
+
+
 @dataclass
 class FlowReport:
     flow: Bus | Subscription
+    surroundings: Surroundings = field(default_factory=Surroundings, compare=False)
 
     @property
     def kind(self) -> str:
@@ -50,9 +75,11 @@ class FlowReport:
     @cached_property
     def hold(self) -> str:
         """Why the flow, or a half of it, may not run."""
-        if isinstance(self.flow, Bus):
-            return holds.export_hold(self.flow)
-        return holds.processing_hold(self.flow) or ("" if self.flow.is_local else holds.receiving_hold(self.flow))
+        flow, installation = self.flow, self.surroundings.installation
+        if isinstance(flow, Bus):
+            return holds.export_hold(flow, installation)
+        processing = holds.processing_hold(flow, installation)
+        return processing or ("" if flow.is_local else holds.receiving_hold(flow, installation))
 
     @property
     def is_paused(self) -> bool:
@@ -81,13 +108,13 @@ class FlowReport:
         if self.is_late or self.is_full:
             return State.LATE if self.is_late else State.FULL
         scheduled = self.flow.schedule_minutes or self.flow.schedule_cron
-        if (scheduled and Heartbeat.alive(Heartbeat.QCLUSTER)) or self.is_continuous:
+        if (scheduled and self.surroundings.has_scheduler) or self.is_continuous:
             return State.FLOWING
         return State.UNATTENDED if scheduled or self.flow.continuous else State.MANUAL
 
     @cached_property
     def is_continuous(self) -> bool:
-        return self.flow.continuous and Heartbeat.alive(Heartbeat.WORKER)
+        return self.flow.continuous and self.surroundings.has_worker
 
     @cached_property
     def failed_run(self) -> ExportRun | None:
@@ -127,7 +154,7 @@ class FlowReport:
         if self.flow.cluster is None or self.hold:
             return ""
         checks = [Check("cluster", self.flow.cluster), Check("topic", self.flow), Check("triggers", self.flow)]
-        states = CheckState.objects.in_bulk([check.key for check in checks])
+        states = self.surroundings.check_states
         return next(filter(None, (check.as_stored(states).problem for check in checks)), "")
 
     @property
@@ -145,11 +172,13 @@ class FlowReport:
     def _noted(self) -> SubscriptionState | None:
         if isinstance(self.flow, Bus):
             return None
-        state = SubscriptionState.objects.filter(subscription=self.flow).first()
+        state = self.surroundings.subscription_states.get(self.flow.pk)
         # What receiving noted is void once the subscription has become a local queue.
         return SubscriptionState(processing_error=state.processing_error) if state and self.flow.is_local else state
 
 
 def flow_reports() -> list[FlowReport]:
     buses = Bus.objects.select_related("cluster", "handler").prefetch_related("sources")
-    return [*map(FlowReport, buses), *map(FlowReport, Subscription.objects.select_related("cluster", "handler"))]
+    flows: list[Bus | Subscription] = [*buses, *Subscription.objects.select_related("cluster", "handler")]
+    surroundings = Surroundings()
+    return [FlowReport(flow, surroundings) for flow in flows]

@@ -7,19 +7,19 @@ from exchange.models import Bus, Installation, Subscription
 from exchange.operations import copy_guard
 
 
-def export_hold(bus: Bus) -> str:
+def export_hold(bus: Bus, installation: Installation | None = None) -> str:
     """Why the bus may not run now, or nothing."""
-    return _hold(bus, _('"%(flow)s" is paused. Resume it in the admin.') if bus.paused else "")
+    return _hold(bus, _('"%(flow)s" is paused. Resume it in the admin.') if bus.paused else "", installation)
 
 
-def receiving_hold(subscription: Subscription) -> str:
+def receiving_hold(subscription: Subscription, installation: Installation | None = None) -> str:
     paused = _('Receiving of "%(flow)s" is paused. Resume it in the admin.')
-    return _hold(subscription, paused if subscription.receiving_paused else "")
+    return _hold(subscription, paused if subscription.receiving_paused else "", installation)
 
 
-def processing_hold(subscription: Subscription) -> str:
+def processing_hold(subscription: Subscription, installation: Installation | None = None) -> str:
     paused = _('Processing of "%(flow)s" is paused. Resume it in the admin.')
-    return _hold(subscription, paused if subscription.processing_paused else "", uses_kafka=False)
+    return _hold(subscription, paused if subscription.processing_paused else "", installation, uses_kafka=False)
 
 
 def require_free(bus: Bus) -> None:
@@ -27,14 +27,16 @@ def require_free(bus: Bus) -> None:
         raise FlowHeld(reason)
 
 
-def _hold(flow: Bus | Subscription, own_pause: str, *, uses_kafka: bool = True) -> str:
+def _hold(
+    flow: Bus | Subscription, own_pause: str, installation: Installation | None, *, uses_kafka: bool = True
+) -> str:
     if not flow.enabled:
         return _('"%(flow)s" is disabled. Enable it in the admin.') % {"flow": flow}
     if own_pause:
         return own_pause % {"flow": flow}
     if uses_kafka and flow.cluster and flow.cluster.paused:
         return _('The cluster "%(cluster)s" is paused. Resume it in the admin.') % {"cluster": flow.cluster}
-    installation = Installation.get()
+    installation = installation or Installation.get()
     if installation.paused:
         return _("Everything is paused. Resume it on the overview.")
     return copy_guard.mismatch(installation)

@@ -2,7 +2,7 @@ import pytest
 
 from exchange.models import Heartbeat
 from exchange.signals import health_changed
-from tests.admin.conftest import bus, cluster, subscription  # noqa: F401
+from tests.admin.conftest import bus, cluster, staff, subscription  # noqa: F401
 
 
 @pytest.fixture

@@ -2,8 +2,11 @@
 
 import datetime as dt
 import signal
+import threading
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from exchange import handlers
@@ -26,6 +29,7 @@ from exchange.models import (
 from exchange.monitoring.check import Check
 from exchange.outgoing.exporter import export
 from exchange.outgoing.resend import resend, retry
+from exchange.worker import supervisor
 from tests.admin.pages import text, url
 from tests.support.waiting import wait_until
 
@@ -71,6 +75,45 @@ def test_a_process_that_stops_says_so_at_once_but_not_for_others(transactional_d
     assert Heartbeat.alive(name)
     Heartbeat.stop(name, "elsewhere")
     assert not Heartbeat.alive(name)
+
+
+def test_a_worker_stops_while_the_database_does_not_answer(transactional_db, monkeypatch, caplog):
+    worker, answers, ended = supervisor.Supervisor(), threading.Event(), threading.Event()
+
+    def hang():
+        worker.stop.set()
+        answers.wait(30)
+
+    monkeypatch.setattr(worker, "_tick", hang)
+    monkeypatch.setattr(worker, "_sign_off", ended.set)
+    monkeypatch.setattr(supervisor, "_SIGNING_OFF", 0)
+
+    worker.serve()
+
+    assert (ended.is_set(), "stops without waiting" in caplog.text) == (False, True)
+    answers.set()
+    assert ended.wait(30)
+
+
+def test_what_flows_share_is_read_once(scrape, scheduler, subscription):
+    def reads():
+        with CaptureQueriesContext(connection) as queries:
+            assert scrape("/health").status_code == 200
+        return sum("exchange_incomingmessage" not in query["sql"] for query in queries)
+
+    reads()  # The first one makes the installation's row.
+    for_one = reads()
+    for name in "abc":
+        Subscription.objects.create(name=name, cluster=subscription.cluster, topic=name, handler=subscription.handler)
+
+    assert reads() == for_one
+
+
+def test_why_receiving_failed_is_withheld_like_any_cause(admin_client, staff, subscription):
+    SubscriptionState.objects.create(subscription=subscription, error="DataError: no room for hunter2")
+
+    assert "hunter2" in text(admin_client.get(url(subscription, "change")))
+    assert "hunter2" not in text(staff().get(url(subscription, "change")))
 
 
 def test_a_handler_in_use_keeps_its_direction(admin_client, bus, subscription, monkeypatch):
