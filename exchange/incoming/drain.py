@@ -6,11 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
-from django.db import connections
+from django.db import connection, connections
 from django.db.models import Max
 
 from exchange import db
 from exchange.errors import ExchangeError, FlowHeld
+from exchange.incoming.claims import due_messages
 from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
 from exchange.incoming.replica import dependencies
@@ -20,6 +21,7 @@ from exchange.models import IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold, receiving_hold
 
 _POLL = 0.05
+_LARGE_BACKLOG = 5000
 _RETRYING = IncomingMessage.Status.RETRYING
 
 
@@ -54,7 +56,7 @@ def consume(
         if not (scheduled or no_processing):
             with db.database().transaction():  # Whoever asks may have just supplied a missing row.
                 dependencies.look_again(subscription.messages.all())
-        drain = _Drain(subscription, None if no_processing else processor, drained)
+        drain = _Drain(subscription, None if no_processing else processor, holder, drained)
         if subscription.is_local or no_receiving:
             drain.process_due()
         else:
@@ -71,6 +73,7 @@ def consume(
 class _Drain:
     subscription: Subscription
     processor: Processor | None
+    holder: Holder
     drained: Drained
     #: Ends the receiving.
     stop: threading.Event = field(default_factory=threading.Event)
@@ -94,10 +97,42 @@ class _Drain:
     def process_due(self) -> bool:
         """What is in the inbox by now, or a busy queue would never let go. Returns whether there was any."""
         last = IncomingMessage.objects.aggregate(last=Max("pk"))["last"] or 0
-        worked = False
+        worked = self._step(last)
+        if worked and self._is_worth_sharing():
+            self._share(last)
         while self._step(last):
             worked = True
         return worked
+
+    def _is_worth_sharing(self) -> bool:
+        """A replica's batch is half Python and half database, so two workers overlap. Other handlers may mind."""
+        assert self.processor
+        may_share = handles_sets(self.processor.handler) and not self.subscription.is_serial
+        due = due_messages().filter(subscription=self.subscription)
+        has_writers = connection.vendor == "postgresql" and db.database().allows_threads()
+        return may_share and has_writers and due[_LARGE_BACKLOG:].exists()
+
+    def _share(self, up_to: int) -> None:
+        assert self.processor
+        ended = threading.Event()
+
+        def work() -> Counter[str]:
+            try:
+                with processor_for(self.subscription, self.holder, ended) as second:
+                    while second and not ended.is_set() and second.step(up_to):
+                        pass
+                    return second.counts if second else Counter()
+            finally:
+                connections.close_all()
+
+        with ThreadPoolExecutor(1) as pool:
+            working = pool.submit(work)
+            try:
+                while self._step(up_to):
+                    pass
+            finally:
+                ended.set()
+            self.processor.counts += working.result()
 
     def _step(self, up_to: int | None = None) -> bool:
         if self.processor is None:

@@ -2,17 +2,20 @@
 
 import datetime as dt
 import random
+import threading
 from contextlib import ExitStack
 
+import orjson
 import pytest
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from exchange.incoming import inbox
+from exchange.incoming import drain, inbox
 from exchange.incoming.decisions import discard
 from exchange.incoming.drain import consume
+from exchange.incoming.processing import Processor
 from exchange.kafka.consumer import Received
 from exchange.models import Attempt, Handler, IncomingMessage, Subscription
 from exchange.monitoring.flows import flow_reports
@@ -121,6 +124,27 @@ def test_a_deep_tree_in_random_order_uses_no_attempts(make_models, make_replica)
         replica.deliver(*[(node, one) for one in shuffled[start : start + 200]])
     assert list(node.objects.order_by("pk").values()) == tree
     assert (replica.waiting(), Attempt.objects.count()) == ([], 0)
+
+
+@pytest.mark.postgres
+def test_two_workers_share_a_large_backlog(make_models, make_replica, monkeypatch):
+    monkeypatch.setattr(drain, "_LARGE_BACKLOG", 10)
+    [node] = make_models(Node={"parent": to("Node", null=True)})
+    subscription, slots = make_replica(node, receiving_paused=True).subscription, set()
+    tree = [{"id": n, "parent_id": n // 2 if n else None} for n in range(300)]
+    sent = [Received("sample.node", 0, 300 - one["id"], 0, b"%d" % one["id"], orjson.dumps(one), []) for one in tree]
+    inbox.store(subscription, [(message, 0) for message in reversed(sent)])
+    step, both = Processor.step, threading.Barrier(2, timeout=30)
+
+    def noted(processor, up_to):
+        slots.add(processor.lease.slot)
+        if processor.counts.total() == (0 if processor.lease.slot else 1):
+            both.wait()  # Or the first could finish before the second has begun.
+        return step(processor, up_to)
+
+    monkeypatch.setattr(Processor, "step", noted)
+    assert drain.consume(subscription).counts["processed"] == 300
+    assert (slots, list(node.objects.order_by("pk").values())) == ({0, 1}, tree)
 
 
 def test_a_parent_from_another_subscription_ends_the_wait(make_replica):

@@ -59,10 +59,10 @@ class Table:
 
     def check_names(self, sent: dict[str, Any], *, embedded: Collection[str] = (), given: Collection[str] = ()) -> None:
         """Refuse what was meant for some other model, or it would leave a blank row. `given` come from elsewhere."""
-        if not (missing := self.converters.keys() - sent.keys() - {*given}) and sent:
+        if sent and (sent.keys() >= self.converters.keys() or self.converters.keys() <= {*sent, *given}):
             return
         known = [field.attname for field in self.model._meta.concrete_fields]
-        misspelt = {name.lower() for name in sent} & {name.lower() for name in missing}
+        misspelt = {name.lower() for name in sent} & {name.lower() for name in self.converters.keys() - {*sent, *given}}
         if misspelt or sent.keys().isdisjoint([*known, *embedded]):
             raise PermanentError(
                 f"The message's names do not match those of {self.model._meta.label}. "
