@@ -165,7 +165,13 @@ def _csv_rows(text: str, columns: Columns) -> list[Row]:
     if not (header := headers[delimiter]):
         raise _no_header(columns)
     # A key may begin with a space, so spaces are skipped only in a file that has some before a quotation mark.
-    is_spaced = any(re.match(' +"', cell) for _number, cells in lines(delimiter) for cell in cells)
+    spaced = [(number, cell) for number, cells in lines(delimiter) for cell in cells if re.match(r'\s+"', cell)]
+    for number, cell in spaced:
+        # The csv module skips only plain spaces. In a cell that is properly quoted, the quotation mark is doubled.
+        if not re.match(' +"', cell) and (delimiter + cell in text or f"\n{cell}" in text):
+            cause = _("Row %(number)d has a tab or a no-break space before a quotation mark. Remove it.")
+            raise BadFile(cause % {"number": number})
+    is_spaced = any(re.match(' +"', cell) for _number, cell in spaced)
     return _table(header, lines(delimiter, strict=True, skipinitialspace=is_spaced), columns, has_every_cell=True)
 
 

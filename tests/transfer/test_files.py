@@ -83,6 +83,8 @@ def test_a_cell_that_is_merged_over_rows_counts_for_each():
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
+        ("f.csv", 'key_serde,name\njson,\t"My bus"', "Row 2 has a tab or a no-break space"),
+        ("f.csv", 'name\n \xa0"My bus"', "Row 2 has a tab or a no-break space"),
         ("f.csv", "name,key_serde\na", 'Row 2 ends before the column "key_serde"'),
         ("f.xlsx", laid_out([["name", "key_serde"], ["a"]], merged=["A2:B2"]), "Row 2 .* merged into column B"),
         ("f.xlsx", laid_out([["name"], ["a"], ["b"]], hidden=[3]), "Row 3 is hidden"),
