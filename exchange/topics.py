@@ -22,6 +22,11 @@ def validate_topic(topic: str) -> None:
         )
 
 
+def default_suffix(label: str) -> str:
+    """What the built-in handler puts in place of * for this model."""
+    return label.rpartition(".")[2].lower()
+
+
 def with_suffix(pattern: str, suffix: object) -> str:
     if not isinstance(suffix, str) or not suffix:
         raise MessageError(f'The topic "{pattern}" needs a suffix: a string that is not empty, not {suffix!r}')

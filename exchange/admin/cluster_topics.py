@@ -18,7 +18,7 @@ from exchange.errors import ExchangeError, KafkaUnavailable
 from exchange.handlers import overrides
 from exchange.kafka import topics
 from exchange.models import Bus, Cluster
-from exchange.topics import validate_topic
+from exchange.topics import default_suffix, validate_topic
 
 _PER_PAGE = 100
 
@@ -132,4 +132,4 @@ def _known_topics(bus: Bus) -> list[str]:
             return []
     except ExchangeError:
         return []
-    return [bus.topic.removesuffix("*") + source.model.rpartition(".")[2].lower() for source in bus.sources.all()]
+    return [bus.topic.removesuffix("*") + default_suffix(source.model) for source in bus.sources.all()]

@@ -22,7 +22,7 @@ from exchange.admin.large_table import LargeTableAdmin
 from exchange.admin.reader import Reader
 from exchange.admin.subpage import subpage
 from exchange.admin.subscription import IMPORT
-from exchange.errors import ExchangeError, Privileged
+from exchange.errors import ExchangeError
 from exchange.incoming import decisions
 from exchange.incoming.holding import holders_of
 from exchange.incoming.inbox import key_text, unpack_headers
@@ -209,8 +209,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @transaction.atomic
     def decide(self, decision: Decision, request: HttpRequest, message: IncomingMessage) -> None:
-        if decision.restores and Reader.of(request).is_barred_from(message):
-            raise Privileged(REASON)
+        if decision.restores:
+            Reader.of(request).check_unbarred(message)
         if decision.make(IncomingMessage.objects.filter(pk=message.pk), request.user.get_username()):
             self.report(request, message, decision.done(1) % {"count": 1})
         else:

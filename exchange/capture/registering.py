@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import orjson
+from django.core.exceptions import FieldDoesNotExist
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 
@@ -30,6 +31,14 @@ def register(bus: Bus, objects: Model | Iterable[Model]) -> int:
                 key = source.usable_document().key
                 count += register_keys(source.pk, [key.text(_saved_key(key, item)) for item in alike])
         return count
+
+
+def key_of_via(model: type[Model], via: str) -> Key | None:
+    """What such registrations are values of. None for EVERYTHING, and where a migration has changed the path since."""
+    try:
+        return Key(model, via.removeprefix(QueueRow.FORMER).split(","))
+    except FieldDoesNotExist:
+        return None
 
 
 def register_rows(source: Source, rows: QuerySet[Any], **columns: Any) -> int:

@@ -9,6 +9,7 @@ from django.db.migrations.executor import MigrationExecutor
 from exchange.capture.renames import Plan, follow, operations
 from exchange.mapping.document import Document
 from exchange.models import Source
+from exchange.topics import default_suffix
 
 
 def pending_notices() -> list[str]:
@@ -44,7 +45,7 @@ def _notices(source: Source, topic: str, plan: Plan) -> Iterator[str]:
         return
     remedy = "Tell the consumers, and backfill to change the messages that are in the topic."
     if topic.endswith("*") and label.lower() != source.model.lower():
-        old, new = (topic.replace("*", name.rpartition(".")[2].lower()) for name in (label, source.model))
+        old, new = (topic.replace("*", default_suffix(name)) for name in (label, source.model))
         yield (
             f'a migration renames {label} to {source}, which moves it from the topic "{old}" to "{new}", unless the '
             "handler picks the topic. Tell the consumers, and backfill to fill the new topic."

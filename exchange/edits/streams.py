@@ -9,6 +9,7 @@ from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.models import Bus, Source
+from exchange.topics import default_suffix
 
 _SHAPING_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix")
 
@@ -55,7 +56,7 @@ def _stream(source: Source) -> Stream:
         document = source.document()
     except ValidationError:
         document = None
-    suffix = "*" if overrides(handler, "topic_suffix") else source.model.rpartition(".")[2].lower()
+    suffix = "*" if overrides(handler, "topic_suffix") else default_suffix(source.model)
     key = document.key.lookups if document else tuple(source.key_fields)
     code = bus.handler if overrides(handler, *_SHAPING_HOOKS) else None
     return Stream(

@@ -15,6 +15,7 @@ from exchange.kafka.topics import topic_names
 from exchange.models import Bus, Cluster, Subscription
 from exchange.monitoring.check import Check
 from exchange.operations import copy_guard
+from exchange.topics import default_suffix
 
 
 def examine() -> None:
@@ -61,5 +62,5 @@ def _missing_topics(flow: Bus | Subscription, topics: set[str]) -> list[str]:
     # A handler's own suffixes cannot be known, and a handler that is gone fails the run.
     with suppress(ExchangeError):
         if not overrides(flow.handler_class(), "topic_suffix"):
-            return sorted({prefix + source.model.rpartition(".")[2].lower() for source in flow.sources.all()} - topics)
+            return sorted({prefix + default_suffix(source.model) for source in flow.sources.all()} - topics)
     return []

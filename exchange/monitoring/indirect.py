@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.exceptions import FieldDoesNotExist, ValidationError
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
-from exchange.mapping.keys import Key
+from exchange.capture.registering import key_of_via
 from exchange.mapping.rows import all_rows
 from exchange.models import Registration, Source
 from exchange.models.entries import newest
@@ -23,16 +23,8 @@ def indirect_changes(source: Source, term: str) -> Iterator[QuerySet[Registratio
         return
     for via in sorted(vias):
         waiting = Registration.objects.filter(source=source, via=via)
-        try:
-            path = (
-                None
-                if via == Registration.EVERYTHING
-                else Key(rows.model, via.removeprefix(Registration.FORMER).split(","))
-            )
-        except FieldDoesNotExist:
-            path = None  # A run sends every row for such a one.
-        if path is None:
-            yield waiting
+        if (path := key_of_via(rows.model, via)) is None:
+            yield waiting  # A run sends every row for such a one.
             continue
         texts = {path.text(values) for values in rows.values_list(*path.lookups)[:_EMBEDDED] if None not in values}
         # A trigger may spell a value in another way, which only parsing shows.

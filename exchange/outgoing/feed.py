@@ -7,11 +7,10 @@ from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
 
-from django.core.exceptions import FieldDoesNotExist
 from django.db.models import QuerySet
 
 from exchange import db
-from exchange.capture.registering import keys_of
+from exchange.capture.registering import key_of_via, keys_of
 from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.db.compiled import Statement
@@ -19,7 +18,6 @@ from exchange.db.outbox import Row
 from exchange.db.snapshot import Snapshot
 from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
-from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
 from exchange.models import Bus, QueueRow
 from exchange.models.bus import TYPED_KEYS
@@ -177,19 +175,17 @@ def _resolve(source: SourceView, via: str, texts: list[str], snapshot: Snapshot)
     elif texts:
         with snapshot.reading():
             if via.startswith(QueueRow.FORMER):
-                yield from _deleted(source, via.removeprefix(QueueRow.FORMER), texts)
-            for rows in _matching(document, via.removeprefix(QueueRow.FORMER), texts):
+                yield from _deleted(source, via, texts)
+            for rows in _matching(document, via, texts):
                 yield from keys_of(document.key, rows)
             snapshot.check()
 
 
-def _deleted(source: SourceView, lookups: str, texts: list[str]) -> list[str]:
+def _deleted(source: SourceView, via: str, texts: list[str]) -> list[str]:
     """The former keys that no row has. Each gets a tombstone, or the message of the object whose key it now is."""
-    try:
-        former = Key(source.model, lookups.split(","))
-    except FieldDoesNotExist:
+    if (former := key_of_via(source.model, via)) is None:
         return []
-    living = {key for rows in _matching(source.document, lookups, texts) for key in keys_of(former, rows)}
+    living = {key for rows in _matching(source.document, via, texts) for key in keys_of(former, rows)}
     deleted = [key for key in map(former.canonical, texts) if key not in living]
     if Bus.objects.filter(sources=source.pk, key_serde__in=TYPED_KEYS).exists():
         # A key that the serde cannot write would stop the bus.
@@ -200,9 +196,7 @@ def _deleted(source: SourceView, lookups: str, texts: list[str]) -> list[str]:
 def _matching(document: Document, via: str, texts: list[str]) -> Iterator[QuerySet[Any]]:
     """All rows for EVERYTHING, and where a migration has changed the path since: too much is better than too little."""
     rows = all_rows(document.model)
-    try:
-        match = Key(document.model, via.split(","))
-    except FieldDoesNotExist:
+    if (match := key_of_via(document.model, via)) is None:
         yield rows
         return
     values = [parsed for parsed in map(match.parse, texts) if parsed is not None]

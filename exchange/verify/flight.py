@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from django.core.exceptions import FieldDoesNotExist
 from django.utils.translation import gettext_noop
 
-from exchange.capture.registering import keys_of
+from exchange.capture.registering import key_of_via, keys_of
 from exchange.changes import SourceView
 from exchange.chunks import chunks
-from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Registration, UnconfirmedSend
 
@@ -47,13 +45,8 @@ def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:
     """The objects that changes of children, links and related rows lead to."""
     key, registrations = source.document.key, Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
-        try:
-            path = (
-                key
-                if via == Registration.UNPARSED
-                else Key(source.model, via.removeprefix(Registration.FORMER).split(","))
-            )
-        except FieldDoesNotExist:
+        path = key if via == Registration.UNPARSED else key_of_via(source.model, via)
+        if path is None:
             yield from wanted  # A run sends every row for such a one.
             return
         texts = registrations.filter(via=via).values_list("key", flat=True).distinct()
