@@ -15,6 +15,7 @@ class Options:
     KAFKA: Mapping[str, Any] = field(default_factory=dict, repr=False)
     MONITORING_TOKEN: str = field(default="", repr=False)
     SECRET_KEYS: Sequence[str] = field(default=(), repr=False)
+    MASK_KEY: str = field(default="", repr=False)
     CONFIGURATION_FILE: str | PathLike[str] | None = None
     READ_ONLY_CONFIGURATION: bool = False
     DOWNLOAD_LIMIT: int = 10_000

@@ -9,7 +9,7 @@ from kafkabus.settings import *  # noqa: F403
 from kafkabus.settings import INSTALLED_APPS
 
 # django.contrib.postgres does nothing on SQLite, so both passes can load the same models.
-INSTALLED_APPS = [*INSTALLED_APPS, "django.contrib.postgres", "tests.sample"]
+INSTALLED_APPS = [*INSTALLED_APPS, "django.contrib.postgres", "tests.sample", "tests.documents"]
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 

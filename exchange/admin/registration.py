@@ -38,6 +38,8 @@ class RegistrationAdmin(WaitingColumns, PerSourceAdmin):
     def object_key(self, obj: Registration) -> str:
         if obj.via == Registration.EVERYTHING:
             return gettext("All objects")
+        if obj.via == Registration.WITHDRAWN:
+            return str(_("objects that no longer match the filter"))
         if obj.via in (Registration.EXACT, Registration.UNPARSED):
             return self.short_key(obj)
         return format_html(

@@ -143,6 +143,8 @@ def _waiting(row: Registration | Event, bus: Model | None, title: str, model: st
 def _origin(change: Registration) -> str:
     if change.via == Registration.EVERYTHING:
         return _("with all objects")
+    if change.via == Registration.WITHDRAWN:
+        return _("if it no longer matches the filter")
     if change.via.startswith(Registration.FORMER):
         return _("under its former key %(key)s") % {"key": change.key}
     return _("through an embedded row (%(via)s = %(key)s)") % {"via": change.via, "key": change.key}

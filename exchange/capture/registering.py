@@ -13,6 +13,7 @@ from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.errors import ExchangeError
 from exchange.mapping.keys import Key, Values
+from exchange.mapping.routes import TYPED
 from exchange.models import Bus, QueueRow, Source
 from exchange.models.outgoing import KEYS_PER_ROW
 
@@ -34,10 +35,10 @@ def register(bus: Bus, objects: Model | Iterable[Model]) -> int:
 
 
 def key_of_via(model: type[Model], via: str) -> Key | None:
-    """What such registrations are values of. None for EVERYTHING, and where a migration has changed the path since."""
+    """What such registrations are values of. None for all objects, and where a migration has changed the path since."""
     try:
-        return Key(model, via.removeprefix(QueueRow.FORMER).split(","))
-    except FieldDoesNotExist:
+        return Key(model, via.removeprefix(QueueRow.FORMER).partition(TYPED)[0].split(","))
+    except (FieldDoesNotExist, AttributeError):
         return None
 
 

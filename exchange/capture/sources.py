@@ -1,4 +1,4 @@
-"""What saving or deleting a source does to its triggers and to what is stored under its keys."""
+"""What saving or deleting a source, or its bus, does to its triggers and to what is stored under its keys."""
 
 from typing import Any
 
@@ -8,11 +8,13 @@ from django.db.models.signals import post_delete, post_save, pre_delete, pre_sav
 from django.dispatch import receiver
 
 from exchange import db
-from exchange.capture import editing, triggers
+from exchange.capture import editing, matches, triggers
 from exchange.capture.rekeying import leave_key
+from exchange.db.filters import check_filter
 from exchange.leases.holder import end_leases
+from exchange.mapping.filters import by_level
 from exchange.mapping.keys import Key
-from exchange.models import Source
+from exchange.models import Bus, Source
 from exchange.models.bus import source_cleaned
 from exchange.operations.purge import purge_on_commit
 
@@ -21,13 +23,16 @@ from exchange.operations.purge import purge_on_commit
 def refuse_unreadable(source: Source, **_: Any) -> None:
     if reasons := triggers.refusals(source):
         raise ValidationError(reasons)
+    document = source.document()
+    for one in (document.filter, *(path[-1].filter for path in document.embedded)):
+        check_filter(one)
 
 
 @receiver(pre_save, sender=Source)
-def remember_key(instance: Any, **_: Any) -> None:
+def remember_stored(instance: Any, **_: Any) -> None:
     db.triggers().read_committed()
-    stored = Source.objects.filter(pk=instance.pk).values_list("key_fields", flat=True)
-    instance._stored_key_fields = stored.first()
+    stored = Source.objects.filter(pk=instance.pk).values_list("key_fields", "filter")
+    instance._stored_key_fields, instance._stored_filter = stored.first() or (None, None)
 
 
 @receiver(post_save, sender=Source)
@@ -38,9 +43,23 @@ def install_triggers(instance: Any, **_: Any) -> None:
         if old is None or old.lookups != instance.document().key.lookups:
             end_leases(instance.bus)  # A run that is under way would put old keys back into the queue.
             finish = leave_key(instance, old)
+    _follow_filter(instance, has_new_key=finish is not None)
     editing.synchronise(pk, then=finish)
     # PostgreSQL refuses a part of the installation while this transaction has checks pending on a table.
     transaction.on_commit(lambda: triggers.synchronise([pk]), robust=True)
+
+
+@receiver(pre_save, sender=Bus)
+def remember_handler(instance: Any, **_: Any) -> None:
+    db.triggers().read_committed()
+    instance._had_handler = Bus.objects.filter(pk=instance.pk, handler__isnull=False).exists()
+
+
+@receiver(post_save, sender=Bus)
+def follow_handler(instance: Any, created: bool, **_: Any) -> None:
+    """A handler may read columns that the document does not."""
+    if not created and instance._had_handler != (instance.handler_id is not None):
+        editing.synchronise(*instance.sources.values_list("pk", flat=True))
 
 
 @receiver(pre_delete, sender=Source)
@@ -53,6 +72,14 @@ def remove_triggers(instance: Source, **_: Any) -> None:
     # Django has by now deleted all the sources that go together, so their tables are locked in one attempt.
     editing.synchronise(instance.pk, *triggers.orphaned())
     purge_on_commit(Source)
+
+
+def _follow_filter(source: Any, *, has_new_key: bool) -> None:
+    old, new = (by_level(given or {}).get("", []) for given in (source._stored_filter, source.filter))
+    if dict(old) != dict(new) or (has_new_key and new):
+        if source._stored_filter is not None and not has_new_key:
+            end_leases(source.bus)  # A run that is under way would go on sending what is now private.
+        matches.start_scan(source, is_filtered=bool(new), was_unfiltered=source._stored_filter is not None and not old)
 
 
 def _old_key(source: Any) -> Key | None:

@@ -4,15 +4,17 @@ import hashlib
 
 from exchange import db
 from exchange.db.capture import TRIGGER_PREFIX, Watch
-from exchange.mapping.embeds import Route
 from exchange.mapping.fields import stored_as
 from exchange.mapping.keys import Key
-from exchange.models import Registration, Source
+from exchange.mapping.routes import Route, Routes
+from exchange.models import Bus, Registration, Source
 
 
 def watches(source: Source) -> list[Watch]:
     """Raises ValidationError where the source no longer fits its model."""
     document = source.document()
+    has_handler = bool(document.embeds) and Bus.objects.filter(pk=source.bus_id, handler__isnull=False).exists()
+    routes = Routes(document, has_handler=has_handler)
     return [
         Watch(
             name=f"{TRIGGER_PREFIX}{source.pk}_{_fingerprint(route)}",
@@ -22,8 +24,9 @@ def watches(source: Source) -> list[Watch]:
             columns=tuple(str(field.column) for field in route.fields),
             types=tuple(stored_as(field).get_internal_type() for field in route.fields),
             via=",".join(route.lookups) or _own_via(document.key),
+            ignored=routes.ignored(route),
         )
-        for route in document.routes()
+        for route in routes.used
     ]
 
 

@@ -33,6 +33,8 @@ class Watch:
     #: Django's internal type of each column.
     types: tuple[str, ...]
     via: str
+    #: An update registers only if it changes some other column than these. None: it always does.
+    ignored: tuple[str, ...] | None = None
 
 
 class Fault(Enum):

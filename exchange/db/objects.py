@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from django.db.models import F, Func, Model, QuerySet
 from django.db.models.expressions import RawSQL
-from django.db.models.sql.datastructures import Join
+from django.db.models.sql import datastructures
 
 from exchange.db.compiled import Statement
 from exchange.errors import MessageError
@@ -18,7 +19,8 @@ from exchange.mapping.document import Document
 from exchange.mapping.embeds import Embed, Links
 from exchange.mapping.fields import AnyField, holds_json
 from exchange.mapping.keys import Key
-from exchange.mapping.rows import JSON_NULLS, all_rows
+from exchange.mapping.relations import Join
+from exchange.mapping.rows import JSON_NULLS, Row, unreadable
 
 #: Which parts of a key are NULL. `=` cannot find those, so each pattern has statements of its own.
 Nulls: TypeAlias = tuple[bool, ...]
@@ -28,6 +30,9 @@ Wanted: TypeAlias = tuple[Nulls, Statement]
 #: About what Python needs for an instance, and for each of its values, beside their own bytes.
 _ROW_BYTES, _VALUE_BYTES = 300, 60
 _PLACE = "exchange_wanted.place"
+_EQUAL: dict[str, Any] = {"template": "%(expressions)s", "arg_joiner": " = ", "output_field": models.BooleanField()}
+#: The most rows that one object embeds by one relation.
+MAX_EMBEDDED_ROWS = 250_000
 
 
 class Reader(ABC):
@@ -38,8 +43,8 @@ class Reader(ABC):
 
     def __init__(self, document: Document) -> None:
         self.model, self.key, self.embeds, self.is_set = document.model, document.key, document.embeds, document.is_set
-        self._exported = {field for _, row in document.rows() for field in row.fields}
-        self._json_fields = {field for _, row in document.rows() for field in row.json_fields}
+        self._row, self._matching = document.row, document.matching()
+        self._paths = {path[-1]: path for path in document.embedded}
         self._selects: dict[tuple[Nulls, Embed | None], _Select] = {}
 
     @classmethod
@@ -70,13 +75,13 @@ class Reader(ABC):
             for row, (place, *tags) in self._select(nulls, None).run(wanted, self._fetch):
                 yield keys[place], row, tags
 
-    def embedded(self, embed: Embed, keys: Sequence[str]) -> dict[Any, list[Any]]:
-        """The rows that these objects embed, by their owners' tags."""
-        found: dict[Any, list[Any]] = {}
+    def embedded(self, embed: Embed, keys: Sequence[str]) -> dict[Any, list[tuple[Any, Sequence[Any]]]]:
+        """The rows that these objects embed there, by their owners' tags, each with a tag for each of its embeds."""
+        found: dict[Any, list[tuple[Any, Sequence[Any]]]] = {}
         for nulls, wanted in self._wanted(keys):
             rows = defaultdict(list)
-            for row, (tag,) in self._select(nulls, embed).run(wanted, self._fetch):
-                rows[tag].append(row)
+            for row, (owner, *tags) in self._select(nulls, embed).run(wanted, self._fetch):
+                rows[owner].append((row, tags))
             found |= rows
         return found
 
@@ -88,7 +93,7 @@ class Reader(ABC):
         """A condition that holds where both have the same canonical text, whatever the collation."""
 
     @abstractmethod
-    def _tag(self, link: str) -> Func:
+    def _tag(self, link: Any) -> Func:
         """A text that is equal only for identical values."""
 
     @abstractmethod
@@ -98,12 +103,12 @@ class Reader(ABC):
     @abstractmethod
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> list[Any]: ...
 
-    def _link(self, embed: Embed) -> F | Func:
-        """The owner's side of the join to its embedded rows."""
-        return F(embed.link)
+    @abstractmethod
+    def _sides(self, join: Join) -> tuple[Any, Any]:
+        """Expressions for the link and the pointer that can be compared."""
 
-    def _is_json(self, field: AnyField) -> bool:
-        return field in self._exported and holds_json(field)
+    def _is_json(self, field: AnyField, row: Row | None) -> bool:
+        return row is not None and field in row.fields and holds_json(field)
 
     def _by_nulls(self, keys: Sequence[str]) -> dict[Nulls, list[tuple[Any, ...]]]:
         """Each key's place, and the parameters for its parts."""
@@ -120,42 +125,60 @@ class Reader(ABC):
             column = f"{quoted(field.model._meta.db_table)}.{quoted(field.column)}"
             wanted = f"exchange_wanted.part{number}"
             conditions.append(f"{column} IS NULL" if is_null else self._equal(field, column, wanted))
-        return all_rows(self.model).extra(tables=["exchange_wanted"], where=conditions)
+        return self._matching.extra(tables=["exchange_wanted"], where=conditions)
 
     def _select(self, nulls: Nulls, embed: Embed | None) -> "_Select":
         if (nulls, embed) not in self._selects:
-            own = self._own(nulls)
             if embed is None:
-                extra = [_raw(_PLACE), *(self._tag(one.link) for one in self.embeds)]
-                select = _Select(own.order_by("pk") if self.is_set else own, extra, self._is_json, self._json_fields)
+                rows, label, owners, row = self._own(nulls), _raw(_PLACE), list[Statement](), self._row
+                rows = rows.order_by("pk") if self.is_set else rows
             else:
-                owners = own.values(exchange_link=self._link(embed), exchange_tag=self._tag(embed.link)).distinct()
-                rows = _joined(embed.rows(), embed)
-                extra = [_raw("exchange_owner.exchange_tag")]
-                select = _Select(rows, extra, self._is_json, self._json_fields, owners)
-            self._selects[nulls, embed] = select
+                rows, label, owners = self._reach(nulls, embed, by_place=False)
+                rows, row = embed.in_order(rows), embed.row  # type: ignore[assignment]
+            extra = [label, *(self._tag(one.joins[0].link_value()) for one in (row.embeds if row else ()))]
+            is_json = partial(self._is_json, row=row)
+            self._selects[nulls, embed] = _Select(rows, extra, is_json, row, owners)
         return self._selects[nulls, embed]
+
+    def _reach(self, nulls: Nulls, embed: Embed, *, by_place: bool) -> tuple[QuerySet[Any], RawSQL, list[Statement]]:
+        """The embed's rows, their label, and a common table expression for each join on the way to them.
+
+        The label is the owner's tag, and a row comes once for it. `by_place` gives the object's place instead, and
+        a row as often as the messages hold it.
+        """
+        rows, label, owners = self._own(nulls), _raw(_PLACE), list[Statement]()
+        for step in self._paths[embed]:
+            for join in step.joins:
+                name, (link, pointer) = f"exchange_owner{len(owners)}", self._sides(join)
+                is_owner = join is step.joins[0] and not by_place
+                links = rows.values(
+                    exchange_link=link, exchange_label=self._tag(join.link_value()) if is_owner else label
+                )
+                query, parameters = _compile(links if by_place else links.distinct())
+                owners.append((f"{name} AS ({query})", parameters))
+                equal = Func(pointer, _raw(f"{name}.exchange_link"), **_EQUAL)
+                rows = (step.rows() if join is step.joins[-1] else join.rows()).extra(tables=[name]).filter(equal)
+                label = _raw(f"{name}.exchange_label")
+        return rows, label, owners
 
     def _sized(self, nulls: Nulls) -> Iterator[tuple[Statement, str]]:
         """For each table, a query of the rows with their objects' `exchange_place`, and the size of such a row."""
-        own = self._own(nulls)
-        yield self._measured(own, _PLACE, self.model._meta.concrete_fields)
-        for embed in self.embeds:
-            links = own.values(exchange_link=self._link(embed), exchange_place=_raw(_PLACE))
-            owners, owners_parameters = _compile(links)
+        yield self._measured(self._own(nulls), _raw(_PLACE), self.model._meta.concrete_fields)
+        for embed in self._paths:
+            rows, place, owners = self._reach(nulls, embed, by_place=True)
             fields = [embed.far] if isinstance(embed, Links) else embed.model._meta.concrete_fields
-            rows = _joined(all_rows(embed.model), embed)
-            (query, parameters), size = self._measured(rows, "exchange_owner.exchange_place", fields)
-            yield (f"WITH exchange_owner AS ({owners}) {query}", (*owners_parameters, *parameters)), size
+            (query, parameters), size = self._measured(rows, place, fields)
+            listed, values = _listed(owners)
+            yield (f"WITH {listed} {query}", (*values, *parameters)), size
 
-    def _measured(self, rows: QuerySet[Any], place: str, fields: Sequence[AnyField]) -> tuple[Statement, str]:
+    def _measured(self, rows: QuerySet[Any], place: RawSQL, fields: Sequence[AnyField]) -> tuple[Statement, str]:
         sizes = [str(_ROW_BYTES + _VALUE_BYTES * len(fields))]
         columns = {}
         for number, field in enumerate(fields):
             if size := self._size(field, f"exchange_value{number}"):
                 columns[f"exchange_value{number}"] = F(field.attname)
                 sizes.append(f"coalesce({size}, 0)")
-        return _compile(rows.values(exchange_place=_raw(place), **columns)), " + ".join(sizes)
+        return _compile(rows.values(exchange_place=place, **columns)), " + ".join(sizes)
 
 
 class _Select:
@@ -166,15 +189,20 @@ class _Select:
         rows: QuerySet[Any],
         extra: Sequence[Any],
         is_json: Callable[[AnyField], bool],
-        json_fields: Collection[AnyField],
-        owners: QuerySet[Any] | None = None,
+        row: Row | None,
+        owners: Sequence[Statement],
     ) -> None:
         self.model: type[Model] | None = rows.model if rows.query.default_cols else None
         compiler = _compiler(rows.annotate(**{f"exchange_extra{n}": one for n, one in enumerate(extra)}))
         self.sql, self.parameters = compiler.as_sql()
-        if owners is not None:
-            query, parameters = _compile(owners)
-            self.sql, self.parameters = f", exchange_owner AS ({query}) {self.sql}", (*parameters, *self.parameters)
+        self.is_embedded = bool(owners)
+        if owners:
+            listed, values = _listed(owners)
+            self.sql, self.parameters = (
+                f", {listed} {self.sql} LIMIT {MAX_EMBEDDED_ROWS + 1}",
+                (*values, *self.parameters),
+            )
+        json_fields, hidden = (row.json_fields, row.hidden) if row else ((), ())
         columns = [column for column, *_ in compiler.select[: -len(extra)]]
         self.width, self.end = len(columns), len(columns) + len(extra)
         self.names = [column.target.attname for column in columns]
@@ -182,13 +210,20 @@ class _Select:
         converters = compiler.get_converters(columns)
         converters |= {n: ([_parse_json], column) for n, column in enumerate(columns) if is_json(column.target)}
         self.converters = [(n, one, column) for n, (some, column) in converters.items() for one in some]
+        self.hidden = {n for n, column in enumerate(columns) if column.target in hidden}
         parents = self.model._meta.concrete_model._meta.get_parent_list() if self.model else []
         self.parents = [(self.names.index(parent._meta.pk.attname), parent) for parent in parents]
 
     def run(self, wanted: Statement, fetch: Callable[[str, Sequence[Any]], list[Any]]) -> Iterator[tuple[Any, Any]]:
         """Each row, or the error that it raised, and its extra values."""
         database = connections[DEFAULT_DB_ALIAS]
-        for values in fetch(f"WITH {wanted[0]} {self.sql}", (*wanted[1], *self.parameters)):
+        found = fetch(f"WITH {wanted[0]} {self.sql}", (*wanted[1], *self.parameters))
+        if self.is_embedded and len(found) > MAX_EMBEDDED_ROWS:
+            raise MessageError(
+                f"The object embeds more than {MAX_EMBEDDED_ROWS} rows by one relation. Narrow that list with a "
+                "filter, or give its model a source of its own."
+            )
+        for values in found:
             try:
                 row = self._build(values[: self.width], database)
             except Exception as error:
@@ -203,7 +238,12 @@ class _Select:
         if self.converters:
             values = list(values)
             for position, convert, column in self.converters:
-                values[position] = convert(values[position], column, database)
+                try:
+                    values[position] = convert(values[position], column, database)
+                except Exception as error:
+                    if position in self.hidden:
+                        raise unreadable(column.target, error) from None
+                    raise
         row = self.model.from_db(DEFAULT_DB_ALIAS, self.names, values) if self.model else values
         if self.json_columns:
             paths = [path for n in self.json_columns for path in _json_nulls(stored[n], (self.names[n],))]
@@ -222,17 +262,17 @@ def _raw(column: str) -> RawSQL:
     return RawSQL(column, (), models.Field())
 
 
-def _joined(rows: QuerySet[Any], embed: Embed) -> QuerySet[Any]:
-    sides = F(embed.pointer), _raw("exchange_owner.exchange_link")
-    equal = Func(*sides, template="%(expressions)s", arg_joiner=" = ", output_field=models.BooleanField())
-    return rows.extra(tables=["exchange_owner"]).filter(equal)
+def _listed(statements: Sequence[Statement]) -> Statement:
+    return ", ".join(sql for sql, _ in statements), tuple(value for _, values in statements for value in values)
 
 
 def _compiler(rows: QuerySet[Any]) -> Any:
     """With outer joins only: an inner join to a parent's table, or for an ordering, could hide a row."""
     query = rows.query.clone()
     query.get_compiler(DEFAULT_DB_ALIAS).as_sql()  # Adds those joins.
-    query.alias_map = {name: one.promote() if isinstance(one, Join) else one for name, one in query.alias_map.items()}
+    query.alias_map |= {
+        name: one.promote() for name, one in query.alias_map.items() if isinstance(one, datastructures.Join)
+    }
     return query.get_compiler(DEFAULT_DB_ALIAS)
 
 

@@ -75,6 +75,8 @@ class Outbox(ABC):
     ANY_ROW_ID: str
     ANY_ID: str
     ANY_TEXT: str
+    #: Likewise, a table with the column `value`.
+    TEXTS: str
     #: As the index exchange_registration_key spells it.
     KEY_START: str
     MICROSECONDS: str
@@ -112,6 +114,19 @@ class Outbox(ABC):
 
     def drop_hashes(self, source_id: int, keys: Sequence[str]) -> Statement:
         return f"DELETE FROM exchange_messagehash WHERE source_id = %s AND key {self.ANY_TEXT}", (source_id, json(keys))
+
+    def matches(self, source_id: int, keys: Sequence[str]) -> Statement:
+        """Gives those of these keys that are remembered."""
+        return f"SELECT key FROM exchange_match WHERE source_id = %s AND key {self.ANY_TEXT}", (source_id, json(keys))
+
+    def add_matches(self, source_id: int, keys: Iterable[str]) -> list[Statement]:
+        listed = sorted(keys)  # Two writers that meet on some keys then cannot deadlock.
+        sql = f"INSERT INTO exchange_match (source_id, key) SELECT %s, value FROM {self.TEXTS} ON CONFLICT DO NOTHING"
+        return [(sql, (source_id, json(listed)))] if listed else []
+
+    def drop_matches(self, source_id: int, keys: Sequence[str]) -> list[Statement]:
+        sql = f"DELETE FROM exchange_match WHERE source_id = %s AND key {self.ANY_TEXT}"
+        return [(sql, (source_id, json(keys)))] if keys else []
 
     def store_row(
         self, source_id: int, row_id: str, keys: Sequence[str], *, via: str, forced: bool, attempts: int, age_of: str

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from django.db import connection
+from django.db import DatabaseError, DataError, connection
 
+from exchange import db
 from exchange.db.objects import Reader
 from exchange.db.postgresql.documents import Renderer
 from exchange.db.postgresql.objects import Outdated, PostgreSQLReader
@@ -28,6 +29,16 @@ def with_renderer(document: Document, read: Callable[[Renderer], T]) -> T | None
     if Renderer not in document.compiled and not (connection.vendor == "postgresql" and Renderer.may_suit(document)):
         return None
     return _with(Renderer, document, lambda renderer: read(renderer) if renderer.is_able else None)
+
+
+def is_about_values(error: Exception) -> bool:
+    """As opposed to an error that any object would meet: a lost connection, a time-out, a missing column."""
+    if isinstance(error, Outdated | MemoryError) or db.database().is_outage(error):
+        return False
+    if isinstance(error, DataError) or not isinstance(error, DatabaseError):
+        return True
+    # PostgreSQL's class for a value that is too large or too deeply nested.
+    return str(getattr(error.__cause__, "sqlstate", "")).startswith("54")
 
 
 def _with(kind: type[C], document: Document, read: Callable[[C], T]) -> T:

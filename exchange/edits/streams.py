@@ -67,7 +67,7 @@ def _stream(source: Source) -> Stream:
         order=source.order,
         key=None if overrides(handler, "message_key") else key,
         key_serde=bus.key_serde,
-        fields=frozenset(document.paths()) if document and not overrides(handler, "message_value") else None,
+        fields=frozenset(document.paths().values()) if document and not overrides(handler, "message_value") else None,
         form=(bus.value_serde, code and (code.implementation, code.parameters)),
         document=document,
     )

@@ -1,6 +1,6 @@
 """A source's settings, resolved against its model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,18 +9,19 @@ from django.db import models
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
+from exchange.conf import options
 from exchange.errors import ExchangeError
 from exchange.formats.json_nulls import Path
-from exchange.mapping.embeds import Children, Embed, Links, Related, Route, table_routes
+from exchange.mapping.embeds import Links, walk
 from exchange.mapping.fields import stored_as
 from exchange.mapping.keys import Key
+from exchange.mapping.masks import HASH
+from exchange.mapping.names import by_name, pick, split
 from exchange.mapping.removed import was_removed
-from exchange.mapping.rows import Row, is_exported
-from exchange.mapping.watchable import refusal, watchable_model
+from exchange.mapping.rows import Row, all_rows
+from exchange.mapping.tree import Tree
+from exchange.mapping.watchable import watchable_model
 from exchange.tolerance import TOLERATED
-
-#: The attribute of a loaded row that holds a function from an Embed to the rows which it embeds there.
-EMBEDDED = "_exchange_embedded"
 
 
 class Document:
@@ -30,60 +31,70 @@ class Document:
         self,
         label: str,
         *,
-        key_fields: Sequence[str],
-        fields: Sequence[str],
-        exclude: Sequence[str],
-        children: Sequence[str],
-        related: Sequence[str],
+        key_fields: Sequence[str] = (),
+        fields: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        children: Sequence[str] = (),
+        related: Sequence[str] = (),
+        filter: Mapping[str, Any] | None = None,
+        mask: Mapping[str, str] | None = None,
+        rename: Mapping[str, str] | None = None,
     ) -> None:
         self.model = model = watchable_model(label)
         self.key = _key(model, key_fields)
         self.is_set = not _is_unique(model, self.key)
-        _pick("fields", model, fields, _by_name(*model._meta.concrete_fields, *model._meta.many_to_many))
-        self.row = Row(model, fields, exclude)
-        self._exclude, self._has_field_list = exclude, bool(fields)
+        tree = Tree(
+            model,
+            fields=fields,
+            exclude=exclude,
+            children=children,
+            related=related,
+            filter=filter or {},
+            mask=mask or {},
+            rename=rename or {},
+        )
+        _check_key_is_open(model, self.key, [name for prefix, name in tree.masks if not prefix])
+        self.row, self.embeds, self.filter, self.has_json = tree.row, tree.row.embeds, tree.filter, tree.row.has_json
+        #: The path to each embed, at any depth.
+        self.embedded = list(walk(self.row))
+        self.reads_other_tables = bool(self.embeds) or self.filter.crosses_relations
+        self._exclude = exclude
+        self._lacks_mask_key = HASH in tree.masks.values() and not options().MASK_KEY
         #: What the readers in `exchange.db` have compiled for this document. Threads share it.
         self.compiled: dict[type, Any] = {}
 
-        reverse = {r.get_accessor_name(): r for r in model._meta.related_objects if not r.many_to_many}
-        forward = {field.name: field for field in model._meta.concrete_fields if field.is_relation}
-        self.embeds: list[Embed] = [
-            *(Links(field) for field in model._meta.many_to_many if is_exported(field, fields, exclude)),
-            *(
-                Children(name, relation, _nested(exclude, name))
-                for name, relation in _pick_embedded("children", model, children, reverse).items()
-            ),
-            *(
-                Related(field, _nested(exclude, name))
-                for name, field in _pick_embedded("related", model, related, forward).items()
-            ),
-        ]
-        self._with_json = [e for e in self.embeds if isinstance(e, Children | Related) and e.row.json_fields]
-        self.has_json = bool(self.row.json_fields or self._with_json)
-
-    def routes(self) -> list[Route]:
-        own = Route(self.key.fields, ())
-        inherited = table_routes(self.model, "", without=own.fields[0].model)
-        return list(dict.fromkeys([own, *inherited, *(r for embed in self.embeds for r in embed.routes())]))
+    def matching(self) -> models.QuerySet[Any]:
+        """The rows that the filter lets through."""
+        return self.filter.apply(all_rows(self.model))
 
     def rows(self) -> Iterator[tuple[str, Row]]:
-        """Each kind of row in a message, with the prefix of its fields in `exclude`."""
+        """Each kind of row in a message, with the prefix of its fields in a source's settings."""
         yield "", self.row
-        for embed in self.embeds:
-            if isinstance(embed, Children | Related):
-                yield f"{embed.name}.", embed.row
+        for path in self.embedded:
+            if row := path[-1].row:
+                yield "".join(f"{embed.name}." for embed in path), row
 
-    def paths(self) -> list[str]:
-        """What a message holds, by the names that it has there."""
-        links = [embed.name for embed in self.embeds if isinstance(embed, Links)]
-        return [prefix + field.attname for prefix, row in self.rows() for field in row.fields] + links
+    def paths(self) -> dict[str, str]:
+        """What a message holds: from each path in the model's names to the one in the message's."""
+        found = dict(self.row.names)
+        for path in self.embedded:
+            own, sent = ".".join(embed.name for embed in path), ".".join(embed.wire_name for embed in path)
+            if row := path[-1].row:
+                found |= {f"{own}.{name}": f"{sent}.{wire_name}" for name, wire_name in row.names.items()}
+            elif isinstance(path[-1], Links):
+                found[own] = sent
+        return found
 
     def check_exclude(self, exclude: Sequence[str], *, allow_removed: bool = False) -> None:
         """For forms, which also refuse the name of a field that a migration has removed."""
-        names = [
-            path for path in exclude if not allow_removed or path in self._excludable() or not self._was_removed(path)
-        ]
-        _pick("exclude", self.model, names, self._excludable())
+        known = self._excludable()
+        for path in exclude:
+            if path not in known and not (allow_removed and self._was_removed(path)):
+                pick("exclude", self.model, path, known)
+
+    def check_mask_key(self) -> None:
+        if self._lacks_mask_key:
+            raise ValidationError({"mask": _('The mask "hash" needs a secret in the setting EXCHANGE["MASK_KEY"].')})
 
     def check_not_empty(self) -> None:
         paths = self.paths()
@@ -94,7 +105,12 @@ class Document:
                 raise ValidationError({"exclude": error})
 
     def check_readable(self) -> None:
-        """Raises ExchangeError if an excluded field may have another name in this process, and so would be sent."""
+        """Raises ExchangeError if this process could send what the source hides."""
+        if self._lacks_mask_key:
+            raise ExchangeError(
+                f'The source {self.model._meta.label} has the mask "hash", but this process lacks the setting '
+                'EXCHANGE["MASK_KEY"]. Set it, and restart.'
+            )
         if self._unknown_excluded:
             raise ExchangeError(
                 f'The source {self.model._meta.label} excludes "{self._unknown_excluded[0]}", but this process knows '
@@ -104,22 +120,22 @@ class Document:
 
     @cached_property
     def _unknown_excluded(self) -> list[str]:
-        known, rows = self._excludable(), dict(self.rows())
-        if self._has_field_list:
-            del rows[""]  # A renamed field is not on the list either.
-        in_use = (path for path in self._exclude if "".join(path.rpartition(".")[:2]) in rows)
+        # Where the wanted fields are listed, a renamed one is not on the list either.
+        known, open_levels = self._excludable(), {prefix for prefix, row in self.rows() if not row.is_listed}
+        in_use = (path for path in self._exclude if split(path)[0] in open_levels)
         return [path for path in in_use if path not in known and not self._was_removed(path)]
 
     def _was_removed(self, path: str) -> bool:
-        relation, dot, name = path.rpartition(".")
-        row = dict(self.rows()).get(relation + dot)
+        prefix, name = split(path)
+        row = dict(self.rows()).get(prefix)
         return row is not None and was_removed(row.model, name)
 
     def _excludable(self) -> dict[str, Any]:
-        known = dict(_by_name(*self.model._meta.many_to_many))
-        for prefix, row in self.rows():
-            known |= {prefix + name: f for name, f in _by_name(*row.model._meta.concrete_fields).items()}
-        return known
+        return {
+            prefix + name: field
+            for prefix, row in self.rows()
+            for name, field in by_name(*row.model._meta.concrete_fields, *row.model._meta.many_to_many).items()
+        }
 
     def auto_now_fields(self) -> list[str]:
         """Exported fields that change on every save, so that no save is a repeat."""
@@ -133,10 +149,6 @@ class Document:
     def value(self, rows: Sequence[Model]) -> Any:
         """`rows` are one object's, from `outgoing.reading.load`. An error concerns that object only."""
         values = [self.row.value(row) for row in rows]
-        if self.embeds:
-            for row, value in zip(rows, values, strict=True):
-                rows_of = getattr(row, EMBEDDED)
-                value.update({embed.name: embed.value(rows_of(embed)) for embed in self.embeds})
         return values if self.is_set else values[0]
 
     def json_nulls(self, rows: Sequence[Model], value: Any) -> list[Path]:
@@ -144,21 +156,26 @@ class Document:
         values = value if self.is_set else [value]
         if not isinstance(values, list) or len(values) != len(rows):
             return []
-        found: list[Path] = []
-        for place, (row, one) in enumerate(zip(rows, values, strict=True)):
-            start = (place,) if self.is_set else ()
-            found += [(*start, *path) for path in self.row.json_nulls(row, one)]
-            for embed in self._with_json:
-                if isinstance(one, dict) and (part := one.get(embed.name)) and hasattr(row, EMBEDDED):
-                    paths = embed.json_nulls(getattr(row, EMBEDDED)(embed), part)
-                    found += [(*start, embed.name, *path) for path in paths]
-        return found
+        return [
+            (place, *path) if self.is_set else path
+            for place, (row, one) in enumerate(zip(rows, values, strict=True))
+            for path in self.row.json_nulls(row, one)
+        ]
+
+
+def _check_key_is_open(model: type[Model], key: Key, masked: Sequence[str]) -> None:
+    # An heir's primary key holds its parent's.
+    is_primary = any(field.primary_key for field in key.fields)
+    for field in model._meta.concrete_fields:
+        if field.attname in masked and (field in key.fields or (is_primary and field.primary_key)):
+            text = _('"%(name)s" is in the key, so neither it nor a foreign key to it can be masked.')
+            raise ValidationError({"mask": text % {"name": field.name}})
 
 
 def _key(model: type[Model], names: Sequence[str]) -> Key:
     if not names:
         return Key.primary(model)
-    fields = _pick("key_fields", model, names, _by_name(*model._meta.concrete_fields)).values()
+    fields = [pick("key_fields", model, name, by_name(*model._meta.concrete_fields)) for name in names]
     key = Key(model, list(dict.fromkeys(field.attname for field in fields)))
     for field in key.fields:
         kind = stored_as(field)
@@ -181,7 +198,7 @@ def _key(model: type[Model], names: Sequence[str]) -> Key:
 def _is_unique(model: type[Model], key: Key) -> bool:
     meta = (model._meta.concrete_model or model)._meta
     # NULLs are distinct to a unique index, but equal in a key.
-    names = set(_by_name(*(field for field in key.fields if not field.null)))
+    names = set(by_name(*(field for field in key.fields if not field.null)))
     unique = [
         [field.name for field in meta.pk_fields],
         *([field.name] for field in key.fields if field.unique),
@@ -189,31 +206,3 @@ def _is_unique(model: type[Model], key: Key) -> bool:
         *(constraint.fields for constraint in meta.total_unique_constraints),
     ]
     return any(names.issuperset(fields) for fields in unique)
-
-
-def _by_name(*fields: Any) -> dict[str, Any]:
-    return {name: field for field in fields for name in (field.name, field.attname)}
-
-
-def _nested(exclude: Sequence[str], relation: str) -> list[str]:
-    return [name.removeprefix(f"{relation}.") for name in exclude if name.startswith(f"{relation}.")]
-
-
-def _pick(setting: str, model: type[Model], names: Sequence[str], known: dict[Any, Any]) -> dict[str, Any]:
-    for name in names:
-        if name not in known:
-            message = _('%(model)s has no "%(name)s" to use here. It has: %(known)s.') % {
-                "model": model._meta.label,
-                "name": name,
-                "known": ", ".join(known) or "—",
-            }
-            raise ValidationError({setting: message})
-    return {name: known[name] for name in names}
-
-
-def _pick_embedded(setting: str, model: type[Model], names: Sequence[str], known: dict[Any, Any]) -> dict[str, Any]:
-    relations = _pick(setting, model, names, known)
-    for relation in relations.values():
-        if reason := refusal(relation.related_model):
-            raise ValidationError({setting: reason})
-    return relations

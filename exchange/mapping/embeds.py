@@ -1,79 +1,61 @@
-"""Other tables' data inside an object's message: children, related rows and many-to-many links."""
+"""Other tables' data inside a message: lists of objects, single objects, and lists of ids."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import F, Model, QuerySet
+from django.db.models import F, QuerySet
 
 from exchange.errors import MessageError
 from exchange.formats.json_nulls import Path
-from exchange.mapping.fields import AnyField, exported, stored_as
-from exchange.mapping.keys import Key
-from exchange.mapping.rows import Row, all_rows
-
-
-@dataclass(frozen=True)
-class Route:
-    """How a write to one table leads to objects of the source."""
-
-    #: The table is the one that holds these fields; a trigger registers their values.
-    fields: tuple[AnyField, ...]
-    #: Paths from the source's model that those values match. Empty where they are the key itself.
-    lookups: tuple[str, ...]
-
-    @property
-    def table(self) -> str:
-        return self.fields[0].model._meta.db_table
-
-
-def table_routes(model: type[Model], path: str, *, without: type[Model] | None = None) -> Iterator[Route]:
-    """A route for each table that holds a part of the model's rows, except the table of `without`."""
-    for part in {field.model._meta.db_table: field.model for field in model._meta.concrete_fields}.values():
-        if without is None or part._meta.db_table != without._meta.db_table:
-            key = Key.primary(part)
-            yield Route(key.fields, tuple(path + lookup for lookup in key.lookups))
+from exchange.mapping.fields import exported, stored_as
+from exchange.mapping.filters import Filter
+from exchange.mapping.relations import Relation
+from exchange.mapping.rows import Row
 
 
 class Embed(ABC):
-    """The rows of `model` whose `pointer` equals an owner's `link`, as the database compares them."""
+    #: None where it gives no objects.
+    row: Row | None = None
 
-    name: str
-    model: type[Model]
-    pointer: str
-    link: str
+    def __init__(self, relation: Relation, wire_name: str, narrowing: Filter | None = None) -> None:
+        self.relation = relation
+        self.name, self.wire_name = relation.name, wire_name
+        self.model, self.joins = relation.model, relation.joins
+        self.pointer, self.link = self.joins[0].pointer.attname, self.joins[0].link.attname
+        self.filter = narrowing or Filter(self.model)
 
-    @abstractmethod
-    def routes(self) -> Iterator[Route]: ...
+    @property
+    def embeds(self) -> Sequence["Embed"]:
+        return self.row.embeds if self.row else ()
 
-    @abstractmethod
     def rows(self) -> QuerySet[Any]:
-        """Those of all owners, in their order."""
+        """Those of all owners."""
+        return self.filter.apply(self.joins[-1].rows())
+
+    def in_order(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows
 
     @abstractmethod
     def value(self, rows: Sequence[Any]) -> Any:
         """What one owner's rows give in its message."""
 
+    def json_nulls(self, rows: Sequence[Any], value: Any) -> Iterator[Path]:
+        return iter(())
+
 
 class Children(Embed):
-    def __init__(self, name: str, relation: Any, exclude: Collection[str]) -> None:
-        self.name = name
-        self.relation = relation
-        self.model = relation.related_model
-        self.row = Row(self.model, exclude=exclude)
-        self.pointer = relation.field.attname
-        self.link = relation.field.target_field.attname
+    row: Row
 
-    def routes(self) -> Iterator[Route]:
-        pointer = self.relation.field
-        yield Route((pointer,), (self.link,))
-        yield from table_routes(self.model, f"{self.relation.name}__", without=pointer.model)
-
-    def rows(self) -> QuerySet[Any]:
+    def __init__(self, relation: Relation, wire_name: str, row: Row, narrowing: Filter) -> None:
+        super().__init__(relation, wire_name, narrowing)
+        self.row = row
         # The primary key breaks ties, and a random order would make every message look new.
-        return all_rows(self.model).order_by(*(term for term in self.model._meta.ordering or () if term != "?"), "pk")
+        self.ordering = [*(term for term in self.model._meta.ordering or () if term != "?"), "pk"]
+
+    def in_order(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows.order_by(*self.ordering)
 
     def value(self, rows: Sequence[Any]) -> Any:
         return [self.row.value(row) for row in rows]
@@ -85,20 +67,11 @@ class Children(Embed):
 
 
 class Related(Embed):
-    def __init__(self, field: Any, exclude: Collection[str]) -> None:
-        self.name = field.name
-        self.model = field.related_model
-        self.row = Row(self.model, exclude=exclude)
-        self.target = field.target_field
-        self.pointer = self.target.attname
-        self.link = field.attname
+    row: Row
 
-    def routes(self) -> Iterator[Route]:
-        yield Route((self.target,), (self.link,))
-        yield from table_routes(self.model, f"{self.name}__", without=self.target.model)
-
-    def rows(self) -> QuerySet[Any]:
-        return all_rows(self.model)
+    def __init__(self, relation: Relation, wire_name: str, row: Row) -> None:
+        super().__init__(relation, wire_name)
+        self.row = row
 
     def value(self, rows: Sequence[Any]) -> Any:
         if len(rows) > 1:
@@ -111,20 +84,17 @@ class Related(Embed):
 
 
 class Links(Embed):
-    def __init__(self, field: Any) -> None:
-        self.name = field.name
-        self.model = self.through = field.remote_field.through
-        self.near = self.through._meta.get_field(field.m2m_field_name())
-        self.far = self.through._meta.get_field(field.m2m_reverse_field_name())
-        self.pointer = self.near.attname
-        self.link = self.near.target_field.attname
+    """A many-to-many field as the list of its targets' keys."""
 
-    def routes(self) -> Iterator[Route]:
-        yield Route((self.near,), (self.link,))
+    def __init__(self, relation: Relation, wire_name: str) -> None:
+        super().__init__(relation.to_through(), wire_name)
+        self.through = self.model
+        self.near: Any = relation.joins[0].pointer
+        self.far: Any = relation.joins[1].link
 
-    def rows(self) -> QuerySet[Any]:
+    def in_order(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         far = self.far.attname
-        return all_rows(self.through).filter(**{f"{far}__isnull": False}).order_by(F(far)).values_list(far)
+        return rows.filter(**{f"{far}__isnull": False}).order_by(F(far)).values_list(far)
 
     def value(self, rows: Sequence[Any]) -> Any:
         keys = [key for (key,) in rows]
@@ -133,3 +103,11 @@ class Links(Embed):
             keys = sorted(keys)
         kind = stored_as(self.far)
         return list({repr(value): value for value in (exported(kind, key) for key in keys)}.values())
+
+
+def walk(row: Row, above: tuple[Embed, ...] = ()) -> Iterator[tuple[Embed, ...]]:
+    """The path to each embed under the row, an owner's before those that it holds."""
+    for embed in row.embeds:
+        yield (path := (*above, embed))
+        if embed.row:
+            yield from walk(embed.row, path)

@@ -1,15 +1,22 @@
-"""The exported columns of one model."""
+"""What a message holds of one model: its columns, and the relations that it embeds."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model, QuerySet
 from django.db.models.signals import post_init
 
+from exchange.errors import MessageError
 from exchange.formats.json_nulls import Path, leads_to_null
 from exchange.mapping.fields import AnyField, has_json, value_reader
+from exchange.mapping.masks import masker
 
+if TYPE_CHECKING:
+    from exchange.mapping.embeds import Embed
+
+#: The attribute of a loaded row that holds a function from an Embed to the rows which it embeds there.
+EMBEDDED = "_exchange_embedded"
 #: The attribute of a loaded row that lists the paths to its columns' JSON nulls, if it has any.
 JSON_NULLS = "_exchange_json_nulls"
 
@@ -33,14 +40,65 @@ def is_exported(field: AnyField, only: Collection[str], exclude: Collection[str]
 
 
 class Row:
-    def __init__(self, model: type[Model], only: Collection[str] = (), exclude: Collection[str] = ()) -> None:
+    """One level of a document. `names` and `masks` are by the fields' attnames."""
+
+    def __init__(
+        self,
+        model: type[Model],
+        only: Collection[str] = (),
+        exclude: Collection[str] = (),
+        *,
+        names: Mapping[str, str] | None = None,
+        masks: Mapping[str, str] | None = None,
+        embeds: Sequence["Embed"] = (),
+    ) -> None:
         self.model = model
+        self.is_listed = bool(only)
         self.fields = [field for field in model._meta.concrete_fields if is_exported(field, only, exclude)]
+        #: As the message has them.
+        self.names = {field.attname: (names or {}).get(field.attname, field.attname) for field in self.fields}
+        self.masks = {name: mask for name, mask in (masks or {}).items() if name in self.names}
+        #: Those whose values no message shows.
+        self.hidden = [f for f in model._meta.concrete_fields if f.attname not in self.names or f.attname in self.masks]
+        self.embeds = embeds
         self.json_fields = [field for field in self.fields if has_json(field)]
-        self._readers = [(field.attname, value_reader(field)) for field in self.fields]
+        self._with_json = [embed for embed in embeds if embed.row and embed.row.has_json]
+        self.has_json: bool = bool(self.json_fields or self._with_json)
+        self._readers = [(self.names[field.attname], self._reader(field)) for field in self.fields]
 
     def value(self, row: Model) -> dict[str, Any]:
-        return {name: read(row) for name, read in self._readers}
+        value = {name: read(row) for name, read in self._readers}
+        for embed in self.embeds:
+            value[embed.wire_name] = embed.value(getattr(row, EMBEDDED)(embed))
+        return value
 
     def json_nulls(self, row: Model, value: Any) -> Iterator[Path]:
-        return (path for path in getattr(row, JSON_NULLS, ()) if leads_to_null(value, path))
+        """Where a `null` in the row's value is JSON's. A handler may have changed the value, or made its own."""
+        for name, *rest in getattr(row, JSON_NULLS, ()):
+            if leads_to_null(value, path := (self.names.get(name, name), *rest)):
+                yield path
+        for embed in self._with_json:
+            if isinstance(value, dict) and (part := value.get(embed.wire_name)) and hasattr(row, EMBEDDED):
+                paths = embed.json_nulls(getattr(row, EMBEDDED)(embed), part)
+                yield from ((embed.wire_name, *path) for path in paths)
+
+    def _reader(self, field: AnyField) -> Callable[[Model], Any]:
+        read = value_reader(field)
+        if field.attname not in self.masks:
+            return read
+        mask = masker(self.masks[field.attname])
+
+        def read_masked(row: Model) -> str | None:
+            try:
+                return mask(read(row))
+            except Exception as error:
+                raise unreadable(field, error) from None
+
+        return read_masked
+
+
+def unreadable(field: AnyField, error: Exception) -> MessageError:
+    """For a field that is masked or not sent. The error's own text may quote the value."""
+    return MessageError(
+        f"{type(error).__name__} in {field.model._meta.label}.{field.name}. Its text is withheld, as the value is."
+    )

@@ -5,6 +5,7 @@ from exchange.models.dependency import Dependency
 from exchange.models.events import Event
 from exchange.models.incoming import Attempt, Claim, IncomingMessage, KeptDecision, Seek, SubscriptionState, Version
 from exchange.models.leases import LeaseRow
+from exchange.models.matches import Match, MatchScan
 from exchange.models.monitoring import CheckState, Overview, Sample, Tally, Trace
 from exchange.models.operations import Heartbeat, Installation, Retention
 from exchange.models.outgoing import JournalRow, MessageHash, QueueRow, RetryRow
@@ -32,6 +33,8 @@ __all__ = [
     "JournalRow",
     "KeptDecision",
     "LeaseRow",
+    "Match",
+    "MatchScan",
     "MessageHash",
     "OutgoingMessage",
     "Overview",

@@ -163,8 +163,15 @@ def _names(label: Any, help_text: Any) -> "models.JSONField[Any, Any]":
     return models.JSONField(label, default=list, blank=True, help_text=help_text)
 
 
+def _object(label: Any, help_text: Any) -> "models.JSONField[Any, Any]":
+    empty = models.Value({}, models.JSONField())
+    return models.JSONField(label, default=dict, db_default=empty, blank=True, help_text=help_text)
+
+
 class Source(models.Model):
     NAME_LISTS = ("key_fields", "fields", "exclude", "children", "related")
+    #: With the model, all that decides what its messages hold.
+    DOCUMENT_SETTINGS = (*NAME_LISTS, "filter", "mask", "rename")
 
     bus = models.ForeignKey(Bus, models.CASCADE, related_name="sources", verbose_name=_("bus"))
     model = models.CharField(_("model"), max_length=200)
@@ -175,8 +182,11 @@ class Source(models.Model):
     key_fields = _names(_("key fields"), _("Rows that share these values are one message. Empty: the primary key."))
     fields = _names(_("fields"), _("Empty: all fields but a password."))
     exclude = _names(_("exclude"), _("Fields to leave out. For embedded rows write relation.field."))
-    children = _names(_("children"), _("Reverse relations to embed as lists, such as an order's lines."))
-    related = _names(_("related"), _("Foreign keys to embed as objects, such as a product's category."))
+    children = _names(_("children"), _("Relations to embed as lists, such as an order's lines."))
+    related = _names(_("related"), _("Relations to embed as objects, such as a product's category."))
+    filter = _object(_("filter"), _("Only objects that match these lookups are sent."))
+    mask = _object(_("mask"), _("Fields to send as a hash, as their last four characters, or redacted."))
+    rename = _object(_("rename"), _("Other names for fields and relations in the message."))
 
     class Meta:
         ordering = ("order", "pk")
@@ -208,8 +218,15 @@ class Source(models.Model):
             if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
                 raise ValidationError({setting: _("This must be a list of names.")})
             setattr(self, setting, list(names))
+        for setting in ("mask", "rename"):
+            given = getattr(self, setting) or {}
+            if not isinstance(given, dict) or not all(isinstance(one, str) for one in (*given, *given.values())):
+                raise ValidationError({setting: _("This must be an object with a text for each path.")})
+            setattr(self, setting, given)
+        self.filter = self.filter or {}
         document = self.document()
         document.check_exclude(self.exclude)
+        document.check_mask_key()
         self.model = document.model._meta.label
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
@@ -224,4 +241,4 @@ class Source(models.Model):
             raise ExchangeError(f"Correct the source {self}: {' '.join(error.messages)}") from None
 
     def document(self) -> Document:
-        return Document(self.model, **{setting: getattr(self, setting) for setting in self.NAME_LISTS})
+        return Document(self.model, **{setting: getattr(self, setting) for setting in self.DOCUMENT_SETTINGS})

@@ -52,6 +52,8 @@ class RegistrationColumns(models.Model):
     EXACT = ""
     UNPARSED = "~"
     EVERYTHING = "*"
+    #: The objects that have matched the source's filter, and no longer do.
+    WITHDRAWN = "-"
     #: Before the lookups of a key that the source had. Such a key with no row is a deletion.
     FORMER = "<"
     #: The `due_at` of an object that has used up its attempts.

@@ -147,6 +147,8 @@ class Backfill(models.Model):
 
     source = loose_key("exchange.Source", _("source"), related_name="backfills")
     started_by = models.CharField(_("started by"), max_length=254, blank=True)
+    #: Of a partial backfill. It applies beside the source's own.
+    filter = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()), blank=True)
     #: The primary key of the last row registered; null before the first.
     cursor = models.TextField(null=True, blank=True)  # noqa: DJ001
     total = models.PositiveBigIntegerField(_("rows"), default=0)
@@ -157,7 +159,6 @@ class Backfill(models.Model):
 
     class Meta:
         default_permissions = ()
-        constraints = (models.UniqueConstraint(fields=("source",), name="exchange_backfill_of_source"),)
 
     def __str__(self) -> str:
         return f"{self.registered}/{self.total}"

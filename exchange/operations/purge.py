@@ -19,6 +19,8 @@ from exchange.models import (
     IncomingMessage,
     JournalRow,
     KeptDecision,
+    Match,
+    MatchScan,
     MessageHash,
     QueueRow,
     RetryRow,
@@ -38,7 +40,7 @@ _IDS_AT_ONCE = 50_000
 
 #: The tables with a column that is named after the owner. Each large one has an index that begins with it.
 OWNED: dict[type[Model], tuple[type[Model], ...]] = {
-    Source: (QueueRow, RetryRow, MessageHash, SentKey, UnconfirmedSend, Backfill),
+    Source: (QueueRow, RetryRow, MessageHash, SentKey, UnconfirmedSend, Backfill, Match, MatchScan),
     Bus: (Event, SharedBatch, BusState, Verification, ExportRun),
     Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, KeptDecision, MessageHash, Version, Verification),
 }
@@ -54,7 +56,7 @@ def purge_orphans(*owners: type[Model]) -> int:
         for model in OWNED[owner]:
             for pk in _owners_in(model, column):
                 if not owner._default_manager.filter(pk=pk).exists():
-                    count += _purge(model._default_manager.filter(**{column: pk}))
+                    count += purge(model._default_manager.filter(**{column: pk}))
     return count
 
 
@@ -77,12 +79,12 @@ def _purge_journal() -> int:
     count, last = 0, JournalRow.objects.aggregate(id=Max("pk"))["id"]
     orphans, start = JournalRow.objects.exclude(bus__in=Bus.objects.all()), 0
     while last and (start := JournalRow.objects.filter(pk__range=(start, last)).aggregate(id=Min("pk"))["id"]):
-        count += _purge(orphans.filter(pk__gte=start, pk__lt=start + _IDS_AT_ONCE))
+        count += purge(orphans.filter(pk__gte=start, pk__lt=start + _IDS_AT_ONCE))
         start += _IDS_AT_ONCE
     return count
 
 
-def _purge(rows: QuerySet[Any]) -> int:
+def purge(rows: QuerySet[Any]) -> int:
     count = 0
     while ids := list(rows.order_by().values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
         with db.triggers().atomic():

@@ -5,12 +5,11 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from exchange import db
+from exchange.capture import matches
+from exchange.capture.paging import checked, page_after
 from exchange.capture.registering import register_keys
-from exchange.db.reading import reader_class
 from exchange.leases.lease import Lease
-from exchange.mapping.keys import Key
 from exchange.mapping.parents import parents_first
-from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Bus, QueueRow
 
 ROWS_PER_RUN = 20_000
@@ -22,10 +21,12 @@ def start_backfill(bus: Bus, started_by: str) -> int:
     Backfill.objects.filter(source__bus=bus).delete()
     backfills = Backfill.objects.bulk_create(
         Backfill(
-            source=source, started_by=started_by, total=db.database().estimate(all_rows(source.usable_document().model))
+            source=source, started_by=started_by, total=db.database().estimate(source.usable_document().matching())
         )
         for source in bus.sources.all()
     )
+    for backfill in backfills:
+        matches.withdraw(backfill.source)
     return sum(backfill.total for backfill in backfills)
 
 
@@ -63,19 +64,11 @@ def _unsent(backfills: list[Backfill]) -> bool:
 
 def _register(lease: Lease, backfill: Backfill, limit: int) -> int:
     document = backfill.source.usable_document()
-    primary = Key.primary(document.model)
-    rows = all_rows(document.model).order_by(*primary.lookups)
-    reader, present = reader_class(), db.database().join_snapshot(lease_id=lease.pk)
-    with lease.timed(), present.reading():
-        if backfill.cursor is not None:
-            rows = reader.after(rows, primary, backfill.cursor)
-        found = list(reader.key_texts(rows[:limit], primary, document.key))
-        present.check()
+    with lease.timed(), checked(db.database().join_snapshot(lease_id=lease.pk))():
+        page = page_after(backfill.cursor, document.matching(), document.key, limit)
     with lease.transaction():
-        register_keys(backfill.source_id, dict.fromkeys(key for _, key in found if key is not None), forced=True)
+        register_keys(backfill.source_id, page.keys, forced=True)
         Backfill.objects.filter(pk=backfill.pk).update(
-            cursor=next((last for last, _ in reversed(found) if last is not None), backfill.cursor),
-            registered=backfill.registered + len(found),
-            exhausted=len(found) < limit,
+            cursor=page.cursor, registered=backfill.registered + page.rows, exhausted=page.rows < limit
         )
-    return len(found)
+    return page.rows

@@ -22,6 +22,7 @@ class Status:
 
 ALREADY_EXPORTED = gettext_noop("Message already exported")
 NEVER_SENT = gettext_noop("Deleted before it was ever sent")
+NOT_MATCHING = gettext_noop("No such object matches the source's filter")
 KEY_TAKEN = gettext_noop("Deleted, but another object now has its key")
 
 

@@ -37,6 +37,8 @@ class DryRun:
         started_by: str,
         refusal: str,
         scope: Callable[[], AbstractContextManager[Any]] = undone,
+        *,
+        assumes_sent: bool = False,
     ) -> None:
         self.run = RunView(started_by)
         self._refusal = refusal
@@ -45,7 +47,7 @@ class DryRun:
         self._handler._sources = sources
         #: By id, those that the handler's `sources()` leaves in, as it gives them. Known once entered.
         self.chosen: dict[int, SourceView] = {}
-        self._encoder = Encoder(self._handler)
+        self._encoder = Encoder(self._handler, assumes_sent=assumes_sent)
 
     def __enter__(self) -> Self:
         try:

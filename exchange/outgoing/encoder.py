@@ -1,11 +1,13 @@
 """From keys to messages: reads the objects in the snapshot, and asks the handler."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from django.db import connection, transaction
 
 from exchange import changes, db, routing, serdes
+from exchange.capture import matches
 from exchange.changes import Change, SourceView
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError, details
@@ -14,7 +16,9 @@ from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.outgoing import reading
-from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
+from exchange.outgoing.concealing import concealed
+from exchange.outgoing.prefetching import prefetch
 from exchange.topics import with_suffix
 
 
@@ -22,8 +26,15 @@ class Encoder:
     """Sends nothing and stores nothing, so runs, verify and the preview all get the same messages."""
 
     def __init__(
-        self, handler: ExportHandler, *, stops_at_failure: bool = False, progress: Callable[[], None] = lambda: None
+        self,
+        handler: ExportHandler,
+        *,
+        stops_at_failure: bool = False,
+        assumes_sent: bool = False,
+        progress: Callable[[], None] = lambda: None,
     ) -> None:
+        """With `assumes_sent`, an object outside the filter gets a tombstone even if it is not remembered."""
+        self._assumes_sent = assumes_sent
         self.handler = handler
         self.bus = bus = handler.bus
         self._stops_at_failure = stops_at_failure
@@ -43,10 +54,12 @@ class Encoder:
             rendered = reading.render(source.document, keys) if self._can_render() else None
             entries = self._through_hooks(source, keys) if rendered is None else []
             # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.
-            if rendered is None or source.document.embeds or len(rendered.found) + len(rendered.deferred) < len(keys):
+            is_whole = rendered is not None and len(rendered.found) + len(rendered.deferred) == len(keys)
+            unmatched = set[str]() if rendered is None or is_whole else self._unmatched(source, keys, rendered)
+            if source.document.reads_other_tables or not is_whole:
                 snapshot.check()
         if rendered is not None:
-            entries = self._rendered(source, keys, rendered)
+            entries = self._rendered(source, keys, rendered, unmatched)
             for entry in entries if rendered.json_nulls else ():
                 _note_json_nulls(entry, rendered.json_nulls.get(entry.object_key))
         return entries
@@ -54,7 +67,16 @@ class Encoder:
     def _can_render(self) -> bool:
         return is_built_in(type(self.handler)) and self.bus.value_serde == "json"
 
-    def _rendered(self, source: SourceView, keys: list[str], read: reading.Read[bytes]) -> list[Entry]:
+    def _unmatched(self, source: SourceView, keys: list[str], read: reading.Read[Any]) -> set[str]:
+        """The objects that are not found and have never matched the filter. Even their keys are private."""
+        if not source.document.filter or self._assumes_sent:
+            return set()
+        absent = set(keys[: len(keys) - len(read.deferred)]) - read.found.keys() - read.failed.keys()
+        return absent - matches.remembered(source.pk, absent)
+
+    def _rendered(
+        self, source: SourceView, keys: list[str], read: reading.Read[bytes], unmatched: set[str]
+    ) -> list[Entry]:
         """The database has written the values."""
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
@@ -62,8 +84,13 @@ class Encoder:
             # Not `_change`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
             topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
         except MessageError as error:
-            return [_failed(key, error) for key in keys[: 1 if self._stops_at_failure else None]]
-        if self.bus.key_serde == "string" and not read.failed and 4 * max(map(len, keys)) <= MAX_KEY_BYTES:
+            failed = [_not_matching(key) if key in unmatched else _failed(key, error) for key in keys]
+            return failed[: 1 if self._stops_at_failure else None]
+        if (
+            self.bus.key_serde == "string"
+            and not (read.failed or unmatched)
+            and 4 * max(map(len, keys)) <= MAX_KEY_BYTES
+        ):
             # By position, since this is the hottest line of all.
             return [
                 Entry(topic, key.encode(), value, headers, None, None, 0, 0, "", False, key, value is None)
@@ -71,6 +98,9 @@ class Encoder:
             ]
         entries = []
         for key, value in zip(keys, values, strict=True):
+            if key in unmatched:
+                entries.append(_not_matching(key))
+                continue
             try:
                 _require_usable(key, read)
                 raw_key = serialize("key", self._key_serde, self.handler.message_key(_change(source, key, [])))
@@ -83,19 +113,31 @@ class Encoder:
 
     def _through_hooks(self, source: SourceView, keys: list[str]) -> list[Entry]:
         read = reading.load(source.document, keys)
+        document, unmatched = source.document, self._unmatched(source, keys, read)
         batch = [_change(source, key, read.found.get(key, [])) for key in keys[: len(keys) - len(read.deferred)]]
+        if document.embeds and not is_built_in(type(self.handler)):
+            prefetch(chain.from_iterable(read.found.values()), document.embeds)
         self._progress()
-        self.handler.before_batch(changes.Batch(source, [c for c in batch if c.key_text not in read.failed]))
+        seen = [change for change in batch if change.key_text not in read.failed and change.key_text not in unmatched]
+        try:
+            self.handler.before_batch(changes.Batch(source, seen))
+        except Exception as error:
+            if (safe := concealed(error, document, chain.from_iterable(read.found.values()))) is error:
+                raise
+            raise safe from None
         savepoint = connection.savepoint()
         entries, size = [], 0
         for change in batch:
+            if change.key_text in unmatched:
+                entries.append(_not_matching(change.key_text))
+                continue
             self._progress()
             try:
                 _require_usable(change.key_text, read)
                 entry = self._entry(change)
             except Exception as error:
                 _recover(error, savepoint)
-                entry = _failed(change.key_text, error)
+                entry = _failed(change.key_text, concealed(error, document, change.objects))
             entry.change, entry.deleted = change, change.deleted and change.key_text not in read.failed
             entries.append(entry)
             size += len(entry.value or b"")
@@ -143,6 +185,10 @@ def _require_usable(key: str, read: reading.Read[Any]) -> None:
         raise read.failed[key]
     if len(key.encode()) > MAX_KEY_BYTES:
         raise MessageError(f"The object's key is longer than {MAX_KEY_BYTES} bytes. Pick shorter key fields.")
+
+
+def _not_matching(key: str) -> Entry:
+    return Entry("", None, None, object_key=key, status=Status.SKIPPED, text=NOT_MATCHING)
 
 
 def _failed(key: str, error: Exception) -> Entry:

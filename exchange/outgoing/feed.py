@@ -7,17 +7,16 @@ from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
 
-from django.db.models import QuerySet
-
 from exchange import db
-from exchange.capture.registering import key_of_via, keys_of
+from exchange.capture.paging import Reading, checked
+from exchange.capture.registering import key_of_via
+from exchange.capture.resolving import affected, matching_keys
 from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.db.compiled import Statement
 from exchange.db.outbox import Row
 from exchange.db.snapshot import Snapshot
 from exchange.leases.lease import Lease
-from exchange.mapping.document import Document
 from exchange.mapping.rows import all_rows
 from exchange.models import Bus, QueueRow
 from exchange.models.bus import TYPED_KEYS
@@ -117,7 +116,6 @@ class ChangeFeed:
             else:
                 yield Batch(keys, [row.id], row.forced, row.attempts)
         for via, alike in indirect.items():
-            # A trigger could not do this: it does not see a product that is just being moved into the renamed category.
             texts = [key for _, keys in alike for key in keys]
             with closing(_resolve(self.source, via, texts, snapshot)) as found:
                 new = (key for some in chunks(found, KEYS_PER_ROW) for key in deduplicator.new(some))
@@ -168,40 +166,19 @@ class ChangeFeed:
 
 
 def _resolve(source: SourceView, via: str, texts: list[str], snapshot: Snapshot) -> Generator[str]:
-    """The keys of the objects that a child's or a related row's trigger has pointed at."""
-    document = source.document
-    if via == QueueRow.UNPARSED:
-        yield from map(document.key.canonical, texts)
-    elif texts:
-        with snapshot.reading():
-            if via.startswith(QueueRow.FORMER):
-                yield from _deleted(source, via, texts)
-            for rows in _matching(document, via, texts):
-                yield from keys_of(document.key, rows)
-            snapshot.check()
+    if texts:
+        if via.startswith(QueueRow.FORMER):
+            yield from _deleted(source, via, texts, checked(snapshot))
+        yield from affected(source, via, texts, checked(snapshot))
 
 
-def _deleted(source: SourceView, via: str, texts: list[str]) -> list[str]:
+def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -> list[str]:
     """The former keys that no row has. Each gets a tombstone, or the message of the object whose key it now is."""
     if (former := key_of_via(source.model, via)) is None:
         return []
-    living = {key for rows in _matching(source.document, via, texts) for key in keys_of(former, rows)}
+    living = set(matching_keys(all_rows(source.model), former, texts, former, reading))
     deleted = [key for key in map(former.canonical, texts) if key not in living]
-    if Bus.objects.filter(sources=source.pk, key_serde__in=TYPED_KEYS).exists():
-        # A key that the serde cannot write would stop the bus.
-        return [key for key in deleted if source.document.key.parse(key) is not None]
-    return deleted
-
-
-def _matching(document: Document, via: str, texts: list[str]) -> Iterator[QuerySet[Any]]:
-    """All rows for EVERYTHING, and where a migration has changed the path since: too much is better than too little."""
-    rows = all_rows(document.model)
-    if (match := key_of_via(document.model, via)) is None:
-        yield rows
-        return
-    values = [parsed for parsed in map(match.parse, texts) if parsed is not None]
-    if len(values) < len(texts):
-        yield rows
-        return
-    for some in chunks(values, KEYS_PER_ROW):
-        yield from map(rows.filter, match.filters(some))
+    with reading():
+        has_typed_keys = Bus.objects.filter(sources=source.pk, key_serde__in=TYPED_KEYS).exists()
+    # A key that the serde cannot write would stop the bus.
+    return [key for key in deleted if not has_typed_keys or source.document.key.parse(key) is not None]

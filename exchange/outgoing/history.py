@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from exchange import db
+from exchange.capture import matches
 from exchange.db.compiled import any_of, rows_of
 from exchange.leases.lease import Lease
 from exchange.models import Bus, BusState, Retention, RetryRow
@@ -38,9 +39,12 @@ def recover(lease: Lease, bus: Bus) -> History:
         _set_aside,
         backfill.unfinished,
         sources_with_hashes,
+        matches.scans,
     )
     *answers, streak = db.database().query(*(any_of(query, bus.pk) for query in questions), rows_of(_streak, bus.pk))
-    any_unconfirmed, any_doubtful, any_due, any_set_aside, any_backfill, any_hashes = map(bool, answers)
+    any_unconfirmed, any_doubtful, any_due, any_set_aside, any_backfill, any_hashes, any_scans = map(bool, answers)
+    if any_scans:
+        matches.finish_scans(lease, bus.pk)
     unconfirmed = recovery.resolve(lease, bus.pk) if any_unconfirmed else {}
     any_doubtful = any_doubtful or (any_unconfirmed and _doubtful_runs(bus.pk).exists())
     if any_due:

@@ -8,7 +8,7 @@ from exchange.db.compiled import Statement
 from exchange.db.outbox import json
 from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.models.outgoing import KEYS_PER_ROW
-from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
 
 # A search by key reads every shared row, so there must be few. Smaller groups are found through the index.
 _FEWEST_TO_SHARE = 16
@@ -19,6 +19,7 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry]) -> list[S
     for entry in entries:
         groups[entry.status, entry.text, entry.topic].append(entry)
     rows: list[tuple[Any, ...]] = []
+    groups.pop((Status.SKIPPED, NOT_MATCHING, ""), None)  # To this bus, those objects do not exist.
     for shared, alike in groups.items():
         for start in range(0, len(alike), KEYS_PER_ROW):
             some = alike[start : start + KEYS_PER_ROW]

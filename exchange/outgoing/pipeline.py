@@ -18,7 +18,7 @@ from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import Bus, UnconfirmedSend
 from exchange.outgoing import commit, hooks, journal, recovery
-from exchange.outgoing.batch import Batch, Entry, unsent
+from exchange.outgoing.batch import Batch, Entry, Status, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.headers import CloudEvents
@@ -124,7 +124,8 @@ class Pipeline:
         records, keys = with_tombstones(sending) if sent_keys else sending, [entry.object_key for entry in sending]
         self.cloud_events.stamp(source, records)
         noting = [db.outbox().add_unconfirmed(run_id, source.pk, keys)] if keys else []
-        deadline, noted = self.write_ahead(records, *noting)
+        matched = [entry.object_key for entry in sending if not entry.deleted] if source.document.filter else []
+        deadline, noted = self.write_ahead(records, *noting, *db.outbox().add_matches(source.pk, matched))
         errors: list[BaseException] = []
         try:
             if turn:
@@ -142,7 +143,10 @@ class Pipeline:
             *feed.progress(plan.rest),
             *repeats.store(source.pk, batch, entries, hashes, keys_are_unique=feed.has_unique_keys),
         ]
-        statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted]
+        statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
+        if source.document.filter:
+            gone = [one.object_key for one in plan.decided if one.deleted and one.status != Status.FAILED]
+            statements += db.outbox().drop_matches(source.pk, gone)
         if unconfirmed:
             statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
         if sent_keys and not self.history.has_unconfirmed:

@@ -10,7 +10,6 @@ from django.utils.translation import gettext as _
 from exchange import db
 from exchange.changes import SourceView
 from exchange.errors import ExchangeError
-from exchange.mapping.rows import all_rows
 from exchange.models import Bus, SentKey, Source
 from exchange.outgoing.batch import NEVER_SENT, Entry, Status
 from exchange.outgoing.dry_run import DryRun, undone
@@ -49,11 +48,14 @@ def _usable(bus: Bus) -> Iterator[SourceView]:
 
 def _canonical(source: SourceView, text: str) -> str:
     key = source.document.key
-    values = key.parse(text) if text else all_rows(source.model).order_by("-pk").values_list(*key.lookups).first()
+    newest = source.document.matching().order_by("-pk").values_list(*key.lookups)
+    values = key.parse(text) if text else newest.first()
     if values is not None:
         return key.text(values)
     if text:
         problem = _('"%(key)s" is not a key of %(model)s. Give its %(fields)s; several go in a list such as [7,"A"].')
+    elif source.document.filter:
+        problem = _("No object of %(model)s matches the filter.")
     else:
         problem = _("%(model)s has no objects yet.")
     raise ExchangeError(problem % {"key": text, "model": source.model._meta.label, "fields": ", ".join(key.lookups)})

@@ -6,18 +6,14 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
-from django.db import DatabaseError, DataError
-
-from exchange import db
 from exchange.db.objects import Reader
 from exchange.db.postgresql.documents import Renderer
-from exchange.db.postgresql.objects import Outdated
-from exchange.db.reading import with_reader, with_renderer
+from exchange.db.reading import is_about_values, with_reader, with_renderer
 from exchange.errors import MessageError
 from exchange.formats import jsontext
 from exchange.formats.json_nulls import Path
-from exchange.mapping.document import EMBEDDED, Document
-from exchange.mapping.embeds import Embed
+from exchange.mapping.document import Document
+from exchange.outgoing.embedded import EmbeddedRows
 
 T = TypeVar("T")
 
@@ -30,7 +26,7 @@ _fitted: WeakKeyDictionary[Document, int] = WeakKeyDictionary()
 
 @dataclass
 class Read(Generic[T]):
-    """An object that is in none of these is certainly deleted."""
+    """An object that is in none of these is certainly deleted, or does not match the filter."""
 
     found: dict[str, T]
     #: Objects that cannot be read exactly.
@@ -47,7 +43,7 @@ def render(document: Document, keys: list[str]) -> Read[bytes] | None:
     try:
         return with_renderer(document, partial(_render, document, keys)) if keys else Read({})
     except Exception as error:
-        if not _is_about_values(error):
+        if not is_about_values(error):
             raise
         return _written(document, keys)
 
@@ -63,16 +59,16 @@ def load(document: Document, keys: list[str]) -> Read[list[Any]]:
 
 def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[bytes]:
     # The usual case takes one statement: each document is within its share of the limit.
-    share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 else None
-    were_large = share is not None and document in _fitted
+    share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 or document.embeds else None
+    were_large = len(keys) > 1 and document in _fitted
     found, nulls = ({}, {}) if were_large else renderer.documents(keys, share)
     if len(found) == len(keys) and all(map(found.get, keys)):
         return Read(found, json_nulls=nulls)
     count = len(keys)
-    if were_large or (share and not all(found.values())):
+    if were_large or (len(keys) > 1 and not all(found.values())):
         found.clear()
         count = _fitting(document, renderer.fitting, keys, MAX_BYTES)
-        found, nulls = renderer.documents(keys[:count])
+        found, nulls = renderer.documents(keys[:count], MAX_BYTES if document.embeds else None)
     # Python writes what SQL does not cover, and looks for a key in any other spelling.
     rest = [key for key in keys[:count] if not found.get(key) and (key in found or not renderer.is_canonical(key))]
     read = _written(document, rest)
@@ -93,7 +89,7 @@ def _written(document: Document, keys: list[str]) -> Read[bytes]:
             if document.has_json and (paths := document.json_nulls(rows, value)):
                 read.json_nulls[key] = paths
         except Exception as error:
-            if not _is_about_values(error):
+            if not is_about_values(error):
                 raise
             read.failed[key] = error
     return read
@@ -121,7 +117,7 @@ def _load(document: Document, keys: list[str], limit: int, reader: Reader) -> Re
         read = _instances(reader, keys[:count])
         read.deferred = keys[count:]
     except Exception as error:
-        if not _is_about_values(error):
+        if not is_about_values(error):
             raise
         if len(keys) > 1:
             return _load_halves(document, keys, limit, reader)
@@ -143,11 +139,11 @@ def _load_halves(document: Document, keys: list[str], limit: int, reader: Reader
 
 
 def _instances(reader: Reader, keys: list[str]) -> Read[list[Any]]:
+    embedded = EmbeddedRows(reader, keys)
     read: Read[list[Any]] = Read({})
-    embedded = _Embedded(reader, keys)
     for key, row, tags in reader.rows(keys):
         if isinstance(row, Exception):
-            if not _is_about_values(row):
+            if not is_about_values(row):
                 raise row
             read.failed[key] = row
         elif key in read.found and not reader.is_set:
@@ -155,45 +151,7 @@ def _instances(reader: Reader, keys: list[str]) -> Read[list[Any]]:
         else:
             read.found.setdefault(key, []).append(row)
             if tags:
-                setattr(row, EMBEDDED, partial(embedded.rows, key, tags))
+                embedded.attach(row, key, reader.embeds, tags)
     for key in read.failed:
         read.found.pop(key, None)
     return read
-
-
-class _Embedded:
-    """The embedded rows of a batch: read together, but only once a value is asked for."""
-
-    def __init__(self, reader: Reader, keys: list[str]) -> None:
-        self.reader, self.keys = reader, keys
-        self._rows: dict[Embed, dict[Any, list[Any]] | None] = {}
-
-    def __reduce__(self) -> Any:
-        """A hook may copy or cache an instance. The copy goes without its batch."""
-        return _Embedded, (None, [])
-
-    def rows(self, key: str, tags: Sequence[Any], embed: Embed) -> list[Any]:
-        if embed not in self._rows:
-            try:
-                self._rows[embed] = self.reader.embedded(embed, self.keys)
-            except Exception as error:
-                if not _is_about_values(error):
-                    raise
-                self._rows[embed] = None  # Each object then reads its own.
-        by_tag = self._rows[embed]
-        by_tag = self.reader.embedded(embed, [key]) if by_tag is None else by_tag
-        rows = by_tag.get(tags[self.reader.embeds.index(embed)], [])
-        for row in rows:
-            if isinstance(row, Exception):
-                raise row
-        return rows
-
-
-def _is_about_values(error: Exception) -> bool:
-    """As opposed to an error that any object would meet: a lost connection, a time-out, a missing column."""
-    if isinstance(error, Outdated | MemoryError) or db.database().is_outage(error):
-        return False
-    if isinstance(error, DataError) or not isinstance(error, DatabaseError):
-        return True
-    # PostgreSQL's class for a value that is too large or too deeply nested.
-    return str(getattr(error.__cause__, "sqlstate", "")).startswith("54")

@@ -8,6 +8,7 @@ from django.db.models import Exists, Expression, OuterRef, QuerySet, Value
 from django.db.models.functions import Concat, Now
 
 from exchange import db
+from exchange.capture import matches
 from exchange.capture.registering import register_keys
 from exchange.db.compiled import any_of
 from exchange.leases.holder import Role, evict
@@ -63,6 +64,8 @@ def resolve(lease: Lease, bus_id: int) -> dict[int, set[str]]:
         with lease.transaction():
             for source_id, key in neighbours(send.source_id, send.keys):
                 affected.setdefault(source_id, set()).add(key)
+            # Its tombstone may be acknowledged, and a value may still land after it.
+            matches.remember(send.source_id, send.keys)
             has_lapsed = UnconfirmedSend.objects.filter(pk=send.pk, deadline__lte=Now()).delete()[0]
             for source_id, keys in affected.items():
                 db.database().query(db.outbox().drop_hashes(source_id, list(keys)))

@@ -14,7 +14,6 @@ from exchange.db.scratch import Finding, Name, Place, Scratch
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.leases.holder import Holder, Role
-from exchange.mapping.rows import all_rows
 from exchange.models import Bus, Source, Verification
 from exchange.verify import flight
 from exchange.verify.cases import Case, Kind, Verdict
@@ -36,7 +35,7 @@ _HANDLER_SETTINGS = ("handler__implementation", "handler__parameters")
 
 def settings_of(bus_id: int) -> list[Any]:
     """Everything that decides what the bus sends, and where."""
-    sources = [f"sources__{name}" for name in ("pk", *Source.NAME_LISTS)]
+    sources = [f"sources__{name}" for name in ("pk", *Source.DOCUMENT_SETTINGS)]
     buses = Bus.objects.filter(pk=bus_id).order_by("sources__pk")
     return list(buses.values_list(*_BUS_SETTINGS, *_HANDLER_SETTINGS, *sources))
 
@@ -90,7 +89,7 @@ class Comparison:
             for source in intentions.sources.values():
                 self.progress(Stage.COMPARING, 0, 0)
                 key = source.document.key
-                rows = all_rows(source.model).order_by(*key.lookups)
+                rows = source.document.matching().order_by(*key.lookups)
                 with db.database().join_snapshot().reading():
                     keys = keys_of(key, rows.distinct() if source.document.is_set else rows)
                     total += self.scratch.add_objects(source.pk, keys)

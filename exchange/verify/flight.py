@@ -1,13 +1,12 @@
 """Which objects a later run is going to send anyway."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 from django.utils.translation import gettext_noop
 
-from exchange.capture.registering import key_of_via, keys_of
+from exchange.capture.resolving import affected
 from exchange.changes import SourceView
-from exchange.chunks import chunks
-from exchange.mapping.rows import all_rows
 from exchange.models import Backfill, Registration, UnconfirmedSend
 
 CHANGED = gettext_noop("A change waits for the next run")
@@ -25,7 +24,7 @@ def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
     SQLite has no snapshot, so the order matters: a write that takes an object out of the reach of an
     indirect registration leaves an exact one, and those are read last.
     """
-    reasons = {key: CHANGED for key in _indirect(source, keys) if key in keys}
+    reasons = {key: CHANGED for key in _indirect(source) if key in keys}
     for doubted in UnconfirmedSend.objects.filter(source_id=source.pk).values_list("keys", flat=True).iterator(1):
         reasons |= dict.fromkeys(keys.intersection(doubted), IN_DOUBT)
     exact = Registration.objects.filter(source_id=source.pk, via=Registration.EXACT, key__in=keys)
@@ -41,18 +40,9 @@ def is_backfilling(source: SourceView) -> bool:
     return Backfill.objects.filter(source_id=source.pk, finished_at=None, exhausted=False).exists()
 
 
-def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:
-    """The objects that changes of children, links and related rows lead to."""
-    key, registrations = source.document.key, Registration.objects.filter(source_id=source.pk)
+def _indirect(source: SourceView) -> Iterator[str]:
+    """The objects that changes of embedded rows lead to."""
+    registrations = Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
-        path = key if via == Registration.UNPARSED else key_of_via(source.model, via)
-        if path is None:
-            yield from wanted  # A run sends every row for such a one.
-            return
         texts = registrations.filter(via=via).values_list("key", flat=True).distinct()
-        for some in chunks(filter(None, map(path.parse, texts.iterator(_CHUNK))), _CHUNK):
-            if path is key:
-                yield from map(key.text, some)
-            else:
-                for condition in path.filters(some):
-                    yield from keys_of(key, all_rows(source.model).filter(condition))
+        yield from affected(source, via, texts.iterator(_CHUNK), nullcontext)

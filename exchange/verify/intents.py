@@ -37,7 +37,8 @@ class Intent(NamedTuple):
 class Intentions(DryRun):
     def __init__(self, bus: Bus, sources: list[Source]) -> None:
         self.sources = {source.pk: source_view(source) for source in sources}
-        super().__init__(bus, list(self.sources.values()), STARTED_BY, _REFUSAL)
+        # The topic itself says which keys were sent.
+        super().__init__(bus, list(self.sources.values()), STARTED_BY, _REFUSAL, assumes_sent=True)
         self.bus = bus
         self._current: SourceView | None = None
 

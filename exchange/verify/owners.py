@@ -12,7 +12,6 @@ from exchange.chunks import chunks
 from exchange.db.scratch import Name, Place
 from exchange.errors import ExchangeError, storable
 from exchange.mapping.keys import Key, Values
-from exchange.mapping.rows import all_rows
 from exchange.models import Bus, OutgoingMessage, SentKey, Source
 from exchange.outgoing import sent_keys
 from exchange.verify.cases import (
@@ -152,7 +151,7 @@ def _with_objects(bus: Bus, cases: list[Case]) -> Iterator[Case]:
         parsed = (document.key.parse(text) for text in by_text if text is not None)
         for some in chunks((values for values in parsed if values and _fits(document.key, values)), _CHUNK):
             for condition in document.key.filters(some):
-                found = keys_of(document.key, all_rows(document.model).filter(condition))
+                found = keys_of(document.key, document.matching().filter(condition))
                 yield from (by_text[text] for text in found if text in by_text)
 
 

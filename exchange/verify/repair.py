@@ -4,6 +4,7 @@ from contextlib import closing
 
 from django.db import transaction
 
+from exchange.capture import matches
 from exchange.capture.registering import register_keys
 from exchange.chunks import chunks
 from exchange.db.scratch import Finding
@@ -66,6 +67,7 @@ def _register(comparison: Comparison) -> int:
                 if key == stand_in_key(bus, place)
             ]
             SentKey.objects.bulk_create(stand_ins, ignore_conflicts=True)
+            matches.remember(source.pk, [key for key, _place in remedies])
             # Forced, because the stored hash may well say that the topic has this very message.
             count += register_keys(source.pk, [key for key, _place in remedies], forced=True)
     return count

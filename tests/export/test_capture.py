@@ -214,7 +214,7 @@ def test_deleting_a_bus_removes_its_triggers_and_rows(make_bus):
         ({"model": Session._meta.label}, "login sessions"),
         ({"model": "sample.Product", "fields": ["nmae"]}, 'no "nmae".*name'),
         ({"model": "sample.Product", "exclude": ["category.name"]}, 'no "category.name"'),
-        ({"model": "sample.Product", "children": ["category"]}, 'no "category"'),
+        ({"model": "sample.Product", "children": ["category"]}, '"category" leads to one object'),
         ({"model": "sample.Product", "related": ["name"]}, 'no "name"'),
         ({"model": "sample.Product", "fields": "name"}, "list of names"),
         ({"model": "sample.Stock", "key_fields": ["shelf"]}, "allows NULL"),

@@ -9,7 +9,7 @@ from django.db import models
 
 from tests.formats.reads import by_python, by_sql, document_of
 from tests.formats.samples import ODD_SESSION, each_kind
-from tests.sample.models import Category, Everything, Gadget, Order, Product, Restaurant, Tag, UuidKeyed
+from tests.sample.models import Category, Everything, Gadget, Product, Restaurant, Tag, UuidKeyed
 from tests.support.buses import sql
 
 pytestmark = pytest.mark.postgres
@@ -154,13 +154,9 @@ def test_postgresql_writes_links_proxies_and_uuid_keys_without_instances(db, mon
             assert by_sql(document, keys) == expected
 
 
-@pytest.mark.parametrize(
-    ("model", "options"),
-    [(Everything, {}), (Restaurant, {}), (Order, {"children": ["lines"]})],
-    ids=["custom field", "inheritance", "children"],
-)
-def test_what_only_python_can_write_is_left_to_it(db, model, options):
-    assert by_sql(document_of(model, **options), ["1"]) is None
+@pytest.mark.parametrize("model", [Everything, Restaurant], ids=["custom field", "inheritance"])
+def test_what_only_python_can_write_is_left_to_it(db, model):
+    assert by_sql(document_of(model), ["1"]) is None
 
 
 @pytest.mark.parametrize("read", [by_sql, by_python])

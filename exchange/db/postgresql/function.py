@@ -62,7 +62,7 @@ BEGIN
             RETURN NULL;
         END IF;
     END IF;
-
+{compare_row}
     BEGIN{read_one}
     EXCEPTION WHEN OTHERS THEN
         _key := NULL;
@@ -98,7 +98,7 @@ _JOINED = """concat('["', string_agg(key, '","'), '"]')"""
 
 _ONE_OF_STATEMENT = """
         IF TG_OP = 'UPDATE' THEN
-            SELECT * INTO STRICT _key, _old_key FROM ({new}) AS new_key, ({old}) AS old_key;
+            {update};
         ELSIF TG_OP = 'INSERT' THEN
             SELECT key, key INTO STRICT _key, _old_key FROM ({new}) AS new_key;
         ELSIF TG_OP = 'DELETE' THEN
@@ -108,12 +108,40 @@ _ONE_OF_STATEMENT = """
 # After a bulk write, an assignment would be planned anew for each later write. SELECT INTO keeps its plan.
 _MANY_OF_STATEMENT = """
         IF TG_OP = 'UPDATE' THEN
-            SELECT ARRAY({new}), ARRAY({old}) INTO _keys, _old_keys;
+            {update};
         ELSIF TG_OP = 'INSERT' THEN
             SELECT ARRAY({new}) INTO _keys;
         ELSIF TG_OP = 'DELETE' THEN
             SELECT ARRAY({old}) INTO _keys;
         END IF;"""
+
+_ONE_UPDATED = "SELECT * INTO STRICT _key, _old_key FROM ({new}) AS new_key, ({old}) AS old_key"
+_MANY_UPDATED = "SELECT ARRAY({new}), ARRAY({old}) INTO _keys, _old_keys"
+
+# Any old and new row that are alike cancel out, so a wrong pairing could only register too much. A FULL JOIN is never
+# a nested loop, which a plan made for one row would otherwise keep for a million.
+_MANY_CHANGED = """SELECT ARRAY(
+                SELECT key FROM (
+                    SELECT DISTINCT unnest(ARRAY[old_row.key, new_row.key]) AS key
+                    FROM ({old}) AS old_row FULL JOIN ({new}) AS new_row USING (place)
+                    WHERE record_image_eq(old_row.image, new_row.image) IS NOT TRUE
+                ) AS changed WHERE key IS NOT NULL LIMIT {most}
+            ) INTO _keys WHERE {has_no_new_column};
+            IF EXISTS (SELECT FROM unnest(_keys) AS key WHERE octet_length(key) > {short}) THEN
+                _keys := NULL;
+            END IF"""
+
+_COMPARE_ROW = """
+    IF TG_OP = 'UPDATE' THEN
+        BEGIN
+            IF record_image_eq({old}, {new}) AND {has_no_new_column} THEN
+                RETURN NULL;
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            NULL;
+        END;
+    END IF;
+"""
 
 _ONE_OF_ROW = """
         IF TG_OP <> 'TRUNCATE' AND {unchanged} THEN
@@ -176,16 +204,33 @@ class Column:
     is_virtual: bool
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """The columns of which an update has to change one. If the table is no longer so, every update registers."""
+
+    table: str
+    columns: Sequence[Column]
+    last_position: int
+
+    def image(self, row: str) -> str:
+        """Compared byte by byte, which works for any type and under any setting."""
+        return f"ROW({', '.join(f'{row}.{Identifier(column.name).as_string()}' for column in self.columns)})"
+
+    def has_no_new_column(self) -> str:
+        next_column = f"{_literal(self.table)}::text, {self.last_position + 1}::smallint"
+        return f"has_column_privilege({next_column}, 'SELECT') IS NULL"
+
+
 def options(columns: Sequence[Column]) -> str:
     styles = {} if _are_plain(columns) else _STYLES
     return " ".join([_OPTIONS, *(f"SET {name} = '{value}'" for name, value in styles.items())])
 
 
-def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) -> str:
+def body(watch: Watch, schema: str, columns: Sequence[Column], comparison: Comparison | None, *, by_row: bool) -> str:
     queue = Identifier(schema, "exchange_queue").as_string()
     insert = f"INSERT INTO {queue} (id, source_id, via, keys, size)"
     row = f"{_NEW_ID}, {watch.source_id}, {_literal(watch.via)}"
-    read_one, read_many = _read_row(columns) if by_row else _read_statement(columns)
+    read_one, read_many = _read_row(columns) if by_row else _read_statement(columns, comparison)
     return _BODY.format(
         version=VERSION_MARK,
         options=options(columns),
@@ -197,6 +242,7 @@ def body(watch: Watch, schema: str, columns: Sequence[Column], *, by_row: bool) 
         in_memory=_KEYS_IN_MEMORY,
         most_keys=KEYS_PER_ROW,
         json_of_group=_JOINED if _is_short(columns) else "array_to_json(array_agg(key))",
+        compare_row=_compare_row(comparison) if by_row and comparison else "",
         read_one=read_one,
         read_many=read_many,
         general=_general(watch, columns, insert, row),
@@ -213,19 +259,31 @@ def _insert_one(watch: Watch, columns: Sequence[Column], queue: str) -> str:
     )
 
 
-def _read_statement(columns: Sequence[Column]) -> tuple[str, str]:
+def _read_statement(columns: Sequence[Column], comparison: Comparison | None) -> tuple[str, str]:
     names = [Identifier(column.name).as_string() for column in columns]
     key = short_key = _key(names, plain=_are_plain(columns))
     if not _is_short(columns):
         short_key = f"CASE WHEN octet_length({key}) <= {_SHORT_KEY} THEN {key} END"
     rows = {age: f"FROM {age}_rows AS _row WHERE {_unchanged(columns, names)}" for age in ("old", "new")}
     wanted = f"AND {names[0]} IS NOT NULL " if len(columns) == 1 else ""
-    return (
-        _ONE_OF_STATEMENT.format_map({age: f"SELECT {key} AS key {rows[age]}" for age in rows}),
-        _MANY_OF_STATEMENT.format_map(
-            {age: f"SELECT {short_key} {rows[age]} {wanted}LIMIT {_KEYS_IN_MEMORY}" for age in rows}
-        ),
-    )
+    one = {age: f"SELECT {key} AS key {rows[age]}" for age in rows}
+    many = {age: f"SELECT {short_key} {rows[age]} {wanted}LIMIT {_KEYS_IN_MEMORY}" for age in rows}
+    one_updated, many_updated = _ONE_UPDATED.format_map(one), _MANY_UPDATED.format_map(many)
+    if comparison:
+        placed = f"SELECT row_number() OVER () AS place, {key} AS key, {comparison.image('_row')} AS image"
+        one_updated = "NULL"
+        many_updated = _MANY_CHANGED.format(
+            **{age: f"{placed} {rows[age]}" for age in rows},
+            most=_KEYS_IN_MEMORY,
+            short=_SHORT_KEY,
+            has_no_new_column=comparison.has_no_new_column(),
+        )
+    return _ONE_OF_STATEMENT.format(**one, update=one_updated), _MANY_OF_STATEMENT.format(**many, update=many_updated)
+
+
+def _compare_row(comparison: Comparison) -> str:
+    old, new = map(comparison.image, ("old", "new"))
+    return _COMPARE_ROW.format(old=old, new=new, has_no_new_column=comparison.has_no_new_column())
 
 
 def _read_row(columns: Sequence[Column]) -> tuple[str, str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from django.db import DataError, ProgrammingError, models, transaction
 from django.db.models import F, Func, QuerySet, Value
-from django.db.models.functions import Collate
 from django.db.models.lookups import GreaterThan
 
 from exchange.db.base import execute, fetch
@@ -15,9 +14,10 @@ from exchange.db.postgresql import statements
 from exchange.db.postgresql.statements import FIRST_OVER, MEASURABLE, SMALL, array, attempt
 from exchange.formats import types
 from exchange.mapping.document import Document
-from exchange.mapping.embeds import Embed
 from exchange.mapping.fields import AnyField
 from exchange.mapping.keys import Key
+from exchange.mapping.relations import Join
+from exchange.mapping.rows import Row
 
 # How PostgreSQL must write values as text, for the loaders and for keys.
 _STYLES = (
@@ -43,7 +43,7 @@ class PostgreSQLReader(Reader):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        kinds = [self.model, *(embed.model for embed in self.embeds)]
+        kinds = [self.model, *(join.model for embed in self._paths for join in embed.joins)]
         self._tables = list({quoted(f.model._meta.db_table): None for one in kinds for f in one._meta.concrete_fields})
         with attempt(statements.describing(self._tables), ()) as cursor:
             self._columns = statements.described(cursor, self._tables)
@@ -151,13 +151,15 @@ class PostgreSQLReader(Reader):
         # IS TRUE keeps the planner from taking it for a second join condition.
         return f'{equal} AND ({column}::text COLLATE "C" = {wanted}::text) IS TRUE'
 
-    def _tag(self, link: str) -> Func:
-        return Func(F(link), template='%(expressions)s::text COLLATE "C"', output_field=models.TextField())
+    def _tag(self, link: Any) -> Func:
+        return Func(link, template='%(expressions)s::text COLLATE "C"', output_field=models.TextField())
 
-    def _link(self, embed: Embed) -> F | Func:
-        field: Any = self.model._meta.get_field(embed.link)
-        # The default gives way to the other side's collation, which its index has. Any other would conflict with it.
-        return Collate(embed.link, "default") if self._type(field) in (*types.TEXTS, "bpchar") else F(embed.link)
+    def _sides(self, join: Join) -> tuple[Any, Any]:
+        sides = statements.comparable(self._type(join.link), self._type(join.pointer), is_generic=join.is_generic)
+        return tuple(  # type: ignore[return-value]
+            Func(side, template=template.format("%(expressions)s"), output_field=models.Field())
+            for side, template in zip((join.link_value(), F(join.pointer.attname)), sides, strict=True)
+        )
 
     def _size(self, field: AnyField, column: str) -> str | None:
         kind = self._type(field)
@@ -168,9 +170,10 @@ class PostgreSQLReader(Reader):
         weight = self.PARSED if kind.endswith(("json", "jsonb", "hstore", "[]")) else 1
         return f"{weight} * octet_length({column}::text)::bigint"
 
-    def _is_json(self, field: AnyField) -> bool:
+    def _is_json(self, field: AnyField, row: Row | None) -> bool:
         # Django's psycopg parses the type json, unlike jsonb, for any field.
-        return super()._is_json(field) or (self._type(field) == "json" and not isinstance(field, models.JSONField))
+        is_parsed = self._type(field) == "json" and not isinstance(field, models.JSONField)
+        return is_parsed or super()._is_json(field, row)
 
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
         describing = statements.describing(self._tables)

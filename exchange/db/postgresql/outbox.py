@@ -89,6 +89,7 @@ class PostgreSQLOutbox(Outbox):
     ANY_ROW_ID = "= ANY((SELECT %s::text)::uuid[])"
     ANY_ID = "= ANY(translate(%s, '[]', '{}')::bigint[])"
     ANY_TEXT = "= ANY(ARRAY(SELECT json_array_elements_text(%s::json)))"
+    TEXTS = "json_array_elements_text(%s::json)"
     KEY_START = "substring(key, 1, 100)"
     MICROSECONDS = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 

@@ -11,6 +11,7 @@ from psycopg import ClientCursor
 
 from exchange.db.base import fetch
 from exchange.db.postgresql import loaders
+from exchange.formats.types import INTEGERS, TEXTS
 
 #: Types whose values are a few bytes, as text too.
 SMALL = {"boolean", "smallint", "integer", "bigint", "real", "double precision", "uuid", "date", "interval", "inet"}
@@ -61,6 +62,17 @@ def array(texts: Sequence[object]) -> str:
         if "\0" not in listed:
             return "{" + listed + "}"
     raise DataError("The key has a character that PostgreSQL cannot store.")
+
+
+def comparable(link: str, pointer: str, *, is_generic: bool) -> tuple[str, str]:
+    """For the two columns of a join, which have these types, templates that leave the pointer's index usable."""
+    texts = (*TEXTS, "bpchar")
+    if is_generic and link != pointer and not {link, pointer} <= {*INTEGERS}:
+        if link in texts and pointer in INTEGERS:
+            return "substring({0} FROM '^-?[0-9]{{1,18}}$')::bigint", "{0}"
+        return '({0})::text COLLATE "default"', "{0}::text"
+    # The default gives way to the other side's collation, which its index has. Any other would conflict with it.
+    return '{0} COLLATE "default"' if link in texts else "{0}", "{0}"
 
 
 def describing(tables: Iterable[str]) -> str:

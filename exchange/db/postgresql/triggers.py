@@ -32,9 +32,6 @@ SELECT proname, left(prosrc, 100) FROM pg_proc WHERE starts_with(proname, %s) AN
 _TABLE = f"""
 SELECT t.oid::regclass::text,
        (SELECT nspname FROM pg_namespace WHERE oid = {_SCHEMA}),
-       ARRAY(SELECT json_build_array(a.attname, a.attnum, format_type(a.atttypid, NULL), a.attgenerated = 'v')::text
-             FROM unnest(%(columns)s::text[]) WITH ORDINALITY AS wanted (name, place)
-             JOIN pg_attribute AS a ON a.attrelid = t.oid AND a.attname = wanted.name ORDER BY place),
        ARRAY(SELECT relid::text FROM pg_partition_tree(t.oid) JOIN pg_class ON oid = relid WHERE relkind <> 'f'),
        EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t.oid),
        ARRAY(WITH RECURSIVE heir AS (
@@ -42,6 +39,9 @@ SELECT t.oid::regclass::text,
                  UNION SELECT i.inhrelid FROM pg_inherits AS i JOIN heir ON i.inhparent = heir.inhrelid)
              SELECT oid::regclass::text FROM heir JOIN pg_class ON oid = inhrelid
              WHERE relkind = 'r' AND relpersistence <> 't' AND NOT relispartition),
+       ARRAY(SELECT json_build_array(attname, attnum, format_type(atttypid, NULL), attgenerated = 'v')::text
+             FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+       t.relnatts, t.relnamespace::regnamespace::text || '.' || quote_ident(t.relname),
        (SELECT prosrc FROM pg_proc WHERE proname = %(name)s AND pronamespace = {_SCHEMA})
 FROM pg_class AS t WHERE t.oid = to_regclass(%(table)s) AND t.relkind IN ('r', 'p')
 """
@@ -141,16 +141,17 @@ class PostgreSQLTriggers(Triggers):
 
 
 def _plan(watch: Watch) -> _Plan | None:
-    asked = {
-        "table": connection.ops.quote_name(watch.table),
-        "columns": list(watch.columns),
-        "name": watch.name,
-    }
-    found = fetch(_TABLE, asked)
-    if not found or len(found[0][2]) < len(watch.columns):
+    found = fetch(_TABLE, {"table": connection.ops.quote_name(watch.table), "name": watch.name})
+    if not found:
         return None
-    [(table, schema, described, partitions, has_parent, heirs, installed_body)] = found
-    columns = [function.Column(*json.loads(column)) for column in described]
+    [(table, schema, partitions, has_parent, heirs, described, last_position, full_name, installed_body)] = found
+    known = {column.name: column for column in (function.Column(*json.loads(one)) for one in described)}
+    if not known.keys() >= {*watch.columns}:
+        return None
+    columns = [known[name] for name in watch.columns]
+    compared = [column for name, column in known.items() if name not in (watch.ignored or ())]
+    can_compare = watch.ignored is not None and not any(column.is_virtual for column in compared)
+    comparison = function.Comparison(full_name, compared, last_position) if can_compare else None
 
     by_row = bool(partitions) or has_parent
     events = {"row": _ROW} if by_row else _STATEMENT_TRIGGERS
@@ -165,7 +166,7 @@ def _plan(watch: Watch) -> _Plan | None:
     return _Plan(
         function=f"{Identifier(schema, watch.name).as_string()}()",
         options=function.options(columns),
-        body=function.body(watch, schema, columns, by_row=by_row),
+        body=function.body(watch, schema, columns, comparison, by_row=by_row),
         installed_body=installed_body,
         reads_virtual_column=any(column.is_virtual for column in columns),
         missing={trigger: event for trigger, event in wanted.items() if trigger not in states},

@@ -6,12 +6,14 @@ from itertools import accumulate, chain
 from typing import Any
 
 from django.db import models
-from django.db.models import F, Func, QuerySet
+from django.db.models import F, Func, QuerySet, Value
+from django.db.models.functions import Replace
 
 from exchange.db.base import fetch
 from exchange.db.objects import Reader, Wanted
-from exchange.mapping.fields import AnyField, holds_json
+from exchange.mapping.fields import AnyField, holds_json, stored_as
 from exchange.mapping.keys import Key
+from exchange.mapping.relations import Join
 
 _INT64 = range(-(2**63), 2**63)
 
@@ -52,11 +54,22 @@ class SQLiteReader(Reader):
     def _equal(self, field: AnyField, column: str, wanted: str) -> str:
         return f"{column} = {wanted} AND {column} = {wanted} COLLATE BINARY"
 
-    def _tag(self, link: str) -> Func:
-        return Func(F(link), function="quote", output_field=models.TextField())
+    def _tag(self, link: Any) -> Func:
+        return Func(link, function="quote", output_field=models.TextField())
+
+    def _sides(self, join: Join) -> tuple[Any, Any]:
+        link, pointer = join.link_value(), F(join.pointer.attname)
+        # A generic foreign key holds a UUID with the hyphens that its own column lacks.
+        if join.is_generic and any(isinstance(stored_as(one), models.UUIDField) for one in (join.link, join.pointer)):
+            return _without_hyphens(link), _without_hyphens(pointer)
+        return link, pointer
 
     def _size(self, field: AnyField, column: str) -> str:
         return f"{self.PARSED if holds_json(field) else 1} * length(CAST({column} AS blob))"
 
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
         return fetch(statement, parameters)
+
+
+def _without_hyphens(value: Any) -> Func:
+    return Replace(value, Value("-"), output_field=models.TextField())

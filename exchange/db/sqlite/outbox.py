@@ -45,6 +45,7 @@ class SQLiteOutbox(Outbox):
     """A deleted row is gone at once here, so there are no positions."""
 
     ANY_ROW_ID = ANY_ID = ANY_TEXT = "IN (SELECT value FROM json_each(%s))"
+    TEXTS = "json_each(%s) WHERE true"  # Or ON CONFLICT would read as a join's ON.
     KEY_START = "substr(key, 1, 100)"
     MICROSECONDS = "CAST((julianday('now') - 2440587.5) * 86400000000 AS integer)"
 

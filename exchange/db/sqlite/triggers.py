@@ -88,12 +88,26 @@ def _statements(watch: Watch) -> dict[str, str]:
         statements[name] = (
             f'CREATE TRIGGER "{name}" AFTER {event.upper()} ON {connection.ops.quote_name(watch.table)} '
             f"WHEN NOT EXISTS (SELECT 1 FROM exchange_muted WHERE bus_id IN ({_EVERY_BUS}, {watch.bus_id})) "
+            f"{_changed(watch) if event == 'update' else ''}"
             f"BEGIN {VERSION_MARK} INSERT INTO exchange_queue (id, source_id, via, keys, size) "
             f"SELECT {_QUEUE_ID}, {watch.source_id}, '{watch.via}', keys, size "
             f"FROM (SELECT json_group_array(key) AS keys, count(*) AS size FROM ({keys}) WHERE key IS NOT NULL) "
             "WHERE size > 0; END"
         )
     return statements
+
+
+def _changed(watch: Watch) -> str:
+    """A table whose definition has changed may have a column that is not compared."""
+    if watch.ignored is None:
+        return ""
+    table = watch.table.replace("'", "''")
+    size = f"(SELECT length(sql) FROM sqlite_master WHERE type = 'table' AND name = '{table}' COLLATE NOCASE)"
+    ignored = {column.lower() for column in watch.ignored}
+    names = [name for (name,) in fetch("SELECT name FROM pragma_table_xinfo(%s)", [watch.table])]
+    columns = [connection.ops.quote_name(name) for name in names if name.lower() not in ignored]
+    old, new = (", ".join(f"{row}.{column} COLLATE BINARY" for column in columns) for row in ("OLD", "NEW"))
+    return f"AND (({old}) IS NOT ({new}) OR {size} IS NOT {fetch(f'SELECT {size}')[0][0]}) "
 
 
 def _key(watch: Watch, row: str) -> str:

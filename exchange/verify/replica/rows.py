@@ -5,8 +5,9 @@ from typing import Any
 
 from exchange.incoming.replica.change import Change
 from exchange.incoming.replica.target import Target
-from exchange.mapping.document import EMBEDDED, Document
+from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
+from exchange.mapping.rows import EMBEDDED
 from exchange.verify.replica.columns import Columns
 
 #: Stands for the names that differ, where a record set has other rows.

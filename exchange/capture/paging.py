@@ -1,0 +1,60 @@
+"""Reads the keys of any number of rows in short statements, between which the table is free for a migration."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+from django.db.models import QuerySet
+
+from exchange.db.reading import reader_class
+from exchange.db.snapshot import Snapshot
+from exchange.mapping.keys import Key
+
+ROWS = 20_000
+
+#: Gives the block in which one statement runs.
+Reading: TypeAlias = Callable[[], AbstractContextManager[Any]]
+
+
+class Page(NamedTuple):
+    #: Canonical texts, each once.
+    keys: list[str]
+    #: The last row's primary key.
+    cursor: str | None
+    rows: int
+
+
+def checked(snapshot: Snapshot) -> Reading:
+    """Its blocks raise Rewritten."""
+
+    @contextmanager
+    def reading() -> Iterator[None]:
+        with snapshot.reading():
+            yield
+            snapshot.check()
+
+    return reading
+
+
+def page_after(cursor: str | None, rows: QuerySet[Any], key: Key, limit: int) -> Page:
+    primary, reader = Key.primary(rows.model), reader_class()
+    rows = rows.order_by(*primary.lookups)
+    found = list(
+        reader.key_texts((rows if cursor is None else reader.after(rows, primary, cursor))[:limit], primary, key)
+    )
+    keys = list(dict.fromkeys(text for _, text in found if text is not None))
+    return Page(keys, next((last for last, _ in reversed(found) if last is not None), cursor), len(found))
+
+
+def all_keys(rows: QuerySet[Any], key: Key, reading: Reading) -> Iterator[str]:
+    # Unordered at first: for a few rows, an order could make the planner walk the whole table.
+    with reading():
+        first = [text for (text,) in reader_class().key_texts(rows[: ROWS + 1], key)]
+    if len(first) <= ROWS:
+        yield from dict.fromkeys(text for text in first if text is not None)
+        return
+    page = Page([], None, ROWS)
+    while page.rows == ROWS:
+        with reading():
+            page = page_after(page.cursor, rows, key, ROWS)
+        yield from page.keys

@@ -1,0 +1,116 @@
+"""From what a trigger has registered to the objects that it affects, one join at a time.
+
+A trigger could not do this: it does not see a product that is just being moved into the renamed category.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+from django.contrib.contenttypes.models import ContentType
+from django.db.models import QuerySet
+
+from exchange.capture import matches
+from exchange.capture.paging import Reading, all_keys
+from exchange.capture.registering import key_of_via
+from exchange.changes import SourceView
+from exchange.chunks import chunks
+from exchange.mapping.document import Document
+from exchange.mapping.filters import Filter
+from exchange.mapping.keys import Key
+from exchange.mapping.relations import Join, relation
+from exchange.mapping.routes import TYPED
+from exchange.mapping.rows import all_rows
+from exchange.models import QueueRow
+from exchange.models.outgoing import KEYS_PER_ROW
+
+
+class _Step(NamedTuple):
+    join: Join
+    #: A change under a row that its list leaves out affects nothing.
+    narrowing: Filter | None
+
+
+def affected(source: SourceView, via: str, texts: Iterable[str], reading: Reading) -> Iterator[str]:
+    """The keys of existing objects, or for WITHDRAWN of those that are gone. One may come more than once."""
+    document = source.document
+    if via == QueueRow.UNPARSED:
+        return map(document.key.canonical, texts)
+    if via == QueueRow.WITHDRAWN:
+        return matches.withdrawn(source.pk, document, reading)
+    resolver = _Resolver(document, reading)
+    if (match := key_of_via(document.model, via)) is None:
+        return resolver.everything()
+    *names, _ = match.lookups[0].split("__")
+    steps = resolver.steps(names)
+    model = steps[-1].join.model if steps else document.model
+    if is_typed := TYPED in via:
+        texts = _of_type(via.partition(TYPED)[2], texts, reading)
+    key = Key(model, [field.attname for field in match.fields])
+    return resolver.climb(steps, all_rows(model), key, texts, is_loose=is_typed)
+
+
+class _Resolver:
+    def __init__(self, document: Document, reading: Reading) -> None:
+        self._document, self._reading = document, reading
+
+    def everything(self) -> Iterator[str]:
+        """Also where a migration has changed the path since: too much is better than too little."""
+        return all_keys(all_rows(self._document.model), self._document.key, self._reading)
+
+    def steps(self, names: Sequence[str]) -> list[_Step]:
+        model, embeds, steps = self._document.model, self._document.embeds, []
+        for name in names:
+            crossed = relation(model, model._meta.get_field(name))
+            assert crossed
+            model, embed = crossed.model, next((one for one in embeds if one.relation == crossed), None)
+            embeds = embed.embeds if embed else ()
+            # Whatever else can change such a row's match comes up through the row itself, and has to pass.
+            is_own = embed and not (embed.filter.crosses_relations or model._meta.get_parent_list())
+            steps += [_Step(join, None) for join in crossed.joins[:-1]]
+            steps.append(_Step(crossed.joins[-1], embed.filter if embed and is_own else None))
+        return steps
+
+    def climb(
+        self, steps: Sequence[_Step], rows: QuerySet[Any], key: Key, texts: Iterable[str], *, is_loose: bool = False
+    ) -> Iterator[str]:
+        """From those of the last step's `rows` that have these values. A loose value need not fit the field."""
+        if not steps:
+            yield from matching_keys(rows, key, texts, self._document.key, self._reading, is_loose=is_loose)
+            return
+        *above, (join, narrowing) = steps
+        pointer = Key(join.model, [join.pointer.attname])
+        # Where the value is the pointer itself, it leads on even if its row is gone.
+        if key.fields != pointer.fields or join.pointer_type:
+            rows = rows & join.rows()
+            if join.pointer.model._meta.db_table != join.model._meta.db_table and key.fields[0].primary_key:
+                rows, key = all_rows(join.pointer.model), Key.primary(join.pointer.model)  # It may outlive its heir.
+                rows = rows.filter(join.pointer_type.condition()) if join.pointer_type else rows
+            rows = narrowing.apply(rows) if narrowing else rows
+            texts = matching_keys(rows, key, texts, pointer, self._reading, is_loose=is_loose)
+        yield from self.climb(
+            above, join.owners(), Key(join.owner, [join.link.attname]), texts, is_loose=join.is_generic
+        )
+
+
+def matching_keys(
+    rows: QuerySet[Any], key: Key, texts: Iterable[str], wanted: Key, reading: Reading, *, is_loose: bool = False
+) -> Iterator[str]:
+    """The `wanted` key of the rows whose `key` is one of these. An unreadable one means all, unless it is loose."""
+    for some in chunks(texts, KEYS_PER_ROW):
+        values = [parsed for parsed in map(key.parse, some) if parsed is not None]
+        if len(values) < len(some) and not is_loose:
+            yield from all_keys(rows, wanted, reading)
+            return
+        for condition in key.filters(values) if values else ():
+            yield from all_keys(rows.filter(condition), wanted, reading)
+
+
+def _of_type(label: str, pairs: Iterable[str], reading: Reading) -> Iterator[str]:
+    """The ids among pairs of a content type and an id that are of this model."""
+    app_label, _, model = label.partition(".")
+    with reading():
+        wanted = set(all_rows(ContentType).filter(app_label=app_label, model=model).values_list("pk", flat=True))
+    for kind, text in map(orjson.loads, pairs):
+        if kind is not None and text is not None and int(kind) in wanted:
+            yield str(text)

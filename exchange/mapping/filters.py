@@ -1,0 +1,231 @@
+"""A filter: Django's lookups, written as JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+from django.conf import settings
+from django.core.exceptions import EmptyResultSet, FieldDoesNotExist, FieldError, ValidationError
+from django.db import DEFAULT_DB_ALIAS, models
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.db.models.expressions import RawSQL
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from exchange.mapping.credentials import is_credential
+from exchange.mapping.fields import AnyField, form_of, stored_as
+from exchange.mapping.names import nearest, split, unknown
+from exchange.mapping.relations import Relation, relation
+from exchange.mapping.rows import all_rows
+from exchange.mapping.watchable import refusal
+
+ANY, NOT = "any", "not"
+#: Relations in one path or lookup, and `any` and `not` inside one another.
+MAX_DEPTH = 10
+MAX_LOOKUPS, MAX_VALUES = 100, 10_000
+_COMPARISONS = {"exact", "gt", "gte", "lt", "lte", "in", "range"}
+
+#: Keys and values, joined by "and".
+Terms: TypeAlias = Sequence[tuple[str, Any]]
+
+
+class Lookup(NamedTuple):
+    """What a `__` name leads to."""
+
+    relations: tuple[Relation, ...]
+    field: AnyField
+    #: Transforms, and the comparison.
+    rest: list[str]
+
+
+class Filter:
+    """On one model. Raises ValidationError, keyed "filter"."""
+
+    def __init__(self, model: type[Model], terms: Terms = ()) -> None:
+        self.model = model
+        self.lookups: list[Lookup] = []
+        #: Its regular expressions, which only the database can judge.
+        self.patterns: list[str] = []
+        self._q = self._all(terms)
+
+    def __bool__(self) -> bool:
+        return bool(self.lookups)
+
+    @property
+    def crosses_relations(self) -> bool:
+        return any(lookup.relations for lookup in self.lookups)
+
+    def apply(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        """The rows that match, each once."""
+        return rows.filter(self._condition) if self else rows
+
+    @cached_property
+    def _condition(self) -> Any:
+        matching = all_rows(self.model).filter(self._q)
+        try:
+            matching.query.get_compiler(DEFAULT_DB_ALIAS).as_sql()
+        except EmptyResultSet:  # Django would write no statement at all, and the readers need one.
+            return RawSQL("1 = 0", (), models.BooleanField())
+        if not self.crosses_relations:
+            return self._q
+        return Exists(matching.filter(**{pk.attname: OuterRef(pk.attname) for pk in self.model._meta.pk_fields}))
+
+    def _all(self, terms: Terms) -> Q:
+        return Q(*(self._term(key, value) for key, value in terms))
+
+    def _term(self, key: str, value: Any) -> Q:
+        if key == NOT:
+            return ~self._all(value.items())
+        if key == ANY:
+            return Q(*(self._all(one.items()) for one in value), _connector=Q.OR)
+        lookup = follow(self.model, key)
+        _check_rights(key, lookup)
+        self.lookups.append(lookup)
+        self.patterns += [str(value)] if lookup.rest[-1:] in (["regex"], ["iregex"]) else []
+        try:
+            term = Q((key, _prepared(lookup, value)))
+            all_rows(self.model).filter(term)
+        except FieldError:
+            _refuse(_unknown_lookup(key, lookup))
+        except (ValidationError, ValueError, TypeError, ArithmeticError) as error:
+            cause = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+            _refuse(_('"%(key)s" cannot take this value. %(cause)s') % {"key": key, "cause": cause})
+        return term
+
+
+def by_level(given: Any) -> dict[str, list[tuple[str, Any]]]:
+    """A source's filter as the terms for each prefix. Raises ValidationError for one of the wrong form."""
+    if not isinstance(given, dict):
+        _refuse(_('A filter is an object such as {"status": "paid"}.'))
+    try:
+        json.dumps(given, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        _refuse(_("A filter can hold only JSON. Write a date or a decimal as text. %(cause)s") % {"cause": error})
+    levels: dict[str, list[tuple[str, Any]]] = {}
+    count = 0
+    for key, value in given.items():
+        prefixes = list(_prefixes(key, value, 0))
+        if len(set(prefixes)) > 1:
+            _refuse(
+                _('The lookups under one "%(key)s" must all be about the object, or about one list.') % {"key": key}
+            )
+        if (count := count + len(prefixes)) > MAX_LOOKUPS:
+            _refuse(_("A filter can have %(most)d lookups at most.") % {"most": MAX_LOOKUPS})
+        levels.setdefault(prefixes[0], []).append(_undotted(key, value))
+    return levels
+
+
+def follow(model: type[Model], key: str) -> Lookup:
+    """As the ORM does: names are fields for as long as there is such a field."""
+    names = key.split("__")
+    path: list[Relation] = []
+    while names and (field := _field(model, names[0])):
+        name = names.pop(0)
+        if not field.is_relation:
+            return _trimmed(path, field, names)
+        if not (crossed := relation(model, field)):
+            _refuse(_('"%(name)s" is a kind of relation that cannot be followed.') % {"name": name})
+        if len(path) == MAX_DEPTH:
+            _refuse(too_deep(key))
+        path.append(crossed)
+        model = crossed.model
+    if not path or (names and names[0] not in models.ForeignObject.get_lookups()):
+        known = [one.name for one in model._meta.get_fields() if not one.is_relation or relation(model, one)]
+        _refuse(unknown(model._meta.label, names[0], known))
+    last = path[-1]
+    is_forward = last.field.concrete or last.field.many_to_many
+    return _trimmed(path, last.joins[-1].pointer if is_forward else model._meta.pk_fields[0], names)
+
+
+def too_deep(path: str) -> str:
+    return _('"%(path)s" crosses more than %(most)d relations.') % {"path": path[:200], "most": MAX_DEPTH}
+
+
+def _field(model: type[Model], name: str) -> Any:
+    try:
+        field = model._meta.pk if name == "pk" else model._meta.get_field(name)
+    except FieldDoesNotExist:
+        return None
+    return None if isinstance(field, models.CompositePrimaryKey) else field
+
+
+def _trimmed(path: list[Relation], field: AnyField, rest: list[str]) -> Lookup:
+    """A foreign key holds its target's value, so the ORM does not read that table."""
+    if path and (join := path[-1].joins[-1]).pointer == field and isinstance(join.link, models.ForeignKey):
+        if path[-1].field.many_to_many:
+            return Lookup((*path[:-1], path[-1].to_through()), join.link, rest)
+        if path[-1].field is join.link:
+            return Lookup(tuple(path[:-1]), join.link, rest)
+    return Lookup(tuple(path), field, rest)
+
+
+def _check_rights(key: str, lookup: Lookup) -> None:
+    """Whether an object is sent tells something about whatever the filter reads."""
+    for crossed in lookup.relations:
+        # A through model's links are as open as the list of ids in a message.
+        if crossed.model is crossed.field.related_model and (reason := refusal(crossed.model)):
+            _refuse(reason)
+    if (lookup.field.name == "password" or is_credential(lookup.field)) and lookup.rest != ["isnull"]:
+        _refuse(_('"%(key)s" reads a password or a token, which no filter may.') % {"key": key})
+
+
+def _prepared(lookup: Lookup, value: Any) -> Any:
+    """Raises ValueError for what Django would quietly read in some way that nobody means."""
+    comparison, kind = lookup.rest[-1] if lookup.rest else "exact", stored_as(lookup.field)
+    if "\\u0000" in json.dumps(value).replace("\\\\", ""):
+        raise ValueError(_("The character NUL cannot be stored."))
+    if comparison == "isnull":
+        if not isinstance(value, bool):
+            raise ValueError(_("Give true or false."))
+        return value
+    if comparison == "in" and not (isinstance(value, list) and len(value) <= MAX_VALUES):
+        raise ValueError(_("Give a list of at most %(most)d values.") % {"most": MAX_VALUES})
+    if comparison == "range" and not (isinstance(value, list) and len(value) == 2):
+        raise ValueError(_("Give a list of two values."))
+    is_list = comparison in ("in", "range")
+    values = value if is_list else [value]
+    if form_of(kind) and any(isinstance(one, list | dict) for one in values):
+        raise ValueError(_('Give one value, or use "in" for a list.'))
+    if isinstance(kind, models.DateTimeField) and settings.USE_TZ and set(lookup.rest) <= _COMPARISONS:
+        values = [None if one is None else _moment(kind, str(one)) for one in values]
+    return values if is_list else values[0]
+
+
+def _moment(kind: AnyField, text: str) -> Any:
+    """Django would take the same time zone, but warn at each run."""
+    moment = kind.to_python(text)
+    return moment if moment.tzinfo else timezone.make_aware(moment, timezone.get_default_timezone())
+
+
+def _unknown_lookup(key: str, lookup: Lookup) -> str:
+    known = list(lookup.field.get_lookups())
+    name = next((name for name in lookup.rest if name not in known), key)
+    text = _('"%(key)s" has the unknown lookup "%(name)s".') % {"key": key, "name": name}
+    return " ".join([text, *nearest(name, known)])
+
+
+def _prefixes(key: Any, value: Any, depth: int) -> Iterator[str]:
+    """Of each lookup in a term."""
+    prefix, name = split(str(key))
+    if name not in (ANY, NOT):
+        yield prefix
+        return
+    inner = value if name == ANY else [value]
+    if not (isinstance(inner, list) and inner and all(isinstance(one, dict) and one for one in inner)):
+        _refuse(_('"any" takes a list of filters and "not" takes one filter. None of them can be empty.'))
+    if depth == MAX_DEPTH:
+        _refuse(_('"any" and "not" can be nested %(most)d deep at most.') % {"most": MAX_DEPTH})
+    for one in inner:
+        yield from (prefix + below for name, part in one.items() for below in _prefixes(name, part, depth + 1))
+
+
+def _undotted(key: Any, value: Any) -> tuple[str, Any]:
+    name = split(str(key))[1]
+    if name == ANY:
+        return name, [dict(_undotted(*term) for term in one.items()) for one in value]
+    return name, dict(_undotted(*term) for term in value.items()) if name == NOT else value
+
+
+def _refuse(text: str) -> NoReturn:
+    raise ValidationError({"filter": text}) from None

@@ -1,0 +1,65 @@
+"""The embedded rows of a batch: one statement for each relation, but only once a value is asked for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Model
+
+from exchange.db.objects import Reader
+from exchange.db.reading import is_about_values
+from exchange.mapping.embeds import Embed
+from exchange.mapping.rows import EMBEDDED
+
+
+class EmbeddedRows:
+    def __init__(self, reader: Reader, keys: list[str]) -> None:
+        self._reader, self._keys = reader, keys
+        #: By their owners' tags. None where some object's rows cannot be read, and each object then reads its own.
+        self._found: dict[Embed, dict[Any, list[Any]] | None] = {}
+
+    def attach(self, row: Model, key: str, embeds: Sequence[Embed], tags: Sequence[Any]) -> None:
+        setattr(row, EMBEDDED, _Of(self, key, embeds, tags))
+
+    def rows(self, key: str, embed: Embed, tag: Any) -> list[Any]:
+        """Raises what keeps one of them from being read."""
+        if embed not in self._found:
+            try:
+                self._read(embed)
+            except Exception as error:
+                if not is_about_values(error):
+                    raise
+                self._found[embed] = None
+        by_tag = self._found[embed]
+        rows = (EmbeddedRows(self._reader, [key])._read(embed) if by_tag is None else by_tag).get(tag, [])
+        for row in rows:
+            if isinstance(row, Exception):
+                raise row
+        return rows
+
+    def _read(self, embed: Embed) -> dict[Any, list[Any]]:
+        """With all that lies under it, since those rows may be shared and so have no one key."""
+        found = self._reader.embedded(embed, self._keys)
+        for inner in embed.embeds:
+            self._read(inner)
+        for listed in found.values() if embed.embeds else ():
+            for row, tags in listed:
+                if not isinstance(row, Exception):
+                    self.attach(row, "", embed.embeds, tags)
+        by_tag = self._found[embed] = {tag: [row for row, _ in listed] for tag, listed in found.items()}
+        return by_tag
+
+
+class _Of:
+    """One row's."""
+
+    __slots__ = ("_batch", "_embeds", "_key", "_tags")
+
+    def __init__(self, batch: EmbeddedRows, key: str, embeds: Sequence[Embed], tags: Sequence[Any]) -> None:
+        self._batch, self._key, self._embeds, self._tags = batch, key, embeds, tags
+
+    def __call__(self, embed: Embed) -> list[Any]:
+        return self._batch.rows(self._key, embed, self._tags[self._embeds.index(embed)])
+
+    def __reduce__(self) -> Any:
+        """A hook may copy or cache an instance. The copy goes without its batch."""
+        return _Of, (None, "", (), ())

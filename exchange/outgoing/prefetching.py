@@ -1,0 +1,113 @@
+"""Lets a handler reach embedded rows in the usual way, as `order.lines.all()` or `line.product`, without a query.
+
+Django's caches are filled on the first access. Until then they look empty, so a handler's own `Prefetch` still wins.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+from weakref import ref
+
+from django.db.models import Model
+
+from exchange.db.reading import is_about_values
+from exchange.mapping.embeds import Embed
+from exchange.mapping.rows import EMBEDDED
+
+
+class _Cache(dict[str, Any]):
+    __slots__ = ("_fills", "_owner")
+
+    def __init__(self, owner: Model, fills: dict[str, Callable[[Any], Any]]) -> None:
+        # Weak, so that a batch is freed at once and not by the garbage collector.
+        self._owner, self._fills = ref(owner), fills
+
+    def __missing__(self, name: str) -> Any:
+        # Only once: Django drops an entry to have it read anew.
+        value = self[name] = self._fills.pop(name)(self._owner())
+        return value
+
+    def pop(self, name: str, *default: Any) -> Any:
+        self._fills.pop(name, None)
+        return super().pop(name, *default)
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+def prefetch(owners: Iterable[Model], embeds: Sequence[Embed]) -> None:
+    """Call it in the snapshot. An owner whose rows cannot be read is left as it is."""
+    embeds = [embed for embed in embeds if embed.row and not _is_annotated(embed)]
+    fills: dict[int, tuple[Model, dict[str, Any], dict[str, Any]]] = {id(one): (one, {}, {}) for one in owners}
+    for embed in embeds:
+        found = {place: rows for place, (owner, *_) in fills.items() if (rows := _rows(owner, embed)) is not None}
+        every = [row for rows in found.values() for row in rows]
+        prefetch(every, embed.embeds)
+        if embed.relation.is_many:
+            ranks = _ranks(embed, every)
+            for place, rows in found.items():
+                fills[place][1][_cache_name(embed)] = _Many(embed, rows if ranks is None else _ranked(rows, ranks))
+        else:
+            for place, rows in found.items():
+                fills[place][2][_cache_name(embed)] = lambda _owner, rows=rows: rows[0] if rows else None
+    for owner, many, single in fills.values():
+        if many:
+            owner._prefetched_objects_cache = _Cache(owner, many)  # type: ignore[attr-defined]
+        if single:
+            owner._state.fields_cache = _Cache(owner, single)
+
+
+class _Many:
+    __slots__ = ("_embed", "_rows")
+
+    def __init__(self, embed: Embed, rows: list[Any]) -> None:
+        self._embed, self._rows = embed, rows
+
+    def __call__(self, owner: Model) -> Any:
+        field = self._embed.relation.field
+        rows: Any = self._embed.filter.apply(getattr(owner, self._embed.name).get_queryset())
+        rows._result_cache, rows._prefetch_done = list(self._rows), True
+        if field.one_to_many and not self._embed.joins[0].is_generic:
+            for row in self._rows:
+                if field.field.name not in getattr(row._state.fields_cache, "_fills", ()):
+                    field.field.set_cached_value(row, owner)
+        return rows
+
+
+def _rows(owner: Model, embed: Embed) -> list[Any] | None:
+    try:
+        return getattr(owner, EMBEDDED)(embed)
+    except Exception as error:
+        if not is_about_values(error):
+            raise
+        return None
+
+
+def _cache_name(embed: Embed) -> str:
+    field = embed.relation.field
+    return field.name if field.many_to_many else field.cache_name
+
+
+def _managers_query(embed: Embed) -> Any:
+    """A relation's manager is built on the model's default one."""
+    return embed.model._default_manager.all().query
+
+
+def _is_annotated(embed: Embed) -> bool:
+    """Our rows lack what such a manager adds, so that relation is left to it."""
+    try:
+        return embed.relation.is_many and bool(_managers_query(embed).annotations or _managers_query(embed).extra)
+    except Exception:  # It may need a request's tenant, say.
+        return True
+
+
+def _ranks(embed: Embed, rows: list[Any]) -> dict[Any, int] | None:
+    """The places of the rows that the default manager shows. None if it neither hides nor orders any."""
+    if not (_managers_query(embed).where or _managers_query(embed).order_by):
+        return None
+    shown = embed.model._default_manager.values_list("pk", flat=True)
+    shown = shown if shown.ordered else embed.in_order(shown)
+    return {pk: rank for rank, pk in enumerate(shown.filter(pk__in={row.pk for row in rows}))}
+
+
+def _ranked(rows: list[Any], ranks: dict[Any, int]) -> list[Any]:
+    return sorted((row for row in rows if row.pk in ranks), key=lambda row: ranks[row.pk])
