@@ -15,6 +15,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, router
 from exchange.client_options import RESERVED
 from exchange.conf import Options
 from exchange.edits.migrations import pending_notices
+from exchange.topics import TABLE_PREFIX
 from exchange.transfer.whole import unknown_names
 
 _SHORTEST_KEY = 32
@@ -32,6 +33,10 @@ _FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "ENVIRONMENT": (lambda value: isinstance(value, str), "a string"),
     "MONITORING_TOKEN": (lambda value: isinstance(value, str), "a string"),
     "ALLOWED_MODELS": (_is_texts, 'a list, such as ["shop.*"]'),
+    "ALLOWED_TABLES": (
+        lambda value: _is_texts(value) and all(map(_is_table_pattern, value)),
+        'a list of patterns for schema.name, such as ["public.*"]',
+    ),
     "KAFKA": (lambda value: isinstance(value, Mapping), 'a dict of librdkafka options, such as {"debug": "broker"}'),
     "SECRET_KEYS": (
         lambda value: isinstance(value, list | tuple) and _is_texts(value) and all(map(_is_long, value)),
@@ -69,6 +74,10 @@ def check_sources(databases: Sequence[str] | None = None, **_: Any) -> list[Chec
     """Warnings, since a bus that stops loses nothing, and its source may be correctable only after the deploy."""
     notices = pending_notices() if DEFAULT_DB_ALIAS in (databases or ()) else []
     return [Warning(notice, id="exchange.W009") for notice in notices]
+
+
+def _is_table_pattern(pattern: str) -> bool:
+    return not pattern.startswith(TABLE_PREFIX) and ("." in pattern or "*" in pattern)
 
 
 def _is_long(key: str) -> bool:

@@ -12,6 +12,7 @@ from django.conf import settings
 class Options:
     ENVIRONMENT: str = ""
     ALLOWED_MODELS: Sequence[str] = ("*",)
+    ALLOWED_TABLES: Sequence[str] = ()
     KAFKA: Mapping[str, Any] = field(default_factory=dict, repr=False)
     MONITORING_TOKEN: str = field(default="", repr=False)
     SECRET_KEYS: Sequence[str] = field(default=(), repr=False)

@@ -9,6 +9,8 @@ from exchange.errors import MessageError
 from exchange.tolerance import TOLERATED
 
 LONGEST = 249
+#: Begins the label of a table that has no Django model.
+TABLE_PREFIX = "table:"
 _NAME = re.compile(rf"(?!\.{{1,2}}\Z)[a-zA-Z0-9._-]{{1,{LONGEST}}}")
 
 
@@ -24,6 +26,8 @@ def validate_topic(topic: str) -> None:
 
 def default_suffix(label: str) -> str:
     """What the built-in handler puts in place of * for this model."""
+    if label.startswith(TABLE_PREFIX):
+        return re.sub("[^a-z0-9._-]", "_", label.partition(".")[2].lower())
     return label.rpartition(".")[2].lower()
 
 

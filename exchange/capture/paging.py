@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-from django.db.models import QuerySet
+from django.db.models import F, Q, QuerySet, Value
+from django.db.models.lookups import Exact, GreaterThan
 
 from exchange.db.reading import reader_class
 from exchange.db.snapshot import Snapshot
@@ -38,12 +39,26 @@ def checked(snapshot: Snapshot) -> Reading:
 
 def page_after(cursor: str | None, rows: QuerySet[Any], key: Key, limit: int) -> Page:
     primary, reader = Key.primary(rows.model), reader_class()
-    rows = rows.order_by(*primary.lookups)
-    found = list(
-        reader.key_texts((rows if cursor is None else reader.after(rows, primary, cursor))[:limit], primary, key)
-    )
+    has_nulls = any(field.null for field in primary.fields)  # Only in a table that has no primary key.
+    rows = rows.order_by(*(F(name).asc(nulls_last=has_nulls or None) for name in primary.lookups))
+    if cursor is not None:
+        rows = (_after_with_nulls if has_nulls else reader.after)(rows, primary, cursor)
+    found = list(reader.key_texts(rows[:limit], primary, key))
     keys = list(dict.fromkeys(text for _, text in found if text is not None))
     return Page(keys, next((last for last, _ in reversed(found) if last is not None), cursor), len(found))
+
+
+def _after_with_nulls(rows: QuerySet[Any], primary: Key, text: str) -> QuerySet[Any]:
+    """Comparing whole rows would pass over those with a NULL."""
+    later, same = Q(pk__in=[]), Q()
+    for name, part, value in zip(primary.lookups, primary.parts, primary.stored(text) or (), strict=False):
+        if value is None:
+            same &= Q((name, None))
+        else:
+            last = Value(part.parameter(value))
+            later |= same & (Q(GreaterThan(F(name), last)) | Q((name, None)))
+            same &= Q(Exact(F(name), last))
+    return rows.filter(later)
 
 
 def all_keys(rows: QuerySet[Any], key: Key, reading: Reading) -> Iterator[str]:

@@ -107,7 +107,7 @@ def _relations(source: Source, label: str) -> list[Any]:
 def _model_of(source: Source) -> Any:
     try:
         return apps.get_model(source.model)
-    except LookupError:
+    except (LookupError, ValueError):  # No migration renames a table that has no model.
         return None
 
 

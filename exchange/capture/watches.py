@@ -7,6 +7,7 @@ from exchange.db.capture import TRIGGER_PREFIX, Watch
 from exchange.mapping.fields import stored_as
 from exchange.mapping.keys import Key
 from exchange.mapping.routes import Route, Routes
+from exchange.mapping.tables.models import is_table
 from exchange.models import Bus, Registration, Source
 
 
@@ -15,6 +16,8 @@ def watches(source: Source) -> list[Watch]:
     document = source.document()
     has_handler = bool(document.embeds) and Bus.objects.filter(pk=source.bus_id, handler__isnull=False).exists()
     routes = Routes(document, has_handler=has_handler)
+    # SQLite refuses to drop a column that a trigger names, and only for Django's migrations are the triggers removed.
+    may_compare = db.triggers().survive_migrations or not is_table(document.model)
     return [
         Watch(
             name=f"{TRIGGER_PREFIX}{source.pk}_{_fingerprint(route)}",
@@ -24,7 +27,7 @@ def watches(source: Source) -> list[Watch]:
             columns=tuple(str(field.column) for field in route.fields),
             types=tuple(stored_as(field).get_internal_type() for field in route.fields),
             via=",".join(route.lookups) or _own_via(document.key),
-            ignored=routes.ignored(route),
+            ignored=routes.ignored(route) if may_compare else None,
         )
         for route in routes.used
     ]

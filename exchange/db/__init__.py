@@ -1,4 +1,4 @@
-"""The only place with vendor SQL: PostgreSQL and SQLite behind one interface."""
+"""With `catalog`, the only place with vendor SQL: PostgreSQL and SQLite behind one interface."""
 
 from functools import cache
 from itertools import product

@@ -10,6 +10,7 @@ from django.db import connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import NOT_PROVIDED, Func, Model, QuerySet
 
+from exchange.catalog.base import fetch as fetch
 from exchange.db.capture import Triggers
 from exchange.db.compiled import Statement
 from exchange.db.constraints import Constraints
@@ -136,12 +137,6 @@ class Database(ABC):
 def execute(sql: str, parameters: Any = None) -> None:
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
-
-
-def fetch(sql: str, parameters: Any = None) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return cursor.fetchall()
 
 
 def columns_of(model: type[Model], fields: Sequence[str]) -> str:

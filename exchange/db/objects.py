@@ -21,6 +21,7 @@ from exchange.mapping.fields import AnyField, holds_json
 from exchange.mapping.keys import Key
 from exchange.mapping.relations import Join
 from exchange.mapping.rows import JSON_NULLS, Row, unreadable
+from exchange.mapping.tables.models import is_keyless
 
 #: Which parts of a key are NULL. `=` cannot find those, so each pattern has statements of its own.
 Nulls: TypeAlias = tuple[bool, ...]
@@ -131,7 +132,8 @@ class Reader(ABC):
         if (nulls, embed) not in self._selects:
             if embed is None:
                 rows, label, owners, row = self._own(nulls), _raw(_PLACE), list[Statement](), self._row
-                rows = rows.order_by("pk") if self.is_set else rows
+                order = self.model._meta.ordering if is_keyless(self.model) else None
+                rows = rows.order_by(*order or ["pk"]) if self.is_set else rows
             else:
                 rows, label, owners = self._reach(nulls, embed, by_place=False)
                 rows, row = embed.in_order(rows), embed.row  # type: ignore[assignment]

@@ -8,6 +8,7 @@ from django.contrib.auth.models import Permission, PermissionsMixin
 from django.db.models import CharField, ForeignKey, Model
 
 from exchange.mapping.fields import AnyField, stored_as
+from exchange.mapping.tables.models import bare_name, is_table
 
 # By app label, or by module where a host may well have an app with the same label.
 # Whoever reads one of these apps' rows may be able to log in with it.
@@ -21,7 +22,13 @@ _GRANT_RIGHTS = {"admin", "allauth.account", "auth", "contenttypes", "guardian",
 
 def grants_rights(model: type[Model]) -> bool:
     """Whether a write to it can. By table, so that neither a proxy nor an unmanaged twin gets round the rule."""
-    return any(part._meta.db_table in _tables() for part in _with_parents(model))
+    if is_table(model) and _is_about_rights(model):
+        return True
+    return any(bare_name(part) in _tables() for part in _with_parents(model))
+
+
+def is_password(field: AnyField) -> bool:
+    return (field.name.lower() if is_table(field.model) else field.name) == "password"
 
 
 def is_credential(field: AnyField) -> bool:
@@ -29,7 +36,9 @@ def is_credential(field: AnyField) -> bool:
     is_copy = (
         isinstance(field, ForeignKey) and isinstance(stored_as(field), CharField) and is_credential(field.target_field)
     )
-    return is_copy or field.column in _tables().get(field.model._meta.db_table, ())
+    # Nothing says what a table without a model is for.
+    is_unknown = is_table(field.model) and is_password(field)
+    return is_copy or is_unknown or field.column in _tables().get(bare_name(field.model), ())
 
 
 @cache
@@ -42,7 +51,7 @@ def _tables() -> dict[str, set[str]]:
     tables: dict[str, set[str]] = {}
     for model in models:
         secret = (f for f in model._meta.concrete_fields if f.name == "password" or _is_in(model, _HOLD_TOKENS))
-        tables.setdefault(model._meta.db_table, set()).update(str(field.column) for field in secret)
+        tables.setdefault(bare_name(model), set()).update(str(field.column) for field in secret)
     return tables
 
 

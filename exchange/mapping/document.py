@@ -19,6 +19,8 @@ from exchange.mapping.masks import HASH
 from exchange.mapping.names import by_name, pick, split
 from exchange.mapping.removed import was_removed
 from exchange.mapping.rows import Row, all_rows
+from exchange.mapping.tables.models import is_keyless, is_table
+from exchange.mapping.tables.renames import Positions, exposed, positions
 from exchange.mapping.tree import Tree
 from exchange.mapping.watchable import watchable_model
 from exchange.tolerance import TOLERATED
@@ -39,8 +41,9 @@ class Document:
         filter: Mapping[str, Any] | None = None,
         mask: Mapping[str, str] | None = None,
         rename: Mapping[str, str] | None = None,
+        columns: Positions | None = None,
     ) -> None:
-        self.model = model = watchable_model(label)
+        self.model = model = watchable_model(label, key_fields)
         self.key = _key(model, key_fields)
         self.is_set = not _is_unique(model, self.key)
         tree = Tree(
@@ -59,6 +62,7 @@ class Document:
         self.embedded = list(walk(self.row))
         self.reads_other_tables = bool(self.embeds) or self.filter.crosses_relations
         self._exclude = exclude
+        self._exposed = [(row.model, *names) for _prefix, row in self.rows() for names in exposed(row, columns or {})]
         self._lacks_mask_key = HASH in tree.masks.values() and not options().MASK_KEY
         #: What the readers in `exchange.db` have compiled for this document. Threads share it.
         self.compiled: dict[type, Any] = {}
@@ -96,6 +100,19 @@ class Document:
         if self._lacks_mask_key:
             raise ValidationError({"mask": _('The mask "hash" needs a secret in the setting EXCHANGE["MASK_KEY"].')})
 
+    def column_positions(self) -> Positions:
+        """For a source to give back as `columns`. Raises ValidationError if a hidden one would be sent."""
+        if self._exposed:
+            raise ValidationError({"exclude": self._exposure()})
+        return positions(row for _prefix, row in self.rows())
+
+    def _exposure(self) -> str:
+        model, old, new = self._exposed[0]
+        return _(
+            'The hidden column "%(old)s" of %(model)s seems to be called "%(new)s" now. '
+            "Nothing is sent until the source excludes or masks that name."
+        ) % {"model": model._meta.label, "old": old, "new": new}
+
     def check_not_empty(self) -> None:
         paths = self.paths()
         for prefix, row in self.rows():
@@ -110,6 +127,13 @@ class Document:
             raise ExchangeError(
                 f'The source {self.model._meta.label} has the mask "hash", but this process lacks the setting '
                 'EXCHANGE["MASK_KEY"]. Set it, and restart.'
+            )
+        if self._exposed:
+            raise ExchangeError(self._exposure())
+        if self._unknown_excluded and is_table(self.model):
+            raise ExchangeError(
+                f'The source {self.model._meta.label} excludes "{self._unknown_excluded[0]}", but there is no such '
+                'column. It may have been renamed, so nothing is sent. Correct "exclude" in the source.'
             )
         if self._unknown_excluded:
             raise ExchangeError(
@@ -173,6 +197,9 @@ def _check_key_is_open(model: type[Model], key: Key, masked: Sequence[str]) -> N
 
 
 def _key(model: type[Model], names: Sequence[str]) -> Key:
+    if not names and is_table(model) and not model._table.primary_key:
+        text = _('%(model)s has no primary key. List the columns that identify a row in "key_fields", or in "match".')
+        raise ValidationError({"key_fields": text % {"model": model._meta.label}})
     if not names:
         return Key.primary(model)
     fields = [pick("key_fields", model, name, by_name(*model._meta.concrete_fields)) for name in names]
@@ -197,6 +224,8 @@ def _key(model: type[Model], names: Sequence[str]) -> Key:
 
 def _is_unique(model: type[Model], key: Key) -> bool:
     meta = (model._meta.concrete_model or model)._meta
+    if is_keyless(model):
+        return False
     # NULLs are distinct to a unique index, but equal in a key.
     names = set(by_name(*(field for field in key.fields if not field.null)))
     unique = [

@@ -18,6 +18,7 @@ from exchange.mapping.fields import AnyField, form_of, stored_as
 from exchange.mapping.names import nearest, split, unknown
 from exchange.mapping.relations import Relation, relation
 from exchange.mapping.rows import all_rows
+from exchange.mapping.tables.models import is_keyless
 from exchange.mapping.watchable import refusal
 
 ANY, NOT = "any", "not"
@@ -48,6 +49,9 @@ class Filter:
         #: Its regular expressions, which only the database can judge.
         self.patterns: list[str] = []
         self._q = self._all(terms)
+        if is_keyless(model) and any(one.is_many for lookup in self.lookups for one in lookup.relations):
+            text = _("%(model)s has no primary key, so its filter can cross only relations that lead to one object.")
+            _refuse(text % {"model": model._meta.label})
 
     def __bool__(self) -> bool:
         return bool(self.lookups)
@@ -67,7 +71,7 @@ class Filter:
             matching.query.get_compiler(DEFAULT_DB_ALIAS).as_sql()
         except EmptyResultSet:  # Django would write no statement at all, and the readers need one.
             return RawSQL("1 = 0", (), models.BooleanField())
-        if not self.crosses_relations:
+        if not self.crosses_relations or is_keyless(self.model):
             return self._q
         return Exists(matching.filter(**{pk.attname: OuterRef(pk.attname) for pk in self.model._meta.pk_fields}))
 

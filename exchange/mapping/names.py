@@ -8,12 +8,18 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
+from exchange.mapping.tables.columns import wire_name
+
 T = TypeVar("T")
 
 
 def by_name(*fields: Any) -> dict[str, Any]:
-    """A foreign key has two names."""
-    return {name: field for field in fields for name in (field.name, field.attname)}
+    return {name: field for field in fields for name in names_of(field)}
+
+
+def names_of(field: Any) -> list[str]:
+    """A foreign key has two, and so has a table's column whose own name Python cannot use."""
+    return [name for name in dict.fromkeys((field.name, field.attname, wire_name(field))) if "." not in name]
 
 
 def split(path: str) -> tuple[str, str]:

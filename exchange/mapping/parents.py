@@ -1,10 +1,9 @@
 """Which of a bus's models refer to which, and so have to be sent later."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
-from django.apps import apps
+from exchange.mapping.watchable import find_model
 
 
 class _Ordered(Protocol):
@@ -23,8 +22,8 @@ def ancestors(labels: Iterable[str]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {label: set() for label in sorted(labels)}
     models: dict[str, Any] = {}
     for label in found:
-        with suppress(LookupError, ValueError):
-            models[label] = apps.get_model(label)._meta
+        if model := find_model(label):
+            models[label] = model._meta
     links = [
         (field.null or field.many_to_many, child, parent)
         for child, meta in models.items()

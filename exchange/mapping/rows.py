@@ -9,8 +9,11 @@ from django.db.models.signals import post_init
 
 from exchange.errors import MessageError
 from exchange.formats.json_nulls import Path, leads_to_null
+from exchange.mapping.credentials import is_password
 from exchange.mapping.fields import AnyField, has_json, value_reader
 from exchange.mapping.masks import masker
+from exchange.mapping.names import names_of
+from exchange.mapping.tables.columns import wire_name
 
 if TYPE_CHECKING:
     from exchange.mapping.embeds import Embed
@@ -33,10 +36,10 @@ def has_own_loading(model: type[Model]) -> bool:
 
 
 def is_exported(field: AnyField, only: Collection[str], exclude: Collection[str]) -> bool:
-    names = {field.name, field.attname}
+    names = set(names_of(field))
     if not names.isdisjoint(exclude):
         return False
-    return not names.isdisjoint(only) if only else field.name != "password"
+    return not names.isdisjoint(only) if only else not is_password(field)
 
 
 class Row:
@@ -56,7 +59,7 @@ class Row:
         self.is_listed = bool(only)
         self.fields = [field for field in model._meta.concrete_fields if is_exported(field, only, exclude)]
         #: As the message has them.
-        self.names = {field.attname: (names or {}).get(field.attname, field.attname) for field in self.fields}
+        self.names = {field.attname: (names or {}).get(field.attname, wire_name(field)) for field in self.fields}
         self.masks = {name: mask for name, mask in (masks or {}).items() if name in self.names}
         #: Those whose values no message shows.
         self.hidden = [f for f in model._meta.concrete_fields if f.attname not in self.names or f.attname in self.masks]

@@ -86,6 +86,11 @@ class Migration(migrations.Migration):
                 verbose_name="rename",
             ),
         ),
+        migrations.AddField(
+            model_name="source",
+            name="columns",
+            field=models.JSONField(db_default=models.Value({}, models.JSONField()), default=dict, editable=False),
+        ),
         migrations.AlterField(
             model_name="source",
             name="children",

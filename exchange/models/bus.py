@@ -187,6 +187,8 @@ class Source(models.Model):
     filter = _object(_("filter"), _("Only objects that match these lookups are sent."))
     mask = _object(_("mask"), _("Fields to send as a hash, as their last four characters, or redacted."))
     rename = _object(_("rename"), _("Other names for fields and relations in the message."))
+    #: Of tables without models, each column's position when the source was saved. It shows which were renamed since.
+    columns = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()), editable=False)
 
     class Meta:
         ordering = ("order", "pk")
@@ -231,6 +233,7 @@ class Source(models.Model):
         if Source.objects.filter(pk=self.pk).exclude(model=self.model).exists():
             raise ValidationError({"model": _("A source keeps its model. Delete this one and add another.")})
         source_cleaned.send(Source, source=self)
+        self.columns = document.column_positions()
         document.check_not_empty()
 
     def usable_document(self) -> Document:
@@ -241,4 +244,5 @@ class Source(models.Model):
             raise ExchangeError(f"Correct the source {self}: {' '.join(error.messages)}") from None
 
     def document(self) -> Document:
-        return Document(self.model, **{setting: getattr(self, setting) for setting in self.DOCUMENT_SETTINGS})
+        settings = {setting: getattr(self, setting) for setting in self.DOCUMENT_SETTINGS}
+        return Document(self.model, columns=self.columns, **settings)

@@ -14,6 +14,7 @@ from exchange.incoming.replica.handler import ModelsHandler
 from exchange.incoming.replica.mapping import Mapping
 from exchange.mapping.credentials import grants_rights, is_credential
 from exchange.mapping.rows import Row
+from exchange.mapping.watchable import find_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
 from exchange.topics import overlap
 
@@ -63,7 +64,7 @@ def _named_in(line: Any) -> list[type[Model]]:
     with suppress(LookupError, TypeError, ValueError):
         if "app" in line:
             return list(apps.get_app_config(str(line["app"])).get_models())
-        return [apps.get_model(str(line["model"]))]
+        return list(filter(None, [find_model(str(line["model"]))]))
     return []
 
 

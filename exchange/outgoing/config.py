@@ -9,6 +9,9 @@ from exchange import db
 from exchange.errors import ExchangeError
 from exchange.mapping.document import Document
 from exchange.mapping.parents import parents_first
+from exchange.mapping.routes import Routes
+from exchange.mapping.tables.finding import Versions
+from exchange.mapping.tables.models import is_table
 from exchange.models import Bus, Source
 from exchange.operations.holds import require_free
 from exchange.outgoing.headers import ce_source
@@ -22,6 +25,8 @@ class Config:
     #: Why a source cannot be used, by its id. Until it has changes, one that a deploy has broken holds nothing back.
     broken: dict[int, str]
     version: list[list[Any]]
+    #: Of the tables without models, whose columns can change under a running worker.
+    tables: Versions
 
     @classmethod
     def read(cls, bus_id: int) -> Self:
@@ -41,7 +46,9 @@ class Config:
             bus.check_sources(source for source, _ in sources)
         except ValidationError as error:
             raise ExchangeError(" ".join(error.messages)) from None
-        return cls(bus, source_header, sources, broken, version)
+        on_tables = (document for _, document in sources if is_table(document.model))
+        routes = (route for document in on_tables for route in Routes(document, has_handler=False).used)
+        return cls(bus, source_header, sources, broken, version, Versions(route.fields[0].model for route in routes))
 
     @property
     def source_ids(self) -> list[int]:

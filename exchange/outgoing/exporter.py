@@ -153,7 +153,7 @@ class Exporter:
             self._export(config, lease, log, handler, view, result)
         except BaseException as error:  # django-q2's time-out is a SystemExit.
             db.database().reconnect_if_broken()
-            result.error = _explained(error, lease)
+            result.error = Reconfigured() if self._has_lost_column(error) else _explained(error, lease)
         if handler:
             try:
                 is_restart = isinstance(result.error, Reconfigured)
@@ -210,9 +210,17 @@ class Exporter:
             self._config, self._history = Config.read(self.bus.pk), None
             if self._config.bus.fingerprint() != self.bus.fingerprint():
                 self.producers.close()
+            if self._config.tables.statements:  # A table that has changed may need other triggers.
+                self._due["triggers"] = 0
             self.bus = self._config.bus
         log.bus, lease.time_limit = self.bus, self.bus.time_limit
         return self._config
+
+    def _has_lost_column(self, error: BaseException) -> bool:
+        """Whether a table without a model has changed in the middle of the run."""
+        with suppress(Error):
+            return isinstance(error, Error) and self._config is not None and not self._config.tables.are_current()
+        return False
 
     def _mend_triggers(self, log: RunLog) -> None:
         if not self._is_due("triggers", _TRIGGERS_EVERY) or Installation.get().uninstalled:

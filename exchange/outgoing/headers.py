@@ -8,6 +8,7 @@ from exchange import serdes
 from exchange.changes import SourceView
 from exchange.ids import message_ids
 from exchange.kafka.producer import Record, SharedHeaders
+from exchange.mapping.tables.models import is_table
 from exchange.models import Bus, Installation
 
 
@@ -36,7 +37,9 @@ class CloudEvents:
         if not self.bus.cloud_events:
             return
         content_type = serdes.registry.get(self.bus.value_serde).content_type
-        shared = SharedHeaders(self.headers(source.model._meta.label_lower, content_type))
+        meta = source.model._meta
+        event_type = meta.label.lower() if is_table(source.model) else meta.label_lower
+        shared = SharedHeaders(self.headers(event_type, content_type))
         shared["ce_sequence"] = b"%020d" % self.sequence
         for record, message_id in zip(records, message_ids(), strict=False):
             record.message_id = message_id

@@ -34,8 +34,10 @@ class Backlog:
             outbox.events(config.bus.pk, after),
             *(outbox.page(pk, after) for pk in source_ids),
             *outbox.version(config.bus.pk),
+            *config.tables.statements,
         )
-        if rest[len(source_ids) :] != config.version:
+        versions, own = rest[len(source_ids) :], len(config.version)
+        if versions[:own] != config.version or not config.tables.match(versions[own:]):
             raise Reconfigured
         self._position = Position(*position[0]) if position else None
         self.events = Events(*events[0])

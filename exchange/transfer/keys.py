@@ -17,6 +17,7 @@ from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES, Key
 from exchange.mapping.rows import all_rows
 from exchange.models import Registration, Source
+from exchange.topics import TABLE_PREFIX
 from exchange.transfer.cells import exact_text, whole_number
 from exchange.transfer.reading import BadFile, Columns, Converted, Row, is_empty, read_rows
 from exchange.transfer.writing import cell_text
@@ -73,7 +74,7 @@ def _check_origin(source: Source, row: Row) -> None:
     """For a list that was downloaded here. Any other may have columns of these names with a meaning of its own."""
     model, via = (str(row.cells.get(column) or "").strip() for column in ("model", "via"))
     is_own = model.casefold() == source.model.casefold()
-    if not is_own and (model.startswith("event:") or _names_a_model(model)):
+    if not is_own and (model.startswith(("event:", TABLE_PREFIX)) or _names_a_model(model)):
         raise ValueError(_("This key is of %(other)s, not of %(model)s.") % {"other": model, "model": source})
     if is_own and "bus" in row.cells and via not in (Registration.EXACT, Registration.UNPARSED):
         raise ValueError(_('This is not an object\'s own key, as the column "via" shows. Remove the row.'))

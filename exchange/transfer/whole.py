@@ -8,6 +8,7 @@ from django.db.models import Model
 
 from exchange.errors import ExchangeError
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
+from exchange.topics import TABLE_PREFIX
 from exchange.transfer.cells import whole_number
 from exchange.transfer.importing import Action, Outcome, failed, import_rows
 from exchange.transfer.reading import BadFile, Row, json_rows, read_json
@@ -56,6 +57,8 @@ def unknown_names(path: Path) -> list[str]:
         try:
             cells = {name: fields[name].clean(row.cells) for name in ("model", *Source.NAME_LISTS) if name in row.cells}
             source = Source(**{name: value for name, value in cells.items() if value})
+            if source.model.startswith(TABLE_PREFIX):  # This check must work without the database.
+                continue
             if not {"children", "related"} <= row.cells.keys():  # The stored source may embed more than the row names.
                 source.exclude = [name for name in source.exclude if "." not in name]
             source.document().check_exclude(source.exclude, allow_removed=True)

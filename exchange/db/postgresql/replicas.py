@@ -19,10 +19,20 @@ SELECT ARRAY(SELECT attname::text FROM own),
        (SELECT coalesce(json_agg(ARRAY(SELECT attname FROM own WHERE attnum = ANY(indkey[:indnkeyatts - 1]))), '[]')
         FROM pg_index WHERE indrelid = to_regclass(%(table)s) AND indisunique AND indimmediate AND indisvalid
         AND indexprs IS NULL AND indpred IS NULL),
-       ARRAY(SELECT attname::text FROM own JOIN pg_constraint ON conkey = ARRAY[attnum]
-             WHERE conrelid = to_regclass(%(table)s) AND contype = 'f'),
+       ARRAY(SELECT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
+             WHERE contype = 'f' AND to_regclass(%(table)s) IN (conrelid, pg_partition_root(conrelid))),
        NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = to_regclass(%(table)s)
                    AND NOT (condeferred AND confdeltype = 'a'))
+"""
+
+# A default can use a sequence that the column does not own.
+_SEQUENCE = """
+SELECT coalesce(pg_get_serial_sequence(%(table)s, %(column)s), (
+    SELECT seqrelid::regclass::text FROM pg_attribute
+    JOIN pg_attrdef AS given ON adrelid = attrelid AND adnum = attnum
+    JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = given.oid
+    JOIN pg_sequence ON refclassid = 'pg_class'::regclass AND seqrelid = refobjid
+    WHERE attrelid = to_regclass(%(table)s) AND attname = %(column)s LIMIT 1))
 """
 
 
@@ -55,7 +65,7 @@ def _types(model: type[Model], expressions: Sequence[str]) -> list[int]:
 
 def overriding_identities(model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
     """Django has no way to say this."""
-    names = columns_of(model, [field.name for field in fields])
+    names = columns_of(model, [field.name for field in fields]).replace("%", "%%")
     start = f"INSERT INTO {connection.ops.quote_name(model._meta.db_table)} ({names})"
 
     def amend(run: Callable[..., Any], sql: str, *rest: Any) -> Any:
@@ -66,6 +76,6 @@ def overriding_identities(model: type[Model], fields: Sequence[AnyField]) -> Abs
 
 def advance_sequence(field: AnyField, used: int) -> None:
     table = connection.ops.quote_name(field.model._meta.db_table)
-    [(name,)] = fetch("SELECT pg_get_serial_sequence(%s, %s)", [table, field.column])
+    [(name,)] = fetch(_SEQUENCE, {"table": table, "column": field.column})
     if name:
         execute(f"SELECT setval(%s, %s) FROM {name.replace('%', '%%')} WHERE last_value <= %s", [name, used, used])

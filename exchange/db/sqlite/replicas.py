@@ -3,13 +3,10 @@
 import orjson
 from django.db.models import Model
 
+from exchange.catalog.sqlite import UNIQUE
 from exchange.db.base import fetch
 from exchange.db.constraints import Constraints
 
-_UNIQUE = """
-SELECT json_group_array(part.name) FROM pragma_index_list(%s) AS list, pragma_index_info(list.name) AS part
-WHERE list."unique" AND NOT list.partial GROUP BY list.name HAVING count(part.name) = count(*)
-"""
 # No pragma says whether a foreign key is deferred.
 _STRICT_REFERRERS = """
 SELECT 1 FROM sqlite_master AS other, pragma_foreign_key_list(other.name) AS reference
@@ -24,7 +21,7 @@ def constraints(model: type[Model]) -> Constraints:
     primary = [name for name, place in columns if place]  # An integer one has no index.
     return Constraints(
         columns=[name for name, _place in columns],
-        unique=[*([primary] if primary else []), *(orjson.loads(names) for (names,) in fetch(_UNIQUE, table))],
+        unique=[*([primary] if primary else []), *(orjson.loads(names) for (names,) in fetch(UNIQUE, table))],
         foreign_keys=[name for (name,) in fetch('SELECT "from" FROM pragma_foreign_key_list(%s)', table)],
         defers_referrers=not fetch(_STRICT_REFERRERS, table),
     )

@@ -12,6 +12,8 @@ from exchange.handlers import Message, registry
 from exchange.incoming.replica.change import Edit, Resource
 from exchange.incoming.replica.mapping import Mapping
 from exchange.incoming.replica.schema import Schema
+from exchange.mapping.tables.finding import Versions
+from exchange.mapping.tables.models import is_table
 from exchange.models import Subscription
 
 
@@ -32,9 +34,13 @@ class Replica:
         self.schema = Schema(targets)
         #: The ids of the subscriptions whose messages may wait for one another.
         self.neighbours = self.schema.neighbours(self._pk)
+        models = [table.model for some in targets.values() for target in some for table in target.tables]
+        self._versions = Versions(models)
+        # Some table changed while the mappings were read, so their foreign keys do not meet.
+        self._is_mixed = len({model._meta.apps for model in models if is_table(model)}) > 1
 
     def is_outdated(self) -> bool:
-        return self._read_others() != self._others
+        return self._read_others() != self._others or self._is_mixed or not self._versions.are_current()
 
     def edit(self, subscription_id: int, message: Message) -> Edit:
         """Raises PermanentError."""

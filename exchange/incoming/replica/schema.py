@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from django.apps import apps
 from django.db.models import CASCADE, PROTECT, Model
 
 from exchange import db
@@ -117,7 +116,8 @@ class Schema:
         """Those that a deletion has to wait for: a replica's, and a local model's that protect the row."""
         awaited = [
             field
-            for model in apps.get_models(include_auto_created=True)
+            # A table without a primary key is written through a model that is in no registry.
+            for model in dict.fromkeys([*parent._meta.apps.get_models(include_auto_created=True), *self._written])
             for field in _foreign_keys(model)
             if field.target_field.model is parent and (self.is_left_to_source(field) or self._protects(field))
         ]

@@ -14,7 +14,9 @@ from exchange.incoming.replica.change import Fields
 from exchange.incoming.replica.value_limits import fits_sqlite
 from exchange.incoming.replica.values import converter
 from exchange.mapping.keys import Key, Values
+from exchange.mapping.names import names_of
 from exchange.mapping.rows import all_rows
+from exchange.mapping.tables.columns import wire_name
 
 _KEYS_AT_ONCE = 2000
 
@@ -28,10 +30,10 @@ class Table:
         self.parts: list[type[Model]] = [*reversed(meta.get_parent_list()), meta.model]
         writable = [field for field in meta.concrete_fields if not field.generated]
         self.converters = {
-            field.attname: converter(field)
-            for field in writable
-            if field.name not in exclude and field.attname not in exclude
+            field.attname: converter(field) for field in writable if set(names_of(field)).isdisjoint(exclude)
         }
+        #: For the columns that Python has to call by another name.
+        self.attributes = {wire_name(f): f.attname for f in meta.concrete_fields if wire_name(f) != f.attname}
         self.writable = writable
         self.files = [field for field in writable if isinstance(field, FileField)]
         self.ids = {field.attname for part in self.parts for field in part._meta.pk_fields}
@@ -42,6 +44,12 @@ class Table:
         self.parts = self.parts[-1:]
         self.writable = [field for field in self.writable if field.model is self.parts[0]]
         self.converters = {f.attname: self.converters[f.attname] for f in self.writable if f.attname in self.converters}
+
+    def by_attribute(self, sent: Any) -> Any:
+        if not self.attributes or not isinstance(sent, dict):
+            return sent
+        taken = set(self.attributes.values())
+        return {self.attributes.get(name, name): value for name, value in sent.items() if name not in taken}
 
     def convert(self, sent: Any, *, keep_id: bool) -> Fields:
         """Names that the model lacks are passed over, so a sender may be a migration ahead."""

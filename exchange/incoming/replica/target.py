@@ -17,6 +17,7 @@ from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
 from exchange.mapping.fields import is_custom
 from exchange.mapping.keys import Values
+from exchange.mapping.tables.models import is_keyless
 
 _LISTS = ("match", "children", "exclude")
 
@@ -45,6 +46,11 @@ class Target:
             for embed in document.embeds
             if isinstance(embed, Children)
         ]
+        for _embed, table in self.children:
+            if is_keyless(table.model):
+                text = _("%(model)s has no primary key, so it cannot be written as children.")
+                raise ValidationError(text % {"model": table.model._meta.label})
+        self._has_other_names = any(table.attributes for table in self.tables)
         self._unlisted = reverse - {*children, *exclude}
         self._embedded = [*children, *(field.name for field in document.model._meta.many_to_many)]
 
@@ -65,6 +71,10 @@ class Target:
         value = sent_value(message)
         is_set = isinstance(value, list)
         sent = [] if value is NULL else value if is_set else [value]
+        if self._has_other_names:
+            sent = list(map(self._by_attribute, sent))
+        if len(sent) > 1 and is_keyless(self.table.model):
+            raise PermanentError(f"{self.table.model._meta.label} has no primary key, so a key can have only one row.")
         names = self.key.lookups
         rows = [self.table.convert(one, keep_id=self.by_id or is_set) for one in sent]
         for one in sent:
@@ -80,6 +90,13 @@ class Target:
         if self.key.is_single and key[0] is None:
             raise PermanentError(f'The message has no "{names[0]}" to match on.')
         return Change(self, key, sent, rows, is_set)
+
+    def _by_attribute(self, sent: Any) -> Any:
+        named = self.table.by_attribute(sent)
+        for embed, table in self.children:
+            if isinstance(named, dict) and isinstance(rows := named.get(embed.name), list):
+                named = named | {embed.name: list(map(table.by_attribute, rows))}
+        return named
 
     def _key_fields(self, key: Values) -> Fields:
         """The parts of a key must fit their columns like any other value."""

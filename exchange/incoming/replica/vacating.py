@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from decimal import Decimal
+from itertools import filterfalse
 from typing import Any
 
 from django.conf import settings
@@ -16,6 +17,7 @@ from exchange.incoming.replica.change import Row
 from exchange.incoming.replica.table import Table, text_in
 from exchange.mapping.fields import is_djangos, stored_as
 from exchange.mapping.keys import Key
+from exchange.mapping.tables.columns import for_writing, is_fixed
 
 _FAR_OFF = dt.datetime(9000, 1, 1, 23, 59, 59, 999_999, dt.UTC)
 
@@ -23,11 +25,11 @@ _FAR_OFF = dt.datetime(9000, 1, 1, 23, 59, 59, 999_999, dt.UTC)
 def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
     """Change one of these fields. `number` is new."""
     fields = [field for field in table.writable if field.attname in names and field.attname not in table.ids]
-    for field in sorted(fields, key=lambda field: field.is_relation):
+    for field in sorted(filterfalse(is_fixed, fields), key=lambda field: field.is_relation):
         spare = None if field.null else _spare(stored_as(field), number)
         if field.null or spare is not None:
             for rows in table.with_ids([pk]):
-                rows.update(**{field.attname: spare})
+                rows._update([(for_writing(field), None, spare)])  # type: ignore[attr-defined]
             return
 
 
@@ -56,7 +58,10 @@ _SPARES: list[tuple[Any, Callable[[Any, int], object]]] = [
     ),
     (models.UUIDField, lambda *_: uuid.uuid4()),
     # SQLite keeps 15 digits.
-    (models.DecimalField, lambda kind, n: Decimal(10 ** min(kind.max_digits, 15) - 1 - n).scaleb(-kind.decimal_places)),
+    (
+        models.DecimalField,
+        lambda kind, n: Decimal(10 ** min(kind.max_digits or 15, 15) - 1 - n).scaleb(-(kind.decimal_places or 0)),
+    ),
     (models.FloatField, lambda _, n: 1e30 * (n + 1)),
     (models.DateTimeField, lambda _, n: _FAR_OFF.replace(tzinfo=dt.UTC if settings.USE_TZ else None) + dt.timedelta(n)),
     (models.DateField, lambda _, n: _FAR_OFF.date() + dt.timedelta(n)),

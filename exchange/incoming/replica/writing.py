@@ -22,6 +22,7 @@ from exchange.incoming.replica.schema import Schema
 from exchange.incoming.replica.table import Table, parsed, texts
 from exchange.incoming.replica.vacating import vacate_changed
 from exchange.mapping.rows import all_rows, has_own_loading
+from exchange.mapping.tables.columns import for_writing, is_fixed
 
 #: By the fields to update, which are None for a new row, and by whether the row has an id.
 _Alike = dict[tuple[tuple[str, ...] | None, bool], list[Row]]
@@ -161,6 +162,11 @@ def _literal(value: Any) -> RawSQL:
     return RawSQL("%s", [value])
 
 
+def _changeable(part: type[Model], updated: Collection[str]) -> list[Any]:
+    fields = (field for field in part._meta.local_concrete_fields if field.attname in updated)
+    return [for_writing(field) for field in fields if field not in part._meta.pk_fields and not is_fixed(field)]
+
+
 def _uncast(field: Any) -> Any:
     """Django casts an array or a range to the field's type. A literal or NULL must take the column's own."""
     if not hasattr(field, "base_field"):
@@ -191,20 +197,20 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
     fields = [field for field in meta.local_concrete_fields if not field.generated and field is not made]
     options: dict[str, Any] = {}
     if updated is not None:
-        changed = [field for field in fields if field.attname in updated and field not in meta.pk_fields]
-        if not changed:
+        if not (changed := _changeable(part, updated)):
             _update_or_insert(part, rows, ())
             return
-        options = {"on_conflict": OnConflict.UPDATE, "unique_fields": meta.pk_fields, "update_fields": changed}
+        unique = list(map(for_writing, meta.pk_fields))
+        options = {"on_conflict": OnConflict.UPDATE, "unique_fields": unique, "update_fields": changed}
     # For PostgreSQL, Django casts whole columns to their fields' types, which an unmanaged table may not have.
     may_cast = meta.managed or db.database().has_declared_types(fields)
     for some in chunks(rows, connection.ops.bulk_batch_size(fields, rows) or 1):
         # What bulk_create() runs, with the switch that loaddata uses to keep auto_now away.
         query = InsertQuery(part, **options)
-        query.insert_values(list(map(_uncast, fields)), [row.instance for row in some], raw=True)  # type: ignore[misc]
+        query.insert_values([_uncast(for_writing(f)) for f in fields], [row.instance for row in some], raw=True)  # type: ignore[misc]
         compiler = query.get_compiler(connection=connection) if may_cast else SQLInsertCompiler(query, connection, None)
         with db.database().overriding_identities(part, fields):
-            returned = compiler.execute_sql([made] if made else None)
+            returned = compiler.execute_sql([for_writing(made)] if made else None)
         for row, (pk,) in zip(some, returned, strict=True) if made else ():
             setattr(row.instance, made.attname, pk)
             row.id = str(pk)
@@ -212,8 +218,7 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
 
 def _update_or_insert(part: type[Model], rows: list[Row], updated: Collection[str]) -> None:
     """Where the model's key has no constraint of its own, as in a partitioned table. An update can move the row."""
-    meta, table = part._meta, Table(part)
-    fields = [_uncast(f) for f in meta.local_concrete_fields if f.attname in updated and f not in meta.pk_fields]
+    table, fields = Table(part), list(map(_uncast, _changeable(part, updated)))
     stored = table.stored([row.id for row in rows if row.id is not None], table.primary)
     for row in rows:
         for one in table.with_ids([row.id]) if row.id in stored and fields else ():

@@ -13,6 +13,7 @@ from exchange.errors import ExchangeError
 from exchange.handlers import PermanentError
 from exchange.incoming.positions import positions
 from exchange.kafka.consumer import GroupConsumer, Partition
+from exchange.mapping.tables.models import is_table
 from exchange.models import IncomingMessage, Subscription, Verification
 from exchange.verify.comparison import ROUND, Progress, Stage
 from exchange.verify.replica import cases, outcomes
@@ -128,7 +129,8 @@ class Comparison:
             with suppress(PermanentError):
                 self.topics[self.tables.numbers[self.tables.replica.mapping.target(topic)]].append(topic)
         # Under a prefix, also the tables whose topics are missing. An unmanaged model without one is mostly a view.
-        managed = {number for number, target in self.tables.by_number.items() if target.table.parts[-1]._meta.managed}
+        written = {number: target.table.parts[-1] for number, target in self.tables.by_number.items()}
+        managed = {number for number, model in written.items() if model._meta.managed or is_table(model)}
         for number in sorted({*self.topics, *(managed if self.subscription.topic.endswith("*") else ())}):
             for keys in self.tables.keys(number):
                 self.objects_read += self.scratch.add_objects(number, keys)

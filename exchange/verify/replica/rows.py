@@ -8,6 +8,7 @@ from exchange.incoming.replica.target import Target
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
 from exchange.mapping.rows import EMBEDDED
+from exchange.mapping.tables.models import is_table
 from exchange.verify.replica.columns import Columns
 
 #: Stands for the names that differ, where a record set has other rows.
@@ -21,7 +22,7 @@ class Rows:
         #: Reads the rows. The target's own may exclude relations, which a source cannot.
         self.document = Document(
             target.table.model._meta.label,
-            key_fields=[] if target.by_id else target.key.lookups,
+            key_fields=[] if target.by_id and not is_table(target.table.model) else target.key.lookups,
             fields=[],
             exclude=[],
             children=[embed.name for embed, _table in target.children],

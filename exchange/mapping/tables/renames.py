@@ -1,0 +1,35 @@
+"""Notices a hidden column under a new name. No migration tells of that, so a source remembers where each one was."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from exchange.mapping.rows import Row
+from exchange.mapping.tables.models import is_table
+
+#: By a table's label, the position of each column.
+Positions: TypeAlias = Mapping[str, Mapping[str, int]]
+
+
+def positions(rows: Iterable[Row]) -> dict[str, dict[str, int]]:
+    return {
+        model._meta.label: {column.name: column.position for column in model._table.columns}
+        for model in (row.model for row in rows)
+        if is_table(model)
+    }
+
+
+def exposed(row: Row, before: Positions) -> Iterator[tuple[str, str]]:
+    """The old and the new name of each column that was hidden, and would now be sent."""
+    label = row.model._meta.label
+    if not (then := before.get(label)):
+        return
+    now = positions([row])[label]
+    hidden = {field.column for field in row.hidden}
+    sent = {position: name for name, position in now.items() if name not in hidden}
+    for old, position in then.items():
+        was_hidden = old in hidden or (old not in now and old.lower() == "password")
+        if was_hidden and (new := sent.get(position)):
+            # A restore from a dump, or a dropped column on SQLite, moves all the later ones down.
+            has_moved_down = then[new] > position if new in then else now.get(old, position) < position
+            if not has_moved_down:
+                yield old, new
