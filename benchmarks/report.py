@@ -50,6 +50,12 @@ _TABLES = [
             "value_bytes": ("Bytes a value", 0),
         },
     ),
+    Table(
+        "documents",
+        "Documents of three levels",
+        {"floor": "The floor", "kafkabus": "kafkabus", "prefetching": "A handler with `prefetch_related`"},
+        {"rate": ("Documents a second", 0), "rows": ("Documents", 0), "value_bytes": ("Bytes a value", 0)},
+    ),
     Table("import", "Import", _IMPORTERS, _RATE),
     Table(
         "latency",

@@ -46,6 +46,8 @@ def _writers_kept_up(results: Results) -> bool:
 TARGETS = [
     Target("Export, hashes off, against Debezium", "at least", 1.5, _ratio("export", "hashes_off", "debezium")),
     Target("Export, hashes on, against Debezium", "at least", 1.1, _ratio("export", "hashes_on", "debezium")),
+    Target("Documents against a prefetching handler", "at least", 3, _ratio("documents", "kafkabus", "prefetching")),
+    Target("Documents against the floor", "at least", 0.4, _ratio("documents", "kafkabus", "floor")),
     Target("Journal, bytes a message", "at most", 30, _median("export", "hashes_off", "journal_bytes"), ""),
     Target("Time of events with one key against many", "at most", 1.5, _ratio("events", "many_keys", "one_key")),
     Target("Python handler against django-jaiminho", "at least", 25, _ratio("export", "instances", "jaiminho")),

@@ -45,7 +45,7 @@ class Topic:
         """Read everything. Raise BenchmarkError unless the keys are 1 to `rows`, and a sample of values is right."""
         ids, append_times, sample = set(), [], {}
         step, size = max(rows // _SAMPLE, 1), 0
-        for message in self._messages():
+        for message in self.messages():
             if not (key := item_id(message)):
                 continue  # The row that shows a contender to be ready.
             ids.add(key)
@@ -64,7 +64,7 @@ class Topic:
             "value_bytes": size / len(sample),
         }
 
-    def _messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator[Message]:
         left = self.size()
         with self.reader() as consumer:
             while left:

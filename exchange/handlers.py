@@ -70,7 +70,7 @@ class ExportHandler:
         """Called once the whole batch is settled."""
 
     def before_object(self, change: Change) -> bool | None:
-        """False sends nothing and removes the registration."""
+        """False drops this change, and the topic keeps the object's last message. It is no filter."""
         return None
 
     def message_key(self, change: Change) -> Any:

@@ -25,6 +25,7 @@ def run(example):
 
 # Unpacked, so that an example without a test here is an error.
 PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
+SEARCH_SOURCE, SEARCH_DOCUMENT = examples("documents.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")
 (PUBLISHING,) = examples("events.md")
 WHOLE_APP, REPLICATION, WITH_SEQUENCES = examples("replicas.md")
@@ -77,17 +78,26 @@ def test_code_registers_some_products_and_changes_all_unseen(cluster):
     assert not Product.objects.exclude(price=1).exists()
 
 
-def test_the_price_list_sends_prices_and_deletions(cluster):
+def test_the_price_list_sends_prices_and_withdraws_what_has_none(cluster):
     catalog(cluster, handler=handler("price-list", currency="USD"))
-    tea = product()
-    product("Sample", "0")
+    product()
 
     (message,) = run_export("catalog")
-    tea.delete()
+    Product.objects.update(price=0)
     (tombstone,) = run_export("catalog")
 
     assert (message.value, message.headers["currency"]) == ({"name": "Green tea", "price": "9.50"}, "USD")
     assert (tombstone.key, tombstone.value) == (message.key, NULL)
+
+
+def test_the_search_document_is_as_shown(cluster):
+    Bus.objects.create(name="catalog", cluster=cluster, topic="shop.*")
+    run(SEARCH_SOURCE)
+    tea = product()
+    product("Sample", "0")
+    tea.tags.set([Tag.objects.create(name="Organic")])
+
+    assert [sent.value for sent in run_export("catalog")] == [{**json.loads(SEARCH_DOCUMENT), "id": tea.pk}]
 
 
 def test_stock_counts_are_applied_declined_or_refused(cluster):

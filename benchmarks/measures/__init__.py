@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from benchmarks.bench import Bench, Trials
-from benchmarks.measures import exporting, importing, pages, real_time, writing
+from benchmarks.measures import documents, exporting, importing, pages, real_time, writing
 
 MEASURES: dict[str, Callable[[Bench], Trials]] = {
     "export": exporting.throughput,
+    "documents": documents.throughput,
     "latency": real_time.latency,
     "idle": real_time.idle,
     "writer": writing.cost,

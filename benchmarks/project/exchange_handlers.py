@@ -1,6 +1,7 @@
 from typing import Any
 
-from exchange.changes import Change
+from benchmarks.project import catalog
+from exchange.changes import Batch, Change
 from exchange.handlers import NULL, ExportHandler, handler
 
 
@@ -8,3 +9,12 @@ from exchange.handlers import NULL, ExportHandler, handler
 class Instances(ExportHandler):
     def message_value(self, change: Change) -> Any:
         return NULL if change.deleted else change.object.as_message()
+
+
+@handler("prefetching")
+class Prefetching(ExportHandler):
+    def before_batch(self, batch: Batch) -> None:
+        catalog.prefetch([change.object for change in batch.changes if not change.deleted])
+
+    def message_value(self, change: Change) -> Any:
+        return NULL if change.deleted else catalog.document(change.object)

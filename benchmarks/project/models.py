@@ -41,3 +41,54 @@ class Twin(Columns):
 
     class Meta:
         db_table = "twin"
+
+
+class Category(models.Model):
+    name = models.CharField(max_length=100)
+
+    class Meta:
+        db_table = "category"
+        ordering = ("id",)
+
+
+class Attribute(models.Model):
+    code = models.CharField(max_length=20)
+    label = models.CharField(max_length=100)
+
+    class Meta:
+        db_table = "attribute"
+
+
+class Partner(models.Model):
+    name = models.CharField(max_length=100)
+
+    class Meta:
+        db_table = "partner"
+
+
+class Product(models.Model):
+    name = models.CharField(max_length=100)
+    is_public = models.BooleanField()
+    categories = models.ManyToManyField(Category)
+
+    class Meta:
+        db_table = "product"
+
+
+class AttributeValue(models.Model):
+    product = models.ForeignKey(Product, models.CASCADE, related_name="values")
+    attribute = models.ForeignKey(Attribute, models.CASCADE)
+    text = models.CharField(max_length=100)
+
+    class Meta:
+        db_table = "attribute_value"
+
+
+class Stock(models.Model):
+    product = models.ForeignKey(Product, models.CASCADE, related_name="stock")
+    partner = models.ForeignKey(Partner, models.CASCADE)
+    quantity = models.IntegerField()
+    price = models.DecimalField(max_digits=12, decimal_places=2)
+
+    class Meta:
+        db_table = "stock"

@@ -1,5 +1,7 @@
 """kafkabus as a contender. It tunes the garbage collector as its commands and its worker do."""
 
+from typing import Any
+
 from django.conf import settings
 
 from benchmarks.project.models import Item
@@ -10,10 +12,10 @@ from exchange.models import Bus, Cluster, Event, Handler, Registration, Subscrip
 from exchange.outgoing.exporter import export
 
 
-def add_bus(topic: str = "unused") -> None:
+def add_bus(topic: str = "unused", source: dict[str, Any] | None = None) -> None:
     """A bus on which nothing is set but what must be."""
     bus = Bus.objects.create(name="benchmark", cluster=_cluster(), topic=topic)
-    bus.sources.create(model=Item._meta.label)
+    bus.sources.create(**source or {"model": Item._meta.label})
 
 
 def export_backlog(

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection
 from django.db.models import QuerySet
+from django.db.models.sql.datastructures import Join
 
 Statement: TypeAlias = tuple[str, tuple[Any, ...]]
 _Query: TypeAlias = Callable[[int], QuerySet[Any]]
@@ -17,6 +18,14 @@ class Frequent(str):
 
 def statement(rows: QuerySet[Any]) -> Statement:
     return rows.query.sql_with_params()
+
+
+def outer_joined(rows: QuerySet[Any]) -> Any:
+    """A compiler with outer joins only: an inner join to a parent's table, or for an ordering, could hide a row."""
+    query = rows.query.clone()
+    query.get_compiler(DEFAULT_DB_ALIAS).as_sql()  # Adds those joins.
+    query.alias_map = {name: one.promote() if isinstance(one, Join) else one for name, one in query.alias_map.items()}
+    return query.get_compiler(DEFAULT_DB_ALIAS)
 
 
 def rows_of(query: _Query, pk: int) -> Statement:

@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from django.db.models import F, Func, Model, QuerySet
 from django.db.models.expressions import RawSQL
-from django.db.models.sql import datastructures
 
-from exchange.db.compiled import Statement
+from exchange.db.compiled import Statement, outer_joined
 from exchange.errors import MessageError
 from exchange.formats import jsontext
 from exchange.formats.json_nulls import Path
@@ -195,7 +194,7 @@ class _Select:
         owners: Sequence[Statement],
     ) -> None:
         self.model: type[Model] | None = rows.model if rows.query.default_cols else None
-        compiler = _compiler(rows.annotate(**{f"exchange_extra{n}": one for n, one in enumerate(extra)}))
+        compiler = outer_joined(rows.annotate(**{f"exchange_extra{n}": one for n, one in enumerate(extra)}))
         self.sql, self.parameters = compiler.as_sql()
         self.is_embedded = bool(owners)
         if owners:
@@ -268,18 +267,8 @@ def _listed(statements: Sequence[Statement]) -> Statement:
     return ", ".join(sql for sql, _ in statements), tuple(value for _, values in statements for value in values)
 
 
-def _compiler(rows: QuerySet[Any]) -> Any:
-    """With outer joins only: an inner join to a parent's table, or for an ordering, could hide a row."""
-    query = rows.query.clone()
-    query.get_compiler(DEFAULT_DB_ALIAS).as_sql()  # Adds those joins.
-    query.alias_map |= {
-        name: one.promote() for name, one in query.alias_map.items() if isinstance(one, datastructures.Join)
-    }
-    return query.get_compiler(DEFAULT_DB_ALIAS)
-
-
 def _compile(rows: QuerySet[Any]) -> Statement:
-    statement: Statement = _compiler(rows).as_sql()
+    statement: Statement = outer_joined(rows).as_sql()
     return statement
 
 

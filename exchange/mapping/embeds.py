@@ -52,7 +52,8 @@ class Children(Embed):
         super().__init__(relation, wire_name, narrowing)
         self.row = row
         # The primary key breaks ties, and a random order would make every message look new.
-        self.ordering = [*(term for term in self.model._meta.ordering or () if term != "?"), "pk"]
+        self.ordering = [term for term in self.model._meta.ordering or () if term != "?"]
+        self.ordering += [field.attname for field in self.model._meta.pk_fields]
 
     def in_order(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         return rows.order_by(*self.ordering)

@@ -1,16 +1,16 @@
 """A document as one SQL expression, where PostgreSQL can say exactly what Python would."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
 from django.conf import settings
-from django.core.exceptions import FieldDoesNotExist
-from django.db import DEFAULT_DB_ALIAS, connection, models
-from django.db.models import QuerySet
+from django.db import connection, models
+from django.db.models.expressions import Col, OrderBy, RawSQL
 
 from exchange.db.base import fetch
+from exchange.db.compiled import outer_joined, statement
 from exchange.db.postgresql import statements
 from exchange.db.postgresql.statements import MEASURABLE, attempt
 from exchange.formats import types
@@ -157,7 +157,7 @@ class Expression:
             f"AS {alias}_document WHERE {condition} AND {_matches(embed.filter, alias)}"
         )
         if isinstance(embed, Children):
-            return f"array_to_json(ARRAY({query} ORDER BY {', '.join(self._ordering(embed, alias))}))"
+            return f"array_to_json(ARRAY({query} ORDER BY {', '.join(_ordering(embed, alias))}))"
         return f"({query})"
 
     def _alias(self) -> str:
@@ -183,24 +183,23 @@ class Expression:
             raise Unable
         return link.format(column_of(join.link, owner)), pointer.format(column_of(join.pointer, alias))
 
-    def _ordering(self, embed: Children, alias: str) -> Iterator[str]:
-        meta = embed.model._meta
-        for term in embed.ordering:
-            if not isinstance(term, str):
-                raise Unable
-            name = term.removeprefix("-")
-            try:
-                fields: Any = meta.pk_fields if name == "pk" else [meta.get_field(name)]
-            except FieldDoesNotExist:
-                raise Unable from None
-            for field in fields:
-                # A relation's name stands for its model's ordering.
-                if not field.concrete or (
-                    name == field.name and field.is_relation and field.related_model._meta.ordering
-                ):
-                    raise Unable
-                self._type(field, embed.model)
-                yield column_of(field, alias) + (" DESC" if term.startswith("-") else "")
+
+def _ordering(embed: Children, alias: str) -> Iterator[str]:
+    """The ORM writes each term. One that is no column of the row takes a second look at it."""
+    compiler = outer_joined(embed.in_order(all_rows(embed.model)))
+    _, terms, _ = compiler.pre_sql_setup()
+    tables, values = compiler.get_from_clause()
+    joins = (one.join_field for one in compiler.query.alias_map.values() if one.join_type)
+    if any(field.one_to_many or field.many_to_many for field in joins):
+        raise Unable
+    for term, _ in terms:
+        if isinstance(term.expression, Col) and term.expression.alias == compiler.query.base_table:
+            value = RawSQL(column_of(term.expression.target, alias).replace("%", "%%"), ())
+        else:
+            sql, parameters = compiler.compile(term.expression)
+            same = " AND ".join(_same_row(embed.model, alias))
+            value = RawSQL(f"SELECT {sql} FROM {' '.join(tables)} WHERE {same}", (*parameters, *values))
+        yield _sql(*compiler.compile(OrderBy(value, term.descending, term.nulls_first, term.nulls_last)))
 
 
 def listed(members: list[tuple[str, str]]) -> str:
@@ -225,18 +224,22 @@ def _matches(given: Filter, alias: str) -> str:
     """The ORM writes the condition, on a second look at the row."""
     if not given:
         return "true"
-    table, rows = table_of(given.model), given.apply(all_rows(given.model))
-    same = [f"{column_of(pk, table)} = {column_of(pk, alias)}".replace("%", "%%") for pk in given.model._meta.pk_fields]
+    rows = given.apply(all_rows(given.model)).extra(where=_same_row(given.model, alias))
     # OFFSET keeps the planner from starting at the filter, and reading every row that matches for each batch.
-    return f"EXISTS ({_sql(rows.extra(where=same).values(exchange_one=models.Value(1)))} OFFSET 0)"
+    return f"EXISTS ({_sql(*statement(rows.values(exchange_one=models.Value(1))))} OFFSET 0)"
+
+
+def _same_row(model: type[models.Model], alias: str) -> list[str]:
+    pairs = ((column_of(pk, table_of(model)), column_of(pk, alias)) for pk in model._meta.pk_fields)
+    return [" = ".join(pair).replace("%", "%%") for pair in pairs]
 
 
 def _is_of(kind: ContentType, alias: str) -> str:
-    return f"{column_of(kind.field, alias)} = ({_sql(kind.rows().values('pk'))})"
+    return f"{column_of(kind.field, alias)} = ({_sql(*statement(kind.rows().values('pk')))})"
 
 
-def _sql(rows: QuerySet[Any]) -> str:
-    return connection.ops.compose_sql(*rows.query.get_compiler(DEFAULT_DB_ALIAS).as_sql())  # type: ignore[attr-defined]
+def _sql(sql: str, parameters: Sequence[Any]) -> str:
+    return connection.ops.compose_sql(sql, parameters)  # type: ignore[attr-defined]
 
 
 def _quoted(name: str | None) -> str:
