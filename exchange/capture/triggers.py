@@ -12,6 +12,7 @@ from exchange.capture.watches import source_id, watches
 from exchange.db.capture import Fault, Watch
 from exchange.errors import TableUnavailable
 from exchange.models import Bus, Installation, Source
+from exchange.topics import TABLE_PREFIX
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,16 @@ def problems(bus: Bus | None = None) -> list[Problem]:
 def mend(bus: Bus | None = None) -> list[Problem]:
     """Install what is missing, disabled or outdated, and return that.
 
-    It removes nothing: during a deploy, this process may know less than the one that installed it.
+    For a model it removes nothing: during a deploy, this process may know less than the one that installed it.
     """
     mended: list[Problem] = []
 
     def change() -> None:
         # Looked at again under the lock, since a source may have changed meanwhile.
         mended[:] = _install(problems(bus))
+        # A trigger that was made for a table's former names would register every object at each write.
+        if on_tables := {problem.source.pk for problem in mended if problem.source.model.startswith(TABLE_PREFIX)}:
+            _synchronise(on_tables)
 
     if any(problem.remedy for problem in problems(bus)):
         db.triggers().alter(change)

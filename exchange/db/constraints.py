@@ -11,6 +11,8 @@ class Constraints(NamedTuple):
     unique: list[list[str]]
     #: The columns that are foreign keys.
     foreign_keys: list[str]
+    #: Those of them that are checked at once, and not at the end of the transaction.
+    immediate: list[str]
     #: Whether a row may be absent until the end of a transaction, without any effect on those that point at it.
     defers_referrers: bool
 

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from django.apps import apps
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Model
@@ -73,6 +74,9 @@ def _table_refusal(model: type[TableModel]) -> str:
     table, names = model._table, {"model": model._meta.label}
     if not is_allowed(table.name):
         return _unlisted(model._meta.label)
+    caches = (cache for cache in settings.CACHES.values() if cache["BACKEND"].endswith("DatabaseCache"))
+    if any(str(cache.get("LOCATION")).lower() == bare_name(model) for cache in caches):
+        return _("%(model)s is Django's cache: it can hold sessions, and a write to it could run code.") % names
     if any(not _is_listed(twin) for twin in _twins(model) if not twin._meta.proxy):
         return _('%(model)s is the table of a model that EXCHANGE["ALLOWED_MODELS"] leaves out.') % names
     if {'"', "%"} & set(str(table.name)) or any('"' in column.name for column in table.columns):

@@ -5,6 +5,7 @@ from typing import Any
 
 from exchange import db
 from exchange.changes import RunView, SourceView
+from exchange.db.compiled import Frequent
 from exchange.db.outbox import Events, Position
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
@@ -34,7 +35,7 @@ class Backlog:
             outbox.events(config.bus.pk, after),
             *(outbox.page(pk, after) for pk in source_ids),
             *outbox.version(config.bus.pk),
-            *config.tables.statements,
+            *((Frequent(sql), parameters) for sql, parameters in config.tables.statements),
         )
         versions, own = rest[len(source_ids) :], len(config.version)
         if versions[:own] != config.version or not config.tables.match(versions[own:]):

@@ -93,3 +93,12 @@ def test_a_hidden_column_never_flows_under_a_new_name(watch, keep_exporting, hid
     assert not cycle(TOUCH)
     assert rig.state()["1"] == {"actor_id": 1, "name": "Anna!!"}
     assert not any(secret in record.value for record in rig.records() for secret in (b"5550101", b"secret"))
+
+
+def test_a_renamed_key_leaves_no_trigger_that_sends_everything(watch, keep_exporting):
+    rig = watch("actor", children=["film_actor"])
+    cycle = keep_exporting(rig)
+    assert not cycle("ALTER TABLE actor RENAME actor_id TO id; UPDATE actor SET name = 'Ann' WHERE id = 1")
+    assert not cycle("INSERT INTO film_actor VALUES (1, 2)")
+    assert rig.state().keys() == {"1"}
+    assert len(rig.state()["1"]["film_actor"]) == 2

@@ -146,3 +146,11 @@ def test_the_admin_offers_and_traces_a_table(watch, admin_client):
     assert table("titles") not in page
     assert POSTGRESQL or table("exchange_bus") not in page
     assert table("actor") in admin_client.get(url(Trace), {"q": "1"}).text
+
+
+def test_a_percent_sign_may_be_in_a_key(watch):
+    run('CREATE TABLE share (actor_id integer REFERENCES actor, "%" integer, PRIMARY KEY (actor_id, "%"))')
+    rig = watch("actor", children=["share"], exclude=["share.actor_id"], filter={"share__column__gt": 0})
+    run("INSERT INTO share VALUES (1, 60), (1, 40)")
+    assert send_all(rig)["1"]["share"] == [{"%": 40}, {"%": 60}]
+    assert json.loads(preview(watch("share").source, "").value) == {"actor_id": 1, "%": 60}

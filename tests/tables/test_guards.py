@@ -27,7 +27,9 @@ def test_no_table_is_allowed_until_the_setting_names_it(settings, django_assert_
 
 def test_a_pattern_for_everything_opens_nothing_private(settings):
     settings.EXCHANGE = {"ALLOWED_TABLES": ["*"], "ALLOWED_MODELS": ["sample.Tag", "sessions.*", "exchange.*"]}
+    settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "viewing"}}
     for label, reason in {
+        table("viewing"): "Django's cache",
         table("exchange_cluster", HOME): "own tables",
         table("exchange_queue", HOME): "own tables",
         table("django_session", HOME): "login sessions",

@@ -5,7 +5,7 @@ from exchange.incoming.replica.handler import ModelsHandler
 from exchange.outgoing.backfill import start_backfill
 from exchange.verify.verifying import verify
 from tests.incoming.conftest import make_feed, make_queue  # noqa: F401
-from tests.tables.conftest import create_shop, run, table
+from tests.tables.conftest import POSTGRESQL, create_shop, run, table
 from tests.tables.test_export import ODD, ODD_TABLE
 
 
@@ -104,3 +104,17 @@ def test_every_type_goes_there_and_back(watch, replicate):
         *(1984, ["G", "R"], [1999], ["a"], "'sand':1 'worm'", "AQ==", "1.2300", 2)
     ]
     assert verify(feed.subscription, "test").status == "matched"
+
+
+@pytest.mark.parametrize("first", ["store", "staff"])
+def test_a_cycle_is_written_in_the_order_that_its_constraints_allow(replicate, first):
+    manager = "REFERENCES staff DEFERRABLE INITIALLY DEFERRED"
+    run(f"CREATE TABLE store (id integer PRIMARY KEY, manager_id integer NOT NULL {'' if POSTGRESQL else manager})")
+    run("CREATE TABLE staff (id integer PRIMARY KEY, store_id integer NOT NULL REFERENCES store)")
+    if POSTGRESQL:
+        run(f"ALTER TABLE store ADD FOREIGN KEY (manager_id) {manager}")
+    rows = {"store": {"id": 1, "manager_id": 2}, "staff": {"id": 2, "store_id": 1}}
+    feeds = {name: replicate(table(name)) for name in rows}
+    for name in sorted(rows, key=lambda name: name != first):
+        deliver(feeds[name], (str(rows[name]["id"]), rows[name]))
+    assert run("SELECT * FROM store, staff") == [(1, 2, 2, 1)]

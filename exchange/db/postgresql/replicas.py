@@ -14,13 +14,15 @@ from exchange.mapping.fields import AnyField
 
 _CONSTRAINTS = """
 WITH own AS (SELECT attnum, attname FROM pg_attribute WHERE attrelid = to_regclass(%(table)s) AND attnum > 0
-             AND NOT attisdropped)
+             AND NOT attisdropped),
+pointer AS (SELECT attname::text, condeferred FROM pg_constraint
+            JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
+            WHERE contype = 'f' AND to_regclass(%(table)s) IN (conrelid, pg_partition_root(conrelid)))
 SELECT ARRAY(SELECT attname::text FROM own),
        (SELECT coalesce(json_agg(ARRAY(SELECT attname FROM own WHERE attnum = ANY(indkey[:indnkeyatts - 1]))), '[]')
         FROM pg_index WHERE indrelid = to_regclass(%(table)s) AND indisunique AND indimmediate AND indisvalid
         AND indexprs IS NULL AND indpred IS NULL),
-       ARRAY(SELECT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
-             WHERE contype = 'f' AND to_regclass(%(table)s) IN (conrelid, pg_partition_root(conrelid))),
+       ARRAY(SELECT attname FROM pointer), ARRAY(SELECT attname FROM pointer WHERE NOT condeferred),
        NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = to_regclass(%(table)s)
                    AND NOT (condeferred AND confdeltype = 'a'))
 """

@@ -8,6 +8,7 @@ from exchange.db.base import fetch
 from exchange.db.constraints import Constraints
 
 # No pragma says whether a foreign key is deferred.
+_DEFERS = "SELECT 1 FROM sqlite_master WHERE name = %s COLLATE NOCASE AND sql LIKE '%%INITIALLY DEFERRED%%'"
 _STRICT_REFERRERS = """
 SELECT 1 FROM sqlite_master AS other, pragma_foreign_key_list(other.name) AS reference
 WHERE other.type = 'table' AND reference."table" = %s COLLATE NOCASE
@@ -19,9 +20,11 @@ def constraints(model: type[Model]) -> Constraints:
     table = [model._meta.db_table]
     columns = fetch("SELECT name, pk FROM pragma_table_xinfo(%s)", table)
     primary = [name for name, place in columns if place]  # An integer one has no index.
+    foreign_keys = [name for (name,) in fetch('SELECT "from" FROM pragma_foreign_key_list(%s)', table)]
     return Constraints(
         columns=[name for name, _place in columns],
         unique=[*([primary] if primary else []), *(orjson.loads(names) for (names,) in fetch(UNIQUE, table))],
-        foreign_keys=[name for (name,) in fetch('SELECT "from" FROM pragma_foreign_key_list(%s)', table)],
+        foreign_keys=foreign_keys,
+        immediate=[] if fetch(_DEFERS, table) else foreign_keys,
         defers_referrers=not fetch(_STRICT_REFERRERS, table),
     )

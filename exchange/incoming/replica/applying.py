@@ -81,7 +81,7 @@ def _write(schema: Schema, plan: Plan, *, afresh: bool) -> None:
             for pk, edit in some.items()
             if edit not in plan.blocked and not plan.is_written(Resource(table.parts[-1], pk))
         ]
-        for table, some in sorted(plan.deletes.items(), key=lambda item: -schema.rank(item[0].parts[-1]))
+        for table, some in sorted(plan.deletes.items(), key=lambda item: schema.rank(item[0].parts[-1]), reverse=True)
     }
     # Going first, a row frees its unique keys. That is possible only where foreign keys are checked at the end.
     early = {table for table in deletes if all(schema.constraints(part).defers_referrers for part in table.parts)}

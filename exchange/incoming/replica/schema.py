@@ -46,7 +46,7 @@ class Schema:
         self.constraints = cache(self._constraints)
         self.references_from = cache(self._references_from)
         self.references_to = cache(self._references_to)
-        self._ranks: dict[type[Model], int] = {}
+        self._depths: dict[tuple[type[Model], bool], int] = {}
 
     def is_replica(self, model: type[Model]) -> bool:
         return model._meta.concrete_model in self._written
@@ -69,13 +69,9 @@ class Schema:
                 if names.keys() >= set(columns) and not own.issubset(columns):
                     yield Key(table.model, [names[column] for column in columns])
 
-    def rank(self, model: type[Model]) -> int:
-        """Above that of its parents, except around a cycle."""
-        if model not in self._ranks:
-            self._ranks[model] = 0
-            parents = [self.rank(reference.parent) for reference in self.references_from(model)]
-            self._ranks[model] = max(parents, default=0) + 1
-        return self._ranks[model]
+    def rank(self, model: type[Model]) -> tuple[int, int]:
+        """Above that of its parents. A cycle is cut at a foreign key that is checked only at the end."""
+        return self._depth(model, only_immediate=True), self._depth(model, only_immediate=False)
 
     def neighbours(self, subscription_id: int) -> set[int]:
         """The subscriptions whose messages may wait for one another, this one included."""
@@ -85,6 +81,17 @@ class Schema:
             found.update(touching)
             reached = reached.union(*map(models.pop, touching))
         return found
+
+    def _depth(self, model: type[Model], *, only_immediate: bool) -> int:
+        if (place := (model, only_immediate)) not in self._depths:
+            self._depths[place] = 0
+            parents = [
+                self._depth(reference.parent, only_immediate=only_immediate)
+                for reference in self.references_from(model)
+                if not only_immediate or reference.key.fields[0].column in self.constraints(model).immediate
+            ]
+            self._depths[place] = max(parents, default=0) + 1
+        return self._depths[place]
 
     def _is_pointed_at(self, target: Target) -> bool:
         """Whether some message gives the ids of its rows. Its own lists follow their owner, whatever its id."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import connection, models
-from django.db.models.expressions import Col, RawSQL
+from django.db.models.expressions import Col, ColPairs, RawSQL
 
 from exchange.catalog.base import Column
 
@@ -70,6 +70,18 @@ class _EscapedCol(Col):
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         sql, parameters = super().as_sql(compiler, connection)
         return sql.replace("%", "%%"), parameters
+
+
+class CompositeKey(models.CompositePrimaryKey):
+    """Django's own does not ask its fields for their SQL."""
+
+    def get_col(self, alias: str, output_field: Any = None) -> Any:
+        return _Cols(alias, self.fields, self.fields, output_field or self)
+
+
+class _Cols(ColPairs):
+    def get_cols(self) -> list[Col]:
+        return [target.get_col(self.alias) for target in self.targets]
 
 
 def value_field(column: Column, attribute: str, *, primary_key: bool) -> Any:

@@ -9,7 +9,7 @@ from django.apps.registry import Apps
 from django.db import models
 
 from exchange.catalog.base import Description, Name, Reference
-from exchange.mapping.tables.columns import column_field, is_sortable, value_field
+from exchange.mapping.tables.columns import CompositeKey, column_field, is_sortable, value_field
 from exchange.mapping.tables.names import Names
 from exchange.topics import TABLE_PREFIX, default_suffix
 
@@ -139,7 +139,7 @@ class Registry(Apps):
                 field = value_field(column, attributes[column.name], primary_key=is_key)
             fields[self._field_name(name, column.name)] = field
         if len(key) > 1:
-            fields["pk"] = models.CompositePrimaryKey(*(attributes[column] for column in key))
+            fields["pk"] = CompositeKey(*(attributes[column] for column in key))
         meta = {
             "apps": self,
             "app_label": _APP,
