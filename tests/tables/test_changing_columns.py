@@ -1,4 +1,4 @@
-"""One exporter lives through each change of a table, as a worker's does."""
+"""One exporter lives through each change of a table."""
 
 from contextlib import ExitStack, closing
 
@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from exchange.leases.holder import Holder
 from exchange.outgoing.exporter import Exporter
 from exchange.outgoing.run import Run
+from tests.support.waiting import wait_until
 from tests.tables.conftest import run
 
 
@@ -42,6 +43,17 @@ def test_columns_are_added_renamed_retyped_and_dropped(watch, keep_exporting):
     assert rig.state()["1"] == {"id": 1, "name": "Anna!", "age": 30}
     assert not cycle("ALTER TABLE actor DROP age; ALTER TABLE actor ADD age numeric(3, 1); UPDATE actor SET age = 2")
     assert rig.state()["1"]["age"] == "2.0"
+
+
+def test_a_worker_needs_no_restart(watch, worker):
+    rig = watch("language")
+    rig.set(continuous=True)
+    worker()
+    run("UPDATE language SET name = 'Swedish' WHERE language_id = 1")
+    wait_until(lambda: not rig.waiting())
+    run("ALTER TABLE language ADD code text; UPDATE language SET code = 'sv' WHERE language_id = 1")
+    wait_until(lambda: not rig.waiting())
+    assert rig.state() == {"1": {"language_id": 1, "name": "Swedish", "code": "sv"}}
 
 
 def test_the_columns_of_an_embedded_table_are_followed(watch, keep_exporting):

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import connection, models
-from django.db.models.expressions import Col, ColPairs, RawSQL
+from django.db.models.expressions import Col, ColPairs, RawSQL  # type: ignore[attr-defined]
 
 from exchange.catalog.base import Column
 
@@ -79,7 +79,7 @@ class CompositeKey(models.CompositePrimaryKey):
         return _Cols(alias, self.fields, self.fields, output_field or self)
 
 
-class _Cols(ColPairs):
+class _Cols(ColPairs):  # type: ignore[misc]
     def get_cols(self) -> list[Col]:
         return [target.get_col(self.alias) for target in self.targets]
 
