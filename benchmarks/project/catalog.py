@@ -60,7 +60,7 @@ def fill(products: int, embeds: bool) -> None:
 
 
 def export_by_hand(topic: str) -> dict[str, float]:
-    connection.cursor().execute("SET jit = off")
+    connection.cursor().execute("SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off")
     return floor.export_table(topic, _SELECT)
 
 

@@ -3,7 +3,8 @@
 A trigger could not do this: it does not see a product that is just being moved into the renamed category.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import orjson
@@ -31,14 +32,19 @@ class _Step(NamedTuple):
     narrowing: Filter | None
 
 
-def affected(source: SourceView, via: str, texts: Iterable[str], reading: Reading) -> Iterator[str]:
-    """The keys of existing objects, or for WITHDRAWN of those that are gone. One may come more than once."""
+def affected(
+    source: SourceView, via: str, texts: Iterable[str], reading: Reading, is_known: Callable[[str], bool]
+) -> Iterator[str]:
+    """The keys of existing objects, or for WITHDRAWN of those that are gone.
+
+    One may come more than once, and one that `is_known` to the caller need not come at all.
+    """
     document = source.document
     if via == QueueRow.UNPARSED:
         return map(document.key.canonical, texts)
     if via == QueueRow.WITHDRAWN:
         return matches.withdrawn(source.pk, document, reading)
-    resolver = _Resolver(document, reading)
+    resolver = _Resolver(document, reading, is_known)
     if (match := key_of_via(document.model, via)) is None:
         return resolver.everything()
     *names, _ = match.lookups[0].split("__")
@@ -51,8 +57,8 @@ def affected(source: SourceView, via: str, texts: Iterable[str], reading: Readin
 
 
 class _Resolver:
-    def __init__(self, document: Document, reading: Reading) -> None:
-        self._document, self._reading = document, reading
+    def __init__(self, document: Document, reading: Reading, is_known: Callable[[str], bool]) -> None:
+        self._document, self._reading, self._is_known = document, reading, is_known
 
     def everything(self) -> Iterator[str]:
         """Also where a migration has changed the path since: too much is better than too little."""
@@ -76,6 +82,8 @@ class _Resolver:
     ) -> Iterator[str]:
         """From those of the last step's `rows` that have these values. A loose value need not fit the field."""
         if not steps:
+            if key.is_plain and key.fields == self._document.key.fields:
+                texts = filterfalse(self._is_known, texts)
             yield from matching_keys(rows, key, texts, self._document.key, self._reading, is_loose=is_loose)
             return
         *above, (join, narrowing) = steps

@@ -37,6 +37,10 @@ class KeySet:
         wanted = {key for (key,) in added}
         return [key for key in new if key in wanted]
 
+    def is_known(self, key: str) -> bool:
+        """True only for a key that is in it, though not for each of those."""
+        return key in self._first
+
     def close(self) -> None:
         if self._rest:
             self._rest.close()

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
@@ -117,7 +117,7 @@ class ChangeFeed:
                 yield Batch(keys, [row.id], row.forced, row.attempts)
         for via, alike in indirect.items():
             texts = [key for _, keys in alike for key in keys]
-            with closing(_resolve(self.source, via, texts, snapshot)) as found:
+            with closing(_resolve(self.source, via, texts, snapshot, deduplicator.is_known)) as found:
                 new = (key for some in chunks(found, KEYS_PER_ROW) for key in deduplicator.new(some))
                 yield from self._replace([row for row, _ in alike], new)
 
@@ -165,11 +165,13 @@ class ChangeFeed:
         return is_alike and has_room and len(batch.rows) < max(self._size, _JOINED_OBJECTS)
 
 
-def _resolve(source: SourceView, via: str, texts: list[str], snapshot: Snapshot) -> Generator[str]:
+def _resolve(
+    source: SourceView, via: str, texts: list[str], snapshot: Snapshot, is_known: Callable[[str], bool]
+) -> Generator[str]:
     if texts:
         if via.startswith(QueueRow.FORMER):
             yield from _deleted(source, via, texts, checked(snapshot))
-        yield from affected(source, via, texts, checked(snapshot))
+        yield from affected(source, via, texts, checked(snapshot), is_known)
 
 
 def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -> list[str]:

@@ -51,6 +51,9 @@ class Deduplicator:
             return self._seen_forced.add(keys)
         return self._seen.add(keys)
 
+    def is_known(self, key: str) -> bool:
+        return self._seen.is_known(key)
+
     def close(self) -> None:
         for seen in (self._seen, self._seen_forced, self._seen_indirect):
             seen.close()

@@ -45,4 +45,4 @@ def _indirect(source: SourceView) -> Iterator[str]:
     registrations = Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
         texts = registrations.filter(via=via).values_list("key", flat=True).distinct()
-        yield from affected(source, via, texts.iterator(_CHUNK), nullcontext)
+        yield from affected(source, via, texts.iterator(_CHUNK), nullcontext, lambda _key: False)

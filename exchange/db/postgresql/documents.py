@@ -38,6 +38,11 @@ _LONGEST_VARCHAR = 10 * 2**20
 _MOST_FIELDS = 1600
 # More would outgrow the memory that the server's allocator keeps between statements.
 _PER_ROW = 200
+# The planner would read a small table, such as the categories, whole for each document. That doubles the time.
+_BY_INDEX = (
+    "SET LOCAL enable_seqscan = off;SET LOCAL enable_bitmapscan = off;{};"
+    "SET LOCAL enable_seqscan = DEFAULT;SET LOCAL enable_bitmapscan = DEFAULT"
+)
 
 
 class Renderer:
@@ -139,7 +144,9 @@ class Renderer:
 
     def _run(self, statement: str) -> Any:
         try:
-            with attempt(statement) as cursor:
+            with attempt(_BY_INDEX.format(statement) if self._has_embeds else statement) as cursor:
+                for _ in range(2 if self._has_embeds else 0):
+                    cursor.nextset()
                 return cursor.pgresult
         except ProgrammingError:
             if self._columns.have_changed():
