@@ -13,7 +13,7 @@ from django_q.signals import post_spawn
 
 from exchange import db
 from exchange.capture import migrating, sources  # noqa: F401
-from exchange.capture.renames import Plan
+from exchange.capture.history import Plan
 from exchange.db import views
 from exchange.edits.migrations import notices
 from exchange.errors import TableUnavailable
@@ -79,14 +79,17 @@ def after_migrations(
 ) -> None:
     if sender.label == "exchange" and using == DEFAULT_DB_ALIAS and migrating.uninstalls(plan):
         _remove_schedules()
-    if not (_concerns_us(sender, using) and _tables_are_current()):
+    if not _concerns_us(sender, using):
+        return
+    for notice in notices(plan) if verbosity and plan else ():
+        (stdout or sys.stdout).write(f"  kafkabus: {notice}\n")
+    if not _tables_are_current():
+        migrating.carry_names(plan)  # No later plan holds these migrations.
         return
     views.create_missing()
     copy_guard.mismatch()  # The database learns its environment's name.
     schedules.schedule_upkeep()
     schedules.drop_years()
-    for notice in notices(plan) if verbosity and plan else ():
-        (stdout or sys.stdout).write(f"  kafkabus: {notice}\n")
     try:
         migrating.after_migrations(plan)
     except TableUnavailable as error:

@@ -19,6 +19,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from exchange.admin import display
+from exchange.admin.reader import Reader
 from exchange.admin.subpage import subpage
 from exchange.errors import ExchangeError, summary
 from exchange.models import Heartbeat
@@ -128,7 +129,10 @@ class BulkAction:
         return self.outcome(count) % {"count": display.number(count)}
 
     def _names(self) -> list[str]:
-        names = [Truncator(str(row)).chars(60) for row in newest(self.selection, _NAMED + 1)]
+        names = []
+        for row in newest(self.selection, _NAMED + 1):
+            Reader.of(self.request).withhold_causes(row)
+            names.append(Truncator(str(row)).chars(60))
         return [*names[:_NAMED], "…"] if len(names) > _NAMED else names
 
     def _record(self, text: str, names: list[str]) -> None:

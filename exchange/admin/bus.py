@@ -14,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from exchange import db
 from exchange.admin import display
 from exchange.admin.base import EXPORT
+from exchange.admin.bus_backfill import BackfillForm
 from exchange.admin.bus_form import FIELDSETS, BusForm
 from exchange.admin.bus_preview import preview_context
 from exchange.admin.bus_status import BusStatus
@@ -21,13 +22,14 @@ from exchange.admin.reader import Reader
 from exchange.admin.review import ReviewedEdits
 from exchange.admin.source import SourceInline
 from exchange.admin.source_hints import defeating_fields, hints
+from exchange.admin.subpage import subpage
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.capture import triggers
 from exchange.capture.editing import edit
-from exchange.errors import FlowHeld, TableUnavailable
+from exchange.errors import ExchangeError, FlowHeld, TableUnavailable
 from exchange.models import Bus, Cluster, Source
 from exchange.monitoring.backlog import Backlog
-from exchange.outgoing.backfill import start_backfill
+from exchange.outgoing.backfill import start_backfill, unfinished
 from exchange.outgoing.requests import notice_dead_runs, request_run
 
 _CHANGE = "exchange.change_bus"
@@ -54,7 +56,7 @@ class BusAdmin(ConfigurationTransfer, ReviewedEdits):
                 method="POST",
             ),
             self.button("export", self.export_now, EXPORT),
-            self.button("backfill", self.backfill, EXPORT),
+            self._route("backfill", self.backfill_view),
             self.button("mend", self.mend, _CHANGE),
             self.button("exclude_auto_now", self.exclude_auto_now, _CHANGE),
             *super().get_urls(),
@@ -155,13 +157,25 @@ class BusAdmin(ConfigurationTransfer, ReviewedEdits):
         self.report(request, bus, gettext("Requested run %(run)s.") % {"run": run})
         return HttpResponseRedirect(self.url(bus, "change", bus.pk))
 
-    def backfill(self, request: HttpRequest, bus: Bus) -> None:
-        start_backfill(bus, request.user.get_username())
-        self.report(request, bus, gettext("Started a backfill: the next runs send every existing object."))
-        try:
-            request_run(bus, request.user.get_username())
-        except FlowHeld as error:
-            self.message_user(request, str(error), messages.WARNING)
+    def backfill_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if not self.has_run_permission(request):
+            raise PermissionDenied
+        bus = self._object(request, object_id)
+        form = BackfillForm(bus, request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            try:
+                start_backfill(bus, request.user.get_username(), **form.cleaned_data)
+            except (ValidationError, ExchangeError) as error:
+                form.add_error(None, error if isinstance(error, ValidationError) else str(error))
+            else:
+                self.report(request, bus, form.describe())
+                try:
+                    request_run(bus, request.user.get_username())
+                except FlowHeld as error:
+                    self.message_user(request, str(error), messages.WARNING)
+                return HttpResponseRedirect(self.url(bus, "change", bus.pk))
+        context = {"original": bus, "form": form, "is_under_way": unfinished(bus.pk).exists()}
+        return subpage(self, request, "bus/backfill.html", gettext("Backfill"), **context)
 
     def mend(self, request: HttpRequest, bus: Bus) -> None:
         if mended := triggers.mend(bus):

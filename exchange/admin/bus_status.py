@@ -8,6 +8,7 @@ from exchange.admin.progress import Progress
 from exchange.models import Backfill, Bus, ExportRun, Heartbeat, Registration
 from exchange.monitoring.backlog import capped_count
 from exchange.outgoing.backfill import ROWS_PER_RUN
+from exchange.transfer.writing import cell_text
 
 
 class BusStatus(FlowStatus):
@@ -55,17 +56,24 @@ class BusStatus(FlowStatus):
         )
 
     @cached_property
-    def backfills(self) -> list[tuple[Backfill, int]]:
-        """Each source's backfill and the rows that it has sent, for as long as one is unfinished."""
+    def backfills(self) -> list[tuple[Backfill, str, int]]:
+        """Each backfill, its filter and the rows that it has sent, for as long as one is unfinished."""
         rows = Backfill.objects.filter(source__bus=self.bus).select_related("source")
-        backfills = list(rows.order_by("source__order", "source__pk"))
+        backfills = list(rows.order_by("source__order", "source__pk", "pk"))
         if all(backfill.finished_at for backfill in backfills):
             return []
-        return [(backfill, _sent(backfill)) for backfill in backfills]
+        sent = _sent(backfills)
+        return [(one, cell_text(one.filter or None), sent[one]) for one in backfills]
 
 
-def _sent(backfill: Backfill) -> int:
-    if backfill.finished_at or not backfill.registered:
-        return backfill.registered
-    waiting = Registration.objects.filter(source_id=backfill.source_id, forced=True, attempts=0)
-    return backfill.registered - waiting[: min(backfill.registered, ROWS_PER_RUN)].count()
+def _sent(backfills: list[Backfill]) -> dict[Backfill, int]:
+    """The queue does not say whose a row is. A slice takes a source's partial backfills first."""
+    sent = {backfill: backfill.registered for backfill in backfills}
+    under_way = [backfill for backfill in backfills if backfill.registered and not backfill.finished_at]
+    forced = Registration.objects.filter(forced=True, attempts=0)
+    waiting = {pk: forced.filter(source_id=pk)[:ROWS_PER_RUN].count() for pk in {one.source_id for one in under_way}}
+    for backfill in sorted(under_way, key=lambda one: not one.filter):
+        own = min(backfill.registered, waiting[backfill.source_id])
+        sent[backfill] -= own
+        waiting[backfill.source_id] -= own
+    return sent

@@ -1,7 +1,7 @@
 """What the user who reads a page may see of messages: their bodies, and error texts that can quote them."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from django.http import HttpRequest
@@ -10,7 +10,9 @@ from django.utils.translation import gettext as _
 from exchange.errors import Privileged
 from exchange.incoming import batch, overtaking, register
 from exchange.incoming.replica.batch import REPLACED
-from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Subscription
+from exchange.mapping.masks import REDACTED
+from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Registration, Subscription
+from exchange.operations.hidden import hides_keys
 from exchange.operations.privileged import REASON, carrying_credentials, privileged
 
 BODIES = "exchange.view_bodies"
@@ -23,6 +25,7 @@ _FOREIGN = re.compile(r"(\w+|\w+\.\w+ .*?): ")
 class Reader:
     def __init__(self, user: Any) -> None:
         self._user = user
+        self._hides_keys = cache(hides_keys)
 
     @classmethod
     def of(cls, request: HttpRequest) -> "Reader":
@@ -63,7 +66,12 @@ class Reader:
         return _withheld(start[0]) if start else line
 
     def withhold_causes(self, row: Any) -> None:
-        """In those of its texts that are loaded. The row is only for showing from here on."""
+        """In those of its texts that are loaded, and a queued value that its source hides.
+
+        The row is only for showing from here on.
+        """
+        if isinstance(row, Registration) and self._hides_keys(row.source_id, row.via):
+            row.key = REDACTED
         for name in vars(row).keys() & {"text", "text_start", "error", "error_start"}:
             setattr(row, name, self.cause(row, getattr(row, name)))
 

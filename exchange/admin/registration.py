@@ -15,6 +15,7 @@ from exchange.admin.per_source import PerSourceAdmin
 from exchange.admin.waiting import StateFilter, WaitingColumns
 from exchange.models import Registration
 from exchange.monitoring.lookup import find_registrations
+from exchange.operations.hidden import hides_keys
 from exchange.outgoing.resend import retry
 
 
@@ -28,7 +29,15 @@ class RegistrationAdmin(WaitingColumns, PerSourceAdmin):
     after_last_attempt = _("After a retry or a new change")
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-        return find_registrations(rows, term)
+        found = find_registrations(rows, term)
+        # A match would confirm a guess at a hidden value.
+        for source_id, via in set(found.order_by().values_list("source_id", "via").distinct()):
+            if hides_keys(source_id, via):
+                found = found.exclude(source_id=source_id, via=via)
+        return found
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        return lookup.partition("__")[0] != "key" and super().lookup_allowed(lookup, value, request)
 
     @admin.action(description=_("Retry selected set-aside objects"), permissions=["run"])
     def retry(self, request: HttpRequest, queryset: QuerySet[Registration]) -> HttpResponse | None:

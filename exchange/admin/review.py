@@ -42,6 +42,10 @@ class Review(Exception):
     def remedies(self) -> set[Remedy]:
         return {remedy for warning in self.warnings for remedy in warning.remedies}
 
+    @property
+    def withdraws(self) -> bool:
+        return any(one.source.filter for one in self.warnings if Remedy.BACKFILL in one.remedies)
+
     def buses(self, remedy: Remedy) -> list[Bus]:
         return list(Bus.objects.filter(pk__in=[one.source.bus_id for one in self.warnings if remedy in one.remedies]))
 

@@ -4,16 +4,18 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import display
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.models import Source
 from exchange.transfer.importing import Action
+from exchange.transfer.writing import cell_text
 
 
 class SourceAdmin(ConfigurationTransfer):
-    list_display = ("watched", "bus_link", "order", "batch_size", "embeds")
+    list_display = ("watched", "bus_link", "order", "batch_size", "embeds", "matching", "masks", "renames")
     list_display_links = None
     list_filter = ("bus",)
     list_select_related = ("bus",)
@@ -55,3 +57,15 @@ class SourceAdmin(ConfigurationTransfer):
     @admin.display(description=_("embeds"))
     def embeds(self, source: Source) -> str | None:
         return ", ".join([*source.children, *source.related]) or None
+
+    @admin.display(description=_("filter"))
+    def matching(self, source: Source) -> str | None:
+        return display.code(Truncator(cell_text(source.filter)).chars(120)) if source.filter else None
+
+    @admin.display(description=_("mask"))
+    def masks(self, source: Source) -> str | None:
+        return ", ".join(f"{path}: {mask}" for path, mask in sorted(source.mask.items())) or None
+
+    @admin.display(description=_("rename"))
+    def renames(self, source: Source) -> str | None:
+        return ", ".join(f"{path} → {name}" for path, name in sorted(source.rename.items())) or None

@@ -1,9 +1,15 @@
 """Carries triggers and sources through the host's migrations and flushes."""
 
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model
+
 from exchange import db
 from exchange.capture import triggers
-from exchange.capture.renames import Plan, follow
-from exchange.models import Installation, Source
+from exchange.capture.history import History, Plan
+from exchange.capture.renames import carried_filter, follow
+from exchange.models import Backfill, Installation, Source
 from exchange.operations.purge import purge_orphans
 
 _QUEUE = "0002_queue"
@@ -25,13 +31,39 @@ def uninstalls(plan: Plan) -> bool:
     return any(backwards and (step.app_label, step.name) == ("exchange", "0001_initial") for step, backwards in plan)
 
 
+def stored_sources() -> list[Source]:
+    """With their models and names, as far as our own migrations have made the columns."""
+    return [Source(**values) for values in Source.objects.values("id", "bus_id", *_settings())]
+
+
+def carry_names(plan: Plan) -> None:
+    """It goes round the signals, which would take a filter with a renamed key for a new filter."""
+    if not (plan and (sources := stored_sources())):
+        return
+    history, settings = History.of(plan), _settings()
+    partial: Any = Backfill.objects.filter(finished_at=None).exclude(filter={})
+    has_filters = "filter" in _columns(Backfill)
+    for source in sources:
+        model = history.label(source.model)[1]
+        for pk, given in list(partial.filter(source=source.pk).values_list("pk", "filter")) if has_filters else ():
+            Backfill.objects.filter(pk=pk).update(filter=carried_filter(history, model, given))
+        follow(source, history)
+        Source.objects.filter(pk=source.pk).update(**{setting: getattr(source, setting) for setting in settings})
+
+
 def after_migrations(plan: Plan) -> None:
-    for source in Source.objects.all() if plan else ():
-        follow(source, plan)
-        values = {setting: getattr(source, setting) for setting in ("model", *Source.NAME_LISTS)}
-        Source.objects.filter(pk=source.pk).update(**values)
+    carry_names(plan)
     if not Installation.get().uninstalled:
         triggers.synchronise_all()
     if not plan:
         # A flush empties tables in any order, and their triggers register for sources that are gone.
         purge_orphans(Source)
+
+
+def _settings() -> set[str]:
+    return {"model", *Source.DOCUMENT_SETTINGS} & _columns(Source)
+
+
+def _columns(model: type[Model]) -> set[str]:
+    with connection.cursor() as cursor:
+        return {one.name for one in connection.introspection.get_table_description(cursor, model._meta.db_table)}

@@ -1,115 +1,121 @@
-"""Carries renamed models, and renamed and removed fields, into the sources."""
+"""Carries what migrations rename and remove through every path in a source's settings."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from django.apps import apps
-from django.db import migrations
+from django.core.exceptions import FieldDoesNotExist
+from django.db.models import Model
 
+from exchange.capture.history import History, Kind
+from exchange.mapping.filters import ANY, NOT
+from exchange.mapping.names import split
+from exchange.mapping.relations import relations
 from exchange.models import Source
 
-Plan = Sequence[tuple[migrations.Migration, bool]]
+
+class Segment(NamedTuple):
+    #: After the plan.
+    name: str
+    #: In the code. None where that has no such thing.
+    field: Any = None
+    is_gone: bool = False
 
 
-class Rename(NamedTuple):
-    follow: Callable[[Source, str, str, str], None]
-    #: The model as the code knows it, which is after all the migrations, whichever way they run.
-    label: str
-    old: str
-    new: str
+def walk(history: History, model: type[Model] | None, names: Iterable[str], reverse: Kind) -> list[Segment]:
+    """Whatever follows a column or an unknown name stays as it is, such as a lookup or a key inside JSON."""
+    found = []
+    for name in names:
+        found.append(_segment(history, model, name, reverse) if model else Segment(name))
+        model = getattr(found[-1].field, "related_model", None)
+    return found
 
 
-def follow(source: Source, plan: Plan) -> None:
-    """Change the instance's names to those after the plan. Nothing is stored."""
-    # Django runs a plan in one direction only.
-    direction = -1 if any(backwards for _, backwards in plan) else 1
-    for carry, label, *names in _renames([step for step, _ in plan][::direction])[::direction]:
-        carry(source, label, *names[::direction])
-    if direction == 1:
-        _drop(source, {step.name for _, step in operations(plan) if isinstance(step, migrations.RemoveField)})
+def carried_path(history: History, model: type[Model] | None, path: str) -> str:
+    return _joined(walk(history, model, path.split("."), Kind.ACCESSOR))
 
 
-def operations(plan: Plan) -> Iterator[tuple[str, Any]]:
-    """Each with its app's label."""
-    return ((step.app_label, operation) for step, _ in plan for operation in _flat(step.operations))
-
-
-def _drop(source: Source, removed: set[str]) -> None:
-    """The bus goes on without them. A key cannot, and an emptied `fields` would mean all fields."""
-    if model := _model_of(source):
-        gone = {name + ending for name in removed for ending in ("", "_id")}
-        gone -= {name for field in model._meta.get_fields() for name in (field.name, getattr(field, "attname", ""))}
-        source.fields = [name for name in source.fields if name not in gone] or source.fields
-        source.related = [name for name in source.related if name not in gone]
-
-
-def _renames(steps: Iterable[migrations.Migration]) -> list[Rename]:
-    found: list[Rename] = []
-    for step in steps:
-        for operation in _flat(step.operations):
-            if isinstance(operation, migrations.RenameField):
-                field = (f"{step.app_label}.{operation.model_name}".lower(), operation.old_name, operation.new_name)
-                found += [Rename(_own_field, *field), Rename(_embedded_field, *field)]
-            elif isinstance(operation, migrations.RenameModel):
-                old, new = (f"{step.app_label}.{name}" for name in (operation.old_name, operation.new_name))
-                found = [one._replace(label=new.lower()) if one.label == old.lower() else one for one in found]
-                found += [Rename(_model, new.lower(), old, new), Rename(_accessor, new.lower(), old, new)]
-    # Each kind looks up in the code the names that the kinds before it have brought up to date.
-    return sorted(found, key=lambda one: (_model, _accessor, _own_field, _embedded_field).index(one.follow))
-
-
-def _flat(operations: Iterable[Any]) -> Iterator[Any]:
-    for operation in operations:
-        if isinstance(operation, migrations.SeparateDatabaseAndState):
-            yield from _flat(operation.state_operations)
+def carried_filter(history: History, model: type[Model] | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    found = {}
+    for key, value in given.items():
+        *above, last = key.split(".")
+        lists = walk(history, model, above, Kind.ACCESSOR)
+        inner = getattr(lists[-1].field, "related_model", None) if lists else model
+        if last == ANY:
+            term: Any = [carried_filter(history, inner, one) for one in value]
+        elif last == NOT:
+            term = carried_filter(history, inner, value)
         else:
-            yield operation
+            last, term = _joined(walk(history, inner, last.split("__"), Kind.QUERY_NAME), "__"), value
+        found[_joined([*lists, Segment(last)])] = term
+    return found
 
 
-def _model(source: Source, _label: str, old: str, new: str) -> None:
-    if source.model.lower() == old.lower():
-        source.model = new
-
-
-def _accessor(source: Source, label: str, old: str, new: str) -> None:
-    """Without a related_name, children are called after their model."""
-    for relation in _relations(source, label):
-        if relation.auto_created and not relation.concrete and not relation.related_name:
-            ending = "_set" if relation.multiple else ""
-            _replace(source, *(name.rpartition(".")[2].lower() + ending for name in (old, new)))
-
-
-def _own_field(source: Source, label: str, old: str, new: str) -> None:
-    if source.model.lower() == label or _is_a(_model_of(source), label):
-        _replace(source, old, new)
-
-
-def _embedded_field(source: Source, label: str, old: str, new: str) -> None:
-    for relation in _relations(source, label):
-        prefix = getattr(relation, "accessor_name", relation.name)
-        _replace(source, f"{prefix}.{old}", f"{prefix}.{new}")
-
-
-def _replace(source: Source, old: str, new: str) -> None:
-    def renamed(name: str) -> str:
-        is_meant = name in (old, f"{old}_id") or name.startswith(f"{old}.")
-        return new + name.removeprefix(old) if is_meant else name
-
+def follow(source: Source, history: History) -> None:
+    """Change the instance's names to those after the plan. Nothing is stored."""
+    source.model, model = history.label(source.model)
+    paths = {
+        path: walk(history, model, path.split("."), Kind.ACCESSOR)
+        for setting in (*Source.NAME_LISTS, "mask", "rename")
+        for path in getattr(source, setting)
+    }
+    if not history.is_backwards:
+        _drop(source, paths)
     for setting in Source.NAME_LISTS:
-        setattr(source, setting, list(map(renamed, getattr(source, setting))))
+        setattr(source, setting, [_joined(paths[path]) for path in getattr(source, setting)])
+    for setting in ("mask", "rename"):
+        # Where a field takes the name of one that is gone, its own entry counts.
+        entries = sorted(getattr(source, setting).items(), key=lambda entry: _joined(paths[entry[0]]) != entry[0])
+        setattr(source, setting, {_joined(paths[path]): value for path, value in entries})
+    source.filter = carried_filter(history, model, source.filter)
 
 
-def _relations(source: Source, label: str) -> list[Any]:
-    model = _model_of(source)
-    return [field for field in model._meta.get_fields() if _is_a(field.related_model, label)] if model else []
+def _segment(history: History, model: type[Model], name: str, reverse: Kind) -> Segment:
+    after, in_code = history.name(model, name, reverse)
+    field = _field(model, in_code, reverse)
+    if name.endswith("_id") and after == (name, False) and getattr(field, "name", None) != in_code:
+        key = _segment(history, model, name.removesuffix("_id"), reverse)
+        if key.is_gone or getattr(key.field, "is_relation", False):
+            return key._replace(name=f"{key.name}_id")
+    return Segment(after.name, field, after.is_gone and not field)
 
 
-def _model_of(source: Source) -> Any:
+def _field(model: type[Model], name: str, reverse: Kind) -> Any:
+    if reverse == Kind.ACCESSOR and (relation := relations(model).get(name)):
+        return relation.field
     try:
-        return apps.get_model(source.model)
-    except (LookupError, ValueError):  # No migration renames a table that has no model.
+        return model._meta.pk if name == "pk" else model._meta.get_field(name)
+    except FieldDoesNotExist:
         return None
 
 
-def _is_a(model: Any, label: str) -> bool:
-    return bool(model) and any(kind._meta.label_lower == label for kind in (model, *model._meta.get_parent_list()))
+def _drop(source: Source, paths: dict[str, list[Segment]]) -> None:
+    """The bus goes on without what is gone. A key, a list, a filter, a mask and an exclusion keep their names."""
+    gone = {
+        path: depth
+        for path, segments in paths.items()
+        for depth, segment in enumerate(segments)
+        if segment.is_gone and not any(masked.startswith(_start(path, depth + 1) + ".") for masked in source.mask)
+    }
+    # An emptied level would mean all of its fields.
+    filled = {split(path)[0] for path in source.fields if path not in gone}
+    needed = {path for path in source.fields if gone.get(path) == path.count(".") and split(path)[0] not in filled}
+    dropped = [path for path in (*source.fields, *source.related) if path in gone and path not in needed]
+    source.fields = [path for path in source.fields if path not in dropped]
+    source.related = [path for path in source.related if path not in gone]
+    source.rename = {path: name for path, name in source.rename.items() if path not in gone}
+    for path in filter(gone.get, dropped):
+        # It may have been the only one to embed the relations on its way.
+        owner, segments = _start(path, gone[path]), paths[path][: gone[path]]
+        left = (*(f"{one}." for one in (*source.children, *source.related)), *source.fields)
+        if not any(one == owner or one.startswith(f"{owner}.") for one in left):
+            paths[owner], field = segments, segments[-1].field
+            setting = "children" if field.one_to_many or field.many_to_many else "related"
+            setattr(source, setting, [*getattr(source, setting), owner])
+
+
+def _start(path: str, length: int) -> str:
+    return ".".join(path.split(".")[:length])
+
+
+def _joined(segments: Iterable[Segment], separator: str = ".") -> str:
+    return separator.join(segment.name for segment in segments)

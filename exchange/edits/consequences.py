@@ -3,9 +3,9 @@
 A rule looks at one stream before and after. A new setting of a source needs a field in `Stream`, and at most a rule.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 
 from django.db import models
@@ -34,6 +34,14 @@ class Weight(StrEnum):
     WARNING = "warning"
     #: No form saves it. A file does, with a warning, because the first release could export it.
     REFUSAL = "refusal"
+
+
+class _Clash(Enum):
+    """What differs between two buses' streams on one topic."""
+
+    MODELS = auto()
+    FILTERS = auto()
+    CONTENTS = auto()
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,7 @@ class _Change:
         elif (self.old.key, self.old.key_serde) != (self.new.key, self.new.key_serde):
             yield self._keys()
         elif _has_sent(self.old):
-            yield from self._values()
+            yield from (*self._filter(), *self._fields(), *self._masks(), *self._values())
         if self.old.cluster_id == self.new.cluster_id and self.old.servers.isdisjoint(self.new.servers):
             yield self._address()
 
@@ -122,21 +130,68 @@ class _Change:
             waiting = _("A waiting deletion does not reach its old key.")
         return self._of(f"{text} {waiting}", Remedy.BACKFILL, Remedy.REMOVE_OLD_KEYS, bears_on_waiting=True)
 
-    def _values(self) -> Iterator[Consequence]:
+    def _filter(self) -> Iterator[Consequence]:
+        if self.old.filter == self.new.filter:
+            return
+        if self.new.filter:
+            text = _(
+                'The filter of %(model)s changes. Until each object changes, "%(topic)s" lacks those that now match, '
+                "and keeps those that no longer do. A backfill sends the former and withdraws the latter."
+            )
+        else:
+            text = _('%(model)s loses its filter. "%(topic)s" lacks the other objects until they change or are sent.')
+        yield self._of(text, Remedy.BACKFILL)
+
+    def _fields(self) -> Iterator[Consequence]:
         old, new = self.old.fields, self.new.fields
-        if old is not None and new is not None:
-            if old - new:
-                text = _('%(model)s loses %(names)s. The messages in "%(topic)s" keep that until they are sent again.')
-                yield self._of(text, Remedy.BACKFILL, names=", ".join(sorted(old - new)))
-            if new - old:
-                text = _('%(model)s gains %(names)s. The messages in "%(topic)s" lack that until they are sent again.')
-                yield self._of(text, Remedy.BACKFILL, names=", ".join(sorted(new - old)))
+        if old is None or new is None:
+            return
+        text = _('%(model)s loses %(names)s. The messages in "%(topic)s" keep that until they are sent again.')
+        yield from self._about(text, (old[path] for path in old.keys() - new.keys()))
+        text = _('%(model)s gains %(names)s. The messages in "%(topic)s" lack that until they are sent again.')
+        yield from self._about(text, (new[path] for path in new.keys() - old.keys()))
+        text = _(
+            '%(model)s renames %(names)s. The messages in "%(topic)s" keep the old names until they are sent again, '
+            "so consumers meet both."
+        )
+        yield from self._about(text, {_renaming(old[path], new[path]) for path in _changed(old, new, self._kept)})
+
+    def _masks(self) -> Iterator[Consequence]:
+        changed = _changed(self.old.masks, self.new.masks, self._kept)
+        text = _(
+            '%(model)s masks %(names)s. "%(topic)s" keeps the clear values until the objects are sent again, and Kafka '
+            "has compacted or deleted their older messages."
+        )
+        yield from self._about(text, changed - self.old.masks.keys())
+        text = _(
+            '%(model)s masks %(names)s in another way. "%(topic)s" keeps the old form until the objects are sent '
+            "again, and Kafka has compacted or deleted their older messages."
+        )
+        yield from self._about(text, changed & self.old.masks.keys() & self.new.masks.keys())
+        text = _('%(model)s no longer masks %(names)s. Whoever reads "%(topic)s" gets the clear values from now on.')
+        yield from self._about(text, changed - self.new.masks.keys())
+
+    def _values(self) -> Iterator[Consequence]:
+        text = _(
+            '%(model)s gets other rows in %(names)s. The messages in "%(topic)s" keep their old lists until they are '
+            "sent again."
+        )
+        yield from self._about(text, _changed(self.old.narrowings, self.new.narrowings, self._kept))
         if self.old.form != self.new.form:
             text = _(
                 'The handler or the value serde of %(model)s changes. The messages in "%(topic)s" keep their old '
                 "form until they are sent again."
             )
             yield self._of(text, Remedy.BACKFILL)
+
+    def _kept(self, path: str) -> bool:
+        """Whether messages have this field or list both before and after, as far as that is known."""
+        sides = (self.old.fields, self.new.fields)
+        return all(paths is None or any(f"{one}.".startswith(f"{path}.") for one in paths) for paths in sides)
+
+    def _about(self, text: str, names: Iterable[str]) -> Iterator[Consequence]:
+        if listed := ", ".join(sorted(names)):
+            yield self._of(text, Remedy.BACKFILL, names=listed)
 
     def _of(self, text: str, *remedies: Remedy, bears_on_waiting: bool = False, **values: object) -> Consequence:
         waiting = self._waiting if bears_on_waiting else 0
@@ -147,6 +202,18 @@ class _Change:
     @cached_property
     def _waiting(self) -> int:
         return _count_waiting(self.old.source)
+
+
+def _changed(old: dict[str, str], new: dict[str, str], counts: Callable[[str], bool]) -> set[str]:
+    return {path for path in old | new if old.get(path) != new.get(path) and counts(path)}
+
+
+def _renaming(old: str, new: str) -> str:
+    """Without the end that both share, so that a renamed relation is told once and not for each of its fields."""
+    first, last = old.split("."), new.split(".")
+    while min(len(first), len(last)) > 1 and first[-1] == last[-1]:
+        del first[-1], last[-1]
+    return f"{'.'.join(first)} → {'.'.join(last)}"
 
 
 def _count_waiting(source: Source) -> int:
@@ -174,12 +241,18 @@ def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequen
     if old == new:
         return
     for pk, other in after.items():
-        weight = _clash(new, other)
-        if weight and not (old and pk in before and _clash(old, before[pk]) == weight):
-            if weight == Weight.REFUSAL:
+        clash = _clash(new, other)
+        if clash and not (old and pk in before and _clash(old, before[pk]) == clash):
+            weight = Weight.REFUSAL if clash == _Clash.MODELS else Weight.WARNING
+            if clash == _Clash.MODELS:
                 text = _(
                     'The bus "%(bus)s" sends %(other)s to "%(topic)s", where equal keys of %(model)s would overwrite '
                     "it. Pick another topic, or a handler with its own message_key."
+                )
+            elif clash == _Clash.FILTERS:
+                text = _(
+                    'The bus "%(bus)s" sends %(other)s to "%(topic)s" too, with another filter. When an object leaves '
+                    "one filter, its tombstone can overwrite the other bus's message. Pick another topic."
                 )
             else:
                 text = _(
@@ -191,7 +264,7 @@ def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequen
             yield Consequence(new.source, text % names, weight=weight, intrudes=was_there)
 
 
-def _clash(one: Stream, other: Stream) -> Weight | None:
+def _clash(one: Stream, other: Stream) -> _Clash | None:
     """Within one bus, `Bus.check_sources` decides."""
     if one.topic != other.topic or one.bus == other.bus or one.topic.endswith("*"):
         return None
@@ -200,10 +273,13 @@ def _clash(one: Stream, other: Stream) -> Weight | None:
     if "null" in (one.key_serde, other.key_serde):
         return None
     if one.document.model._meta.db_table == other.document.model._meta.db_table:
-        return None if (one.key, one.fields) == (other.key, other.fields) else Weight.WARNING
+        if one.key == other.key and one.filter != other.filter:
+            return _Clash.FILTERS
+        first, second = ((each.key, each.fields, each.narrowings, each.masks) for each in (one, other))
+        return None if first == second else _Clash.CONTENTS
     # Random keys never meet, unless one model takes its key from the other.
     parts = [*one.document.key.fields, *other.document.key.fields]
-    return None if all(isinstance(part, models.UUIDField) for part in parts) else Weight.REFUSAL
+    return None if all(isinstance(part, models.UUIDField) for part in parts) else _Clash.MODELS
 
 
 def _children_first(before: Streams, after: Streams) -> Iterator[Consequence]:

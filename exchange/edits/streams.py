@@ -1,5 +1,6 @@
 """What each source puts into which topic, as a value that can be compared before and after an edit."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.core.exceptions import ValidationError
 from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler, overrides
 from exchange.mapping.document import Document
+from exchange.mapping.filters import by_level
 from exchange.models import Bus, Source
 from exchange.topics import default_suffix
 
@@ -26,8 +28,15 @@ class Stream:
     #: The key's fields, and how they are written. None where the handler builds the key.
     key: tuple[str, ...] | None
     key_serde: str
-    #: The paths in a message. None where the handler builds the value, or the source does not fit its model.
-    fields: frozenset[str] | None
+    #: The paths in a message, by those in the model's names. None where the handler builds the value, or the source
+    #: does not fit its model.
+    fields: dict[str, str] | None
+    #: Which objects are sent, as JSON. Empty for all.
+    filter: str
+    #: The same for the embedded lists that are narrowed, by their paths.
+    narrowings: dict[str, str]
+    #: By the paths of the fields that are sent masked.
+    masks: dict[str, str]
     #: Whatever else decides what a message holds.
     form: tuple[Any, ...]
     document: Document | None = field(compare=False)
@@ -59,6 +68,7 @@ def _stream(source: Source) -> Stream:
     suffix = "*" if overrides(handler, "topic_suffix") else default_suffix(source.model)
     key = document.key.lookups if document else tuple(source.key_fields)
     code = bus.handler if overrides(handler, *_SHAPING_HOOKS) else None
+    filters = _filters(source)
     return Stream(
         source=source,
         cluster_id=bus.cluster_id,
@@ -67,7 +77,22 @@ def _stream(source: Source) -> Stream:
         order=source.order,
         key=None if overrides(handler, "message_key") else key,
         key_serde=bus.key_serde,
-        fields=frozenset(document.paths().values()) if document and not overrides(handler, "message_value") else None,
+        fields=document.paths() if document and not overrides(handler, "message_value") else None,
+        filter=filters.pop("", ""),
+        narrowings=filters,
+        masks=_masks(document) if document else source.mask,
         form=(bus.value_serde, code and (code.implementation, code.parameters)),
         document=document,
     )
+
+
+def _filters(source: Source) -> dict[str, str]:
+    try:
+        levels = by_level(source.filter)
+    except ValidationError:
+        levels = {"": [("", source.filter)]}
+    return {prefix[:-1]: json.dumps(dict(terms), sort_keys=True) for prefix, terms in levels.items()}
+
+
+def _masks(document: Document) -> dict[str, str]:
+    return {prefix + name: mask for prefix, row in document.rows() for name, mask in row.masks.items()}

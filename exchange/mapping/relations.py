@@ -86,6 +86,13 @@ def relations(model: type[Model]) -> dict[str, Relation]:
     return {one.name: one for one in found if one}
 
 
+def relations_along(model: type[Model], path: str) -> list[Relation]:
+    """Those that a dotted path crosses, for as long as its names are relations."""
+    name, _, rest = path.partition(".")
+    first = relations(model).get(name)
+    return [first, *relations_along(first.model, rest)] if first else []
+
+
 def relation(model: type[Model], field: Any) -> Relation | None:
     """None for a kind that cannot be followed."""
     if not isinstance(field, models.ForeignObjectRel):

@@ -214,7 +214,8 @@ class Source(models.Model):
             self.clean()
             self.bus.check_sources([*self.bus.sources.exclude(pk=self.pk), self])
 
-    def clean(self) -> None:
+    def clean_shapes(self) -> None:
+        """It needs neither the model nor the database."""
         for setting in self.NAME_LISTS:
             names = getattr(self, setting) or []
             if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
@@ -226,6 +227,9 @@ class Source(models.Model):
                 raise ValidationError({setting: _("This must be an object with a text for each path.")})
             setattr(self, setting, given)
         self.filter = self.filter or {}
+
+    def clean(self) -> None:
+        self.clean_shapes()
         document = self.document()
         document.check_exclude(self.exclude)
         document.check_mask_key()

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
+from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
+from exchange.capture import matches
 from exchange.capture.registering import key_of_via
+from exchange.mapping.document import Document
+from exchange.mapping.keys import Key
+from exchange.mapping.routes import TYPED
 from exchange.mapping.rows import all_rows
 from exchange.models import Registration, Source
 from exchange.models.entries import newest
@@ -19,17 +25,36 @@ _EMBEDDED = 1000
 def indirect_changes(source: Source, term: str) -> Iterator[QuerySet[Registration]]:
     """For each path by which changes wait, those that lead to the object with this key."""
     vias = {via for stored in Registration.STORED_IN for via in _vias(stored._base_manager.filter(source=source))}
-    if not vias or (rows := _rows(source, term)) is None:
+    if not vias or (found := _object(source, term)) is None:
         return
+    document, rows, exists = found
     for via in sorted(vias):
         waiting = Registration.objects.filter(source=source, via=via)
-        if (path := key_of_via(rows.model, via)) is None:
-            yield waiting  # A run sends every row for such a one.
-            continue
-        texts = {path.text(values) for values in rows.values_list(*path.lookups)[:_EMBEDDED] if None not in values}
-        # A trigger may spell a value in another way, which only parsing shows.
-        recent = newest(waiting, backlog.COUNT_CAP).values_list("key", flat=True)
-        yield waiting.filter(key__in=texts | {text for text in set(recent) if path.canonical(text) in texts})
+        if via == Registration.WITHDRAWN:
+            if (
+                matches.remembered(source.pk, [document.key.canonical(term)])
+                and not document.filter.apply(rows).exists()
+            ):
+                yield waiting
+        elif exists:
+            path = key_of_via(rows.model, via)
+            # Without a path, a run sends every row.
+            yield waiting.filter(key__in=_keys(waiting, rows, path, via.partition(TYPED)[2])) if path else waiting
+
+
+def _keys(waiting: QuerySet[Any], rows: QuerySet[Any], path: Key, label: str) -> set[str]:
+    """How registrations spell the object's values at this path. Those of a generic relation also name its model."""
+    texts = {path.text(values) for values in rows.values_list(*path.lookups)[:_EMBEDDED] if None not in values}
+    # A trigger may spell a value in another way, which only parsing shows.
+    recent = set(newest(waiting, backlog.COUNT_CAP).values_list("key", flat=True))
+    if not label:
+        return texts | {text for text in recent if path.canonical(text) in texts}
+    app_label, _, model = label.partition(".")
+    kinds = {
+        str(pk) for pk in ContentType.objects.filter(app_label=app_label, model=model).values_list("pk", flat=True)
+    }
+    pairs = {text: orjson.loads(text) for text in recent}
+    return {text for text, (kind, pk) in pairs.items() if str(kind) in kinds and path.canonical(str(pk)) in texts}
 
 
 def _vias(stored: QuerySet[Any]) -> QuerySet[Any]:
@@ -37,12 +62,13 @@ def _vias(stored: QuerySet[Any]) -> QuerySet[Any]:
     return indirect.order_by().values_list("via", flat=True).distinct()
 
 
-def _rows(source: Source, term: str) -> QuerySet[Any] | None:
+def _object(source: Source, term: str) -> tuple[Document, QuerySet[Any], bool] | None:
+    """With the rows that have this key, and whether there are any."""
     try:
         document = source.document()
         if (values := document.key.parse(term)) is None:
             return None
         rows = all_rows(document.model).filter(*document.key.filters([values]))
-        return rows if rows.exists() else None
+        return document, rows, rows.exists()
     except (ValidationError, OverflowError):  # A broken source, or a number that SQLite cannot take.
         return None

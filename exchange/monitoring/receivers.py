@@ -10,8 +10,8 @@ from django.db.models import Q
 from django.db.models.signals import post_migrate
 from django.dispatch import receiver
 
+from exchange.capture.history import Plan
 from exchange.capture.migrating import uninstalls
-from exchange.capture.renames import Plan
 
 _VIEWING = Q(codename__startswith="view_")
 _OPERATING = Q(codename__in=("export_bus", "import_subscription", "pause_flows", "delete_messagehash"))

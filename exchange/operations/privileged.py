@@ -1,6 +1,6 @@
 """The configuration that only a superuser may edit, since it could make anyone a superuser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,10 @@ from exchange import handlers
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.incoming.replica.mapping import Mapping
 from exchange.mapping.credentials import grants_rights, is_credential
+from exchange.mapping.embeds import Links
+from exchange.mapping.fields import AnyField
+from exchange.mapping.names import split
+from exchange.mapping.relations import relations_along
 from exchange.mapping.rows import Row
 from exchange.mapping.watchable import find_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
@@ -73,8 +77,23 @@ def _sends_credentials(source: Source) -> bool:
         document = source.document()
     except ValidationError:
         # A deploy has broken it, and its topic still holds what it has sent.
-        listed = {*source.fields, *source.key_fields}
-        fields = [field for model in _named_in({"model": source.model}) for field in Row(model, listed).fields]
-    else:
-        fields = [*document.key.fields, *(field for _prefix, row in document.rows() for field in row.fields)]
+        return any(map(is_credential, _once_sent(source)))
+    fields = [*document.key.fields, *(field for _prefix, row in document.rows() for field in row.fields)]
+    fields += [path[-1].far for path in document.embedded if isinstance(path[-1], Links)]
     return any(map(is_credential, fields))
+
+
+def _once_sent(source: Source) -> Iterator[AnyField]:
+    """At each level that can still be reached. An exclusion may be what is broken, so none counts."""
+    if (model := find_model(source.model)) is None:
+        return
+    if source.key_fields:
+        yield from Row(model, source.key_fields).fields
+    levels = {"": model}
+    for path in (*source.children, *source.related, *source.fields):
+        prefix = ""
+        for crossed in relations_along(model, path):
+            prefix += f"{crossed.name}."
+            levels[prefix] = crossed.model
+    for prefix, inner in levels.items():
+        yield from Row(inner, [name for start, name in map(split, source.fields) if start == prefix]).fields

@@ -1,43 +1,63 @@
 """Sends a bus's existing objects, a slice in each run, so that live changes keep flowing."""
 
+import logging
+from typing import Any
+
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from exchange import db
 from exchange.capture import matches
 from exchange.capture.paging import checked, page_after
 from exchange.capture.registering import register_keys
 from exchange.leases.lease import Lease
+from exchange.mapping.names import unknown
 from exchange.mapping.parents import parents_first
-from exchange.models import Backfill, Bus, QueueRow
+from exchange.models import Backfill, Bus, QueueRow, Source
+from exchange.outgoing.backfill_filter import check_backfill_filter, rows_to_send
 
 ROWS_PER_RUN = 20_000
+#: Partial backfills of one bus that are under way.
+MAX_PARTIAL = 100
+
+logger = logging.getLogger("exchange")
 
 
-@transaction.atomic
-def start_backfill(bus: Bus, started_by: str) -> int:
-    """Start from the beginning, even if one is under way. Returns about how many rows there are."""
-    Backfill.objects.filter(source__bus=bus).delete()
-    backfills = Backfill.objects.bulk_create(
-        Backfill(
-            source=source, started_by=started_by, total=db.database().estimate(source.usable_document().matching())
-        )
-        for source in bus.sources.all()
-    )
-    for backfill in backfills:
-        matches.withdraw(backfill.source)
+def start_backfill(bus: Bus, started_by: str, *, source: str = "", filter: Any = None) -> int:
+    """Of every source, or of the one with this model. Returns about how many rows there are.
+
+    Without a filter it replaces those sources' backfills, and withdraws what no longer matches their own filters.
+    With one it runs beside the others, and replaces only one that has the same filter.
+    Raises ValidationError, keyed "source" or "filter", and ExchangeError for a source that a deploy has broken.
+    """
+    given = {} if filter is None else filter
+    is_partial = given != {}
+    backfills = []
+    for chosen in _chosen(bus, source, is_partial=is_partial):
+        document = chosen.usable_document()
+        if is_partial:
+            check_backfill_filter(chosen, given)
+        total = db.database().estimate(rows_to_send(document, given))
+        backfills.append(Backfill(source=chosen, started_by=started_by, filter=given, total=total))
+    with transaction.atomic():
+        _make_room(bus, [backfill.source for backfill in backfills], given)
+        for backfill in Backfill.objects.bulk_create(backfills):
+            if not is_partial:
+                matches.withdraw(backfill.source)
     return sum(backfill.total for backfill in backfills)
 
 
 def register_next(lease: Lease, bus: Bus) -> None:
     """Register the next slice, in source order, unless the last one still waits."""
-    backfills = list(unfinished(bus.pk).select_related("source").order_by("source__order", "source_id"))
+    backfills = list(unfinished(bus.pk).select_related("source").order_by("source__order", "source_id", "pk"))
     if _unsent(backfills):
         return
-    room, by_source = ROWS_PER_RUN, {backfill.source: backfill for backfill in backfills}
-    for source in parents_first(by_source):
-        backfill = by_source[source]
+    room, sources = ROWS_PER_RUN, list(parents_first(dict.fromkeys(backfill.source for backfill in backfills)))
+    # A part does not wait for the whole of its source, which may take hours.
+    for backfill in sorted(backfills, key=lambda one: (sources.index(one.source), not one.filter)):
         if room and not backfill.exhausted:
             room -= _register(lease, backfill, room)
 
@@ -56,6 +76,30 @@ def unfinished(bus_id: int) -> QuerySet[Backfill]:
     return Backfill.objects.filter(source__bus_id=bus_id, finished_at=None)
 
 
+def _chosen(bus: Bus, label: str, *, is_partial: bool) -> list[Source]:
+    sources = list(bus.sources.all())
+    chosen = [one for one in sources if one.model == label] or [
+        one for one in sources if label.lower() in ("", one.model.lower())
+    ]
+    if label and not chosen:
+        raise ValidationError({"source": unknown(f'"{bus}"', label, [one.model for one in sources])})
+    if is_partial and len(chosen) != 1:
+        text = _("A filter is about one model. Choose its source: %(known)s.")
+        raise ValidationError({"source": text % {"known": ", ".join(one.model for one in sources) or "—"}})
+    return chosen
+
+
+def _make_room(bus: Bus, sources: list[Source], given: dict[str, Any]) -> None:
+    replaced = Backfill.objects.filter(source__in=sources)
+    (replaced.filter(filter=given) if given else replaced).delete()
+    # The progress of a whole backfill shows its finished sources too.
+    finished = Backfill.objects.filter(source__bus=bus).exclude(finished_at=None)
+    (finished.exclude(filter={}) if unfinished(bus.pk).filter(filter={}).exists() else finished).delete()
+    if given and unfinished(bus.pk).exclude(filter={}).count() >= MAX_PARTIAL:
+        text = _("%(most)d partial backfills of this bus are under way. Wait for them, or start a whole one.")
+        raise ValidationError({"filter": text % {"most": MAX_PARTIAL}})
+
+
 def _unsent(backfills: list[Backfill]) -> bool:
     sources = [backfill.source_id for backfill in backfills]
     with db.database().transaction():
@@ -64,8 +108,16 @@ def _unsent(backfills: list[Backfill]) -> bool:
 
 def _register(lease: Lease, backfill: Backfill, limit: int) -> int:
     document = backfill.source.usable_document()
+    try:
+        rows = rows_to_send(document, backfill.filter)
+    except ValidationError as error:
+        # Nobody can edit this filter, and it must not stop the live changes.
+        logger.warning("A partial backfill of %s was given up. %s", backfill.source, " ".join(error.messages))
+        with lease.transaction():
+            Backfill.objects.filter(pk=backfill.pk).update(exhausted=True)
+        return 0
     with lease.timed(), checked(db.database().join_snapshot(lease_id=lease.pk))():
-        page = page_after(backfill.cursor, document.matching(), document.key, limit)
+        page = page_after(backfill.cursor, rows, document.key, limit)
     with lease.transaction():
         register_keys(backfill.source_id, page.keys, forced=True)
         Backfill.objects.filter(pk=backfill.pk).update(

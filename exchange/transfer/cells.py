@@ -3,6 +3,7 @@
 django-import-export's own widgets guess: they read "maybe" as no value and 1.5 as 1. These refuse.
 """
 
+import json
 import re
 import unicodedata
 from typing import Any
@@ -13,6 +14,7 @@ from django.utils.translation import gettext as _
 from import_export.widgets import ManyToManyWidget, Widget
 
 from exchange.formats import jsontext
+from exchange.models import Source
 from exchange.transfer.reading import Converted, is_empty, parse_json
 from exchange.transfer.writing import INEXACT_FROM, cell_text
 
@@ -125,6 +127,13 @@ class JsonCell(Cell):
         return value
 
 
+class SortedCell(JsonCell):
+    """A source's object. Its keys have no order, and each database would give them in its own."""
+
+    def render(self, value: Any, obj: Any = None, **_options: Any) -> Any:
+        return json.loads(json.dumps(value, sort_keys=True))
+
+
 class NameCell(Cell):
     """A foreign key, by the name of its target."""
 
@@ -178,4 +187,6 @@ def cell_for(field: Any) -> Widget:
         return NamesCell(field.related_model)
     if field.name == "name":
         return OwnNameCell(field)
+    if field.model is Source and field.get_default() == {}:
+        return SortedCell(field)
     return next((cell for kind, cell in _CELLS.items() if isinstance(field, kind)), Cell)(field)

@@ -6,7 +6,7 @@ from django.core.management.base import CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from exchange.capture.renames import Plan
+from exchange.capture.history import Plan
 from exchange.conf import options
 from exchange.transfer.whole import unknown_names
 

@@ -7,8 +7,11 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 
 from exchange.errors import ExchangeError
+from exchange.mapping.filters import by_level
+from exchange.mapping.names import split
+from exchange.mapping.relations import relations_along
+from exchange.mapping.watchable import watchable_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
-from exchange.topics import TABLE_PREFIX
 from exchange.transfer.cells import whole_number
 from exchange.transfer.importing import Action, Outcome, failed, import_rows
 from exchange.transfer.reading import BadFile, Row, json_rows, read_json
@@ -55,18 +58,31 @@ def unknown_names(path: Path) -> list[str]:
     faults, fields = [], RESOURCES[Source]().fields
     for row in rows:
         try:
-            cells = {name: fields[name].clean(row.cells) for name in ("model", *Source.NAME_LISTS) if name in row.cells}
+            names = row.cells.keys() & {"model", *Source.DOCUMENT_SETTINGS}
+            cells = {name: fields[name].clean(row.cells) for name in sorted(names)}
             source = Source(**{name: value for name, value in cells.items() if value})
-            if source.model.startswith(TABLE_PREFIX):  # This check must work without the database.
-                continue
-            if not {"children", "related"} <= row.cells.keys():  # The stored source may embed more than the row names.
-                source.exclude = [name for name in source.exclude if "." not in name]
+            source.clean_shapes()
+            if not {"children", "related", "fields"} <= names:
+                _leave_embedding_open(source)
             source.document().check_exclude(source.exclude, allow_removed=True)
         except ValidationError as error:
             faults.append(f"{row.place}: {' '.join(error.messages)}")
         except ValueError as error:
             faults.append(f"{row.place}: {error}")
     return faults
+
+
+def _leave_embedding_open(source: Source) -> None:
+    """The stored source may embed more than the row names, so take it to embed whatever the row speaks of."""
+    model, narrowed = watchable_model(source.model, source.key_fields), by_level(source.filter)
+    for prefix in {split(path)[0] for path in (*source.exclude, *source.mask, *source.rename, *narrowed)} - {""}:
+        crossed = relations_along(model, prefix[:-1])
+        is_list = prefix in narrowed or (crossed and crossed[-1].is_many)
+        (source.children if is_list else source.related).append(prefix[:-1])
+    # It may be the name of an embedded relation, and need not be that of a column.
+    source.rename = {
+        path: name for path, name in source.rename.items() if len(relations_along(model, path)) <= path.count(".")
+    }
 
 
 def _tables(given: Any) -> dict[type[Model], list[Row]]:

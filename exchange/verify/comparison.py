@@ -159,14 +159,14 @@ def _intents(intentions: Intentions, cases: list[Case], snapshot: Snapshot) -> d
 
 def _excuse(intentions: Intentions, cases: list[Case]) -> None:
     reasons: dict[Name, str] = {}
-    backfilling = set()
+    backfilling: set[Name] = set()
     for source_id, names in groupby(_names(cases), lambda name: name.source):
         source = intentions.sources[source_id]
-        waiting = flight.in_flight(source, {name.key for name in names})
+        keys = {name.key for name in names}
+        waiting = flight.in_flight(source, keys)
         reasons |= {Name(source_id, key): reason for key, reason in waiting.items()}
-        if flight.is_backfilling(source):
-            backfilling.add(source_id)
+        backfilling |= {Name(source_id, key) for key in flight.in_backfill(source, keys)}
     for case in cases:
         case.excuse = next((reasons[name] for name in case.names if name in reasons), "")
-        if not case.excuse and any(intent.name.source in backfilling for intent in case.living):
+        if not case.excuse and any(intent.name in backfilling for intent in case.living):
             case.excuse = flight.BACKFILL

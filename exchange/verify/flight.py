@@ -1,13 +1,16 @@
 """Which objects a later run is going to send anyway."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
+from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_noop
 
+from exchange.capture.registering import keys_of
 from exchange.capture.resolving import affected
 from exchange.changes import SourceView
 from exchange.models import Backfill, Registration, UnconfirmedSend
+from exchange.outgoing.backfill_filter import rows_to_send
 
 CHANGED = gettext_noop("A change waits for the next run")
 RESEND = gettext_noop("A resend waits for the next run")
@@ -36,8 +39,19 @@ def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
     return reasons
 
 
-def is_backfilling(source: SourceView) -> bool:
-    return Backfill.objects.filter(source_id=source.pk, finished_at=None, exhausted=False).exists()
+def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
+    """Those of the keys that a backfill under way covers."""
+    under_way = Backfill.objects.filter(source_id=source.pk, finished_at=None, exhausted=False)
+    filters = list(under_way.values_list("filter", flat=True))
+    if {} in filters:
+        return keys
+    key, found = source.document.key, set[str]()
+    values = [parsed for parsed in map(key.parse, keys) if parsed is not None] if filters else []
+    for given in filters if values else ():
+        with suppress(ValidationError):  # The next run gives that one up.
+            rows = rows_to_send(source.document, given)
+            found.update(text for condition in key.filters(values) for text in keys_of(key, rows.filter(condition)))
+    return found
 
 
 def _indirect(source: SourceView) -> Iterator[str]:

@@ -45,7 +45,7 @@ def test_a_button_is_a_post_with_its_own_permission(staff, bus, target, button, 
     assert "/login/" in Client().post(address).url
     assert staff(*others).post(address).status_code == 403
     assert without_token.post(address).status_code == 403
-    assert allowed.get(address).status_code == 405
+    assert allowed.get(address).status_code == (200 if button == "backfill" else 405)  # That one has a form.
     assert history() == []
     assert allowed.post(address).url == url(objects[target], "change")
 

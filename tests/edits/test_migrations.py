@@ -52,12 +52,52 @@ def test_migrate_says_what_changes_in_the_messages_and_the_bus_goes_on(make_bus,
     assert Source.objects.get().fields == ["id", "name"]
 
 
+@pytest.mark.once
+def test_a_related_name_is_carried_while_our_own_migration_is_pending(make_bus, host):  # noqa: F811
+    def models(related_name):
+        key = f'ForeignKey("host.Item", CASCADE, null=True, related_name="{related_name}")'
+        return f"{ITEM}    parent = {key}\n    secret = TextField()", key
+
+    code, key = models("parts")
+    fields = f'[("id", IntegerField(primary_key=True)), ("parent", {key}), ("secret", TextField())]'
+    host.write(code, f'CreateModel("Item", {fields})')
+    code, key = models("pieces")
+    host.write(code, f'AlterField("Item", "parent", {key})')
+    settings = {"children": ["parts.parts"], "exclude": ["parts.parts.secret"]}
+    Source.objects.bulk_create([Source(bus=make_bus().bus, model="host.Item", **settings)])
+    call_command("migrate", "exchange", "0008", verbosity=0)
+    try:
+        said, status = output(host, "migrate", "host")
+    finally:
+        call_command("migrate", "exchange", verbosity=0)
+
+    assert status == 0
+    assert said.count('renames "parts.parts" to "pieces.pieces"') == 2  # The check, and then migrate.
+    assert Source.objects.values_list("children", "exclude").get() == (["pieces.pieces"], ["pieces.pieces.secret"])
+
+
 @pytest.mark.parametrize(
     ("settings", "operation", "said"),
     [
         ({}, RenameField("Category", "title", "name"), 'renames "title" to "name"'),
         ({"exclude": ["title"]}, RenameField("Category", "title", "name"), None),
         ({"children": ["products"]}, RenameField("Product", "cost", "price"), '"products.cost" to "products.price"'),
+        ({"rename": {"title": "title"}}, RenameField("Category", "title", "name"), None),
+        (
+            {"fields": ["products.kind_id"]},
+            RenameField("Product", "kind", "category"),
+            (
+                'add {"products.kind_id": "kind_id"} to the source\'s "rename" before the migration, or '
+                '{"products.category_id": "kind_id"} after it'
+            ),
+        ),
+        (
+            {"children": ["products"], "rename": {"products.kind": "k"}},
+            RenameField("Product", "kind", "category"),
+            None,
+        ),
+        ({"fields": ["products.name"]}, RemoveField("Product", "old"), None),
+        ({"filter": {"products__old": 1}}, RemoveField("Product", "old"), "it stops at the next change"),
         ({}, RemoveField("Category", "old"), 'removes "old"'),
         ({"fields": ["name"]}, RemoveField("Category", "old"), None),
         ({"fields": ["old"]}, RemoveField("Category", "old"), "it stops at the next change"),

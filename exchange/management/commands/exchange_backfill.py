@@ -1,18 +1,29 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from django.core.management.base import CommandError
+
 from exchange.management.base import COMMAND_LINE, ExchangeCommand
 from exchange.models import Bus
 from exchange.outgoing.backfill import start_backfill
+from exchange.transfer.reading import parse_json
 
 
 class Command(ExchangeCommand):
-    help = "Have the bus's following runs send every existing object, repeats included."
+    help = "Have the bus's following runs send every existing object, or a part of them, repeats included."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("bus", help="the bus's name")
+        parser.add_argument("--source", default="", metavar="MODEL", help="only this source, such as shop.Order")
+        parser.add_argument(
+            "--filter", default="{}", metavar="JSON", help='only the objects that match, such as {"id__gte": 1000}'
+        )
 
     def handle(self, *_: Any, **options: Any) -> None:
         bus = Bus.named(options["bus"])
-        rows = start_backfill(bus, COMMAND_LINE)
+        try:
+            given = parse_json(options["filter"])
+        except ValueError as error:
+            raise CommandError(f"--filter is not valid JSON: {error}") from None
+        rows = start_backfill(bus, COMMAND_LINE, source=options["source"], filter=given)
         self.stdout.write(f'The next runs of "{bus}" send about {rows} rows. exchange_export starts them now.')
