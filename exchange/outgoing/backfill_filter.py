@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import ForeignObjectRel, QuerySet
 from django.utils.translation import gettext as _
 
 from exchange.db.filters import check_filter
@@ -41,8 +41,9 @@ def _hidden_field(hidden: Hidden, lookup: Lookup) -> Any:
     for crossed in lookup.relations:
         inside = f"{prefix}{crossed.name}."
         # An excluded relation keeps secret which rows belong together, from whichever side it is crossed.
-        link = crossed.field if crossed.field.concrete else crossed.field.remote_field
-        if inside not in embedded and hidden.hides(prefix if crossed.field.concrete else inside, link):
+        is_reverse = isinstance(crossed.field, ForeignObjectRel)
+        start, link = (inside, crossed.field.field) if is_reverse else (prefix, crossed.field)
+        if inside not in embedded and hidden.hides(start, link):
             return link
         prefix = inside
     return lookup.field if hidden.hides(prefix, lookup.field) else None
