@@ -5,14 +5,15 @@ from typing import Any
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
-from django.urls import URLPattern, path
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 
 from exchange import db
 from exchange.admin import display
+from exchange.admin.auto_now import defeating_fields
 from exchange.admin.base import EXPORT
 from exchange.admin.bus_backfill import BackfillForm
 from exchange.admin.bus_form import FIELDSETS, BusForm
@@ -21,7 +22,7 @@ from exchange.admin.bus_status import BusStatus
 from exchange.admin.reader import Reader
 from exchange.admin.review import ReviewedEdits
 from exchange.admin.source import SourceInline
-from exchange.admin.source_hints import defeating_fields, hints
+from exchange.admin.source_editor import SourceEditor
 from exchange.admin.subpage import subpage
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.capture import triggers
@@ -35,7 +36,7 @@ from exchange.outgoing.requests import notice_dead_runs, request_run
 _CHANGE = "exchange.change_bus"
 
 
-class BusAdmin(ConfigurationTransfer, ReviewedEdits):
+class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
     accusative = pgettext_lazy("after a verb", "bus")
     form = BusForm
     fieldsets = FIELDSETS
@@ -45,7 +46,6 @@ class BusAdmin(ConfigurationTransfer, ReviewedEdits):
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            path("hints/", self.admin_site.admin_view(self.hints_view), name="exchange_bus_hints"),
             self.fragment("status", "admin/exchange/bus/status.html", self._status),
             # A POST, because it runs the handler's code.
             self.fragment(
@@ -144,11 +144,6 @@ class BusAdmin(ConfigurationTransfer, ReviewedEdits):
             remedy = self.link(bus, gettext("Open the bus to exclude it."))
             warning = format_html("{} {}", text % {"fields": _listed(defeated)}, remedy)
             self.message_user(request, warning, messages.WARNING)
-
-    def hints_view(self, request: HttpRequest) -> HttpResponse:
-        if not (self.has_add_permission(request) or self.has_change_permission(request)):
-            raise PermissionDenied
-        return JsonResponse(hints(request.GET))
 
     # Buttons
 

@@ -1,20 +1,36 @@
 """The sources on a bus's form."""
 
+import json
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
+from django.template.loader import render_to_string
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from exchange.admin.widgets import NamesField, picker
+from exchange.admin.widgets import NamesField, ObjectField, json_input, picker
 from exchange.errors import ExchangeError
 from exchange.mapping.parents import ancestors
 from exchange.mapping.watchable import watchable_models
 from exchange.models import Bus, Source
 
 _LAST_ORDER = 32767
+
+
+def setting_field(name: str) -> forms.Field:
+    """The input that holds a document's setting. The editor writes into it."""
+    stored: Any = Source._meta.get_field(name)
+    options = {"label": capfirst(stored.verbose_name), "help_text": stored.help_text, "required": False}
+    if name in Source.NAME_LISTS:
+        field: forms.Field = NamesField(
+            widget=forms.TextInput({"class": "vTextField", "spellcheck": "false"}), **options
+        )
+    else:
+        field = ObjectField(widget=json_input(rows=2), **options)
+    field.widget.attrs["data-setting"] = name
+    return field
 
 
 class SourceForm(forms.ModelForm):
@@ -29,6 +45,20 @@ class SourceForm(forms.ModelForm):
         order.help_text = _("Lower orders are sent first. Empty: after the models that this one refers to.")
         if self.instance.pk is None:
             self.initial.pop("order", None)
+        if self.is_bound:
+            self._fill_omitted()
+
+    def _fill_omitted(self) -> None:
+        """A program that was written for the first release's form must not take a mask away."""
+        self.data = self.data.copy()  # type: ignore[attr-defined]
+        for name in ("filter", "mask", "rename"):
+            self.data.setdefault(self.add_prefix(name), json.dumps(getattr(self.instance, name), ensure_ascii=False))
+
+    def clean(self) -> None:
+        super().clean()
+        # Text cannot spell every stored list, so one that was not touched stays as it is.
+        for name in self.cleaned_data.keys() & set(Source.NAME_LISTS) - set(self.changed_data):
+            self.cleaned_data[name] = getattr(self.instance, name)
 
     def has_changed(self) -> bool:
         return super().has_changed() and (self.instance.pk is not None or self.changed_data != ["order"])
@@ -83,30 +113,33 @@ class SourceInline(admin.StackedInline):
     model = Source
     form = SourceForm
     formset = SourceFormSet
-    fieldsets = (
-        (None, {"fields": ("model", "order")}),
-        (
-            _("Fields, key and batch size"),
-            {
-                "classes": ("collapse",),
-                "fields": ("fields", "exclude", "children", "related", "key_fields", "batch_size"),
-            },
-        ),
-    )
+    readonly_fields = ("settings",)
+
+    def get_fieldsets(self, request: HttpRequest, obj: Bus | None = None) -> Any:
+        if obj and obj.pk and not self.admin_site.get_model_admin(Bus).has_change_permission(request, obj):
+            return [(None, {"fields": ("model", "order", "batch_size", "settings")})]
+        return [
+            (None, {"fields": ("model", "order", "batch_size")}),
+            (_("Fields, key and filter"), {"classes": ("collapse",), "fields": Source.DOCUMENT_SETTINGS}),
+        ]
+
+    @admin.display(description=_("Fields, key and filter"))
+    def settings(self, source: Source) -> str:
+        shown = {name: getattr(source, name) for name in Source.DOCUMENT_SETTINGS}
+        # As pairs, since a template would take a field named "items" for the method.
+        shown |= {"mask": list(source.mask.items()), "rename": list(source.rename.items())}
+        if source.filter:
+            shown["filter"] = json.dumps(source.filter, indent=2, ensure_ascii=False)
+        rows = [(name, setting_field(name).label, value) for name, value in shown.items() if value]
+        return render_to_string("admin/exchange/source/settings.html", {"rows": rows})
 
     def get_extra(self, request: HttpRequest, obj: Bus | None = None, **kwargs: Any) -> int:
         return 0 if obj and obj.pk and obj.sources.exists() else 1
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> forms.Field | None:
-        if db_field.name not in Source.NAME_LISTS:
-            return super().formfield_for_dbfield(db_field, request, **kwargs)
-        attributes = {"class": "vTextField", "data-names": db_field.name, "spellcheck": "false"}
-        return NamesField(
-            label=capfirst(db_field.verbose_name),
-            help_text=db_field.help_text,
-            required=False,
-            widget=forms.TextInput(attributes),
-        )
+        if db_field.name in Source.DOCUMENT_SETTINGS:
+            return setting_field(db_field.name)
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     # Sources are part of their bus, and are checked against it on every save, so its permissions decide.
 

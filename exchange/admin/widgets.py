@@ -1,10 +1,13 @@
 """Inputs for names that code defines: handlers, serdes, models and their fields."""
 
+import json
 import re
 from typing import Any
 
 from django import forms
+from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
+from django.forms.fields import InvalidJSONInput
 from django.utils.translation import gettext as _
 
 from exchange import handlers
@@ -40,4 +43,30 @@ class NamesField(forms.CharField):
         return list(dict.fromkeys(names))
 
     def has_changed(self, initial: Any, data: Any) -> bool:
-        return bool((initial or []) != self.to_python(data))
+        return bool(self.to_python(self.prepare_value(initial)) != self.to_python(data))
+
+
+class ObjectField(forms.JSONField):
+    """A JSON object. An empty input is an empty object."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return "" if value in ({}, None) else super().prepare_value(value)
+
+    def bound_data(self, data: Any, initial: Any) -> Any:
+        return InvalidJSONInput(data or "")  # Shown again just as it was typed.
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            parsed = super().to_python(value and value.strip())
+            json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
+        except (RecursionError, ValueError):
+            raise ValidationError(self.error_messages["invalid"], code="invalid") from None
+        if not isinstance(parsed, dict | None):
+            raise ValidationError(_("This must be a JSON object, in curly brackets."))
+        return parsed or {}
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        try:
+            return super().has_changed(initial or {}, data)
+        except ValidationError:
+            return True

@@ -9,9 +9,14 @@ from django.utils.translation import gettext as _
 
 from exchange import db
 from exchange.changes import SourceView
+from exchange.db.reading import is_about_values
 from exchange.errors import ExchangeError
+from exchange.formats import jsontext
+from exchange.mapping.document import Document
 from exchange.models import Bus, SentKey, Source
+from exchange.outgoing import reading
 from exchange.outgoing.batch import NEVER_SENT, Entry, Status
+from exchange.outgoing.concealing import concealed
 from exchange.outgoing.dry_run import DryRun, undone
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
@@ -24,7 +29,7 @@ STARTED_BY = "preview"
 def preview(source: Source, key: str) -> Entry:
     """Without a key, of the newest object. Raises ExchangeError, and whatever a hook around the object raises."""
     view = source_view(source)
-    key = _canonical(view, key)
+    key = _canonical(view.document, key)
     refusal = _("The handler's before_bus would cancel the run.")
     # Undone only at the end, so that the object's hooks see what the earlier ones wrote, as in a run.
     with undone(), DryRun(source.bus, list(_usable(source.bus)), STARTED_BY, refusal, transaction.atomic) as dry_run:
@@ -39,6 +44,30 @@ def preview(source: Source, key: str) -> Entry:
     return entry
 
 
+def built_in_message(document: Document, key: str) -> tuple[str, bytes]:
+    """The key and JSON value, for settings that need not be saved. Call it in a transaction. Raises ExchangeError."""
+    key = _canonical(document, key)
+    read = reading.load(document, [key])
+    rows = read.found.get(key, [])
+    try:
+        if key in read.failed:
+            raise read.failed[key]
+        if rows:
+            return key, jsontext.dumps(document.value(rows))
+    except Exception as error:
+        if not is_about_values(error):
+            raise
+        text = _("The export of %(key)s would fail: %(cause)s")
+        raise ExchangeError(text % {"key": key, "cause": concealed(error, document, rows)}) from None
+    raise ExchangeError(_("No object with the key %(key)s would be sent.") % {"key": key})
+
+
+def count_matching(document: Document, most: int) -> int:
+    """Rows that share a key are one object."""
+    rows = document.matching()
+    return (rows.values(*document.key.lookups).distinct() if document.is_set else rows)[:most].count()
+
+
 def _usable(bus: Bus) -> Iterator[SourceView]:
     """As in a run, a broken source is not in the way of the others."""
     for source in bus.sources.all():
@@ -46,19 +75,19 @@ def _usable(bus: Bus) -> Iterator[SourceView]:
             yield source_view(source)
 
 
-def _canonical(source: SourceView, text: str) -> str:
-    key = source.document.key
-    newest = source.document.matching().order_by("-pk").values_list(*key.lookups)
+def _canonical(document: Document, text: str) -> str:
+    key = document.key
+    newest = document.matching().order_by("-pk").values_list(*key.lookups)
     values = key.parse(text) if text else newest.first()
     if values is not None:
         return key.text(values)
     if text:
         problem = _('"%(key)s" is not a key of %(model)s. Give its %(fields)s; several go in a list such as [7,"A"].')
-    elif source.document.filter:
+    elif document.filter:
         problem = _("No object of %(model)s matches the filter.")
     else:
         problem = _("%(model)s has no objects yet.")
-    raise ExchangeError(problem % {"key": text, "model": source.model._meta.label, "fields": ", ".join(key.lookups)})
+    raise ExchangeError(problem % {"key": text, "model": document.model._meta.label, "fields": ", ".join(key.lookups)})
 
 
 def _complete(source: Source, view: SourceView, entry: Entry) -> None:

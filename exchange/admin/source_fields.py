@@ -1,0 +1,61 @@
+"""One model's fields and relations, as the editor of a source needs them."""
+
+from typing import Any
+
+from django.db.models import Model
+
+from exchange.mapping.credentials import is_credential
+from exchange.mapping.fields import AnyField, stored_as
+from exchange.mapping.relations import Relation, relations
+from exchange.mapping.watchable import refusal
+
+#: By the end of Django's name for the type. It decides on a filter's operators and input.
+_KINDS = {
+    "boolean": ("BooleanField",),
+    "number": ("IntegerField", "AutoField", "FloatField"),
+    "decimal": ("DecimalField",),
+    "datetime": ("DateTimeField",),
+    "date": ("DateField",),
+    "time": ("TimeField",),
+    "text": ("CharField", "TextField", "SlugField", "FileField", "FilePathField"),
+    "json": ("JSONField", "ArrayField", "HStoreField"),
+}
+
+
+def describe(model: type[Model]) -> dict[str, Any]:
+    meta = model._meta
+    return {
+        "fields": [
+            *(_column(field, field in meta.pk_fields) for field in meta.concrete_fields),
+            *({"name": field.name, "attname": field.name, "kind": "links"} for field in meta.many_to_many),
+        ],
+        "relations": [_relation(one) for one in relations(model).values()],
+    }
+
+
+def is_secret(field: AnyField) -> bool:
+    return field.name == "password" or is_credential(field)
+
+
+def _column(field: AnyField, is_primary: bool) -> dict[str, Any]:
+    internal = stored_as(field).get_internal_type()
+    kind = next((kind for kind, endings in _KINDS.items() if internal.endswith(endings)), "other")
+    choices = [(value, str(label)) for value, label in field.flatchoices if value is not None]
+    return {
+        "name": field.name,
+        "attname": field.attname,
+        "kind": kind,
+        "primary": is_primary,
+        "secret": is_secret(field),
+        "choices": choices if all(isinstance(value, str | int) for value, _label in choices) else [],
+    }
+
+
+def _relation(relation: Relation) -> dict[str, Any]:
+    return {
+        "name": relation.name,
+        "lookup": relation.field.name,
+        "model": relation.model._meta.label,
+        "many": relation.is_many,
+        "refusal": refusal(relation.model),
+    }
