@@ -47,7 +47,7 @@ def test_from_an_empty_installation_to_a_traced_message(page, bootstrap_servers,
     group = Group.objects.create(name="editors")
 
     page.locator(".exchange-preview summary").click()
-    page.get_by_role("button", name="Preview").click()
+    page.get_by_role("button", name="Preview", exact=True).click()
     expect(page.locator("#exchange-previewed")).to_contain_text('"name": "editors"')
 
     page.get_by_role("button", name="Export now").click()
@@ -87,12 +87,12 @@ def test_names_are_picked_in_an_added_source(page, bus, auto_now):
     page.locator("#id_topic").fill("auth.*")
     page.get_by_text("Add another Source").click()
     source = page.locator("#sources-1")
-    source.get_by_label("Model").select_option("auth.User")
+    source.get_by_label("Model:").select_option("auth.User")
     page.get_by_label("Cancel repeats").check()
 
-    source.get_by_role("button", name="Add to Exclude").click()
+    source.get_by_role("button", name="Exclude them").click()
     expect(source.locator("[data-auto-now]")).to_be_hidden()
-    source.locator(".field-exclude").get_by_role("button", name="email").click()
+    source.get_by_label("Send: email").uncheck()
     page.get_by_role("button", name="Save", exact=True).click()
 
     expect(page.locator(".messagelist")).to_contain_text("changed successfully")

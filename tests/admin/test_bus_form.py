@@ -121,17 +121,6 @@ def test_only_export_handlers_are_offered(admin_client, monkeypatch):
     assert [label for _, label in field.choices] == ["Built-in", "out"]
 
 
-def test_hints_offer_the_names_of_the_model(admin_client, cluster):
-    query = {"model": "auth.Permission", "related": "content_type"}
-
-    names = admin_client.get(url(Bus, "hints"), query).json()["names"]
-
-    assert names["fields"] == ["id", "name", "content_type", "codename"]
-    assert names["related"] == ["content_type"]
-    assert "content_type.app_label" in names["exclude"]
-    assert admin_client.get(url(Bus, "hints"), {"model": "sessions.Session"}).json()["names"] == {}
-
-
 def test_auto_now_is_warned_of_and_excluded_in_one_click(admin_client, cluster, auto_now):
     data = bus_form(cluster, {"model": "auth.User", "exclude": "email"}, idempotent="on")
     assert "auth.User.date_joined is exported" in text(admin_client.post(url(Bus, "add"), data, follow=True))

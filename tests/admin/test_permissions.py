@@ -62,7 +62,7 @@ def test_a_viewer_sees_the_bus_but_no_buttons(staff, bus):
 def test_other_staff_see_nothing(staff, bus):
     outsider = staff(view=False)
 
-    for page in (url(bus, "status"), url(bus.runs.create(), "progress"), url(Bus, "hints"), url(Retention)):
+    for page in (url(bus, "status"), url(bus.runs.create(), "progress"), url(Bus, "fields"), url(Retention)):
         assert outsider.get(page).status_code == 403
     for page in (url(Overview), url(Overview, "live"), url(Trace), url(Event)):
         assert outsider.get(page).status_code == 403
