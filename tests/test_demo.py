@@ -85,9 +85,15 @@ def assert_whole_tour(output):
     assert [record["quantity"] for record in json.loads(shown["stockrecord, key 1"])] == [120, 0]
     assert [line["quantity"] for line in json.loads(shown["order, key 1"])["lines"]] == [5, 1]
     assert shown["order, key 3"] == "null (a tombstone)"
-    assert "25 objects exported; 25 messages read back" in output
+    assert "27 objects exported; 27 messages read back" in output
     assert "shop.Product 1: Export cancelled (Message already exported)\n   0 new messages" in output
-    assert output.endswith("processed.\n   Order 1: 6 items, total 71.50\n   Order 2: 2 items, total 51.90\n"), output
+    assert "processed.\n   Order 1: 6 items, total 71.50\n   Order 2: 2 items, total 51.90\n\n" in output
+    # The partner also has product 1, which is sold out there, and product 6, which is not public.
+    documents = dict(re.findall(r"kafkabus-demo-search, key (\d+)\n +(.*)", output))
+    assert set(documents) == {"3", "4"}, output
+    coffee = json.loads(documents["4"])
+    assert (coffee["title"], coffee["attributes"][0]["attribute"]) == ("Yirgacheffe", {"label": "Origin"})
+    assert coffee["stock"] == [{"quantity": 22, "partner": {"name": "Southern Roasters", "phone": "****0187"}}]
 
 
 def process_table():

@@ -1,9 +1,32 @@
 from django.contrib import admin
 from django.http import HttpRequest
 
-from kafkabus.demo.models import Category, Customer, Order, OrderLine, Product, Sale, ShopSettings, StockRecord, Tag
+from kafkabus.demo.models import (
+    Attribute,
+    AttributeValue,
+    Category,
+    Customer,
+    Listing,
+    Order,
+    OrderLine,
+    Partner,
+    Product,
+    Sale,
+    ShopSettings,
+    StockRecord,
+    Tag,
+)
 
-admin.site.register([Category, Tag])
+admin.site.register([Attribute, Category, Partner, Tag])
+
+
+class ListingInline(admin.TabularInline):
+    model = Listing
+
+
+class AttributeValueInline(admin.TabularInline):
+    model = AttributeValue
+    extra = 1
 
 
 @admin.register(Product)
@@ -13,11 +36,12 @@ class ProductAdmin(admin.ModelAdmin):
     list_filter = ("category", "tags")
     search_fields = ("name",)
     filter_horizontal = ("tags",)
+    inlines = (ListingInline, AttributeValueInline)
 
 
 @admin.register(StockRecord)
 class StockRecordAdmin(admin.ModelAdmin):
-    list_display = ("product", "warehouse", "quantity")
+    list_display = ("product", "partner", "warehouse", "quantity")
     list_editable = ("quantity",)
     list_filter = ("warehouse",)
 

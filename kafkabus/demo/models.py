@@ -32,8 +32,41 @@ class Product(models.Model):
         return self.name
 
 
+class Listing(models.Model):
+    product = models.OneToOneField(Product, models.CASCADE)
+    is_public = models.BooleanField(default=True)
+
+    def __str__(self) -> str:
+        return f"Listing of {self.product}"
+
+
+class Attribute(models.Model):
+    label = models.CharField(max_length=50)
+
+    def __str__(self) -> str:
+        return self.label
+
+
+class AttributeValue(models.Model):
+    product = models.ForeignKey(Product, models.CASCADE, related_name="attributes")
+    attribute = models.ForeignKey(Attribute, models.PROTECT, related_name="values")
+    value = models.CharField(max_length=100)
+
+    def __str__(self) -> str:
+        return f"{self.attribute}: {self.value}"
+
+
+class Partner(models.Model):
+    name = models.CharField(max_length=100)
+    phone = models.CharField(max_length=30)
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class StockRecord(models.Model):
     product = models.ForeignKey(Product, models.CASCADE, related_name="stock")
+    partner = models.ForeignKey(Partner, models.PROTECT, null=True, blank=True, related_name="stock")
     warehouse = models.CharField(max_length=50)
     quantity = models.PositiveIntegerField()
 

@@ -1,4 +1,4 @@
-"""The shop's rows, the bus that watches them, and the subscription that reads its orders back."""
+"""The shop's rows, the buses that watch them, and the subscription that reads its orders back."""
 
 from typing import Any
 
@@ -8,14 +8,17 @@ from django.db import transaction
 from exchange.models import Bus, Cluster, Handler, Subscription
 
 BUS = "shop"
+SEARCH_BUS = "search"
 SUBSCRIPTION = "sales"
 # No topic on a user's own cluster is likely to start like this.
 TOPIC_PREFIX = "kafkabus-demo."
+SEARCH_TOPIC = "kafkabus-demo-search"
 
 SOURCES: dict[str, dict[str, Any]] = {
     "shop.ShopSettings": {"order": 1},
     "shop.Category": {"order": 1},
     "shop.Tag": {"order": 1},
+    "shop.Partner": {"order": 1},
     "shop.Customer": {"order": 1},
     # With `updated_at` in the message, no save would be a repeat.
     "shop.Product": {"order": 2, "related": ["category"], "exclude": ["updated_at"]},
@@ -24,6 +27,17 @@ SOURCES: dict[str, dict[str, Any]] = {
     "shop.Order": {"order": 3, "children": ["lines"]},
 }
 TOPICS = [TOPIC_PREFIX + model.removeprefix("shop.").lower() for model in SOURCES]
+
+# One document for each public product. Its paths embed the relations that lead to them.
+SEARCH_DOCUMENT: dict[str, Any] = {
+    "fields": [
+        *("id", "name", "price", "category.name", "tags.name", "attributes.value", "attributes.attribute.label"),
+        *("stock.quantity", "stock.partner.name", "stock.partner.phone"),
+    ],
+    "filter": {"listing__is_public": True, "stock.quantity__gt": 0},
+    "mask": {"stock.partner.phone": "last4"},
+    "rename": {"name": "title"},
+}
 
 
 def point_cluster_at(bootstrap_servers: str) -> Cluster:
@@ -42,6 +56,8 @@ def load(cluster: Cluster) -> None:
     bus, _ = Bus.objects.update_or_create(name=BUS, defaults=settings)
     for model, options in SOURCES.items():
         bus.sources.update_or_create(model=model, defaults=options)
+    search, _ = Bus.objects.update_or_create(name=SEARCH_BUS, defaults=settings | {"topic": SEARCH_TOPIC})
+    search.sources.update_or_create(model="shop.Product", defaults=SEARCH_DOCUMENT)
     handler, _ = Handler.objects.update_or_create(name="sales", defaults={"implementation": "sales"})
     settings = {"cluster": cluster, "topic": f"{TOPIC_PREFIX}order", "handler": handler, "enabled": True}
     Subscription.objects.update_or_create(name=SUBSCRIPTION, defaults=settings)

@@ -1,4 +1,4 @@
-"""`demo --once`: changes go to Kafka and are read back, a repeat is cancelled, and a subscription fills a table."""
+"""`demo --once`: changes go to Kafka and come back, a repeat is cancelled, and a search document follows its parts."""
 
 from contextlib import ExitStack
 from io import StringIO
@@ -9,8 +9,8 @@ from django.db import connection
 from exchange.incoming.drain import consume
 from exchange.kafka.reader import TopicReader
 from exchange.models import Cluster, IncomingMessage, OutgoingMessage, Subscription
-from kafkabus.demo.models import Order, OrderLine, Product, Sale, StockRecord
-from kafkabus.demo.sample import BUS, SUBSCRIPTION, TOPICS
+from kafkabus.demo.models import Order, OrderLine, Partner, Product, Sale, StockRecord
+from kafkabus.demo.sample import BUS, SEARCH_BUS, SEARCH_TOPIC, SUBSCRIPTION, TOPICS
 
 
 def run_tour(cluster: Cluster) -> None:
@@ -40,6 +40,14 @@ def run_tour(cluster: Cluster) -> None:
     for sale in Sale.objects.all():
         print(f"   Order {sale.order}: {sale.items} items, total {sale.total}")
 
+    print(f'\n5. The bus "{SEARCH_BUS}" keeps a document for each public product, and a partner is renamed')
+    _export(SEARCH_BUS)
+    with TopicReader(cluster, SEARCH_TOPIC) as reader:
+        reader.skip_to_end()
+        Partner.objects.filter(pk=2).update(name="Southern Roasters")
+        _export(SEARCH_BUS)
+        print("\n".join(_read_back([reader])))
+
 
 def _change_rows() -> None:
     print("   save():   product 1 gets a new price")
@@ -58,11 +66,11 @@ def _change_rows() -> None:
     Order.objects.filter(pk=3).delete()
 
 
-def _export() -> list[OutgoingMessage]:
+def _export(bus: str = BUS) -> list[OutgoingMessage]:
     """Run the bus, and return what the run added to the journal."""
-    journal = OutgoingMessage.objects.filter(bus__name=BUS).order_by("pk")
+    journal = OutgoingMessage.objects.filter(bus__name=bus).order_by("pk")
     last = journal.values_list("pk", flat=True).last() or 0
-    call_command("exchange_export", BUS, stdout=StringIO())
+    call_command("exchange_export", bus, stdout=StringIO())
     return list(journal.filter(pk__gt=last))
 
 

@@ -21,7 +21,9 @@ def editor(page, bus):  # noqa: F811
 
     def open_source(model, **settings):
         Source.objects.update(model=model, **settings)
-        page.route("**/change/", lambda route: with_policy(route) if route.request.method == "GET" else route.fallback())
+        page.route(
+            "**/change/", lambda route: with_policy(route) if route.request.method == "GET" else route.fallback()
+        )
         page.goto(url(bus, "change"))
         source = page.locator("#sources-0")
         source.get_by_text("Fields, key and filter").click()
@@ -73,12 +75,13 @@ def test_a_document_is_built_previewed_and_saved(editor):
     objects.get_by_role("button", name="“Not” group").click()
     negated = objects.locator("[data-kind=not]")
     control(negated, "Field").select_option("maker")
+    expect(preview).to_contain_text('documents.Maker has no ""')
     control(negated, "Field").nth(1).select_option("text")
     control(negated, "Operator").select_option("in")
     control(negated, "Value 1").fill("a, b")
     control(negated, "Add a value").click()
     source.page.keyboard.type("7")
-    source.get_by_role("button", name="Narrow the list values").click()
+    source.get_by_role("button", name="Narrow the list “values”").click()
     narrowed = source.locator("[data-kind=list]")
     control(narrowed, "Field").select_option("text")
     control(narrowed, "Operator").select_option("isnull")

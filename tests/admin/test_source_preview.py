@@ -11,6 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils.html import strip_tags
 
 from exchange.admin import source_preview
+from exchange.db.time_limit import brief_reading
 from exchange.models import Bus, Source
 from tests.admin.pages import bus_form, text, url
 from tests.documents.models import Item, Person
@@ -42,6 +43,15 @@ def test_objects_are_counted_up_to_a_cap(admin_client, monkeypatch):
     assert "Matching objects: 2+" in draft(admin_client, "documents.Item")
     assert "Matching objects: 2 " in draft(admin_client, "documents.Item", key_fields="rank")
     assert "No object with the key" in draft(admin_client, "documents.Item", filter={"rank": 2}, key=first.pk)
+
+
+def test_an_endless_query_is_given_up(db):
+    endless = "WITH RECURSIVE t(n) AS (SELECT 1 UNION ALL SELECT n FROM t) SELECT count(*) FROM t"
+
+    with pytest.raises(TimeoutError), brief_reading(0.05):
+        connection.cursor().execute(endless)
+
+    assert Group.objects.create(name="written afterwards")
 
 
 @pytest.mark.postgres
@@ -114,6 +124,18 @@ def test_a_model_is_described_only_if_it_may_be_watched(admin_client):
     assert [fields[name]["kind"] for name in ("action_time", "user_id", "object_id")] == ["datetime", "number", "text"]
     assert fields["action_flag"]["choices"][0] == [1, "Addition"]
     assert admin_client.get(url(Bus, "fields"), {"model": "sessions.Session"}).json()["fields"] == []
+
+
+def test_a_table_without_a_model_is_described_and_previewed(admin_client, settings):
+    label = f"table:{'public' if connection.vendor == 'postgresql' else 'main'}.documents_item"
+    settings.EXCHANGE = {"ALLOWED_TABLES": ["*.documents_*"]}
+    Item.objects.create(text="tea")
+
+    relations = admin_client.get(url(Bus, "fields"), {"model": label}).json()["relations"]
+
+    assert {one["name"]: one["model"] for one in relations}["author"] == label.replace("item", "person")
+    assert '"text": "tea"' in draft(admin_client, label)
+    assert f'<option value="{label}">' in admin_client.get(url(Bus, "add")).text
 
 
 def test_a_post_without_the_newer_settings_keeps_them(admin_client, bus):

@@ -52,7 +52,7 @@
 
     #offer(group) {
       const { root } = build("narrow");
-      root.textContent = root.dataset.text.replace("%s", group.level.prefix.slice(0, -1));
+      root.textContent = root.dataset.text.replace("{}", group.level.prefix.slice(0, -1));
       root.addEventListener("click", () => {
         const element = this.#whole(group);
         root.replaceWith(element);
@@ -74,7 +74,7 @@
 
     #group(group, level, remove) {
       const parts = build("group");
-      parts.title.textContent = parts.title.dataset[group.kind].replace("%s", level.prefix.slice(0, -1));
+      parts.title.textContent = parts.title.dataset[group.kind].replace("{}", level.prefix.slice(0, -1));
       parts.root.setAttribute("aria-label", parts.title.textContent);
       parts.root.dataset.kind = group.kind;
       parts.remove.hidden = group.kind === "objects";

@@ -67,7 +67,7 @@
 
   const read = (label, entries) => Promise.all(entries.map(([key, value]) => readTerm(label, key, value)));
 
-  // A condition without a field, and a group without conditions, say nothing yet.
+  // A blank condition, and a group without conditions, say nothing yet.
   function write(terms) {
     const filter = {};
     for (const term of terms) {
@@ -76,6 +76,9 @@
       } else if (term.field) {
         const names = [...term.steps.map((step) => step.name), ...(term.operator === "exact" ? [] : [term.operator])];
         join(filter, term.key ?? names.join("__"), term.value);
+      } else if (term.steps?.length > 1) {
+        // It ends at a relation. Saving refuses that, instead of sending more than was meant.
+        join(filter, term.steps.map((step) => step.name).join("__"), "");
       } else if (term.kind === "all") {
         Object.entries(write(term.terms)).forEach((entry) => join(filter, ...entry));
       } else if (term.kind) {

@@ -73,7 +73,7 @@
       };
       label(path, sent, open, rename);
       name.textContent = rename.placeholder = relation.name;
-      about.textContent = isList ? about.dataset.many.replace("%s", relation.model) : relation.model;
+      about.textContent = isList ? about.dataset.many.replace("{}", relation.model) : relation.model;
       if (relation.refusal) {
         about.textContent = relation.refusal;
       } else if (below && !isOpen) {

@@ -13,10 +13,12 @@ from django.db import OperationalError, connection
 from exchange.errors import ExchangeError, KafkaUnavailable
 from exchange.kafka.builtin import builtin_broker
 from exchange.kafka.topics import create_topic, topic_names
-from exchange.models import Cluster
+from exchange.models import Bus, Cluster
 from kafkabus.demo import sample
 from kafkabus.demo.serving import serve
 from kafkabus.demo.tour import run_tour
+
+_TOPICS = [*sample.TOPICS, sample.SEARCH_TOPIC]
 
 
 class Command(BaseCommand):
@@ -57,7 +59,8 @@ def _run(cluster: Cluster, *, once: bool, port: int | None) -> None:
     if once or not sample.is_loaded():
         sample.load(cluster)
     # The broker may be a new and empty one, whatever the hashes say.
-    call_command("exchange_backfill", sample.BUS, stdout=StringIO())
+    for bus in Bus.objects.filter(name__in=[sample.BUS, sample.SEARCH_BUS]):
+        call_command("exchange_backfill", bus.name, stdout=StringIO())
     if once:
         logging.getLogger("exchange").setLevel(logging.WARNING)
         run_tour(cluster)
@@ -96,7 +99,7 @@ def _kafka() -> Iterator[Cluster]:
         _create_topics(cluster)
         yield cluster
         return
-    with builtin_broker(sample.TOPICS) as address:
+    with builtin_broker(_TOPICS) as address:
         print(f"Kafka:    librdkafka's built-in broker, {address}")
         print("          It is for trying only, and keeps nothing. KAFKA_BOOTSTRAP_SERVERS names a real one.")
         yield sample.point_cluster_at(address)
@@ -107,6 +110,6 @@ def _create_topics(cluster: Cluster) -> None:
         existing = topic_names(cluster)
     except KafkaUnavailable as error:
         raise CommandError(f"Cannot reach Kafka at {cluster.bootstrap_servers}. {error}") from None
-    for name in sample.TOPICS:
+    for name in _TOPICS:
         if name not in existing:
             create_topic(cluster, name, compacted=True)
