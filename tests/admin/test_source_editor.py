@@ -135,6 +135,10 @@ def test_no_tick_lets_more_flow_than_it_says(editor):
 
     control(source, "Send: text").uncheck()
     control(source, "Fields of the relation: author").click()
+    control(source, "Fields to send: author").select_option("all")
+    expect(control(source, "Send: author.password")).to_be_disabled()
+    expect(control(source, "Send: author.email")).not_to_be_checked()
+    control(source, "Fields to send: author").select_option("listed")
     control(source, "Send: author.rank").check()
     control(source, "Send: author.text").uncheck()
     source.get_by_label("Keep today's names").check()
@@ -154,6 +158,8 @@ def test_no_tick_lets_more_flow_than_it_says(editor):
 def test_a_broken_source_says_what_is_wrong_and_is_mended_on_a_phone(editor, page):  # noqa: F811
     page.set_viewport_size({"width": 360, "height": 700})
     source = editor("documents.Item", related=["auhtor", "maker"], filter={"id": 2**60}, mask={"maker.text": "redact"})
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(source.locator(".errorlist")).to_be_visible()
     expect(source.locator(".exchange-live")).to_contain_text('Did you mean "author"?')
     assert typed(source)[4] == "auhtor, maker"
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -145,6 +145,9 @@ def test_a_post_without_the_newer_settings_keeps_them(admin_client, bus):
     admin_client.post(url(bus, "change"), bus_form(bus.cluster, stored))
 
     assert Source.objects.values("batch_size", *HIDING).get() == HIDING | {"batch_size": 7}
+    # Or the next save, from the page that a refused one gives, would drop them.
+    refused = admin_client.post(url(bus, "change"), bus_form(bus.cluster, stored, topic="no spaces"))
+    assert '{"name": "redact"}' in text(refused)
 
 
 def test_a_viewer_reads_the_settings(staff, bus):

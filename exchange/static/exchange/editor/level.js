@@ -97,9 +97,8 @@
       const sent = this.columns.filter((field) => this.sends(field));
       const others = this.columns.filter((field) => !sent.includes(field) && !this.needsListing(field));
       [this, ...this.below.values()].forEach((level) => level.#stayEmbedded());
-      for (const setting of ["fields", "exclude"]) {
-        this.settings.remove(setting, (path) => this.#owns(path));
-      }
+      this.settings.remove("fields", (path) => this.#owns(path));
+      this.settings.remove("exclude", (path) => this.#owns(path) && !this.strays.includes(path));
       if (isListed) {
         this.#list(sent);
       } else {
