@@ -90,7 +90,7 @@ def test_names_are_picked_in_an_added_source(page, bus, auto_now):
     source.get_by_label("Model:").select_option("auth.User")
     page.get_by_label("Cancel repeats").check()
 
-    source.get_by_role("button", name="Exclude them").click()
+    source.get_by_role("button", name="Leave them out").click()
     expect(source.locator("[data-auto-now]")).to_be_hidden()
     source.get_by_label("Send: email").uncheck()
     page.get_by_role("button", name="Save", exact=True).click()
