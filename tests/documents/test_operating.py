@@ -11,6 +11,7 @@ from exchange.operations.privileged import carrying_credentials
 from exchange.transfer.whole import apply_file, configuration_text, unknown_names
 from tests.admin.pages import choose, text, url
 from tests.documents.models import Item, Maker, Note, Person, Section
+from tests.edits.conftest import save, stored_form  # noqa: F401
 from tests.transfer.conftest import download, upload
 
 SETTINGS = {
@@ -54,6 +55,20 @@ def test_each_setting_has_its_consequence(make_bus, file):
     for edit, said in edits:
         _change, *notes = apply_file(file(**edit), preview=True)
         assert [said in note and "exchange_backfill" in note for note in notes] == [True]
+
+
+def test_the_form_offers_to_send_what_now_matches_and_withdraw_the_rest(make_bus, save):  # noqa: F811
+    rig = make_bus((Item, {"filter": {"rank": 1}}))
+    Item.objects.bulk_create(Item(pk=pk, rank=pk, text="secret") for pk in (1, 2, 3))
+    rig.export()
+    typed = {"filter": '{"rank": 2}', "mask": '{"text": "redact"}'}
+
+    question = text(save(rig.bus, stored_form(rig.bus, source=typed), "backfill"))
+    rig.export()
+
+    assert "send every object that matches the filter, and withdraw those that no longer do" in question
+    assert "keeps the clear values" in question
+    assert {key: value and value["text"] for key, value in rig.messages()} == {"1": None, "2": "***"}
 
 
 def test_two_filters_on_one_topic_are_warned_of(make_bus, file):

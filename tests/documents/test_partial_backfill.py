@@ -63,6 +63,7 @@ def test_a_filter_that_is_wrong_or_could_probe_is_refused(make_bus):
         '{"author__rank": 1}': 'masks or excludes "rank"',
         '{"maker_id__gt": "a"}': 'masks or excludes "maker"',
         '{"sections": 1}': 'masks or excludes "sections"',
+        '{"author__edited__rank": 1}': 'masks or excludes "editor"',
         '{"editor__text": "a"}': 'masks or excludes "editor"',
         '{"author__password": "a"}': "reads a password",
         '{"sections.rank": 1}': "picks whole objects",
