@@ -1,6 +1,7 @@
 import datetime as dt
 
 import pytest
+from django.db.models import F
 from django.utils import timezone
 
 from exchange.handlers import ExportHandler
@@ -112,3 +113,14 @@ def test_send_again_and_resend_need_no_change(rig):
     assert resend(rig.bus.messages.all()) == 1
     rig.export()
     assert sent(rig) == ["A"] * 3
+
+
+@pytest.mark.parametrize("between", [range(0), range(1000, 1400)], ids=["alone", "among longer keys"])
+def test_repeats_are_found_among_many_neighbouring_keys(make_bus, between):
+    rig = make_bus(Category, idempotent=True)
+    Category.objects.bulk_create(Category(pk=pk) for pk in (*range(100, 240), *between))
+    rig.export()
+    Category.objects.filter(pk=150).update(name="New")
+    Category.objects.filter(pk__range=(100, 229)).exclude(pk=151).update(name=F("name"))
+    run = rig.export()
+    assert (run.exported, run.cancelled) == (1, 128)

@@ -66,6 +66,10 @@ SELECT id FROM (
 )
 """)
 
+_HASHES = "SELECT key, CASE WHEN created_at > %s THEN digest END FROM exchange_messagehash WHERE source_id = %s AND key"
+_HASHES_BETWEEN = Frequent(f"{_HASHES} BETWEEN %s AND %s LIMIT %s")
+_FEWEST_FOR_A_SPAN, _SPARSEST = 100, 2
+
 _ADD_HASHES = Frequent("""
 INSERT INTO exchange_messagehash (source_id, key, digest)
 SELECT %s::bigint, key, substring(%s::bytea FROM n::int * 32 - 31 FOR 32)
@@ -112,11 +116,13 @@ class PostgreSQLOutbox(Outbox):
         return _WAITING_BUSES, (json(newer), _array(bus_ids))
 
     def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
-        sql = (
-            "SELECT key, CASE WHEN created_at > %s THEN digest END FROM exchange_messagehash "
-            f"WHERE source_id = %s AND key {self.ANY_TEXT}"
-        )
-        return dict(send([(Frequent(sql), (since, source_id, json(keys)))])[0])
+        if span := _span(keys):
+            # One scan costs a fraction of a probe for each key, unless longer keys lie in between.
+            [rows] = send([(_HASHES_BETWEEN, (since, source_id, *span, _SPARSEST * len(keys)))])
+            if len(rows) < _SPARSEST * len(keys):
+                wanted = set(keys) if rows else ()
+                return {key: digest for key, digest in rows if key in wanted}
+        return dict(send([(Frequent(f"{_HASHES} {self.ANY_TEXT}"), (since, source_id, json(keys)))])[0])
 
     def store_hashes(self, source_id: int, digests: Mapping[str, bytes], *, are_new: bool) -> list[Statement]:
         keys = sorted(digests)  # Two threads that meet on some keys then cannot deadlock.
@@ -128,6 +134,15 @@ class PostgreSQLOutbox(Outbox):
 
     def _row_ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
+
+
+def _span(keys: list[str]) -> tuple[str, str] | None:
+    """The ends of many neighbouring numbers of one length, as a bulk write gives. Any collation sorts those alike."""
+    joined = "".join(keys) if len(keys) >= _FEWEST_FOR_A_SPAN else ""
+    if not (joined.isascii() and joined.isdigit() and len(set(map(len, keys))) == 1):
+        return None
+    first, last = min(keys), max(keys)
+    return (first, last) if int(last) - int(first) < _SPARSEST * len(keys) else None
 
 
 def _since(position: Position | None) -> tuple[str, int, str]:
