@@ -18,10 +18,12 @@ _EXPECTED = {
         SELECT id::text, json_build_object(
             'id', id, 'customer_id', customer_id, 'status', status,
             'placed_at', to_char(placed_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+            'customer', (SELECT json_build_object('name', name) FROM shop_customer WHERE id = customer_id),
             'lines', ARRAY(
                 SELECT to_jsonb(l) || jsonb_build_object('price', price::text)
                 FROM shop_orderline AS l WHERE order_id = o.id ORDER BY id))
         FROM shop_order AS o
+        WHERE NOT (status = 'B' AND customer_id IN (SELECT id FROM shop_customer WHERE name = 'B'))
     """,
 }
 

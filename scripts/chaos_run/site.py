@@ -33,7 +33,10 @@ bus = Bus.objects.create(
     name={bus!r}, cluster=cluster, topic="chaos.*", idempotent=True, threads=3, timeout={timeout}
 )
 bus.sources.create(model="shop.Customer", order=1, batch_size=50)
-bus.sources.create(model="shop.Order", order=2, batch_size=50, children=["lines"])
+bus.sources.create(
+    model="shop.Order", order=2, batch_size=50, children=["lines"], fields=["customer.name"],
+    filter={{"not": {{"status": "B", "customer__name": "B"}}}},
+)
 """
 
 
