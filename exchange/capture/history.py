@@ -69,13 +69,18 @@ class History(NamedTuple):
         """A name on this model after the plan, and in the code."""
         return self._trace(name, {Kind.FIELD, reverse}, _owners(model))
 
+    def adds(self, model: type[Model], name: str) -> bool:
+        """Whether the code's field of this name is new since the start of a forward plan."""
+        own = [s for s in (*self.steps, *self.later) if s.kind == Kind.FIELD and s.owner in _owners(model)]
+        return not self.is_backwards and _through(_undone(own), name).is_gone
+
     def removed(self, model: type[Model]) -> list[str]:
         """The fields that a forward plan takes from the model for good, by their names before it."""
         own = [step for step in self.steps if step.kind == Kind.FIELD and step.owner in _owners(model)]
         present = {field.name for field in model._meta.get_fields()}
         gone = (_through(_undone(own[:place]), step.old) for place, step in enumerate(own) if not step.new)
         found = [one.name for one in gone if not one.is_gone]
-        return [name for name in found if _through(own, name).name not in present]
+        return [name for name in found if present.isdisjoint({name, _through(own, name).name})]
 
     def _trace(self, name: str, kinds: set[Kind], owners: set[str]) -> tuple[Traced, str]:
         steps, later = ([s for s in some if s.kind in kinds and s.owner in owners] for some in (self.steps, self.later))

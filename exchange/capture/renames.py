@@ -19,6 +19,8 @@ class Segment(NamedTuple):
     #: In the code. None where that has no such thing.
     field: Any = None
     is_gone: bool = False
+    #: The name before the plan, if a new field has taken it.
+    taken: str = ""
 
 
 def walk(history: History, model: type[Model] | None, names: Iterable[str], reverse: Kind) -> list[Segment]:
@@ -60,12 +62,17 @@ def follow(source: Source, history: History) -> None:
     }
     if not history.is_backwards:
         _drop(source, paths)
+    # A new field under a hidden one's name most likely holds the same secret.
+    heirs = {path: _joined([*way, Segment(last.taken)]) for path, (*way, last) in paths.items() if last.taken}
+    excluded = [heirs[path] for path in source.exclude if path in heirs]
+    masked = {heirs[path]: mask for path, mask in source.mask.items() if path in heirs}
     for setting in Source.NAME_LISTS:
         setattr(source, setting, [_joined(paths[path]) for path in getattr(source, setting)])
     for setting in ("mask", "rename"):
         # Where a field takes the name of one that is gone, its own entry counts.
         entries = sorted(getattr(source, setting).items(), key=lambda entry: _joined(paths[entry[0]]) != entry[0])
         setattr(source, setting, {_joined(paths[path]): value for path, value in entries})
+    source.exclude, source.mask = list(dict.fromkeys(source.exclude + excluded)), masked | source.mask
     source.filter = carried_filter(history, model, source.filter)
 
 
@@ -76,6 +83,9 @@ def _segment(history: History, model: type[Model], name: str, reverse: Kind) -> 
         key = _segment(history, model, name.removesuffix("_id"), reverse)
         if key.is_gone or getattr(key.field, "is_relation", False):
             return key._replace(name=f"{key.name}_id")
+    if after.name != name and (heir := _field(model, name, reverse)) and history.adds(model, heir.name):
+        # To change a field's type, migrations often set it aside, copy it to a new one, and remove it.
+        return Segment(name, heir) if after.is_gone else Segment(after.name, field, taken=name)
     return Segment(after.name, field, after.is_gone and not field)
 
 

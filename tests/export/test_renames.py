@@ -1,7 +1,8 @@
 """What `migrate` makes of the names in a source. The sample's models stand for the code after the renames."""
 
 import pytest
-from django.db.migrations import Migration, RemoveField, RenameField, RenameModel
+from django.db.migrations import AddField, Migration, RemoveField, RenameField, RenameModel
+from django.db.models import TextField
 
 from exchange.capture.migrating import after_migrations
 from exchange.models import Backfill, Bus, Cluster, MatchScan, Source
@@ -115,3 +116,26 @@ def test_a_removed_field_is_dropped_where_nothing_then_flows(db, before, after):
     after_migrations([(migration("documents", RemoveField("Person", "old")), False)])
 
     assert Source.objects.values(*after).get() == after
+
+
+def test_a_field_that_is_replaced_under_its_name_keeps_its_settings(db):
+    settings = {"fields": ["id", "author.email"], "mask": {"author.email": "redact"}, "filter": {"author__email": "a"}}
+    stored(model="documents.Item", **settings)
+    steps = (
+        RenameField("Person", "email", "old"),
+        AddField("Person", "email", TextField()),
+        RemoveField("Person", "old"),
+    )
+
+    for is_backwards in (False, True):
+        after_migrations([(migration("documents", *steps), is_backwards)])
+        assert Source.objects.values(*settings).get() == settings
+
+
+def test_a_new_field_that_takes_a_hidden_ones_name_is_hidden_too(db):
+    stored(model="documents.Item", related=["author"], exclude=["author.email"], mask={"author.email": "redact"})
+    step = migration("documents", RenameField("Person", "email", "text"), AddField("Person", "email", TextField()))
+
+    for is_backwards, paths in ((False, ["author.text", "author.email"]), (True, ["author.email"])):
+        after_migrations([(step, is_backwards)])
+        assert Source.objects.values_list("exclude", "mask").get() == (paths, dict.fromkeys(paths, "redact"))
