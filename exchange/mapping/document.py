@@ -17,10 +17,11 @@ from exchange.mapping.fields import stored_as
 from exchange.mapping.keys import Key
 from exchange.mapping.masks import HASH
 from exchange.mapping.names import by_name, pick, split
+from exchange.mapping.relations import relations_along
 from exchange.mapping.removed import was_removed
 from exchange.mapping.rows import Row, all_rows
 from exchange.mapping.tables.models import is_keyless, is_table
-from exchange.mapping.tables.renames import Positions, exposed, positions
+from exchange.mapping.tables.renames import Positions, exposed, positions, was_dropped
 from exchange.mapping.tree import Tree
 from exchange.mapping.watchable import watchable_model
 from exchange.tolerance import TOLERATED
@@ -46,6 +47,7 @@ class Document:
         self.model = model = watchable_model(label, key_fields)
         self.key = _key(model, key_fields)
         self.is_set = not _is_unique(model, self.key)
+        self._dropped = [path for path in (*exclude, *(mask or ())) if _was_dropped(model, path, columns or {})]
         tree = Tree(
             model,
             fields=fields,
@@ -53,7 +55,7 @@ class Document:
             children=children,
             related=related,
             filter=filter or {},
-            mask=mask or {},
+            mask={path: kind for path, kind in (mask or {}).items() if path not in self._dropped},
             rename=rename or {},
         )
         _check_key_is_open(model, self.key, [name for prefix, name in tree.masks if not prefix])
@@ -101,7 +103,10 @@ class Document:
             raise ValidationError({"mask": _('The mask "hash" needs a secret in the setting EXCHANGE["MASK_KEY"].')})
 
     def column_positions(self) -> Positions:
-        """For a source to give back as `columns`. Raises ValidationError if a hidden one would be sent."""
+        """For a source to give back as `columns`. Raises ValidationError if that would forget a hidden one."""
+        if self._dropped:
+            text = _('The column "%(name)s" was dropped. Take it out of the source.')
+            raise ValidationError({"mask": text % {"name": self._dropped[0]}})
         if self._exposed:
             raise ValidationError({"exclude": self._exposure()})
         return positions(row for _prefix, row in self.rows())
@@ -147,7 +152,7 @@ class Document:
         # Where the wanted fields are listed, a renamed one is not on the list either.
         known, open_levels = self._excludable(), {prefix for prefix, row in self.rows() if not row.is_listed}
         in_use = (path for path in self._exclude if split(path)[0] in open_levels)
-        return [path for path in in_use if path not in known and not self._was_removed(path)]
+        return [path for path in in_use if not (path in known or path in self._dropped or self._was_removed(path))]
 
     def _was_removed(self, path: str) -> bool:
         prefix, name = split(path)
@@ -185,6 +190,12 @@ class Document:
             for place, (row, one) in enumerate(zip(rows, values, strict=True))
             for path in self.row.json_nulls(row, one)
         ]
+
+
+def _was_dropped(model: type[Model], path: str, columns: Positions) -> bool:
+    prefix, name = split(path)
+    crossed = relations_along(model, prefix[:-1]) if columns else []
+    return len(crossed) == prefix.count(".") and was_dropped(crossed[-1].model if crossed else model, name, columns)
 
 
 def _check_key_is_open(model: type[Model], key: Key, masked: Sequence[str]) -> None:

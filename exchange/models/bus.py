@@ -203,6 +203,8 @@ class Source(models.Model):
         """Raises ValidationError for a source that cannot be captured, and TableUnavailable."""
         with tolerating():
             self.clean()
+        if set(kwargs.get("update_fields") or ()) & set(self.DOCUMENT_SETTINGS):  # As update_or_create() gives them.
+            kwargs["update_fields"] = {*kwargs["update_fields"], "columns"}
         # The signal that installs the triggers runs inside, so both happen or neither.
         with transaction.atomic():
             super().save(*args, **kwargs)

@@ -107,6 +107,33 @@ def test_a_hidden_column_never_flows_under_a_new_name(watch, keep_exporting, hid
     assert not any(secret in record.value for record in rig.records() for secret in (b"5550101", b"secret"))
 
 
+@pytest.mark.parametrize("hiding", [{"exclude": ["actor.phone"]}, {"mask": {"actor.phone": "hash"}}])
+def test_a_hidden_column_can_be_dropped(watch, keep_exporting, hiding):
+    run("ALTER TABLE actor DROP password")
+    rig = watch("film_actor", related=["actor"], **hiding)
+    cycle = keep_exporting(rig)
+    assert not cycle(f"ALTER TABLE actor DROP phone; {TOUCH}")
+    assert rig.state()["[1,1]"]["actor"] == {"actor_id": 1, "name": "Anna!"}
+    with pytest.raises(ValidationError, match="phone"):
+        rig.source.save()
+
+
+def test_a_hidden_column_that_takes_a_dropped_ones_name_is_no_drop(watch, keep_exporting):
+    run("ALTER TABLE actor DROP password; ALTER TABLE actor ADD mobile text")
+    cycle = keep_exporting(watch("actor", exclude=["phone"]))
+    assert '"phone"' in cycle(f"ALTER TABLE actor DROP mobile; ALTER TABLE actor RENAME phone TO mobile; {TOUCH}")
+
+
+def test_a_column_that_is_hidden_later_is_remembered_too(watch):
+    rig = watch("actor")
+    run("ALTER TABLE actor ADD email text")
+    rig.bus.sources.update_or_create(model=rig.source.model, defaults={"exclude": ["email"]})
+    run("ALTER TABLE actor RENAME email TO other; ALTER TABLE actor ADD email text")
+
+    with pytest.raises(ValidationError, match='seems to be called "other"'):
+        rig.bus.sources.get().clean()
+
+
 def test_a_renamed_key_leaves_no_trigger_that_sends_everything(watch, keep_exporting):
     rig = watch("actor", children=["film_actor"])
     cycle = keep_exporting(rig)

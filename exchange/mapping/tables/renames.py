@@ -1,10 +1,11 @@
-"""Notices a hidden column under a new name. No migration tells of that, so a source remembers where each one was."""
+"""Tells a renamed column from a dropped one. No migration says which, so a source remembers where each one was."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from exchange.mapping.rows import Row
 from exchange.mapping.tables.models import is_table
+from exchange.mapping.tables.names import Names
 
 #: By a table's label, the position of each column.
 Positions: TypeAlias = Mapping[str, Mapping[str, int]]
@@ -33,3 +34,15 @@ def exposed(row: Row, before: Positions) -> Iterator[tuple[str, str]]:
             has_moved_down = then[new] > position if new in then else now.get(old, position) < position
             if not has_moved_down:
                 yield old, new
+
+
+def was_dropped(model: Any, name: str, before: Positions) -> bool:
+    """Only if that is certain: its position is vacant, and every earlier column is as it was."""
+    if not (then := before.get(model._meta.label)):
+        return False
+    now = {column.name: column.position for column in model._table.columns}
+    second = Names(model._table.name, list(then)).columns
+    old = next((column for column in then if name in (column, second[column])), None)
+    if old is None or old in now:
+        return False
+    return all(then.get(column) == position for column, position in now.items() if position <= then[old])
