@@ -189,7 +189,7 @@ def _prepared(lookup: Lookup, value: Any) -> Any:
         raise ValueError(_("Give a list of two values."))
     is_list = comparison in ("in", "range")
     values = value if is_list else [value]
-    if form_of(kind) and any(isinstance(one, list | dict) for one in values):
+    if form_of(kind) and not hasattr(kind, "base_field") and any(isinstance(one, list | dict) for one in values):
         raise ValueError(_('Give one value, or use "in" for a list.'))
     if isinstance(kind, models.DateTimeField) and settings.USE_TZ and set(lookup.rest) <= _COMPARISONS:
         values = [None if one is None else _moment(kind, str(one)) for one in values]

@@ -12,6 +12,7 @@ from exchange.mapping.names import split
 from exchange.mapping.relations import relations_along
 from exchange.mapping.watchable import watchable_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
+from exchange.topics import TABLE_PREFIX
 from exchange.transfer.cells import whole_number
 from exchange.transfer.importing import Action, Outcome, failed, import_rows
 from exchange.transfer.reading import BadFile, Row, json_rows, read_json
@@ -62,6 +63,8 @@ def unknown_names(path: Path) -> list[str]:
             cells = {name: fields[name].clean(row.cells) for name in sorted(names)}
             source = Source(**{name: value for name, value in cells.items() if value})
             source.clean_shapes()
+            if source.model.startswith(TABLE_PREFIX):
+                continue  # Only the database knows it, and a migration may yet make it.
             if not {"children", "related", "fields"} <= names:
                 _leave_embedding_open(source)
             source.document().check_exclude(source.exclude, allow_removed=True)

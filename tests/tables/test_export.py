@@ -154,3 +154,12 @@ def test_a_percent_sign_may_be_in_a_key(watch):
     run("INSERT INTO share VALUES (1, 60), (1, 40)")
     assert send_all(rig)["1"]["share"] == [{"%": 40}, {"%": 60}]
     assert json.loads(preview(watch("share").source, "").value) == {"actor_id": 1, "%": 60}
+
+
+@pytest.mark.postgres
+def test_an_array_is_filtered_by_a_list(watch):
+    run("ALTER TABLE film ADD features text[]; UPDATE film SET features = ARRAY['Trailers', title]")
+    rig = watch("film", filter={"features__contains": ["Up"], "features__overlap": ["Trailers", "Extras"]})
+    run("UPDATE film SET released = 2000")
+    rig.export()
+    assert rig.state().keys() == {"2"}
