@@ -6,6 +6,7 @@ from django.urls import URLPattern, path
 
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.source_fields import describe
+from exchange.admin.source_hints import hints
 from exchange.admin.source_preview import answer
 from exchange.errors import storable
 from exchange.mapping.watchable import watchable_model
@@ -16,6 +17,7 @@ class SourceEditor(ExchangeAdmin):
         return [
             path("fields/", self.admin_site.admin_view(self.fields_view), name="exchange_bus_fields"),
             path("draft/", self.admin_site.admin_view(self.draft_view), name="exchange_bus_draft"),
+            path("hints/", self.admin_site.admin_view(self.hints_view), name="exchange_bus_hints"),
             *super().get_urls(),
         ]
 
@@ -29,6 +31,10 @@ class SourceEditor(ExchangeAdmin):
     def draft_view(self, request: HttpRequest) -> HttpResponse:
         self._require_editing(request)
         return JsonResponse(answer(request)) if request.method == "POST" else HttpResponseNotAllowed(["POST"])
+
+    def hints_view(self, request: HttpRequest) -> HttpResponse:
+        self._require_editing(request)
+        return JsonResponse(hints(request.GET))
 
     def _require_editing(self, request: HttpRequest) -> None:
         if not (self.has_add_permission(request) or self.has_change_permission(request)):

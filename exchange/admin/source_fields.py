@@ -4,9 +4,12 @@ from typing import Any
 
 from django.db.models import Model
 
-from exchange.mapping.credentials import is_credential
+from exchange.mapping.credentials import is_credential, is_password
 from exchange.mapping.fields import AnyField, stored_as
+from exchange.mapping.names import names_of
 from exchange.mapping.relations import Relation, relations
+from exchange.mapping.tables.columns import wire_name
+from exchange.mapping.tables.models import is_table
 from exchange.mapping.watchable import refusal
 
 #: By the end of Django's name for the type. It decides on a filter's operators and input.
@@ -24,17 +27,22 @@ _KINDS = {
 
 def describe(model: type[Model]) -> dict[str, Any]:
     meta = model._meta
+    primary = () if is_table(model) and not model._table.primary_key else meta.pk_fields
     return {
         "fields": [
-            *(_column(field, field in meta.pk_fields) for field in meta.concrete_fields),
-            *({"name": field.name, "attname": field.name, "kind": "links"} for field in meta.many_to_many),
+            *(_column(field, field in primary) for field in meta.concrete_fields),
+            *(_names(field) | {"kind": "links"} for field in meta.many_to_many),
         ],
         "relations": [_relation(one) for one in relations(model).values()],
     }
 
 
 def is_secret(field: AnyField) -> bool:
-    return field.name == "password" or is_credential(field)
+    return is_password(field) or is_credential(field)
+
+
+def _names(field: AnyField) -> dict[str, Any]:
+    return {"name": field.name, "attname": field.attname, "wireName": wire_name(field), "spellings": names_of(field)}
 
 
 def _column(field: AnyField, is_primary: bool) -> dict[str, Any]:
@@ -42,8 +50,8 @@ def _column(field: AnyField, is_primary: bool) -> dict[str, Any]:
     kind = next((kind for kind, endings in _KINDS.items() if internal.endswith(endings)), "other")
     choices = [(value, str(label)) for value, label in field.flatchoices if value is not None]
     return {
-        "name": field.name,
-        "attname": field.attname,
+        **_names(field),
+        "password": is_password(field),
         "kind": kind,
         "primary": is_primary,
         "secret": is_secret(field),

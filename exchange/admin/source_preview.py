@@ -27,9 +27,7 @@ COUNTED = 10_000
 def answer(request: HttpRequest) -> dict[str, Any]:
     """Rows are read only if the request has `preview`."""
     typed = request.POST
-    bus = Bus(idempotent=typed.get("idempotent") == "true")
-    with suppress(ValueError, Handler.DoesNotExist):
-        bus.handler = Handler.objects.get(pk=typed.get("handler", ""))
+    bus = typed_bus(typed)
     context: dict[str, Any] = {"has_handler": bus.handler is not None}
     auto_now = []
     try:
@@ -42,6 +40,13 @@ def answer(request: HttpRequest) -> dict[str, Any]:
     except TimeoutError:
         context["problem"] = _too_slow()
     return {"auto_now": auto_now, "html": render_to_string("admin/exchange/source/preview.html", context)}
+
+
+def typed_bus(typed: QueryDict) -> Bus:
+    bus = Bus(idempotent=typed.get("idempotent") == "true")
+    with suppress(ValueError, Handler.DoesNotExist):
+        bus.handler = Handler.objects.get(pk=typed.get("handler", ""))
+    return bus
 
 
 def _source(typed: QueryDict) -> Source:

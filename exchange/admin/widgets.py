@@ -32,15 +32,19 @@ def json_input(rows: int) -> forms.Textarea:
 
 
 class NamesField(forms.CharField):
-    """A list of names, typed with commas between them."""
+    """A list of names, typed with commas between them. One in double quotes can hold spaces, as a column's may."""
+
+    _BARE = r"""[^\s,;\[\]"']+"""
 
     def prepare_value(self, value: Any) -> Any:
-        return ", ".join(value) if isinstance(value, list) else value
+        if not isinstance(value, list):
+            return value
+        return ", ".join(name if re.fullmatch(self._BARE, name) else f'"{name}"' for name in value)
 
     def to_python(self, value: Any) -> Any:
         # Brackets and quotes are dropped, so that a list pasted from code works too.
-        names = re.findall(r"""[^\s,;\[\]"']+""", super().to_python(value) or "")
-        return list(dict.fromkeys(names))
+        names = re.findall(f'"[^"]+"|{self._BARE}', super().to_python(value) or "")
+        return list(dict.fromkeys(name.strip('"') for name in names))
 
     def has_changed(self, initial: Any, data: Any) -> bool:
         return bool(self.to_python(self.prepare_value(initial)) != self.to_python(data))

@@ -1,12 +1,16 @@
 """The editor of a source, in Chromium."""
 
 import pytest
+from django.db import connection
 from playwright.sync_api import expect
 
+from exchange.capture import triggers
 from exchange.models import Source
 from tests.admin.pages import url
 from tests.admin.test_browser import page  # noqa: F401
 from tests.documents.models import Item, Maker, Person
+from tests.support.buses import sql
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.once
 
@@ -169,3 +173,52 @@ def test_a_broken_source_says_what_is_wrong_and_is_mended_on_a_phone(editor, pag
 
     saved = save(source)
     assert (saved["related"], saved["mask"], saved["filter"]) == ([], {}, {"id": 2**60})
+
+
+@pytest.fixture
+def odd_table(transactional_db, settings):
+    settings.EXCHANGE = {"ALLOWED_TABLES": ["*.odd"]}
+    sql('CREATE TABLE odd (id integer NOT NULL, "zip code" text, "home phone" text, "Password" text, note text)')
+    sql("INSERT INTO odd VALUES (1, '10115', '5550101', 'secret', 'hello')")
+    yield "table:public.odd" if connection.vendor == "postgresql" else "table:main.odd"
+    triggers.remove_all()
+    sql("DROP TABLE odd")
+
+
+def test_a_tables_columns_go_by_their_own_names(odd_table, editor):
+    source = editor(odd_table, exclude=["zip code"], mask={"home phone": "last4"})
+    expect(control(source, "Mask: home_phone")).to_have_value("last4")
+    for unticked in ("Send: zip_code", "Send: Password", "Key: id"):
+        expect(control(source, unticked)).not_to_be_checked()
+    expect(source.get_by_role("button", name="Remove them")).to_be_hidden()
+
+    control(source, "Key: id").check()
+    control(source, "Send: note").uncheck()
+    source.get_by_label("Keep today's names").check()
+
+    assert save(source)["exclude"] == ["zip code", "note"]
+    assert Source.objects.get().document().paths() == {"id": "id", "home_phone": "home phone"}
+
+
+def test_a_choice_is_picked_by_its_label_and_a_stale_preview_is_never_shown(editor, page, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(Item._meta.get_field("rank"), "choices", [(1, "Low"), (2, "High")])
+    Item.objects.bulk_create(Item(rank=rank) for rank in (1, 2, 2))
+    source = editor("documents.Item", filter={"rank": 7})
+    preview, held = source.locator(".exchange-live"), []
+    expect(preview).to_contain_text("Matching objects: 0")
+    expect(control(source, "Value").locator("option")).to_have_text(["Low", "High", "7"])
+    page.route("**/draft/", lambda route: held.append(route))  # noqa: PLW0108 Playwright cannot wrap a built-in
+
+    def wait_for_requests(count):
+        wait_until(lambda: page.evaluate("true") and len(held) == count)
+
+    control(source, "Value").select_option(label="Low")
+    wait_for_requests(1)
+    control(source, "Value").select_option(label="High")
+    held[0].continue_()
+    wait_for_requests(2)  # It is sent only once the first has been answered.
+    expect(preview).to_contain_text("Matching objects: 0")
+    held[1].continue_()
+
+    expect(preview).to_contain_text("Matching objects: 2")
+    assert save(source)["filter"] == {"rank": 2}

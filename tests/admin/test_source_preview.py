@@ -157,3 +157,13 @@ def test_a_viewer_reads_the_settings(staff, bus):
 
     assert '"name__startswith": "a" } Mask name → redact Rename name → title' in text(response)
     assert "data-setting" not in response.text
+
+
+def test_the_first_releases_hints_still_answer(admin_client):
+    query = {"model": "auth.Permission", "related": "content_type"}
+
+    names = admin_client.get(url(Bus, "hints"), query).json()["names"]
+
+    assert (names["fields"], names["related"]) == (["id", "name", "content_type", "codename"], ["content_type"])
+    assert "content_type.app_label" in names["exclude"]
+    assert admin_client.get(url(Bus, "hints"), {"model": "sessions.Session"}).json()["names"] == {}

@@ -39,7 +39,7 @@
 
     // Paths that lead nowhere from here, as after a deploy that removed a field.
     get strays() {
-      const known = [...this.fields.flatMap((field) => [field.name, field.attname]), ...this.below.keys()];
+      const known = [...this.fields.flatMap((field) => field.spellings), ...this.below.keys()];
       const objects = ["mask", "rename"].flatMap((setting) => Object.keys(this.settings.object(setting) ?? {}));
       const paths = new Set([...LISTS.flatMap((setting) => this.settings.names(setting)), ...objects]);
       return [...paths].filter((path) => {
@@ -49,7 +49,7 @@
     }
 
     needsListing(field) {
-      return field.name === "password" || (field.kind === "links" && this.prefix !== "");
+      return field.password || (field.kind === "links" && this.prefix !== "");
     }
 
     sends(field) {
@@ -72,7 +72,13 @@
 
     // A foreign key's own name means its column only while the relation is not embedded.
     spellings(field) {
-      return this.below.has(field.name) ? [this.prefix + field.attname] : this.#paths(field);
+      return this.#paths(field).filter((path) => !this.below.has(path.slice(this.prefix.length)));
+    }
+
+    // What the message calls a path of this level unless it is renamed.
+    wireName(path) {
+      const field = this.columns.find((one) => this.spellings(one).includes(path));
+      return field?.wireName ?? path.slice(this.prefix.length);
     }
 
     setKey(field, isKey) {
@@ -151,7 +157,7 @@
     }
 
     #paths(field) {
-      return [this.prefix + field.attname, this.prefix + field.name];
+      return [field.attname, ...field.spellings].map((name) => this.prefix + name);
     }
 
     // An empty list would mean all fields, so it names one that is also excluded.

@@ -2,6 +2,8 @@
 "use strict";
 {
   const isObject = (value) => value?.constructor === Object;
+  // As NamesField in admin/widgets.py.
+  const quoted = (name) => (/[\s,;[\]']/.test(name) ? `"${name}"` : name);
 
   // Null for what cannot be written back as it is, such as an integer too long for JavaScript.
   function parse(text) {
@@ -24,7 +26,8 @@
     }
 
     names(setting) {
-      return this.inputs[setting].value.match(/[^\s,;[\]"']+/g) ?? [];
+      const names = this.inputs[setting].value.match(/"[^"]+"|[^\s,;[\]"']+/g) ?? [];
+      return names.map((name) => name.replaceAll('"', ""));
     }
 
     object(setting) {
@@ -47,7 +50,7 @@
 
     setNames(setting, names) {
       if (String(names) !== String(this.names(setting))) {
-        this.#write(setting, [...new Set(names)].join(", "));
+        this.#write(setting, [...new Set(names)].map(quoted).join(", "));
       }
     }
 

@@ -47,7 +47,7 @@
       const { root, sent, name, links, unlisted, keyed, key, mask, rename } = build("field");
       const isLinks = field.kind === "links";
       label(level.prefix + field.attname, sent, key, mask, rename);
-      name.textContent = rename.placeholder = field.attname;
+      name.textContent = rename.placeholder = field.wireName;
       sent.checked = level.sends(field);
       sent.disabled = level.needsListing(field) && !level.isListed;
       links.hidden = !isLinks;
@@ -130,25 +130,28 @@
       });
     }
 
+    #wireName(path) {
+      const prefix = path.slice(0, path.lastIndexOf(".") + 1);
+      return this.top.all.find((level) => level.prefix === prefix)?.wireName(path);
+    }
+
     #showKeeping() {
       const entries = Object.entries(this.settings.object("rename") ?? {});
-      const keepsSome = entries.some(([path, name]) => name === lastName(path));
+      const keepsSome = entries.some(([path, name]) => name === this.#wireName(path));
       this.keep.checked = entries.length > 0 && this.#unnamed.length === 0;
       this.keep.indeterminate = keepsSome && !this.keep.checked;
     }
 
     #keepNames(isKept) {
       if (isKept) {
-        const same = Object.fromEntries(this.#unnamed.map((path) => [path, lastName(path)]));
+        const same = Object.fromEntries(this.#unnamed.map((path) => [path, this.#wireName(path)]));
         this.settings.setObject("rename", { ...this.settings.object("rename"), ...same });
       } else {
-        this.settings.remove("rename", (path, name) => name === lastName(path));
+        this.settings.remove("rename", (path, name) => name === this.#wireName(path));
       }
       this.redraw();
     }
   }
-
-  const lastName = (path) => path.split(".").at(-1);
 
   // With its path, a control's label is also what finds it again after a redraw.
   function label(path, ...controls) {
