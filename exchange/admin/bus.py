@@ -32,6 +32,7 @@ from exchange.models import Bus, Cluster, Source
 from exchange.monitoring.backlog import Backlog
 from exchange.outgoing.backfill import start_backfill, unfinished
 from exchange.outgoing.requests import notice_dead_runs, request_run
+from exchange.transfer.writing import cell_text
 
 _CHANGE = "exchange.change_bus"
 
@@ -57,6 +58,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
             ),
             self.button("export", self.export_now, EXPORT),
             self._route("backfill", self.backfill_view),
+            self.button("cancel_backfill", self.cancel_backfill, EXPORT),
             self.button("mend", self.mend, _CHANGE),
             self.button("exclude_auto_now", self.exclude_auto_now, _CHANGE),
             *super().get_urls(),
@@ -159,7 +161,8 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
         form = BackfillForm(bus, request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
-                start_backfill(bus, request.user.get_username(), **form.cleaned_data)
+                may_edit = self.has_change_permission(request, bus)
+                start_backfill(bus, request.user.get_username(), may_edit=may_edit, **form.cleaned_data)
             except (ValidationError, ExchangeError) as error:
                 form.add_error(None, error if isinstance(error, ValidationError) else str(error))
             else:
@@ -171,6 +174,15 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
                 return HttpResponseRedirect(self.url(bus, "change", bus.pk))
         context = {"original": bus, "form": form, "is_under_way": unfinished(bus.pk).exists()}
         return subpage(self, request, "bus/backfill.html", gettext("Backfill"), **context)
+
+    def cancel_backfill(self, request: HttpRequest, bus: Bus) -> None:
+        """Of a partial one, whose filter nobody can edit."""
+        pk = request.POST.get("backfill")
+        for backfill in unfinished(bus.pk).exclude(filter={}):
+            if str(backfill.pk) == pk:
+                backfill.delete()
+                text = gettext("Cancelled the backfill of the objects that match %(filter)s.")
+                self.report(request, bus, text % {"filter": cell_text(backfill.filter)})
 
     def mend(self, request: HttpRequest, bus: Bus) -> None:
         if mended := triggers.mend(bus):

@@ -8,6 +8,7 @@ from exchange.admin.progress import Progress
 from exchange.models import Backfill, Bus, ExportRun, Heartbeat, Registration
 from exchange.monitoring.backlog import capped_count
 from exchange.outgoing.backfill import ROWS_PER_RUN
+from exchange.outgoing.backfill_filter import filter_fault
 from exchange.transfer.writing import cell_text
 
 
@@ -56,14 +57,14 @@ class BusStatus(FlowStatus):
         )
 
     @cached_property
-    def backfills(self) -> list[tuple[Backfill, str, int]]:
-        """Each backfill, its filter and the rows that it has sent, for as long as one is unfinished."""
+    def backfills(self) -> list[tuple[Backfill, str, int, str]]:
+        """Each backfill, its filter, the rows that it has sent and why it waits, for as long as one is unfinished."""
         rows = Backfill.objects.filter(source__bus=self.bus).select_related("source")
         backfills = list(rows.order_by("source__order", "source__pk", "pk"))
         if all(backfill.finished_at for backfill in backfills):
             return []
         sent = _sent(backfills)
-        return [(one, cell_text(one.filter or None), sent[one]) for one in backfills]
+        return [(one, cell_text(one.filter or None), sent[one], filter_fault(one)) for one in backfills]
 
 
 def _sent(backfills: list[Backfill]) -> dict[Backfill, int]:

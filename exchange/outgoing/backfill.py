@@ -1,6 +1,7 @@
 """Sends a bus's existing objects, a slice in each run, so that live changes keep flowing."""
 
 import logging
+from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -17,7 +18,7 @@ from exchange.leases.lease import Lease
 from exchange.mapping.names import unknown
 from exchange.mapping.parents import parents_first
 from exchange.models import Backfill, Bus, QueueRow, Source
-from exchange.outgoing.backfill_filter import check_backfill_filter, rows_to_send
+from exchange.outgoing.backfill_filter import check_backfill_filter, filter_fault, rows_to_send
 
 ROWS_PER_RUN = 20_000
 #: Partial backfills of one bus that are under way.
@@ -26,11 +27,12 @@ MAX_PARTIAL = 100
 logger = logging.getLogger("exchange")
 
 
-def start_backfill(bus: Bus, started_by: str, *, source: str = "", filter: Any = None) -> int:
+def start_backfill(bus: Bus, started_by: str, *, source: str = "", filter: Any = None, may_edit: bool = True) -> int:
     """Of every source, or of the one with this model. Returns about how many rows there are.
 
     Without a filter it replaces those sources' backfills, and withdraws what no longer matches their own filters.
     With one it runs beside the others, and replaces only one that has the same filter.
+    Unless the asker `may_edit` the source, the filter can read no more than the source does.
     Raises ValidationError, keyed "source" or "filter", and ExchangeError for a source that a deploy has broken.
     """
     given = {} if filter is None else filter
@@ -39,7 +41,7 @@ def start_backfill(bus: Bus, started_by: str, *, source: str = "", filter: Any =
     for chosen in _chosen(bus, source, is_partial=is_partial):
         document = chosen.usable_document()
         if is_partial:
-            check_backfill_filter(chosen, given)
+            check_backfill_filter(chosen, given, may_edit=may_edit)
         total = db.database().estimate(rows_to_send(document, given))
         backfills.append(Backfill(source=chosen, started_by=started_by, filter=given, total=total))
     with transaction.atomic():
@@ -58,7 +60,7 @@ def register_next(lease: Lease, bus: Bus) -> None:
     room, sources = ROWS_PER_RUN, list(parents_first(dict.fromkeys(backfill.source for backfill in backfills)))
     # A part does not wait for the whole of its source, which may take hours.
     for backfill in sorted(backfills, key=lambda one: (sources.index(one.source), not one.filter)):
-        if room and not backfill.exhausted:
+        if room and not backfill.exhausted and not _waits(backfill):
             room -= _register(lease, backfill, room)
 
 
@@ -69,7 +71,7 @@ def finish(bus: Bus) -> bool:
     if done:
         with db.database().transaction():
             Backfill.objects.filter(pk__in=done).update(finished_at=timezone.now())
-    return len(done) < len(backfills) and not _unsent(backfills)
+    return any(one.pk not in done and not _waits(one) for one in backfills) and not _unsent(backfills)
 
 
 def unfinished(bus_id: int) -> QuerySet[Backfill]:
@@ -106,16 +108,21 @@ def _unsent(backfills: list[Backfill]) -> bool:
         return QueueRow.objects.filter(source__in=sources, forced=True, attempts=0).exists()
 
 
+def _waits(backfill: Backfill) -> bool:
+    """For a process that knows its filter's fields. It must not stop the live changes meanwhile."""
+    if fault := filter_fault(backfill):
+        _warn_once(backfill.pk, backfill.source.model, fault)
+    return bool(fault)
+
+
+@lru_cache(maxsize=MAX_PARTIAL)
+def _warn_once(pk: int, model: str, fault: str) -> None:
+    logger.warning("The partial backfill %s of %s waits, as this process cannot read its filter. %s", pk, model, fault)
+
+
 def _register(lease: Lease, backfill: Backfill, limit: int) -> int:
     document = backfill.source.usable_document()
-    try:
-        rows = rows_to_send(document, backfill.filter)
-    except ValidationError as error:
-        # Nobody can edit this filter, and it must not stop the live changes.
-        logger.warning("A partial backfill of %s was given up. %s", backfill.source, " ".join(error.messages))
-        with lease.transaction():
-            Backfill.objects.filter(pk=backfill.pk).update(exhausted=True)
-        return 0
+    rows = rows_to_send(document, backfill.filter)
     with lease.timed(), checked(db.database().join_snapshot(lease_id=lease.pk))():
         page = page_after(backfill.cursor, rows, document.key, limit)
     with lease.transaction():

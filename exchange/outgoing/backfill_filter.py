@@ -3,13 +3,14 @@
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import ForeignObjectRel, QuerySet
+from django.db.models import ForeignKey, ForeignObjectRel, QuerySet
 from django.utils.translation import gettext as _
 
 from exchange.db.filters import check_filter
 from exchange.mapping.document import Document
+from exchange.mapping.embeds import Links
 from exchange.mapping.filters import Filter, Lookup, by_level
-from exchange.models import Source
+from exchange.models import Backfill, Source
 from exchange.operations.hidden import Hidden
 
 
@@ -18,7 +19,17 @@ def rows_to_send(document: Document, given: Any) -> QuerySet[Any]:
     return _parsed(document, given).apply(document.matching())
 
 
-def check_backfill_filter(source: Source, given: Any) -> None:
+def filter_fault(backfill: Backfill) -> str:
+    """Why this process cannot go on with a stored filter, as during a deploy. Empty if it can."""
+    if backfill.filter and not backfill.exhausted:
+        try:
+            _parsed(backfill.source.document(), backfill.filter)
+        except ValidationError as error:
+            return " ".join(error.messages)
+    return ""
+
+
+def check_backfill_filter(source: Source, given: Any, *, may_edit: bool) -> None:
     """Raises ValidationError, keyed "filter". Which objects are sent would tell the value of a hidden field."""
     hidden = Hidden(source)
     parsed = _parsed(hidden.document, given)
@@ -26,6 +37,13 @@ def check_backfill_filter(source: Source, given: Any) -> None:
         if field := _hidden_field(hidden, lookup):
             text = _('The source masks or excludes "%(name)s" of %(model)s, so a backfill cannot filter by it.')
             raise ValidationError({"filter": text % {"name": field.name, "model": field.model._meta.label}})
+        if not (may_edit or _is_open(hidden.document, lookup)):
+            text = _(
+                'The source neither sends nor filters by "%(name)s" of %(model)s in this way. '
+                "To filter a backfill by it, you need the right to change the bus."
+            )
+            names = {"name": lookup.field.name, "model": lookup.field.model._meta.label}
+            raise ValidationError({"filter": text % names})
     check_filter(parsed)
 
 
@@ -47,3 +65,24 @@ def _hidden_field(hidden: Hidden, lookup: Lookup) -> Any:
             return link
         prefix = inside
     return lookup.field if hidden.hides(prefix, lookup.field) else None
+
+
+def _is_open(document: Document, lookup: Lookup) -> bool:
+    """Whether it reads an id, or what the source itself sends or filters by."""
+    names, field = [crossed.name for crossed in lookup.relations], lookup.field
+    if any(
+        ([crossed.name for crossed in own.relations], own.field) == (names, field) for own in document.filter.lookups
+    ):
+        return True
+    row = document.row
+    for name in names:
+        embed = next((embed for embed in row.embeds if embed.name == name), None)
+        # A lookup would also see the rows that a narrowed list leaves out.
+        if embed is None or embed.filter:
+            return False
+        if embed.row is None:
+            return isinstance(embed, Links) and field == embed.far
+        row = embed.row
+    target = field.target_field if isinstance(field, ForeignKey) else field
+    is_id = target.primary_key or (not names and field in document.key.fields)
+    return is_id or field in row.fields

@@ -48,7 +48,7 @@ def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
     key, found = source.document.key, set[str]()
     values = [parsed for parsed in map(key.parse, keys) if parsed is not None] if filters else []
     for given in filters if values else ():
-        with suppress(ValidationError):  # The next run gives that one up.
+        with suppress(ValidationError):  # That one waits, and excuses nothing.
             rows = rows_to_send(source.document, given)
             found.update(text for condition in key.filters(values) for text in keys_of(key, rows.filter(condition)))
     return found

@@ -1,4 +1,7 @@
+import json
+
 import pytest
+from django.contrib.auth.models import Permission
 from django.core.management import CommandError, call_command
 
 from exchange.models import Backfill, Source
@@ -42,7 +45,7 @@ def test_a_matching_row_sends_its_whole_set(make_bus):
     assert {key: len(rows) for key, rows in rig.state().items()} == {"a": 2}
 
 
-def test_verify_excuses_only_the_part_and_a_broken_filter_stops_nothing(make_bus):
+def test_verify_excuses_only_the_part_and_a_broken_filter_stops_nothing(make_bus, admin_client):
     items(2)
     rig = make_bus(Item)
     start_backfill(rig.bus, "test", filter={"rank": 2})
@@ -51,7 +54,37 @@ def test_verify_excuses_only_the_part_and_a_broken_filter_stops_nothing(make_bus
     Backfill.objects.update(filter={"gone": 2})
     Item.objects.create(pk=3)
     rig.export()
-    assert (keys(rig), backfill.unfinished(rig.bus.pk).exists()) == (["3"], False)
+    assert keys(rig) == ["3"]
+    assert "This backfill waits" in text(admin_client.get(url(rig.bus, "status")))
+
+    Backfill.objects.update(filter={"rank": 2})  # As if the deploy had ended.
+    rig.export()
+    assert (keys(rig), backfill.unfinished(rig.bus.pk).exists()) == (["3", "2"], False)
+
+
+def test_a_waiting_part_can_be_cancelled(make_bus, admin_client):
+    bus = make_bus(Item).bus
+    gone, kept = (Backfill.objects.create(source=bus.sources.get(), filter={name: 1}) for name in ("gone", "rank"))
+
+    assert "Cancelled the backfill" in press(admin_client, bus, "cancel_backfill", backfill=gone.pk)
+    assert Backfill.objects.get() == kept
+
+
+def test_who_may_only_start_runs_filters_by_no_more_than_the_source_reads(make_bus, client, django_user_model):
+    listed = {"fields": ["text", "sections", "author.text", "values.text"]}
+    bus = make_bus((Item, listed | {"filter": {"editor__rank": 1, "values.rank": 1}})).bus
+    user = django_user_model.objects.create_user("operator", is_staff=True)
+    user.user_permissions.set(Permission.objects.filter(codename__in=["view_bus", "export_bus"]))
+    client.force_login(user)
+
+    def is_refused(key):
+        return "right to change the bus" in press(client, bus, "backfill", filter=json.dumps({key: "1"}))
+
+    closed = ["rank", "maker", "author__email", "editor__text", "sections__text", "values__text", "offer__id"]
+    opened = ["text", "pk__gt", "editor", "sections", "author__text", "editor__rank__gt"]
+    assert list(filter(is_refused, closed + opened)) == closed
+    assert Backfill.objects.count() == len(opened)
+    call_command("exchange_backfill", bus.name, filter='{"rank": 1}')
 
 
 def test_a_filter_that_is_wrong_or_could_probe_is_refused(make_bus):
