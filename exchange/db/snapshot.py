@@ -21,8 +21,11 @@ class Snapshot(ABC):
     def reading(self, *, is_last: bool = False) -> AbstractContextManager[None]:
         """In this block the ORM reads the snapshot, and cannot write.
 
-        Its end frees the tables that were read. With `is_last`, that may be left to `close`.
+        Its end frees the tables that were read. With `is_last`, that may be left to `close` or `free_tables`.
         """
+
+    def free_tables(self) -> None:  # noqa: B027
+        """After a `reading` block that was not the last after all."""
 
     @abstractmethod
     def query(self, *statements: Statement) -> list[list[Any]]:

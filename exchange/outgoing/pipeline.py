@@ -72,9 +72,12 @@ class Pipeline:
             self.check_stop()
             with self.lease.timed():
                 entries = encoder.encode(feed.source, batch.keys, snapshot, is_last=is_last and is_first_part)
-            is_whole, is_first_part = len(entries) == len(batch.keys), False
+            is_whole = len(entries) == len(batch.keys)
             if is_last and is_whole:
                 snapshot.close()
+            elif is_last and is_first_part:
+                snapshot.free_tables()
+            is_first_part = False
             batch = self._send(feed, batch, entries, encoder.handler, turn and (turn if is_whole else turn.part()))
 
     def check_stop(self) -> None:

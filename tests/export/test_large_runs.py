@@ -15,6 +15,12 @@ from exchange.outgoing.batch import Entry
 from exchange.outgoing.repeats import RepeatCheck
 from tests.sample.models import Category, Product
 from tests.support import wait_until
+from tests.support.buses import sql
+
+READERS = """
+SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE datname = current_database() AND backend_type = 'client backend' AND relation = 'sample_product'::regclass
+"""
 
 
 @pytest.fixture
@@ -113,6 +119,23 @@ def test_large_rows_go_in_parts_and_in_order(make_bus, all_are_large, monkeypatc
     assert [key for key, _ in rig.messages()] == [str(row.pk) for row in rows]
     assert (run.total, run.exported, rig.waiting()) == (90, 90, 0)
     assert max(sizes) < 60_000
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("count", [1, 4], ids=["whole", "in parts"])
+def test_no_table_is_locked_while_the_last_batch_waits_for_kafka(make_bus, monkeypatch, count):
+    monkeypatch.setattr("exchange.outgoing.reading.MAX_BYTES", 30_000)
+    locks, send = [], Producer.send
+
+    def look(self, *arguments):
+        locks.append(sql(READERS))
+        send(self, *arguments)
+
+    monkeypatch.setattr(Producer, "send", look)
+    rig = make_bus(Product)
+    Product.objects.bulk_create(Product(name="x" * 20_000) for _ in range(count))
+    assert rig.export().exported == count
+    assert (len(locks) > 1, any(locks)) == (count > 1, False)
 
 
 @pytest.mark.postgres

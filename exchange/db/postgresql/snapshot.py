@@ -87,7 +87,10 @@ class HeldSnapshot(JoinedSnapshot):
             with connections.as_default(self._connection), transaction.atomic(savepoint=False):
                 yield
             if not is_last:
-                session.execute(self._connection, [_RESTORE])
+                self.free_tables()
+
+    def free_tables(self) -> None:
+        session.execute(self._connection, [_RESTORE])
 
     def query(self, *statements: Statement) -> list[list[Any]]:
         opening = []
