@@ -207,6 +207,9 @@ class Exporter:
 
     def _configure(self, lease: Lease, log: RunLog) -> Config:
         if self._config is None:
+            if log.is_open:  # The run is starting again, and a batch may have been left unconfirmed.
+                with db.database().transaction():
+                    recovery.start_deadlines(self.bus, [log.record.pk])
             self._config, self._history = Config.read(self.bus.pk), None
             if self._config.bus.fingerprint() != self.bus.fingerprint():
                 self.producers.close()

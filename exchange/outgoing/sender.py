@@ -6,7 +6,7 @@ from functools import partial
 
 from exchange import db
 from exchange.db import connections
-from exchange.db.snapshot import Snapshot
+from exchange.db.snapshot import Rewritten, Snapshot
 from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
 from exchange.outgoing.batch import Batch
@@ -67,7 +67,8 @@ class Sender:
         except BaseException as error:  # Interrupted: the threads commit the batches that they have, and end.
             self._errors.insert(0, error)
             self._join(threads)
-        raise_all([error for error in self._errors if not isinstance(error, GaveWay)] or self._errors)
+        # These two only start the run again, which must not hide another thread's failure.
+        raise_all([error for error in self._errors if not isinstance(error, GaveWay | Rewritten)] or self._errors)
         self._pipeline.lease.check()
 
     def _join(self, threads: list[threading.Thread]) -> None:
