@@ -1,6 +1,8 @@
 """Steps that the fault tests share."""
 
 import datetime as dt
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
@@ -56,6 +58,12 @@ def assert_nothing_is_held():
         sql("SET LOCAL lock_timeout = '10s'; DO 'BEGIN LOCK sample_category, sample_tag; END'")
     else:
         sql("DELETE FROM sample_tag WHERE false")
+
+
+def freeze(process):
+    """Its other threads go on until the one that gets the signal has had its turn on a core."""
+    process.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
 def kill(process):

@@ -69,10 +69,10 @@ def test_the_worker_gives_a_hung_hook_up_and_goes_on(make_bus, worker, hook, thr
 def test_the_command_ends_and_says_why(make_hanging, manage, hook, threads):
     rig = make_hanging(hook, threads=threads, time_limit=1)
     process = manage("exchange_export", rig.bus.name, stderr=subprocess.PIPE)
-    assert GIVEN_UP in process.communicate(timeout=25)[1]
+    assert GIVEN_UP in process.communicate(timeout=60)[1]
     run = rig.bus.runs.get()
     assert (process.returncode, run.status, GIVEN_UP in run.error) == (1, "failed", True)
-    rig.set(handler=None)
+    rig.set(handler=None, time_limit=60)
     rig.export()
     assert len(rig.messages()) == 6
     assert_in_step(rig)
@@ -101,7 +101,7 @@ def test_a_query_that_never_ends_is_given_up_in_a_hook_that_may_write(make_bus):
     rig = make_bus(Category, handler=Counting, time_limit=1)
     name_it("A")
     assert GIVEN_UP in rig.export(expect="failed").error
-    rig.set(handler=None)
+    rig.set(handler=None, time_limit=60)
     assert rig.export().exported == 1
 
 

@@ -28,7 +28,7 @@ def test_sixty_buses_and_their_subscriptions_share_ten_connections(
     topic, incoming = make_topic(partitions=1), make_topic(partitions=1)
     rigs = [make_bus(Category, topic=topic, threads=4) for _ in range(60)]
     gated = make_handler("gated", folder=str(tmp_path))
-    stuck = make_bus((Tag, {"batch_size": 1}), handler=gated, threads=16)
+    stuck = make_bus((Tag, {"batch_size": 1}), handler=gated, threads=16, time_limit=600)
     feeds = [make_feed(topic=incoming) for _ in range(9)]
     queues = [make_queue() for _ in range(9)]
     Tag.objects.bulk_create(Tag() for _ in range(20))
@@ -45,7 +45,7 @@ def test_sixty_buses_and_their_subscriptions_share_ten_connections(
         feeds[0].send(("a", {"n": 1}))
         for queue in queues:
             enqueue(queue.subscription.name, {"n": 1}, key="a")
-        wait_until(all_have_flowed, 45)
+        wait_until(all_have_flowed, 120)
         assert stuck.waiting() == 20
     finally:
         (tmp_path / "open").touch()

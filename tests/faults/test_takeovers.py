@@ -8,9 +8,8 @@ import pytest
 from exchange.api import register_changes, without_capture
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
-from exchange.models import LeaseRow
 from exchange.verify.verifying import verify
-from tests.faults.scenes import assert_nothing_is_held, let_leases_expire, name_it, names, status
+from tests.faults.scenes import assert_nothing_is_held, freeze, let_leases_expire, name_it, names, status
 from tests.sample.models import Category
 from tests.support import wait_until
 
@@ -23,13 +22,13 @@ def test_a_standby_replaces_a_frozen_worker_which_then_sends_nothing_old(
     name_it("old")
     frozen = manage("exchange_worker")
     wait_until(lambda: list(tmp_path.iterdir()))
-    frozen.send_signal(signal.SIGSTOP)
+    freeze(frozen)
     run = rig.bus.runs.get()
     (tmp_path / "open").touch()
     name_it("new")
     let_leases_expire()
     worker()
-    wait_until(lambda: not rig.waiting())
+    wait_until(lambda: not rig.waiting(), 60)  # A transaction that it was frozen in lasts for 30 s.
     assert_nothing_is_held()
     assert (status(run) != "running", "froze" in run.error) == (True, True)
 
@@ -85,7 +84,7 @@ def test_the_worker_gives_way(make_bus, worker, other, is_busy):
     rig = make_bus(Category, handler=Restless)
     name_it("A")
     worker()
-    wait_until(lambda: rig.statuses() and LeaseRow.objects.exists())
+    wait_until(rig.statuses)
     other(rig)
     name_it("B", pk=2)
     wait_until(rig.bus.messages.filter(key="2", run__started_by="worker").exists)

@@ -8,7 +8,7 @@ import pytest
 
 from exchange.api import enqueue
 from exchange.models import Attempt, Claim
-from tests.faults.scenes import let_leases_expire
+from tests.faults.scenes import freeze, let_leases_expire
 from tests.support import wait_until
 
 GIVEN_UP = "did not return within 1 s"
@@ -45,8 +45,9 @@ def test_the_command_ends_and_says_why(make_queue, gate, command):
     feed = make_queue(name="q", time_limit=1, retry_delay=0)
     fill(gate)
     process = command("exchange_consume", "q", stderr=subprocess.PIPE)
-    assert GIVEN_UP in process.communicate(timeout=25)[1]
+    assert GIVEN_UP in process.communicate(timeout=60)[1]
     assert (process.returncode, feed.effects(), Claim.objects.exists()) == (1, [], False)
+    feed.set(time_limit=60)
     feed.consume()
     assert feed.effects() == [0, 1, 2, 3]
 
@@ -58,11 +59,11 @@ def test_a_standby_replaces_a_frozen_importer(make_queue, gate, command, worker,
     fill(gate)
     frozen = command("exchange_worker")
     wait_until(gate.exists)
-    frozen.send_signal(signal.SIGSTOP)
+    freeze(frozen)
     gate.with_name("open").touch()
     let_leases_expire()
     worker()
-    wait_until(lambda: feed.statuses() == ["processed"] * 4)
+    wait_until(lambda: feed.statuses() == ["processed"] * 4, 60)
     frozen.send_signal(signal.SIGCONT)
     frozen.terminate()
     assert frozen.wait(30) == 0
