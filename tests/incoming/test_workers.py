@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 from django.utils import timezone
 from django_q.models import Schedule
+from django_q.scheduler import scheduler
 
 from exchange.api import enqueue
 from exchange.incoming.positions import state_of
@@ -104,7 +105,8 @@ def test_the_button_and_the_schedule_run_through_a_real_qcluster(make_feed, comm
         feed.send(("a", {"n": 1}))
     request_import(asked.subscription)
     Schedule.objects.update(next_run=timezone.now())
+    scheduler()  # A qcluster calls it only after 30 s, which the test of export's schedules waits for.
     command("qcluster")
-    wait_until(lambda: state_of(asked.subscription).finished_at)
+    wait_until(lambda: state_of(asked.subscription).finished_at, 60)
     assert state_of(asked.subscription).result == {"received": 1, "counts": {"processed": 1}, "notes": []}
-    wait_until(lambda: scheduled.effects() == [1], 70)
+    wait_until(lambda: scheduled.effects() == [1])

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,13 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 @pytest.fixture
 def spawn():
     """`spawn(*command, env=None, **popen_options)` gives a Popen that leads a process group of its own."""
+    with spawning() as start:
+        yield start
+
+
+@contextmanager
+def spawning():
+    """`spawn`, for a fixture of a wider scope."""
     with ExitStack() as stack:
 
         def start(*command, env=None, **options):

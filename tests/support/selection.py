@@ -7,6 +7,9 @@ from django.db import connection
 
 from tests.support.kafka import apache_kafka
 
+# These take minutes, and their names would put them near the end.
+LONGEST_FILES = ("test_upgrade.py", "test_demo.py")
+
 
 def pytest_addoption(parser):
     parser.addoption("--without-once", action="store_true", help="leave tests marked `once` to another pass")
@@ -34,7 +37,7 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         # Parallel workers take a file at a time. With the slow files first, they all end together.
         slow = {item.path for item in items if item.get_closest_marker("once")}
-        items.sort(key=lambda item: item.path not in slow)
+        items.sort(key=lambda item: (item.path.name not in LONGEST_FILES, item.path not in slow))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -6,11 +6,11 @@ import pytest
 def wait_until(condition, timeout=30):
     """Return the condition's first true result, or fail the test after `timeout` seconds."""
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
-    pause = 0.005
+    start, pause = time.monotonic(), 0.005
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - start) > timeout:
             pytest.fail(f"The condition still gave {result!r} after {timeout} s")
         time.sleep(pause)
-        pause = min(pause * 2, 0.05)
+        # Asking takes the cores from whatever is being waited for.
+        pause = min(pause * 2, 0.05 if waited < 5 else 0.2)
     return result

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ import pytest
 from django.db import connection
 
 from tests.support.database import database_url
-from tests.support.processes import CHECKOUT
+from tests.support.processes import CHECKOUT, spawning
 
 RELEASE = "db708f2"
 
@@ -62,36 +63,57 @@ def release(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def database(tmp_path):
-    """The URL of an empty one."""
+@contextmanager
+def new_database(folder, template=None):
+    """The name of an empty one, or of a copy of `template`."""
     if connection.vendor == "sqlite":
-        yield database_url(tmp_path / "site.sqlite3")
+        name = folder / "site.sqlite3"
+        if template:
+            shutil.copy(template, name)
+        yield name
         return
     name = f"test_upgrade_{secrets.token_hex(4)}"
     with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name}")
-        yield database_url(name)
+        server.execute(f"CREATE DATABASE {name} TEMPLATE {template or 'DEFAULT'}")
+        yield name
         server.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-@pytest.fixture
-def new(database, bootstrap_servers, spawn):
-    env = {
+def environment(database, bootstrap_servers):
+    return {
         "DATABASE_URL": database,
         "DJANGO_SETTINGS_MODULE": "kafkabus.settings",
         "EXTRA_APPS": "host",
         "KAFKA_BOOTSTRAP_SERVERS": bootstrap_servers,
         "PYTHONPATH": str(Path(__file__).parent),
     }
-    return Site(CHECKOUT, env, spawn)
+
+
+@pytest.fixture(scope="module")
+def installed(release, bootstrap_servers, tmp_path_factory):
+    """The name of a database that the release has migrated."""
+    with new_database(tmp_path_factory.mktemp("installed")) as name, spawning() as spawn:
+        site = Site(release, environment(database_url(name), bootstrap_servers), spawn)
+        assert site.step("steps.folder_of_exchange") == str(release / "exchange")
+        site.manage("migrate", "--run-syncdb")
+        yield name
+
+
+@pytest.fixture
+def database(installed, tmp_path):
+    """The URL of a copy of it."""
+    with new_database(tmp_path, installed) as name:
+        yield database_url(name)
+
+
+@pytest.fixture
+def new(database, bootstrap_servers, spawn):
+    return Site(CHECKOUT, environment(database, bootstrap_servers), spawn)
 
 
 @pytest.fixture
 def old(new, release, topic):
     """Installed, with a bus "orders" that has sent three of them to `topic`."""
     site = Site(release, new.env, new.spawn)
-    assert site.step("steps.folder_of_exchange") == str(release / "exchange")
-    site.manage("migrate", "--run-syncdb")
     site.step("released.orders", topic)
     return site
