@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from exchange import db
+from exchange.capture import matches
 from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.mapping.keys import Key
@@ -66,6 +67,8 @@ def _move_sent_keys(source: Source, old: Key) -> None:
         for one in sent:
             one.key = new.get(one.key) or one.key
         SentKey.objects.bulk_create(sent, ignore_conflicts=True)
+        # One that has just stopped matching is owed a tombstone, which no scan under the new key would tell.
+        matches.remember(source.pk, [one.key for one in sent])
 
 
 def _delete(rows: QuerySet[Any]) -> None:

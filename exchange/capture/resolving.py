@@ -66,13 +66,17 @@ class _Resolver:
 
     def steps(self, names: Sequence[str]) -> list[_Step]:
         model, embeds, steps = self._document.model, self._document.embeds, []
+        filtered = [lookup.relations for lookup in self._document.filter.lookups]
         for name in names:
             crossed = relation(model, model._meta.get_field(name))
             assert crossed
             model, embed = crossed.model, next((one for one in embeds if one.relation == crossed), None)
             embeds = embed.embeds if embed else ()
-            # Whatever else can change such a row's match comes up through the row itself, and has to pass.
-            is_own = embed and not (embed.filter.crosses_relations or model._meta.get_parent_list())
+            filtered = [path[1:] for path in filtered if path[:1] == (crossed,)]
+            filtered += [one.relations for one in embed.filter.lookups if one.relations] if embed else []
+            # A filter above sees the rows that the list leaves out. And whatever else can change such a row's match
+            # comes up through the row itself, and has to pass.
+            is_own = not (filtered or model._meta.get_parent_list())
             steps += [_Step(join, None) for join in crossed.joins[:-1]]
             steps.append(_Step(crossed.joins[-1], embed.filter if embed and is_own else None))
         return steps

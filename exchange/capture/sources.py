@@ -31,18 +31,20 @@ def refuse_unreadable(source: Source, **_: Any) -> None:
 @receiver(pre_save, sender=Source)
 def remember_stored(instance: Any, **_: Any) -> None:
     db.triggers().read_committed()
-    stored = Source.objects.filter(pk=instance.pk).values_list("key_fields", "filter")
-    instance._stored_key_fields, instance._stored_filter = stored.first() or (None, None)
+    stored = Source.objects.filter(pk=instance.pk).values_list("key_fields", "filter", "mask")
+    instance._stored_key_fields, instance._stored_filter, instance._stored_mask = stored.first() or (None, None, None)
 
 
 @receiver(post_save, sender=Source)
-def install_triggers(instance: Any, **_: Any) -> None:
+def install_triggers(instance: Any, created: bool, **_: Any) -> None:
     pk, finish = instance.pk, None
     if instance._stored_key_fields not in (None, instance.key_fields):
         old = _old_key(instance)
         if old is None or old.lookups != instance.document().key.lookups:
             end_leases(instance.bus)  # A run that is under way would put old keys back into the queue.
             finish = leave_key(instance, old)
+    if not created and (instance._stored_filter, instance._stored_mask) != (instance.filter, instance.mask):
+        end_leases(instance.bus)  # A run that is under way would go on sending what is now private.
     _follow_filter(instance, has_new_key=finish is not None)
     editing.synchronise(pk, then=finish)
     # PostgreSQL refuses a part of the installation while this transaction has checks pending on a table.
@@ -77,8 +79,6 @@ def remove_triggers(instance: Source, **_: Any) -> None:
 def _follow_filter(source: Any, *, has_new_key: bool) -> None:
     old, new = (by_level(given or {}).get("", []) for given in (source._stored_filter, source.filter))
     if dict(old) != dict(new) or (has_new_key and new):
-        if source._stored_filter is not None and not has_new_key:
-            end_leases(source.bus)  # A run that is under way would go on sending what is now private.
         matches.start_scan(source, is_filtered=bool(new), was_unfiltered=source._stored_filter is not None and not old)
 
 

@@ -3,7 +3,7 @@
 import re
 
 from django.core.exceptions import ValidationError
-from django.db import DatabaseError, DataError, NotSupportedError, connection, transaction
+from django.db import DatabaseError, DataError, NotSupportedError, ProgrammingError, connection, transaction
 from django.utils.translation import gettext as _
 
 from exchange.db.base import fetch
@@ -27,7 +27,9 @@ def check_filter(given: Filter) -> None:
             transaction.set_rollback(True)
     except (DatabaseError, OverflowError, ValueError, TypeError, re.error) as error:
         is_wrong = isinstance(error, DataError | NotSupportedError) or not isinstance(error, DatabaseError)
-        if is_wrong or getattr(error.__cause__, "sqlstate", None) in _WRONG_TYPE:
+        state = getattr(error.__cause__, "sqlstate", None)
+        # Without a code, the driver could not write a value.
+        if is_wrong or state in _WRONG_TYPE or (isinstance(error, ProgrammingError) and not state):
             text = _("The database refuses this filter: %(cause)s") % {"cause": str(error).partition("\n")[0]}
             raise ValidationError({"filter": text}) from None
 

@@ -58,7 +58,7 @@ class Document:
             mask={path: kind for path, kind in (mask or {}).items() if path not in self._dropped},
             rename=rename or {},
         )
-        _check_key_is_open(model, self.key, [name for prefix, name in tree.masks if not prefix])
+        _check_key_is_open(self.key, [name for prefix, name in tree.masks if not prefix])
         self.row, self.embeds, self.filter, self.has_json = tree.row, tree.row.embeds, tree.filter, tree.row.has_json
         #: The path to each embed, at any depth.
         self.embedded = list(walk(self.row))
@@ -198,11 +198,9 @@ def _was_dropped(model: type[Model], path: str, columns: Positions) -> bool:
     return len(crossed) == prefix.count(".") and was_dropped(crossed[-1].model if crossed else model, name, columns)
 
 
-def _check_key_is_open(model: type[Model], key: Key, masked: Sequence[str]) -> None:
-    # An heir's primary key holds its parent's.
-    is_primary = any(field.primary_key for field in key.fields)
-    for field in model._meta.concrete_fields:
-        if field.attname in masked and (field in key.fields or (is_primary and field.primary_key)):
+def _check_key_is_open(key: Key, masked: Sequence[str]) -> None:
+    for field in key.fields:
+        if field.attname in masked:
             text = _('"%(name)s" is in the key, so neither it nor a foreign key to it can be masked.')
             raise ValidationError({"mask": text % {"name": field.name}})
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 from django.conf import settings
 from django.core.exceptions import EmptyResultSet, FieldDoesNotExist, FieldError, ValidationError
 from django.db import DEFAULT_DB_ALIAS, models
-from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.db.models import Exists, ExpressionWrapper, Model, OuterRef, Q, QuerySet
 from django.db.models.expressions import RawSQL
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from exchange.mapping.credentials import is_credential
-from exchange.mapping.fields import AnyField, form_of, stored_as
+from exchange.mapping.fields import AnyField, form_of, is_djangos, stored_as
 from exchange.mapping.names import nearest, split, unknown
 from exchange.mapping.relations import Relation, relation
 from exchange.mapping.rows import all_rows
@@ -38,6 +38,14 @@ class Lookup(NamedTuple):
     field: AnyField
     #: Transforms, and the comparison.
     rest: list[str]
+
+
+class _InDefaultZone(ExpressionWrapper):
+    """Django takes a time's date or hour in the active zone, which in a request may be the visitor's."""
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        with timezone.override(timezone.get_default_timezone()):
+            return super().as_sql(compiler, connection)
 
 
 class Filter:
@@ -71,9 +79,13 @@ class Filter:
             matching.query.get_compiler(DEFAULT_DB_ALIAS).as_sql()
         except EmptyResultSet:  # Django would write no statement at all, and the readers need one.
             return RawSQL("1 = 0", (), models.BooleanField())
-        if not self.crosses_relations or is_keyless(self.model):
-            return self._q
-        return Exists(matching.filter(**{pk.attname: OuterRef(pk.attname) for pk in self.model._meta.pk_fields}))
+        condition: Any = self._q
+        if self.crosses_relations and not is_keyless(self.model):
+            same = {pk.attname: OuterRef(pk.attname) for pk in self.model._meta.pk_fields}
+            condition = Exists(matching.filter(**same))
+        if any(map(_depends_on_zone, self.lookups)):
+            return _InDefaultZone(condition, models.BooleanField())
+        return condition
 
     def _all(self, terms: Terms) -> Q:
         return Q(*(self._term(key, value) for key, value in terms))
@@ -92,7 +104,7 @@ class Filter:
             all_rows(self.model).filter(term)
         except FieldError:
             _refuse(_unknown_lookup(key, lookup))
-        except (ValidationError, ValueError, TypeError, ArithmeticError) as error:
+        except (ValidationError, ValueError, TypeError, ArithmeticError, AttributeError) as error:
             cause = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
             _refuse(_('"%(key)s" cannot take this value. %(cause)s') % {"key": key, "cause": cause})
         return term
@@ -164,6 +176,11 @@ def _trimmed(path: list[Relation], field: AnyField, rest: list[str]) -> Lookup:
     return Lookup(tuple(path), field, rest)
 
 
+def _depends_on_zone(lookup: Lookup) -> bool:
+    is_transformed = not set(lookup.rest) <= {*_COMPARISONS, "isnull"}
+    return is_transformed and isinstance(stored_as(lookup.field), models.DateTimeField)
+
+
 def _check_rights(key: str, lookup: Lookup) -> None:
     """Whether an object is sent tells something about whatever the filter reads."""
     for crossed in lookup.relations:
@@ -191,15 +208,20 @@ def _prepared(lookup: Lookup, value: Any) -> Any:
     values = value if is_list else [value]
     if form_of(kind) and not hasattr(kind, "base_field") and any(isinstance(one, list | dict) for one in values):
         raise ValueError(_('Give one value, or use "in" for a list.'))
-    if isinstance(kind, models.DateTimeField) and settings.USE_TZ and set(lookup.rest) <= _COMPARISONS:
-        values = [None if one is None else _moment(kind, str(one)) for one in values]
+    if set(lookup.rest) <= _COMPARISONS:
+        values = [None if one is None else _typed(kind, one) for one in values]
     return values if is_list else values[0]
 
 
-def _moment(kind: AnyField, text: str) -> Any:
-    """Django would take the same time zone, but warn at each run."""
-    moment = kind.to_python(text)
-    return moment if moment.tzinfo else timezone.make_aware(moment, timezone.get_default_timezone())
+def _typed(kind: AnyField, value: Any) -> Any:
+    """JSON has no durations, nor the objects that the host's own fields expect."""
+    if isinstance(kind, models.DateTimeField) and settings.USE_TZ:
+        # Django would take the same time zone, but warn at each run.
+        moment = kind.to_python(str(value))
+        return moment if moment.tzinfo else timezone.make_aware(moment, timezone.get_default_timezone())
+    if isinstance(kind, models.DurationField):
+        return kind.to_python(str(value))
+    return value if is_djangos(kind) else kind.to_python(value)
 
 
 def _unknown_lookup(key: str, lookup: Lookup) -> str:

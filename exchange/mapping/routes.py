@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import F, Model
+from django.db.models import F, Model, Q, Subquery
+from django.db.models.expressions import RawSQL
 
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Embed, Links
@@ -116,18 +117,32 @@ def _is_plain(row: Row) -> bool:
     return not has_own_loading(row.model) and all(map(is_djangos, row.fields))
 
 
-def _ordered_by(model: type[Model], terms: Iterable[Any], prefix: str = "") -> Iterator[Lookup]:
+def _ordered_by(model: type[Model], terms: Iterable[Any]) -> Iterator[Lookup]:
+    for name in _ordering_names(model, terms):
+        with suppress(ValidationError):
+            lookup = follow(model, name)
+            if all(one.model._meta.managed and not refusal(one.model) for one in lookup.relations):
+                yield lookup
+
+
+def _ordering_names(model: type[Model], terms: Iterable[Any]) -> Iterator[str]:
     for term in terms:
-        parts = [F(term.lstrip("-"))] if isinstance(term, str) else [term] if isinstance(term, F) else term.flatten()
-        for name in (prefix + part.name for part in parts if isinstance(part, F)):
+        if isinstance(term, str):
+            yield (name := term.lstrip("-"))
             with suppress(ValidationError):
-                lookup = follow(model, name)
-                if all(one.model._meta.managed and not refusal(one.model) for one in lookup.relations):
-                    yield lookup
+                field = follow(model, name).field
                 # A relation's name stands for its model's ordering.
-                if isinstance(term, str) and lookup.field.is_relation and name.endswith(lookup.field.name):
-                    target: Any = lookup.field.related_model
-                    yield from _ordered_by(model, target._meta.ordering, f"{name}__")
+                if field.is_relation and name.endswith(field.name):
+                    target: Any = field.related_model
+                    yield from (f"{name}__{inner}" for inner in _ordering_names(target, target._meta.ordering))
+            continue
+        for part in [term] if isinstance(term, F) else term.flatten():
+            if isinstance(part, F):
+                yield part.name
+            elif isinstance(part, Q):
+                yield from (child[0] for child in part.children if isinstance(child, tuple))
+            elif isinstance(part, RawSQL | Subquery):  # It may read any column.
+                yield from (field.attname for field in model._meta.concrete_fields)
 
 
 def _table(field: AnyField) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model
+from django.db.models import Model, OneToOneField
 from django.utils.translation import gettext as _
 
 from exchange.mapping.embeds import Children, Embed, Links, Related
@@ -128,6 +128,12 @@ class Tree:
             for prefix, relation in self._embedded.items()
             for join in relation.joins
             if len(relation.joins) == 1
+        ]
+        ends += [  # An heir holds its parent's key twice.
+            ((prefix, field.attname), (prefix, field.target_field.attname))
+            for prefix in ("", *self._embedded)
+            for field in self._model_at(prefix)._meta.concrete_fields
+            if isinstance(field, OneToOneField) and field.remote_field.parent_link
         ]
         ends += [pair[::-1] for pair in ends]
         while more := {other: masks[one] for one, other in ends if one in masks and other not in masks}:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from exchange.errors import MessageError, details
@@ -15,7 +15,7 @@ _SHORTEST = 4
 
 
 def concealed(error: Exception, document: Document, rows: Iterable[Any]) -> Exception:
-    """The error itself, unless it quotes such a value of these rows. Call it in their snapshot."""
+    """The error itself, unless it quotes such a value of these rows."""
     if not any(row.hidden for _prefix, row in document.rows()):
         return error
     text = details(error)
@@ -23,6 +23,16 @@ def concealed(error: Exception, document: Document, rows: Iterable[Any]) -> Exce
     if not hidden:
         return error
     return MessageError(re.sub("|".join(map(re.escape, sorted(hidden, key=len, reverse=True))), REDACTED, text))
+
+
+@contextmanager
+def concealing(document: Document, rows: Iterable[Any]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if (safe := concealed(error, document, rows)) is error:
+            raise
+        raise safe from None
 
 
 def _hidden(level: Row, rows: Iterable[Any]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, override
 from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.outgoing import reading
 from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
-from exchange.outgoing.concealing import concealed
+from exchange.outgoing.concealing import concealed, concealing
 from exchange.outgoing.prefetching import prefetch
 from exchange.topics import with_suffix
 
@@ -119,12 +119,8 @@ class Encoder:
             prefetch(chain.from_iterable(read.found.values()), document.embeds)
         self._progress()
         seen = [change for change in batch if change.key_text not in read.failed and change.key_text not in unmatched]
-        try:
+        with concealing(document, chain.from_iterable(read.found.values())):
             self.handler.before_batch(changes.Batch(source, seen))
-        except Exception as error:
-            if (safe := concealed(error, document, chain.from_iterable(read.found.values()))) is error:
-                raise
-            raise safe from None
         savepoint = connection.savepoint()
         entries, size = [], 0
         for change in batch:

@@ -168,10 +168,13 @@ class ChangeFeed:
 def _resolve(
     source: SourceView, via: str, texts: list[str], snapshot: Snapshot, is_known: Callable[[str], bool]
 ) -> Generator[str]:
-    if texts:
-        if via.startswith(QueueRow.FORMER):
-            yield from _deleted(source, via, texts, checked(snapshot))
-        yield from affected(source, via, texts, checked(snapshot), is_known)
+    if not texts:
+        return
+    reading = checked(snapshot)
+    if via.startswith(QueueRow.FORMER):
+        yield from _writable(source, _deleted(source, via, texts, reading), reading)
+    found = affected(source, via, texts, reading, is_known)
+    yield from _writable(source, found, reading) if via == QueueRow.WITHDRAWN else found
 
 
 def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -> list[str]:
@@ -179,8 +182,11 @@ def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -
     if (former := key_of_via(source.model, via)) is None:
         return []
     living = set(matching_keys(all_rows(source.model), former, texts, former, reading))
-    deleted = [key for key in map(former.canonical, texts) if key not in living]
+    return [key for key in map(former.canonical, texts) if key not in living]
+
+
+def _writable(source: SourceView, keys: Iterable[str], reading: Reading) -> Iterator[str]:
+    """A former key that the serde cannot write would stop the bus."""
     with reading():
         has_typed_keys = Bus.objects.filter(sources=source.pk, key_serde__in=TYPED_KEYS).exists()
-    # A key that the serde cannot write would stop the bus.
-    return [key for key in deleted if not has_typed_keys or source.document.key.parse(key) is not None]
+    return (key for key in keys if not has_typed_keys or source.document.key.parse(key) is not None)

@@ -14,6 +14,7 @@ from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
 from exchange.models import Bus, Source
 from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.concealing import concealed, concealing
 
 
 def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
@@ -53,18 +54,20 @@ def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) ->
         return []
     errors: list[BaseException] = []
     for entry in entries:
-        if entry.status == Status.EXPORTED:
+        if entry.status == Status.EXPORTED and entry.change:
             try:
                 call_hook(lease, handler, "after_object", entry.change, _metadata(entry))
             except Exception as error:
                 db.database().reconnect_if_broken()
-                errors.append(error)
+                errors.append(concealed(error, entry.change.source.document, entry.change.objects))
     return errors
 
 
 def after_batch(lease: Lease, handler: ExportHandler, source: SourceView, entries: list[Entry]) -> None:
     if entries and overrides(type(handler), "after_batch"):
-        call_hook(lease, handler, "after_batch", Batch(source, [entry.change for entry in entries if entry.change]))
+        changes = [entry.change for entry in entries if entry.change]
+        with concealing(source.document, (row for change in changes for row in change.objects)):
+            call_hook(lease, handler, "after_batch", Batch(source, changes))
 
 
 def _metadata(entry: Entry) -> Metadata:

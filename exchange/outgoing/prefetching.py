@@ -4,6 +4,7 @@ Django's caches are filled on the first access. Until then they look empty, so a
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -48,7 +49,7 @@ def prefetch(owners: Iterable[Model], embeds: Sequence[Embed]) -> None:
                 fills[place][1][_cache_name(embed)] = _Many(embed, rows if ranks is None else _ranked(rows, ranks))
         else:
             for place, rows in found.items():
-                fills[place][2][_cache_name(embed)] = lambda _owner, rows=rows: rows[0] if rows else None
+                fills[place][2][_cache_name(embed)] = partial(_one, embed, getattr(fills[place][0], embed.link), rows)
     for owner, many, single in fills.values():
         if many:
             owner._prefetched_objects_cache = _Cache(owner, many)  # type: ignore[attr-defined]
@@ -71,6 +72,12 @@ class _Many:
                 if field.field.name not in getattr(row._state.fields_cache, "_fills", ()):
                     field.field.set_cached_value(row, owner)
         return rows
+
+
+def _one(embed: Embed, link: Any, rows: list[Any], owner: Model) -> Any:
+    if getattr(owner, embed.link) != link:
+        raise KeyError(embed.name)  # A hook has changed the foreign key, so Django has to read the row.
+    return rows[0] if rows else None
 
 
 def _rows(owner: Model, embed: Embed) -> list[Any] | None:

@@ -80,6 +80,15 @@ class Offer(models.Model):
         unique_together = [("item", "partner")]
 
 
+class Notice(models.Model):
+    item = models.ForeignKey(Item, models.CASCADE, related_name="notices")
+    rank = models.IntegerField(default=0)
+
+    class Meta:
+        db_table = "t"  # A name that an alias could hide.
+        ordering = [models.Case(models.When(rank=1, then=0), default=1)]
+
+
 class Attribute(models.Model):
     text = models.TextField(default="")
     rank = models.IntegerField(default=0)

@@ -1,18 +1,25 @@
 """Which objects a filter lets through, and which get a tombstone."""
 
+import datetime as dt
+
 import pytest
 from django.db import transaction
+from django.utils import timezone
 
 from exchange.api import register_changes
 from exchange.capture import matches, paging
 from exchange.handlers import NULL, ExportHandler
+from exchange.kafka.producer import Producer
 from exchange.models import Match, MatchScan, UnconfirmedSend
 from exchange.outgoing.backfill import start_backfill
+from exchange.outgoing.exporter import export
 from exchange.outgoing.preview import preview
 from exchange.outgoing.resend import resend
-from tests.documents.models import Item, Person
+from tests.documents.models import Item, Maker, Notice, Offer, Partner, Person
+from tests.export.test_runs import elsewhere
 from tests.faults.scenes import let_deadlines_pass
-from tests.sample.models import Stock
+from tests.formats.reads import document_of
+from tests.sample.models import Colour, Everything, Order, Stock
 from tests.support.buses import sql
 from tests.verify.findings import check, lose_changes
 
@@ -183,3 +190,79 @@ def test_verify_honours_the_filter_and_repairs_by_it(make_bus):
     assert check(rig, "repaired", repair=True) == {"missing": ["3"], "orphaned": ["2"]}
     assert rig.state().keys() == {"1", "3"}
     assert "4" not in dict(rig.messages())
+
+
+def test_a_filter_sees_the_rows_that_a_narrowed_list_leaves_out(make_bus):
+    given = {"offer_set.rank": 1, "offer__partner__text": "open"}
+    rig = make_bus((Item, {"children": ["offer_set"], "filter": given}))
+    Offer.objects.create(item=Item.objects.create(pk=1), partner=Partner.objects.create(text="open"))
+    rig.export()
+    Partner.objects.update(text="closed")
+    rig.export()
+    assert [value is None for _key, value in rig.messages()] == [False, True]
+
+
+def test_a_filter_judges_each_row_of_a_table_with_a_short_name(make_bus):
+    rig = make_bus((Notice, {"filter": {"rank": 1}}))
+    items(i1=0)
+    Notice.objects.bulk_create(Notice(pk=pk, item_id=1, rank=pk) for pk in (1, 2))
+    rig.export()
+    assert list(rig.state()) == ["1"]
+
+
+def test_a_value_is_read_as_its_field_reads_it(db):
+    Everything.objects.create(duration=dt.timedelta(hours=2), colour=Colour(1, 2))
+    assert document_of(Everything, filter={"duration__gt": "01:00:00", "colour": "1/2"}).matching().exists()
+
+
+@pytest.mark.parametrize("prefix", ["", "author__"])
+def test_a_date_is_not_in_the_visitors_time_zone(db, settings, prefix):
+    settings.TIME_ZONE = "UTC"
+    Item.objects.create(author=Person.objects.create(last_seen="2030-01-01T23:00Z"))
+    Item.objects.create(author=Person.objects.create())
+    on_that_day = {f"{prefix}last_seen__date": "2030-01-01"}
+    for given, is_null in ((on_that_day, False), ({"not": on_that_day}, True)):
+        with timezone.override("Asia/Tokyo"):
+            matching = document_of(Item if prefix else Person, filter=given).matching()
+            assert [seen is None for (seen,) in matching.values_list(f"{prefix}last_seen")] == [is_null]
+
+
+def edit(rig, **settings):
+    source = rig.bus.sources.get()
+    vars(source).update(settings)
+    source.save()
+
+
+def test_an_object_that_stops_matching_as_the_key_changes_is_withdrawn(make_bus):
+    rig = make_bus((Maker, {"filter": {"rank": 0}}), handler=OwnKeys)
+    Maker.objects.create(code="m")
+    rig.export()
+    Maker.objects.update(rank=1)
+    edit(rig, key_fields=["code"])
+    rig.export()
+    assert (len(rig.messages()), rig.state()) == (2, {})
+
+
+def test_a_former_key_that_the_serde_cannot_write_is_not_withdrawn(make_bus):
+    rig = make_bus((Order, {"key_fields": ["number"], "filter": {"id__gt": 0}}))
+    Order.objects.create(number="A")
+    rig.export()
+    edit(rig, key_fields=[])
+    rig.set(key_serde="long")
+    start_backfill(rig.bus, "test")
+    rig.export()
+    assert len(rig.records()) == 2
+
+
+@pytest.mark.parametrize("given", [{"mask": {"text": "redact"}}, {"filter": {"notices.rank": 1}}])
+def test_a_run_under_way_does_not_outlast_a_new_mask_or_filter(make_bus, monkeypatch, given):
+    rig, send = make_bus((Item, {"children": ["notices"], "batch_size": 1})), Producer.send
+
+    def edit_first(*arguments):
+        elsewhere(lambda: edit(rig, **given))
+        send(*arguments)
+
+    items(i1=0, i2=0, i3=0)
+    monkeypatch.setattr(Producer, "send", edit_first)
+    export(rig.bus, started_by="test")
+    assert len(rig.records()) == 1

@@ -7,7 +7,7 @@ from django.db.models import Prefetch, prefetch_related_objects
 from django.test.utils import CaptureQueriesContext
 
 from exchange.handlers import ExportHandler
-from tests.documents.models import Item, Offer, Partner, Passport, Section, Value
+from tests.documents.models import Item, Offer, Partner, Passport, Person, Section, Value
 from tests.documents.test_paths import fill
 
 SOURCE = {
@@ -70,3 +70,16 @@ def test_a_handlers_own_prefetch_and_writes_count(make_bus):
     fill(1)
     rig.export()
     assert (rig.messages(), seen) == ([("1", [])], ["Sent"])
+
+
+def test_a_foreign_key_that_a_hook_changes_leads_to_its_new_row(make_bus):
+    class Reassigning(ExportHandler):
+        def message_value(self, change):
+            change.object.author_id = bob.pk
+            return change.object.author.text
+
+    rig = make_bus((Item, SOURCE), handler=Reassigning)
+    fill(1)
+    bob = Person.objects.create(text="Bob")
+    rig.export()
+    assert rig.messages() == [("1", "Bob")]

@@ -6,7 +6,7 @@ import pytest
 
 from exchange.handlers import ExportHandler
 from exchange.outgoing.preview import preview
-from tests.documents.models import Item, Maker, Person
+from tests.documents.models import Item, Maker, Offer, Partner, Person
 from tests.documents.randomly import MASK_KEY
 from tests.sample.models import Everything
 from tests.support.buses import sql
@@ -45,9 +45,9 @@ def test_a_mask_covers_both_ends_of_a_join(make_bus, path):
     assert rig.state() == {"1": {"maker_id": hashed("secret code"), "maker": {"code": hashed("secret code")}}}
 
 
-@pytest.mark.parametrize("hook", ["before_batch", "message_value"])
+@pytest.mark.parametrize("hook", ["before_batch", "message_value", "after_object", "after_batch"])
 def test_a_handlers_error_does_not_quote_a_hidden_value(make_bus, caplog, hook):
-    def fail(self, given):
+    def fail(self, given, *_):
         author = getattr(given, "changes", [given])[0].object.author
         raise ValueError(f"cannot reach {author.text}: {author.email!r}, {author.password}")
 
@@ -76,3 +76,10 @@ def test_a_process_without_the_key_sends_nothing(make_bus, settings):
     settings.EXCHANGE = {}
     assert "MASK_KEY" in rig.export(expect="failed").error
     assert (rig.records(), rig.waiting()) == ([], 1)
+
+
+def test_a_mask_on_an_heirs_id_covers_its_link_to_the_parent(make_bus):
+    rig = make_bus((Offer, {"related": ["partner"], "mask": {"partner.id": "redact"}}))
+    Offer.objects.create(item=Item.objects.create(), partner=Partner.objects.create(id=987654321))
+    rig.export()
+    assert b"987654321" not in rig.records()[0].value

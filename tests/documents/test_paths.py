@@ -12,7 +12,19 @@ from exchange.capture import paging, triggers
 from exchange.db import objects
 from exchange.formats import jsontext
 from exchange.handlers import ExportHandler
-from tests.documents.models import Attribute, Item, Maker, Note, Offer, Partner, Passport, Person, Section, Value
+from tests.documents.models import (
+    Attribute,
+    Item,
+    Maker,
+    Note,
+    Notice,
+    Offer,
+    Partner,
+    Passport,
+    Person,
+    Section,
+    Value,
+)
 from tests.formats.reads import by_python, by_sql, document_of
 from tests.support.buses import sql
 
@@ -233,3 +245,11 @@ def test_an_embedded_user_has_no_password(make_bus):
     rig.export()
     [[user]] = [group["user_set"] for group in rig.state().values()]
     assert (user["username"], "password" in user) == ("ann", False)
+
+
+def test_a_column_that_only_an_ordering_expression_reads_counts_as_used(make_bus):
+    rig = make_bus((Item, {"fields": ["notices.id"]}))
+    fill(1)
+    Notice.objects.bulk_create(Notice(pk=pk, item_id=1) for pk in (1, 2))
+    assert sent_by(rig, lambda: Notice.objects.filter(pk=2).update(rank=1)) == [1]
+    assert rig.state()["1"]["notices"] == [{"id": 2}, {"id": 1}]

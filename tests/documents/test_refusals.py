@@ -72,6 +72,7 @@ def test_a_wrong_setting_is_refused(refusal):
 
 def test_a_foreign_key_to_the_key_cannot_be_masked(refusal):
     assert "is in the key" in refusal(children=["values"], mask={"values.item": "hash"})[1]
+    assert "is in the key" in refusal(model="documents.Partner", mask={"id": "hash"})[1]
 
 
 def test_a_hash_needs_its_key(refusal, settings):

@@ -21,7 +21,7 @@ from exchange.db.postgresql.expressions import (
     table_of,
 )
 from exchange.db.postgresql.objects import Outdated
-from exchange.db.postgresql.statements import FIRST_OVER, array, attempt
+from exchange.db.postgresql.statements import FIRST_OVER, ROOT, array, attempt
 from exchange.formats import types
 from exchange.formats.json_nulls import Path
 from exchange.mapping.document import Document
@@ -70,7 +70,7 @@ class Renderer:
         self._total = " + ".join(["0::bigint", *lengths])
         # Columns of NULLs that cost next to nothing, and whose types come back with every result.
         self._samples = "".join(
-            f", CASE WHEN false THEN (SELECT {column_of(field)} FROM {table_of(field.model)} AS t) END"
+            f", CASE WHEN false THEN (SELECT {column_of(field)} FROM {table_of(field.model)} AS {ROOT}) END"
             for field in expression.fields
         )
         self._expected = list(map(self._columns.oid, expression.fields))
@@ -102,7 +102,7 @@ class Renderer:
             f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted (keys), "
             f"LATERAL (SELECT json_agg({self._key}::text), "
             f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)), {self._json_nulls} "
-            f"FROM {self._table} AS t, LATERAL (SELECT {self._listed}) AS document "
+            f"FROM {self._table} AS {ROOT}, LATERAL (SELECT {self._listed}) AS document "
             f"WHERE {self._key} = ANY(wanted.keys) AND {self._expression.matches}) AS lines"
         )
         if list(map(result.ftype, range(3, result.nfields))) != self._expected:
@@ -131,7 +131,7 @@ class Renderer:
     def fitting(self, keys: Sequence[str], limit: int) -> int:
         """How many of the first keys have documents of about `limit` bytes together. Raises as `documents` does."""
         rows = (
-            f"SELECT exchange_place, t.* FROM {self._table} AS t JOIN unnest((SELECT {self._array(keys)})) "
+            f"SELECT exchange_place, {ROOT}.* FROM {self._table} AS {ROOT} JOIN unnest((SELECT {self._array(keys)})) "
             f"WITH ORDINALITY AS wanted (exchange_key, exchange_place) ON {self._key} = exchange_key "
             f"WHERE {self._expression.matches}"
         )

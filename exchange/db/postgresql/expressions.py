@@ -12,7 +12,7 @@ from django.db.models.expressions import Col, OrderBy, RawSQL
 from exchange.db.base import fetch
 from exchange.db.compiled import outer_joined, statement
 from exchange.db.postgresql import statements
-from exchange.db.postgresql.statements import MEASURABLE, attempt
+from exchange.db.postgresql.statements import MEASURABLE, ROOT, attempt
 from exchange.formats import types
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Embed, Links
@@ -22,8 +22,6 @@ from exchange.mapping.masks import MASKS, masker
 from exchange.mapping.relations import ContentType, Join
 from exchange.mapping.rows import Row, all_rows, has_own_loading
 
-#: The alias of the object's own row.
-ROOT = "t"
 # The size is known without unpacking a large value.
 IS_JSON_NULL = "CASE WHEN pg_column_size({0}) < 32 THEN jsonb_typeof({0}) = 'null' END"
 

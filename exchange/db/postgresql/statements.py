@@ -19,13 +19,16 @@ SMALL |= {f"{kind} {zone} time zone" for kind in ("time", "timestamp") for zone 
 #: Types for which octet_length() reads only a header, even if the value is compressed.
 MEASURABLE = {"text", "character varying", "bpchar", "bytea"}
 
+#: The alias of the object's own row. A filter's subquery would hide it behind a table of the same name.
+ROOT = "exchange_0"
+
 # The place of the first object that takes the total over the limit. Rows are sorted before they are measured,
 # and the scan ends there, so that a large value is unpacked only if it is about to be read.
-FIRST_OVER = """(
+FIRST_OVER = f"""(
 SELECT exchange_place FROM (
-    SELECT exchange_place, sum({size}) OVER (ROWS UNBOUNDED PRECEDING) AS total
-    FROM ({rows} ORDER BY exchange_place OFFSET 0) AS t
-) AS running WHERE total > {limit} LIMIT 1
+    SELECT exchange_place, sum({{size}}) OVER (ROWS UNBOUNDED PRECEDING) AS total
+    FROM ({{rows}} ORDER BY exchange_place OFFSET 0) AS {ROOT}
+) AS running WHERE total > {{limit}} LIMIT 1
 )"""
 
 
