@@ -70,6 +70,23 @@ def test_the_worker_aborts_no_transaction_of_the_host(make_bus, make_queue, conf
     assert (Attempt.objects.count(), [r.message for r in caplog.records if r.levelname == "ERROR"]) == (0, [])
 
 
+def test_no_transaction_of_export_is_serializable(make_bus, configure):
+    """Only one that is can take part in aborting the host's, which the test above may miss by luck."""
+    rig = make_bus(Category, name="shop", idempotent=True)
+    name_it("A")
+    publish("shop", 1)
+    configure(default_transaction_isolation="serializable")
+    check = "CHECK (current_setting('transaction_isolation') <> 'serializable')"
+    tables = [f"exchange_{name}" for name in ("exportrun", "outgoingmessage", "messagehash")]
+    for table in tables:
+        sql(f"ALTER TABLE {table} ADD CONSTRAINT isolated {check}")
+    try:
+        assert rig.export().exported == 2
+    finally:
+        for table in tables:
+            sql(f"ALTER TABLE {table} DROP CONSTRAINT isolated")
+
+
 @STRICT_LEVELS
 def test_importers_that_overlap_cost_no_message_an_attempt(make_queue, configure, level):
     both = threading.Barrier(2)
