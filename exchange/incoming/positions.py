@@ -57,20 +57,23 @@ def apply_start(consumer: GroupConsumer, *, on_saving: bool = False) -> None:
     """
     subscription = consumer.subscription
     reset_outdated_seeks(consumer)
-    if state_of(subscription).started == _place(subscription):
-        return
-    with db.locks().turn(Space.RECEIVING, subscription.pk, may_idle=True):
-        if not has_started(subscription):
-            _seeks(subscription).delete()
-            lag = []
-            if subscription.start == Subscription.Start.LATEST:
-                partitions = consumer.partitions(missing_ok=True)
-                ends = consumer.ends(sorted(set(partitions) - consumer.committed(partitions).keys()))
+    while (started := state_of(subscription).started) != _place(subscription):
+        # Kafka is asked first: a process that froze while it waited under the lock would keep all others out.
+        is_new, ends, lag = not has_started(subscription), {}, []
+        if is_new and subscription.start == Subscription.Start.LATEST:
+            partitions = consumer.partitions(missing_ok=True)
+            ends = consumer.ends(sorted(set(partitions) - consumer.committed(partitions).keys()))
+            lag = lag_rows(consumer, ends, ends)
+        with db.locks().turn(Space.RECEIVING, subscription.pk):
+            if state_of(subscription).started != started:
+                continue  # Another process was faster.
+            if is_new:
+                _seeks(subscription).delete()
                 seek(subscription, ends, ends, rewind=0)
-                lag = lag_rows(consumer, ends, ends)
-            note(subscription, started=_place(subscription) + _SAVED, lag=lag, lag_at=None)
-        if not on_saving:
-            note(subscription, started=_place(subscription))
+                note(subscription, started=_place(subscription) + _SAVED, lag=lag, lag_at=None)
+            if not on_saving:
+                note(subscription, started=_place(subscription))
+            return
 
 
 def lag_rows(consumer: GroupConsumer, offsets: Offsets, ends: Offsets) -> list[dict[str, Any]]:

@@ -7,9 +7,11 @@ import threading
 import pytest
 
 from exchange.api import enqueue
+from exchange.kafka.consumer import GroupConsumer
 from exchange.models import Attempt, Claim
 from tests.faults.scenes import freeze, let_leases_expire
 from tests.support import wait_until
+from tests.support.buses import sql
 
 GIVEN_UP = "did not return within 1 s"
 
@@ -68,3 +70,18 @@ def test_a_standby_replaces_a_frozen_importer(make_queue, gate, command, worker,
     frozen.terminate()
     assert frozen.wait(30) == 0
     assert feed.effects() == [0, 1, 2, 3]
+
+
+@pytest.mark.postgres
+def test_a_receiver_that_freezes_while_it_finds_its_start_keeps_no_other_out(make_feed, monkeypatch):
+    feed, ends, held = make_feed(), GroupConsumer.ends, []
+
+    def look(*arguments):
+        held.extend(sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"))
+        return ends(*arguments)
+
+    feed.send(("a", {"n": 1}))
+    feed.set(start="latest", group_id=feed.subscription.topic)
+    monkeypatch.setattr(GroupConsumer, "ends", look)
+    feed.consume()
+    assert (held, feed.effects()) == ([], [])
