@@ -165,3 +165,13 @@ def test_a_retyped_column_is_noticed(holder, read):
     before = read(document, keys)
     sql("ALTER TABLE holder ALTER id TYPE text")
     assert (read(document, keys) or by_python(document, keys)).found["0"] == before.found["0"].replace(b":0,", b':"0",')
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("swapped", [False, True], ids=["consecutive", "only their ends are"])
+def test_many_consecutive_keys_give_just_their_rows(db, swapped):
+    Tag.objects.bulk_create(Tag(pk=pk, name=str(pk)) for pk in range(1, 500) if pk != 77)
+    keys = [str(499 if swapped and pk == 100 else pk) for pk in range(5, 430)]
+    read = by_sql(document_of(Tag), keys)
+    assert read == by_python(document_of(Tag), keys)
+    assert read.found.keys() == {*keys} - {"77"}

@@ -33,12 +33,14 @@ _CANONICAL = {
     **dict.fromkeys(types.TEXTS, re.compile(".*", re.DOTALL)),
     "uuid": re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
 }
+_SMALL_NUMBER = re.compile("[0-9]{1,18}")
 _LONGEST_VARCHAR = 10 * 2**20
 # PostgreSQL selects 1,664 columns at most.
 _MOST_FIELDS = 1600
 # More would outgrow the memory that the server's allocator keeps between statements.
 _PER_ROW = 200
-# The planner would read a small table, such as the categories, whole for each document. That doubles the time.
+# The planner would read a small table, such as the categories, whole for each document, which doubles the time. And it
+# cannot tell how short a span of keys is.
 _BY_INDEX = (
     "SET LOCAL enable_seqscan = off;SET LOCAL enable_bitmapscan = off;{};"
     "SET LOCAL enable_seqscan = DEFAULT;SET LOCAL enable_bitmapscan = DEFAULT"
@@ -97,13 +99,19 @@ class Renderer:
             # A large value is not even unpacked. The cast cuts short what only proves large once it is written.
             condition, written = f"{condition} AND greatest({self._largest}) < {each}", f"{written}::varchar({each})"
         # Each row of a result costs the client far more than a line does, so a row has many documents.
-        groups = ", ".join(f"({self._array(some)})" for some in chunks(keys, _PER_ROW))
+        if span := self._span(keys):
+            groups = ", ".join(f"({first}, {min(first + _PER_ROW - 1, span[-1])})" for first in span[::_PER_ROW])
+            names, is_wanted = "low, high", "BETWEEN wanted.low AND wanted.high"
+        else:
+            groups = ", ".join(f"({self._array(some)})" for some in chunks(keys, _PER_ROW))
+            names, is_wanted = "keys", "= ANY(wanted.keys)"
         result = self._run(
-            f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted (keys), "
+            f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted ({names}), "
             f"LATERAL (SELECT json_agg({self._key}::text), "
             f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)), {self._json_nulls} "
             f"FROM {self._table} AS {ROOT}, LATERAL (SELECT {self._listed}) AS document "
-            f"WHERE {self._key} = ANY(wanted.keys) AND {self._expression.matches}) AS lines"
+            f"WHERE {self._key} {is_wanted} AND {self._expression.matches}) AS lines",
+            by_index=bool(span),
         )
         if list(map(result.ftype, range(3, result.nfields))) != self._expected:
             raise Outdated
@@ -138,14 +146,22 @@ class Renderer:
         first = self._run(f"SELECT {FIRST_OVER.format(rows=rows, size=self._total, limit=limit)}").get_value(0, 0)
         return int(first) - 1 if first else len(keys)
 
+    def _span(self, keys: Sequence[str]) -> range | None:
+        """For many consecutive numbers, as a bulk write or a backfill gives. One scan saves a probe for each."""
+        if len(keys) < _PER_ROW or self._key_type not in types.INTEGERS or not _SMALL_NUMBER.fullmatch(keys[0]):
+            return None
+        span = range(int(keys[0]), int(keys[0]) + len(keys))
+        return span if keys[-1] == str(span[-1]) and keys == list(map(str, span)) else None
+
     def _array(self, keys: Sequence[str]) -> str:
         escaped = array(keys).replace("\\", "\\\\").replace("'", "''")
         return f"E'{escaped}'::{self._key_type}[]"
 
-    def _run(self, statement: str) -> Any:
+    def _run(self, statement: str, *, by_index: bool = False) -> Any:
+        by_index |= self._has_embeds
         try:
-            with attempt(_BY_INDEX.format(statement) if self._has_embeds else statement) as cursor:
-                for _ in range(2 if self._has_embeds else 0):
+            with attempt(_BY_INDEX.format(statement) if by_index else statement) as cursor:
+                for _ in range(2 if by_index else 0):
                     cursor.nextset()
                 return cursor.pgresult
         except ProgrammingError:
