@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from exchange.mapping.credentials import is_credential, is_password
+from exchange.mapping.credentials import is_password, is_secret
 from exchange.mapping.fields import AnyField, stored_as
 from exchange.mapping.names import names_of
 from exchange.mapping.relations import Relation, relations
@@ -35,10 +35,6 @@ def describe(model: type[Model]) -> dict[str, Any]:
         ],
         "relations": [_relation(one) for one in relations(model).values()],
     }
-
-
-def is_secret(field: AnyField) -> bool:
-    return is_password(field) or is_credential(field)
 
 
 def _names(field: AnyField) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from exchange.admin import display
 from exchange.admin.auto_now import defeating_fields
 from exchange.admin.reader import BODIES
 from exchange.admin.source import setting_field
-from exchange.admin.source_fields import is_secret
 from exchange.db.time_limit import brief_reading
 from exchange.errors import ExchangeError, storable
+from exchange.mapping.credentials import is_secret
 from exchange.mapping.document import Document
 from exchange.models import Bus, Handler, Source
 from exchange.outgoing.preview import built_in_message, count_matching
@@ -83,9 +83,8 @@ def _preview(user: Any, document: Document, key: str) -> dict[str, Any]:
 
 
 def _reads_secrets(document: Document) -> bool:
-    filters = (document.filter, *(path[-1].filter for path in document.embedded))
     sent = (field for _prefix, row in document.rows() for field in row.fields)
-    compared = (lookup.field for one in filters for lookup in one.lookups)
+    compared = (lookup.field for one in document.filters() for lookup in one.lookups)
     return any(map(is_secret, (*document.key.fields, *sent, *compared)))
 
 

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from exchange import db
 from exchange.capture import paging
-from exchange.capture.registering import key_of_via, keys_of, register_keys
+from exchange.capture.registering import key_of_via, register_keys
 from exchange.chunks import chunks
 from exchange.db.base import fetch
 from exchange.errors import ExchangeError
@@ -51,9 +51,7 @@ def withdrawn(source_id: int, document: Document, reading: paging.Reading) -> It
     while True:
         with reading():
             keys = list(later[:KEYS_PER_ROW])
-            values = [parsed for parsed in map(key.parse, keys) if parsed is not None]
-            conditions = key.filters(values) if values else ()
-            living = {text for one in conditions for text in keys_of(key, document.matching().filter(one))}
+        living = set(paging.matching_keys(document.matching(), key, keys, key, reading, is_loose=True))
         yield from (text for text in keys if text not in living)
         if len(keys) < KEYS_PER_ROW:
             return

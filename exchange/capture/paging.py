@@ -1,15 +1,17 @@
 """Reads the keys of any number of rows in short statements, between which the table is free for a migration."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from django.db.models import F, Q, QuerySet, Value
 from django.db.models.lookups import Exact, GreaterThan
 
+from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.db.snapshot import Snapshot
 from exchange.mapping.keys import Key
+from exchange.models.outgoing import KEYS_PER_ROW
 
 ROWS = 20_000
 
@@ -73,3 +75,16 @@ def all_keys(rows: QuerySet[Any], key: Key, reading: Reading) -> Iterator[str]:
         with reading():
             page = page_after(page.cursor, rows, key, ROWS)
         yield from page.keys
+
+
+def matching_keys(
+    rows: QuerySet[Any], key: Key, texts: Iterable[str], wanted: Key, reading: Reading, *, is_loose: bool = False
+) -> Iterator[str]:
+    """The `wanted` key of the rows whose `key` is one of these. An unreadable one means all, unless it is loose."""
+    for some in chunks(texts, KEYS_PER_ROW):
+        values = [parsed for parsed in map(key.parse, some) if parsed is not None]
+        if len(values) < len(some) and not is_loose:
+            yield from all_keys(rows, wanted, reading)
+            return
+        for condition in key.filters(values) if values else ():
+            yield from all_keys(rows.filter(condition), wanted, reading)

@@ -8,22 +8,19 @@ from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import orjson
-from django.contrib.contenttypes.models import ContentType
 from django.db.models import QuerySet
 
 from exchange.capture import matches
-from exchange.capture.paging import Reading, all_keys
+from exchange.capture.paging import Reading, all_keys, matching_keys
 from exchange.capture.registering import key_of_via
 from exchange.changes import SourceView
-from exchange.chunks import chunks
 from exchange.mapping.document import Document
 from exchange.mapping.filters import Filter
 from exchange.mapping.keys import Key
-from exchange.mapping.relations import Join, relation
+from exchange.mapping.relations import Join, content_type_ids, relation
 from exchange.mapping.routes import TYPED
 from exchange.mapping.rows import all_rows
 from exchange.models import QueueRow
-from exchange.models.outgoing import KEYS_PER_ROW
 
 
 class _Step(NamedTuple):
@@ -51,7 +48,7 @@ def affected(
     steps = resolver.steps(names)
     model = steps[-1].join.model if steps else document.model
     if is_typed := TYPED in via:
-        texts = _of_type(via.partition(TYPED)[2], texts, reading)
+        texts = (pk for _pair, pk in typed_ids(via.partition(TYPED)[2], texts, reading))
     key = Key(model, [field.attname for field in match.fields])
     return resolver.climb(steps, all_rows(model), key, texts, is_loose=is_typed)
 
@@ -105,24 +102,11 @@ class _Resolver:
         )
 
 
-def matching_keys(
-    rows: QuerySet[Any], key: Key, texts: Iterable[str], wanted: Key, reading: Reading, *, is_loose: bool = False
-) -> Iterator[str]:
-    """The `wanted` key of the rows whose `key` is one of these. An unreadable one means all, unless it is loose."""
-    for some in chunks(texts, KEYS_PER_ROW):
-        values = [parsed for parsed in map(key.parse, some) if parsed is not None]
-        if len(values) < len(some) and not is_loose:
-            yield from all_keys(rows, wanted, reading)
-            return
-        for condition in key.filters(values) if values else ():
-            yield from all_keys(rows.filter(condition), wanted, reading)
-
-
-def _of_type(label: str, pairs: Iterable[str], reading: Reading) -> Iterator[str]:
-    """The ids among pairs of a content type and an id that are of this model."""
-    app_label, _, model = label.partition(".")
+def typed_ids(label: str, pairs: Iterable[str], reading: Reading) -> Iterator[tuple[str, str]]:
+    """Of a generic relation's registrations, those that name this model, each with its id."""
     with reading():
-        wanted = set(all_rows(ContentType).filter(app_label=app_label, model=model).values_list("pk", flat=True))
-    for kind, text in map(orjson.loads, pairs):
-        if kind is not None and text is not None and int(kind) in wanted:
-            yield str(text)
+        wanted = set(content_type_ids(label))
+    for pair in pairs:
+        kind, pk = orjson.loads(pair)
+        if kind is not None and pk is not None and int(kind) in wanted:
+            yield pair, str(pk)

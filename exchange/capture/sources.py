@@ -23,8 +23,7 @@ from exchange.operations.purge import purge_on_commit
 def refuse_unreadable(source: Source, **_: Any) -> None:
     if reasons := triggers.refusals(source):
         raise ValidationError(reasons)
-    document = source.document()
-    for one in (document.filter, *(path[-1].filter for path in document.embedded)):
+    for one in source.document().filters():
         check_filter(one)
 
 

@@ -41,6 +41,10 @@ def is_credential(field: AnyField) -> bool:
     return is_copy or is_unknown or field.column in _tables().get(bare_name(field.model), ())
 
 
+def is_secret(field: AnyField) -> bool:
+    return is_password(field) or is_credential(field)
+
+
 @cache
 def _tables() -> dict[str, set[str]]:
     """With the columns that hold credentials."""

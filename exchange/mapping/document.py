@@ -14,6 +14,7 @@ from exchange.errors import ExchangeError
 from exchange.formats.json_nulls import Path
 from exchange.mapping.embeds import Links, walk
 from exchange.mapping.fields import stored_as
+from exchange.mapping.filters import Filter
 from exchange.mapping.keys import Key
 from exchange.mapping.masks import HASH
 from exchange.mapping.names import by_name, pick, split
@@ -72,6 +73,10 @@ class Document:
     def matching(self) -> models.QuerySet[Any]:
         """The rows that the filter lets through."""
         return self.filter.apply(all_rows(self.model))
+
+    def filters(self) -> list[Filter]:
+        """The object's, and each embed's."""
+        return [self.filter, *(path[-1].filter for path in self.embedded)]
 
     def rows(self) -> Iterator[tuple[str, Row]]:
         """Each kind of row in a message, with the prefix of its fields in a source's settings."""

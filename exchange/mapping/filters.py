@@ -13,7 +13,7 @@ from django.db.models.expressions import RawSQL
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from exchange.mapping.credentials import is_credential
+from exchange.mapping.credentials import is_secret
 from exchange.mapping.fields import AnyField, form_of, is_djangos, stored_as
 from exchange.mapping.names import nearest, split, unknown
 from exchange.mapping.relations import Relation, relation
@@ -187,7 +187,7 @@ def _check_rights(key: str, lookup: Lookup) -> None:
         # A through model's links are as open as the list of ids in a message.
         if crossed.model is crossed.field.related_model and (reason := refusal(crossed.model)):
             _refuse(reason)
-    if (lookup.field.name == "password" or is_credential(lookup.field)) and lookup.rest != ["isnull"]:
+    if is_secret(lookup.field) and lookup.rest != ["isnull"]:
         _refuse(_('"%(key)s" reads a password or a token, which no filter may.') % {"key": key})
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from django.contrib.contenttypes import models as contenttypes
 from django.contrib.contenttypes.fields import GenericRel, GenericRelation
 from django.db import models
 from django.db.models import Case, F, Model, Q, QuerySet, When
@@ -19,12 +20,8 @@ class ContentType:
     #: Such as "shop.product".
     label: str
 
-    def rows(self) -> QuerySet[Any]:
-        app_label, _, model = self.label.partition(".")
-        return all_rows(self.field.related_model).filter(app_label=app_label, model=model)
-
     def condition(self) -> Q:
-        return Q((f"{self.field.attname}__in", self.rows().values("pk")))
+        return Q((f"{self.field.attname}__in", content_type_ids(self.label)))
 
 
 @dataclass(frozen=True)
@@ -78,6 +75,12 @@ class Relation:
     def to_through(self) -> Self:
         """Of a many-to-many relation, the half that its links need."""
         return replace(self, joins=self.joins[:1])
+
+
+def content_type_ids(label: str) -> QuerySet[Any]:
+    """Not through Django's manager, whose cache can be stale, and which would create a missing one."""
+    app_label, _, model = label.partition(".")
+    return all_rows(contenttypes.ContentType).filter(app_label=app_label, model=model).values_list("pk", flat=True)
 
 
 def relations(model: type[Model]) -> dict[str, Relation]:

@@ -1,15 +1,15 @@
 """Finds an object's waiting changes that came from its children, links or related rows, and so have another key."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
-import orjson
-from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
 from exchange.capture import matches
 from exchange.capture.registering import key_of_via
+from exchange.capture.resolving import typed_ids
 from exchange.mapping.document import Document
 from exchange.mapping.keys import Key
 from exchange.mapping.routes import TYPED
@@ -49,12 +49,7 @@ def _keys(waiting: QuerySet[Any], rows: QuerySet[Any], path: Key, label: str) ->
     recent = set(newest(waiting, backlog.COUNT_CAP).values_list("key", flat=True))
     if not label:
         return texts | {text for text in recent if path.canonical(text) in texts}
-    app_label, _, model = label.partition(".")
-    kinds = {
-        str(pk) for pk in ContentType.objects.filter(app_label=app_label, model=model).values_list("pk", flat=True)
-    }
-    pairs = {text: orjson.loads(text) for text in recent}
-    return {text for text, (kind, pk) in pairs.items() if str(kind) in kinds and path.canonical(str(pk)) in texts}
+    return {pair for pair, pk in typed_ids(label, recent, nullcontext) if path.canonical(pk) in texts}
 
 
 def _vias(stored: QuerySet[Any]) -> QuerySet[Any]:

@@ -8,9 +8,9 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
 
 from exchange import db
-from exchange.capture.paging import Reading, checked
+from exchange.capture.paging import Reading, checked, matching_keys
 from exchange.capture.registering import key_of_via
-from exchange.capture.resolving import affected, matching_keys
+from exchange.capture.resolving import affected
 from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.db.compiled import Statement

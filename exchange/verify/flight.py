@@ -6,7 +6,8 @@ from contextlib import nullcontext, suppress
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_noop
 
-from exchange.capture.registering import keys_of
+from exchange.capture.paging import matching_keys
+from exchange.capture.registering import key_of_via
 from exchange.capture.resolving import affected
 from exchange.changes import SourceView
 from exchange.models import Backfill, Registration, UnconfirmedSend
@@ -27,7 +28,7 @@ def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
     SQLite has no snapshot, so the order matters: a write that takes an object out of the reach of an
     indirect registration leaves an exact one, and those are read last.
     """
-    reasons = {key: CHANGED for key in _indirect(source) if key in keys}
+    reasons = {key: CHANGED for key in _indirect(source, keys) if key in keys}
     for doubted in UnconfirmedSend.objects.filter(source_id=source.pk).values_list("keys", flat=True).iterator(1):
         reasons |= dict.fromkeys(keys.intersection(doubted), IN_DOUBT)
     exact = Registration.objects.filter(source_id=source.pk, via=Registration.EXACT, key__in=keys)
@@ -46,17 +47,20 @@ def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
     if {} in filters:
         return keys
     key, found = source.document.key, set[str]()
-    values = [parsed for parsed in map(key.parse, keys) if parsed is not None] if filters else []
-    for given in filters if values else ():
+    for given in filters:
         with suppress(ValidationError):  # That one waits, and excuses nothing.
-            rows = rows_to_send(source.document, given)
-            found.update(text for condition in key.filters(values) for text in keys_of(key, rows.filter(condition)))
+            found.update(
+                matching_keys(rows_to_send(source.document, given), key, keys, key, nullcontext, is_loose=True)
+            )
     return found
 
 
-def _indirect(source: SourceView) -> Iterator[str]:
+def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:
     """The objects that changes of embedded rows lead to."""
     registrations = Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
+        if via not in (Registration.UNPARSED, Registration.WITHDRAWN) and key_of_via(source.model, via) is None:
+            yield from wanted  # A run sends every row for such a one.
+            return
         texts = registrations.filter(via=via).values_list("key", flat=True).distinct()
         yield from affected(source, via, texts.iterator(_CHUNK), nullcontext, lambda _key: False)

@@ -19,7 +19,7 @@ from exchange.mapping.embeds import Children, Embed, Links
 from exchange.mapping.fields import AnyField, form_of, holds_json, is_djangos, stored_as
 from exchange.mapping.filters import Filter
 from exchange.mapping.masks import MASKS, masker
-from exchange.mapping.relations import ContentType, Join
+from exchange.mapping.relations import ContentType, Join, content_type_ids
 from exchange.mapping.rows import Row, all_rows, has_own_loading
 
 # The size is known without unpacking a large value.
@@ -233,7 +233,7 @@ def _same_row(model: type[models.Model], alias: str) -> list[str]:
 
 
 def _is_of(kind: ContentType, alias: str) -> str:
-    return f"{column_of(kind.field, alias)} = ({_sql(*statement(kind.rows().values('pk')))})"
+    return f"{column_of(kind.field, alias)} = ({_sql(*statement(content_type_ids(kind.label)))})"
 
 
 def _sql(sql: str, parameters: Sequence[Any]) -> str:
