@@ -18,7 +18,7 @@ from typing import Any
 import psycopg
 
 from benchmarks import items
-from benchmarks.debezium import Connect
+from benchmarks.debezium import WarmConnect
 from benchmarks.errors import BenchmarkError
 from benchmarks.topics import Topic, new_topic
 from benchmarks.waiting import wait_until
@@ -83,8 +83,8 @@ class Bench:
         self._backlogs: dict[int, str] = {}
 
     @cached_property
-    def connect(self) -> Connect:
-        return self._servers.enter_context(Connect(self._kafka.bootstrap_servers))
+    def connect(self) -> WarmConnect:
+        return self._servers.enter_context(WarmConnect(self._kafka.bootstrap_servers))
 
     @property
     def tuning(self) -> dict[str, int]:

@@ -31,7 +31,7 @@ class Postgres(Server):
     """PostgreSQL on a free loopback port. `settings` are postgresql.conf's."""
 
     name = "PostgreSQL"
-    defaults = {"max_connections": 200, "unix_socket_directories": ""}
+    defaults = {"max_connections": 200, "unix_socket_directories": "", "wal_level": "logical"}
     stop_signal = signal.SIGINT
     # Immediate shutdown. SIGKILL would leave the back ends alive, holding the shared memory.
     kill_signal = signal.SIGQUIT

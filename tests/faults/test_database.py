@@ -12,7 +12,7 @@ from django.db import connection
 from exchange import tasks
 from exchange.api import publish, register_changes, without_capture
 from exchange.models import Handler, MessageHash, Subscription
-from scripts.servers import NotInstalled, Postgres
+from scripts.servers import Postgres
 from scripts.servers.pgbouncer import PgBouncer
 from scripts.servers.postgres import NOT_DURABLE, USER
 from scripts.servers.server import HOST
@@ -22,15 +22,9 @@ from tests.sample.models import Category, Product
 from tests.support import wait_until
 from tests.support.buses import sql
 from tests.support.database import database_url
+from tests.support.servers import installed
 
 pytestmark = pytest.mark.postgres
-
-
-def installed(server, *arguments):
-    try:
-        return server(*arguments)
-    except NotInstalled as error:
-        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="module")

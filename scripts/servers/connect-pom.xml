@@ -1,8 +1,8 @@
-<!-- Kafka Connect and Debezium's PostgreSQL connector. scripts/servers/java.py fetches and caches the jars. -->
+<!-- Kafka Connect and Debezium's PostgreSQL connector. java.py fetches and caches the jars. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>kafkabus</groupId>
-  <artifactId>debezium-contender</artifactId>
+  <artifactId>connect</artifactId>
   <version>1</version>
   <dependencies>
     <dependency>
