@@ -7,13 +7,14 @@ from typing import Any
 from django.db.models import Model
 
 from exchange import db
+from exchange.capture import context
 from exchange.capture.registering import register
 from exchange.errors import ExchangeError
 from exchange.incoming.enqueueing import store_local
 from exchange.models import Bus, Subscription
 from exchange.outgoing.publishing import store_event
 
-__all__ = ["ExchangeError", "enqueue", "publish", "register_changes", "without_capture"]
+__all__ = ["ExchangeError", "change_context", "enqueue", "publish", "register_changes", "without_capture"]
 
 
 def register_changes(bus: str, objects: Model | Iterable[Model]) -> int:
@@ -60,4 +61,14 @@ def enqueue(
 def without_capture(*buses: str) -> Iterator[None]:
     """An atomic block whose writes, on this connection, register nothing on these buses. No name: every bus."""
     with db.triggers().muted([Bus.named(name).pk for name in buses] if buses else None):
+        yield
+
+
+@contextmanager
+def change_context(**values: Any) -> Iterator[None]:
+    """An atomic block whose changes carry these values in `source.context`, on buses that send changes.
+
+    An inner block adds to the outer one's values. Raises ExchangeError for more than 8 kB, or what JSON cannot hold.
+    """
+    with context.attach(values):
         yield

@@ -50,6 +50,12 @@ class Change:
     objects: list[Any]
     headers: Headers
     key_text: str = field(repr=False)
+    #: These are for a bus that sends changes. `op` is "c", "u", "d" or "r", and the rows are as the message has them.
+    op: str | None = None
+    before: dict[str, Any] | None = field(default=None, repr=False)
+    after: dict[str, Any] | None = field(default=None, repr=False)
+    #: The envelope's `source`.
+    origin: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def object(self) -> Any:
@@ -57,7 +63,7 @@ class Change:
 
     @property
     def deleted(self) -> bool:
-        return not self.objects
+        return not self.objects or self.op == "d"
 
 
 @dataclass(eq=False)

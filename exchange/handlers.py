@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from exchange.changes import NULL, Batch, Change, Metadata, RunView, SourceView
+from exchange.formats import envelope
 from exchange.registry import Registry
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class ExportHandler:
 
     def message_value(self, change: Change) -> Any:
         """The value for the bus's value serde, or NULL for a tombstone."""
+        if change.op:
+            return envelope.of_change(change)
         return NULL if change.deleted else change.source.document.value(change.objects)
 
     def topic_suffix(self, change: Change) -> str:

@@ -12,16 +12,19 @@ from exchange.capture.renames import carried_filter, follow
 from exchange.models import Backfill, Installation, Source
 from exchange.operations.purge import purge_orphans
 
-_QUEUE = "0002_queue"
+_QUEUE, _LOG = "0002_queue", "0010_change_log"
 
 
 def before_migrations(plan: Plan, *, tables_are_current: bool) -> None:
     # Without the queue's table, a trigger would fail every write.
-    leaving = any(backwards and step.app_label == "exchange" and step.name <= _QUEUE for step, backwards in plan)
+    undone = {step.name for step, backwards in plan if backwards and step.app_label == "exchange"}
+    leaving = any(name <= _QUEUE for name in undone)
     # Ours remake no table that a trigger names, so writers stay watched during an upgrade.
     only_ours = all(step.app_label == "exchange" for step, _ in plan)
     if leaving or not (only_ours or db.triggers().survive_migrations):
         triggers.remove_all()
+    elif _LOG in undone:
+        triggers.remove_all(only_logs=True)
     elif plan and tables_are_current and not Installation.get().uninstalled:
         # A trigger follows a renamed column by its position, which a restore from a dump may have moved.
         triggers.mend()

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import QuerySet
 from django.db.models.signals import post_delete, post_save, pre_delete, pre_save
 from django.dispatch import receiver
 
@@ -51,16 +52,23 @@ def install_triggers(instance: Any, created: bool, **_: Any) -> None:
 
 
 @receiver(pre_save, sender=Bus)
-def remember_handler(instance: Any, **_: Any) -> None:
+def remember_bus(instance: Any, **_: Any) -> None:
     db.triggers().read_committed()
-    instance._had_handler = Bus.objects.filter(pk=instance.pk, handler__isnull=False).exists()
+    instance._stored = Bus.objects.filter(pk=instance.pk).values_list("handler", "sends").first()
 
 
 @receiver(post_save, sender=Bus)
-def follow_handler(instance: Any, created: bool, **_: Any) -> None:
-    """A handler may read columns that the document does not."""
-    if not created and instance._had_handler != (instance.handler_id is not None):
-        editing.synchronise(*instance.sources.values_list("pk", flat=True))
+def follow_bus(instance: Any, created: bool, **_: Any) -> None:
+    if created or instance._stored is None:
+        return
+    (handler_id, sends), sources = instance._stored, Source.objects.filter(bus=instance.pk)
+    if sends != instance.sends:
+        # The same edit may go on to correct the sources, so they are checked at its end.
+        editing.synchronise(*sources.values_list("pk", flat=True), then=lambda: _require_loggable(sources))
+    elif (handler_id is None) != (
+        instance.handler_id is None
+    ):  # A handler may read columns that the document does not.
+        editing.synchronise(*sources.values_list("pk", flat=True))
 
 
 @receiver(pre_delete, sender=Source)
@@ -73,6 +81,11 @@ def remove_triggers(instance: Source, **_: Any) -> None:
     # Django has by now deleted all the sources that go together, so their tables are locked in one attempt.
     editing.synchronise(instance.pk, *triggers.orphaned())
     purge_on_commit(Source)
+
+
+def _require_loggable(sources: QuerySet[Source]) -> None:
+    for source in sources.filter(bus__sends=Bus.Sends.CHANGES):
+        refuse_unreadable(source)
 
 
 def _follow_filter(source: Any, *, has_new_key: bool) -> None:

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from exchange import db
-from exchange.capture.watches import source_id, watches
+from exchange.capture.watches import is_log, source_id, watches
 from exchange.db.capture import Fault, Watch
 from exchange.errors import TableUnavailable
 from exchange.models import Bus, Installation, Source
@@ -48,8 +48,16 @@ def mend(bus: Bus | None = None) -> list[Problem]:
 
 def refusals(source: Source) -> list[str]:
     """Why no trigger could ever watch it."""
-    unreadable = [watch for watch in watches(source) if not db.triggers().can_read(watch)]
-    return [_explanation(Fault.VIRTUAL_COLUMN, watch) for watch in unreadable]
+    found = []
+    for watch in watches(source):
+        if not db.triggers().can_read(watch):
+            found.append(_explanation(Fault.VIRTUAL_COLUMN, watch))
+        if cause := db.triggers().condition_fault(watch):
+            text = _(
+                "On a bus that sends changes a trigger applies the filter, and it cannot apply this one: %(cause)s"
+            )
+            found.append(text % {"cause": cause})
+    return found
 
 
 def orphaned() -> set[int]:
@@ -74,9 +82,10 @@ def synchronise_all() -> None:
         raise busy
 
 
-def remove_all() -> None:
+def remove_all(*, only_logs: bool = False) -> None:
     for name in db.triggers().installed():
-        db.triggers().alter(lambda name=name: db.triggers().remove(name))  # type: ignore[misc]
+        if is_log(name) or not only_logs:
+            db.triggers().alter(lambda name=name: db.triggers().remove(name))  # type: ignore[misc]
 
 
 def set_uninstalled(uninstalled: bool) -> None:
@@ -106,7 +115,8 @@ def _left_to_newer_code() -> set[int]:
 
 
 def _sources(bus: Bus | None) -> QuerySet[Source]:
-    return Source.objects.all() if bus is None else Source.objects.filter(bus=bus)
+    sources = Source.objects.select_related("bus")
+    return sources if bus is None else sources.filter(bus=bus)
 
 
 def _install(found: list[Problem]) -> list[Problem]:
@@ -134,6 +144,9 @@ def _problems(sources: Iterable[Source]) -> list[Problem]:
 
 
 def _explanation(fault: Fault, watch: Watch) -> str:
+    if watch.log and fault == Fault.VIRTUAL_COLUMN:
+        text = _("A trigger cannot read the virtual generated columns of %(table)s. Exclude them, or make them STORED.")
+        return text % {"table": watch.table}
     return {
         Fault.MISSING: _("Triggers on %(table)s are missing. After mending, verify the bus to find lost changes."),
         Fault.DISABLED: _("Triggers on %(table)s are disabled. After mending, verify the bus to find lost changes."),
@@ -147,4 +160,4 @@ def _explanation(fault: Fault, watch: Watch) -> str:
             "A trigger cannot read a virtual generated column, and this source needs %(columns)s of %(table)s. "
             "Make the column STORED, or choose another key."
         ),
-    }[fault] % {"table": watch.table, "columns": ", ".join(watch.columns)}
+    }[fault] % {"table": watch.table, "columns": ", ".join(sorted(watch.needed) if watch.log else watch.columns)}

@@ -8,6 +8,7 @@ from django.db import connection
 
 from exchange.db.base import Database
 from exchange.db.capture import Triggers
+from exchange.db.change_log import ChangeLog
 from exchange.db.locks import Locks
 from exchange.db.lookups import AnyOf, Probed
 from exchange.db.outbox import Outbox
@@ -47,3 +48,7 @@ def locks() -> Locks:
 
 def outbox() -> Outbox:
     return database().outbox
+
+
+def log() -> ChangeLog:
+    return database().change_log

@@ -12,6 +12,7 @@ from django.db.models import NOT_PROVIDED, Func, Model, QuerySet
 
 from exchange.catalog.base import fetch as fetch
 from exchange.db.capture import Triggers
+from exchange.db.change_log import ChangeLog
 from exchange.db.compiled import Statement
 from exchange.db.constraints import Constraints
 from exchange.db.locks import Locks
@@ -24,6 +25,7 @@ class Database(ABC):
     triggers: Triggers
     locks: Locks
     outbox: Outbox
+    change_log: ChangeLog
     #: Whether deferred constraints can be checked cheaply inside a transaction.
     checks_early = False
     #: Takes a JSON list of [id, text].

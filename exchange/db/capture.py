@@ -9,6 +9,9 @@ from enum import Enum
 
 from django.db import transaction
 
+from exchange.db.compiled import Statement
+from exchange.mapping.fields import AnyField
+
 TRIGGER_PREFIX = "exchange_capture_"
 #: Raise it with any release that changes what a trigger writes, or how. The first release's have no mark.
 VERSION = 2
@@ -22,8 +25,30 @@ def is_newer(definition: str | None) -> bool:
 
 
 @dataclass(frozen=True)
+class Log:
+    """What a change log's triggers store."""
+
+    #: Each column's field, and its name in a stored row.
+    members: tuple[tuple[AnyField, str], ...]
+    layout: int
+    #: Whether a column that is added later is stored too.
+    is_open: bool
+    #: An update is logged only if it changes one of these columns. None: it always is.
+    watched: tuple[str, ...] | None
+    #: The filter, and the fields that it reads.
+    condition: Statement | None
+    filtered: tuple[AnyField, ...]
+
+    @property
+    def columns(self) -> set[str]:
+        """All that it reads."""
+        fields = (*(field for field, _name in self.members), *self.filtered)
+        return {*(str(field.column) for field in fields), *(self.watched or ())}
+
+
+@dataclass(frozen=True)
 class Watch:
-    """Triggers that register `columns` of each changed row of `table`."""
+    """Triggers that register `columns` of each changed row of `table`, or with `log` store its change."""
 
     name: str
     source_id: int
@@ -35,6 +60,16 @@ class Watch:
     via: str
     #: An update registers only if it changes some other column than these. None: it always does.
     ignored: tuple[str, ...] | None = None
+    log: Log | None = None
+
+    @property
+    def target(self) -> str:
+        """Our table, which it writes to."""
+        return "exchange_change" if self.log else "exchange_queue"
+
+    @property
+    def needed(self) -> set[str]:
+        return {*self.columns, *(self.log.columns if self.log else ())}
 
 
 class Fault(Enum):
@@ -100,6 +135,14 @@ class Triggers(ABC):
     @abstractmethod
     def muted(self, bus_ids: Collection[int] | None) -> AbstractContextManager[None]:
         """An atomic block whose writes register nothing on these buses; None means all."""
+
+    @abstractmethod
+    def context(self, change: Callable[[str], str]) -> AbstractContextManager[None]:
+        """An atomic block whose logged changes carry a text, which `change` makes of the one in force."""
+
+    @abstractmethod
+    def condition_fault(self, watch: Watch) -> str:
+        """Why a trigger cannot evaluate its log's filter, or nothing."""
 
     @abstractmethod
     def writes_exact_keys(self, internal_type: str) -> bool:

@@ -209,7 +209,7 @@ class _Select:
         self.names = [column.target.attname for column in columns]
         self.json_columns = [n for n, column in enumerate(columns) if self.model and column.target in json_fields]
         converters = compiler.get_converters(columns)
-        converters |= {n: ([_parse_json], column) for n, column in enumerate(columns) if is_json(column.target)}
+        converters |= {n: ([parse_json], column) for n, column in enumerate(columns) if is_json(column.target)}
         self.converters = [(n, one, column) for n, (some, column) in converters.items() for one in some]
         self.hidden = {n for n, column in enumerate(columns) if column.target in hidden}
         parents = self.model._meta.concrete_model._meta.get_parent_list() if self.model else []
@@ -247,7 +247,7 @@ class _Select:
                     raise
         row = self.model.from_db(DEFAULT_DB_ALIAS, self.names, values) if self.model else values
         if self.json_columns:
-            paths = [path for n in self.json_columns for path in _json_nulls(stored[n], (self.names[n],))]
+            paths = [path for n in self.json_columns for path in json_nulls(stored[n], (self.names[n],))]
             if paths:
                 setattr(row, JSON_NULLS, paths)
         return row
@@ -272,16 +272,16 @@ def _compile(rows: QuerySet[Any]) -> Statement:
     return statement
 
 
-def _json_nulls(stored: Any, path: Path) -> Iterator[Path]:
+def json_nulls(stored: Any, path: Path) -> Iterator[Path]:
     """From the column's text, since Python has None for both nulls."""
     if isinstance(stored, list):
         for place, item in enumerate(stored):
-            yield from _json_nulls(item, (*path, place))
+            yield from json_nulls(item, (*path, place))
     elif isinstance(stored, str) and stored.strip() == "null":
         yield path
 
 
-def _parse_json(value: Any, *_: Any) -> Any:
+def parse_json(value: Any, *_: Any) -> Any:
     if isinstance(value, list):
-        return [_parse_json(item) for item in value]
+        return [parse_json(item) for item in value]
     return jsontext.loads(value) if isinstance(value, str) else value

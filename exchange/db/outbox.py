@@ -155,10 +155,12 @@ class Outbox(ABC):
         """
         return Frequent(sql), (source_id, json([key[:INDEXED_KEY_LENGTH] for key in keys]), json(keys))
 
-    def add_unconfirmed(self, run_id: int, source_id: int, keys: Sequence[str]) -> Statement:
+    def add_unconfirmed(self, run_id: int, source_id: int, keys: Sequence[str], *, of_log: bool = False) -> Statement:
         """Gives its id."""
-        sql = "INSERT INTO exchange_unconfirmedsend (run_id, source_id, keys) VALUES (%s, %s, %s) RETURNING id"
-        return Frequent(sql), (run_id, source_id, json(keys))
+        sql = """
+            INSERT INTO exchange_unconfirmedsend (run_id, source_id, keys, of_log) VALUES (%s, %s, %s, %s) RETURNING id
+        """
+        return Frequent(sql), (run_id, source_id, json(keys), of_log)
 
     def drop(self, table: str, ids: Iterable[int]) -> Statement:
         return Frequent(f"DELETE FROM {table} WHERE id {self.ANY_ID}"), (json(list(ids)),)

@@ -16,6 +16,7 @@ from exchange.mapping.embeds import Links, walk
 from exchange.mapping.fields import stored_as
 from exchange.mapping.filters import Filter
 from exchange.mapping.keys import Key
+from exchange.mapping.logged import check_loggable, watched
 from exchange.mapping.masks import HASH
 from exchange.mapping.names import by_name, pick, split
 from exchange.mapping.relations import relations_along
@@ -43,8 +44,12 @@ class Document:
         filter: Mapping[str, Any] | None = None,
         mask: Mapping[str, str] | None = None,
         rename: Mapping[str, str] | None = None,
+        watched_fields: Sequence[str] = (),
         columns: Positions | None = None,
+        is_log: bool = False,
     ) -> None:
+        #: Whether its bus sends changes.
+        self.is_log = is_log
         self.model = model = watchable_model(label, key_fields)
         self.key = _key(model, key_fields)
         self.is_set = not _is_unique(model, self.key)
@@ -58,17 +63,22 @@ class Document:
             filter=filter or {},
             mask={path: kind for path, kind in (mask or {}).items() if path not in self._dropped},
             rename=rename or {},
+            lists_ids=not is_log,
         )
         _check_key_is_open(self.key, [name for prefix, name in tree.masks if not prefix])
         self.row, self.embeds, self.filter, self.has_json = tree.row, tree.row.embeds, tree.filter, tree.row.has_json
         #: The path to each embed, at any depth.
         self.embedded = list(walk(self.row))
         self.reads_other_tables = bool(self.embeds) or self.filter.crosses_relations
-        self._exclude = exclude
+        self.exclude, self.mask = exclude, mask or {}
         self._exposed = [(row.model, *names) for _prefix, row in self.rows() for names in exposed(row, columns or {})]
         self._lacks_mask_key = HASH in tree.masks.values() and not options().MASK_KEY
         #: What the readers in `exchange.db` have compiled for this document. Threads share it.
         self.compiled: dict[type, Any] = {}
+        #: The fields of which an update has to change one, to be logged. None where every update is.
+        self.watched = watched(model, watched_fields) if is_log else None
+        if is_log:
+            check_loggable(self, children)
 
     def matching(self) -> models.QuerySet[Any]:
         """The rows that the filter lets through."""
@@ -156,7 +166,7 @@ class Document:
     def _unknown_excluded(self) -> list[str]:
         # Where the wanted fields are listed, a renamed one is not on the list either.
         known, open_levels = self._excludable(), {prefix for prefix, row in self.rows() if not row.is_listed}
-        in_use = (path for path in self._exclude if split(path)[0] in open_levels)
+        in_use = (path for path in self.exclude if split(path)[0] in open_levels)
         return [path for path in in_use if not (path in known or path in self._dropped or self._was_removed(path))]
 
     def _was_removed(self, path: str) -> bool:

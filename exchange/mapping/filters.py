@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from django.conf import settings
-from django.core.exceptions import EmptyResultSet, FieldDoesNotExist, FieldError, ValidationError
+from django.core.exceptions import EmptyResultSet, FieldDoesNotExist, FieldError, FullResultSet, ValidationError
 from django.db import DEFAULT_DB_ALIAS, models
 from django.db.models import Exists, ExpressionWrapper, Model, OuterRef, Q, QuerySet
 from django.db.models.expressions import RawSQL
+from django.db.models.sql import Query
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -71,6 +72,15 @@ class Filter:
     def apply(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         """The rows that match, each once."""
         return rows.filter(self._condition) if self else rows
+
+    def as_sql(self) -> tuple[str, tuple[Any, ...]]:
+        """With bare column names, as in a check constraint. For one that crosses no relation."""
+        query = Query(self.model, alias_cols=False)
+        try:
+            sql, parameters = query.get_compiler(DEFAULT_DB_ALIAS).compile(query.build_where(Q(self._condition)))
+        except FullResultSet:
+            return "1 = 1", ()
+        return sql, tuple(parameters)
 
     @cached_property
     def _condition(self) -> Any:

@@ -75,6 +75,11 @@ class Row:
             value[embed.wire_name] = embed.value(getattr(row, EMBEDDED)(embed))
         return value
 
+    def columns(self, row: Model, attnames: Collection[str]) -> dict[str, Any]:
+        """The part of its value that these fields make up."""
+        readers = zip(self.fields, self._readers, strict=True)
+        return {name: read(row) for field, (name, read) in readers if field.attname in attnames}
+
     def json_nulls(self, row: Model, value: Any) -> Iterator[Path]:
         """Where a `null` in the row's value is JSON's. A handler may have changed the value, or made its own."""
         for name, *rest in getattr(row, JSON_NULLS, ()):

@@ -35,8 +35,10 @@ class Tree:
         filter: Any,
         mask: Mapping[str, str],
         rename: Mapping[str, str],
+        lists_ids: bool,
     ) -> None:
-        self._model, self._exclude = model, exclude
+        """With `lists_ids`, the object has the ids of its many-to-many relations without asking for them."""
+        self._model, self._exclude, self._lists_ids = model, exclude, lists_ids
         self._embedded: dict[str, Relation] = {}
         self._lists = {f"{path}." for path in children}
         self._listed: dict[str, set[str]] = defaultdict(set)
@@ -175,7 +177,7 @@ class Tree:
     ) -> Iterator[Links]:
         """An embedded row has its lists of ids only on request."""
         model = self._model_at(prefix)
-        for field in model._meta.many_to_many if only or not prefix else ():
+        for field in model._meta.many_to_many if only or (self._lists_ids and not prefix) else ():
             if is_exported(field, only, exclude) and f"{prefix}{field.name}." not in self._embedded:
                 yield Links(Relation(field.name, field, joins(model, field)), names.get(field.name, field.name))
 

@@ -1,4 +1,5 @@
 from exchange.models.bus import Bus, Source
+from exchange.models.change_log import LoggedChange
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Handler
 from exchange.models.dependency import Dependency
@@ -33,6 +34,7 @@ __all__ = [
     "JournalRow",
     "KeptDecision",
     "LeaseRow",
+    "LoggedChange",
     "Match",
     "MatchScan",
     "MessageHash",

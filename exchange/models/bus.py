@@ -14,7 +14,7 @@ from exchange.handlers import ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
-from exchange.tolerance import tolerating
+from exchange.tolerance import TOLERATED, tolerating
 from exchange.topics import validate_topic
 
 #: Sent with `source`. Capture raises ValidationError for what only the database can tell.
@@ -28,12 +28,24 @@ class Bus(Flow):
         STOP = "stop", _("Stop the run")
         SET_ASIDE = "set_aside", _("Set the object aside and go on")
 
+    class Sends(models.TextChoices):
+        STATE = "state", _("The latest state of each object")
+        CHANGES = "changes", _("Every change, with the row before and after")
+
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="buses", verbose_name=_("cluster"))
     topic = models.CharField(
         _("topic"),
         max_length=250,
         validators=[validate_topic],
         help_text=_('End it in * for a topic per model: "shop.*" gives shop.product, shop.order and so on.'),
+    )
+    sends = models.CharField(
+        _("sends"),
+        max_length=10,
+        choices=Sends,
+        default=Sends.STATE,
+        db_default=Sends.STATE,
+        help_text=_("Changes go in Debezium's envelope. They cannot embed other models, and no repeat is cancelled."),
     )
     handler = models.ForeignKey(
         Handler,
@@ -89,6 +101,20 @@ class Bus(Flow):
         verbose_name_plural = _("buses")
         permissions = (("export_bus", _("Can start and cancel runs")),)
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Where `sends` changes, raises ValidationError for a source that does not suit, and TableUnavailable."""
+        # The signal that replaces the triggers runs inside, so both happen or neither.
+        with transaction.atomic():
+            super().save(*args, **kwargs)
+
+    @property
+    def sends_changes(self) -> bool:
+        return self.sends == self.Sends.CHANGES
+
+    @property
+    def cancels_repeats(self) -> bool:
+        return self.idempotent and not self.sends_changes
+
     @property
     def has_suffix(self) -> bool:
         return self.topic.endswith("*")
@@ -123,7 +149,7 @@ class Bus(Flow):
         cls = self.handler_class()
         owners: dict[str, str] = {}
         for source in sources:
-            document = source.document()
+            document = source.document(self)
             if not overrides(cls, "message_value"):
                 self._check_serde("value_serde", list if document.is_set else dict)
             if overrides(cls, "message_key") or self.key_serde == "null":
@@ -159,8 +185,8 @@ class Bus(Flow):
             )
 
 
-def _names(label: Any, help_text: Any) -> "models.JSONField[Any, Any]":
-    return models.JSONField(label, default=list, blank=True, help_text=help_text)
+def _names(label: Any, help_text: Any, **options: Any) -> "models.JSONField[Any, Any]":
+    return models.JSONField(label, default=list, blank=True, help_text=help_text, **options)
 
 
 def _object(label: Any, help_text: Any) -> "models.JSONField[Any, Any]":
@@ -169,7 +195,7 @@ def _object(label: Any, help_text: Any) -> "models.JSONField[Any, Any]":
 
 
 class Source(models.Model):
-    NAME_LISTS = ("key_fields", "fields", "exclude", "children", "related")
+    NAME_LISTS = ("key_fields", "fields", "exclude", "children", "related", "watched_fields")
     #: With the model, all that decides what its messages hold.
     DOCUMENT_SETTINGS = (*NAME_LISTS, "filter", "mask", "rename")
 
@@ -184,6 +210,11 @@ class Source(models.Model):
     exclude = _names(_("exclude"), _("Fields to leave out. For embedded rows write relation.field."))
     children = _names(_("children"), _("Relations to embed as lists, such as an order's lines."))
     related = _names(_("related"), _("Relations to embed as objects, such as a product's category."))
+    watched_fields = _names(
+        _("watched fields"),
+        _("For a bus that sends changes: an update is sent only if it changes one of these. Empty: every update."),
+        db_default=models.Value([], models.JSONField()),
+    )
     filter = _object(_("filter"), _("Only objects that match these lookups are sent."))
     mask = _object(_("mask"), _("Fields to send as a hash, as their last four characters, or redacted."))
     rename = _object(_("rename"), _("Other names for fields and relations in the message."))
@@ -241,6 +272,9 @@ class Source(models.Model):
         source_cleaned.send(Source, source=self)
         self.columns = document.column_positions()
         document.check_not_empty()
+        if self.watched_fields and not document.is_log:
+            text = _("Only a bus that sends changes can watch fields. Leave this empty.")
+            raise ValidationError({"watched_fields": ValidationError(text, code=TOLERATED)})
 
     def usable_document(self) -> Document:
         """For work on a stored source, which a deploy may have broken. Raises ExchangeError."""
@@ -249,6 +283,8 @@ class Source(models.Model):
         except ValidationError as error:
             raise ExchangeError(f"Correct the source {self}: {' '.join(error.messages)}") from None
 
-    def document(self) -> Document:
+    def document(self, bus: Bus | None = None) -> Document:
+        """On its own bus, unless another is given."""
+        bus = bus or getattr(self, "bus", None)
         settings = {setting: getattr(self, setting) for setting in self.DOCUMENT_SETTINGS}
-        return Document(self.model, columns=self.columns, **settings)
+        return Document(self.model, columns=self.columns, is_log=bus is not None and bus.sends_changes, **settings)

@@ -88,6 +88,8 @@ class UnconfirmedSend(models.Model):
     keys = models.JSONField()
     #: Until then the messages may still arrive. Null while their run waits for them.
     deadline = models.DateTimeField(null=True)
+    #: Whether they were logged changes, which are sent again themselves. Other objects are read anew.
+    of_log = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         default_permissions = ()

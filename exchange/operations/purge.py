@@ -19,6 +19,7 @@ from exchange.models import (
     IncomingMessage,
     JournalRow,
     KeptDecision,
+    LoggedChange,
     Match,
     MatchScan,
     MessageHash,
@@ -40,7 +41,7 @@ _IDS_AT_ONCE = 50_000
 
 #: The tables with a column that is named after the owner. Each large one has an index that begins with it.
 OWNED: dict[type[Model], tuple[type[Model], ...]] = {
-    Source: (QueueRow, RetryRow, MessageHash, SentKey, UnconfirmedSend, Backfill, Match, MatchScan),
+    Source: (QueueRow, RetryRow, LoggedChange, MessageHash, SentKey, UnconfirmedSend, Backfill, Match, MatchScan),
     Bus: (Event, SharedBatch, BusState, Verification, ExportRun),
     Subscription: (Claim, Seek, SubscriptionState, IncomingMessage, KeptDecision, MessageHash, Version, Verification),
 }

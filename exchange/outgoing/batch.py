@@ -23,13 +23,15 @@ class Status:
 ALREADY_EXPORTED = gettext_noop("Message already exported")
 NEVER_SENT = gettext_noop("Deleted before it was ever sent")
 NOT_MATCHING = gettext_noop("No such object matches the source's filter")
+NO_TRUNCATE = gettext_noop("The topic cannot take a truncate. Each row has had a tombstone")
+CHANGE_WAITS = gettext_noop("A change of this object waits, and brings its whole row")
 KEY_TAKEN = gettext_noop("Deleted, but another object now has its key")
 
 
 @dataclass(slots=True)
 class Batch:
     keys: list[str]
-    #: The rows of the queue that these keys come from. The commit deletes them.
+    #: The rows of the queue that these keys come from, or logged changes. The commit deletes them.
     rows: list[str]
     #: Whether to send repeats too.
     forced: bool = False

@@ -64,7 +64,7 @@ def plan(bus: Bus, history: History, source: SourceView, batch: Batch, entries: 
         statements.append(db.outbox().drop_set_aside(source.pk, [entry.object_key for entry in decided]))
     if failed and may_set_aside:
         return Commit(statements + retries.set_aside(bus, source.pk, batch, failed), rest, decided, failed, None)
-    return Commit(statements, rest, decided, [], _failure(bus, source, failed[0]) if failed else None)
+    return Commit(statements, rest, decided, [], failure_of(bus, source, failed[0]) if failed else None)
 
 
 def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[Statement]]:
@@ -82,11 +82,13 @@ def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[
     return Batch(left, kept, batch.forced, batch.attempts), statements
 
 
-def _failure(bus: Bus, source: SourceView, first: Entry) -> ExchangeError:
+def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = False) -> ExchangeError:
     assert first.error
     cause = f"{source.model._meta.label} {first.object_key[:_QUOTED_KEY]}: {summary(first.error)}"
     if bus.sets_aside:
         remedy = f"{bus.failure_streak} objects failed in a row, so the run stopped. Check the handler."
+    elif of_log:
+        remedy = "The change stays in the log. Remove the cause, delete the change, or let the bus set failures aside."
     else:
         remedy = "It stays registered. Correct the object or the handler, or let the bus set failures aside."
     failure = ExchangeError(f"{cause}\n{remedy}")

@@ -18,6 +18,7 @@ from exchange.leases.lease import Lease
 from exchange.models import Backfill, Bus, ExportRun, UnconfirmedSend
 from exchange.outgoing import recovery
 from exchange.outgoing.exporter import Exporter, Result
+from exchange.outgoing.log import holding
 from exchange.outgoing.retries import due_retries
 from exchange.outgoing.shared_log import STARTED_BY, SharedLog
 
@@ -134,6 +135,7 @@ def _with_leftovers(_: int) -> QuerySet[Any]:
     of_bus, bus = Q(source__bus=OuterRef("pk")), Q(bus=OuterRef("pk"))
     waiting = (
         Exists(due_retries().filter(of_bus))
+        | Exists(holding.due().filter(of_bus))
         | Exists(UnconfirmedSend.objects.filter(of_bus, deadline__lte=Now()))
         | Exists(Backfill.objects.filter(of_bus, finished_at=None))
         | Exists(recovery.closable_runs().filter(bus))

@@ -1,6 +1,7 @@
 """From keys to messages: reads the objects in the snapshot, and asks the handler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
@@ -9,11 +10,13 @@ from django.db import connection, transaction
 from exchange import changes, db, routing, serdes
 from exchange.capture import matches
 from exchange.changes import Change, SourceView
+from exchange.db.change_log import ChangeLog
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError, details
-from exchange.formats import json_nulls
+from exchange.formats import envelope, json_nulls
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
+from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.outgoing import reading
 from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
@@ -52,6 +55,8 @@ class Encoder:
             return []
         with routing.primary_only(), snapshot.reading(is_last=is_last):
             rendered = reading.render(source.document, keys) if self._can_render() else None
+            if rendered is not None and source.document.is_log:
+                self._wrap(source.document, rendered)
             entries = self._through_hooks(source, keys) if rendered is None else []
             # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.
             is_whole = rendered is not None and len(rendered.found) + len(rendered.deferred) == len(keys)
@@ -61,11 +66,24 @@ class Encoder:
         if rendered is not None:
             entries = self._rendered(source, keys, rendered, unmatched)
             for entry in entries if rendered.json_nulls else ():
-                _note_json_nulls(entry, rendered.json_nulls.get(entry.object_key))
+                note_json_nulls(entry, rendered.json_nulls.get(entry.object_key))
         return entries
 
     def _can_render(self) -> bool:
         return is_built_in(type(self.handler)) and self.bus.value_serde == "json"
+
+    def _wrap(self, document: Document, read: reading.Read[bytes]) -> None:
+        template, now = envelope.template(self.bus.name, location(document), is_read=True), b"%d" % envelope.now()
+        read.found = {key: template % (b"null", row, b"null", now, b"{}", b"r") for key, row in read.found.items()}
+        read.json_nulls = {key: [("after", *path) for path in paths] for key, paths in read.json_nulls.items()}
+
+    def _as_read(self, change: Change, read: reading.Read[Any]) -> None:
+        document = change.source.document
+        try:
+            change.op, change.after = envelope.READ, document.value(change.objects)
+        except Exception as error:
+            read.failed[change.key_text] = error
+        change.origin = envelope.source(self.bus.name, location(document), None, envelope.now(), envelope.READ, {})
 
     def _unmatched(self, source: SourceView, keys: list[str], read: reading.Read[Any]) -> set[str]:
         """The objects that are not found and have never matched the filter. Even their keys are private."""
@@ -81,11 +99,11 @@ class Encoder:
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
         try:
-            # Not `_change`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
+            # Not `change_of`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
             topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
         except MessageError as error:
-            failed = [_not_matching(key) if key in unmatched else _failed(key, error) for key in keys]
-            return failed[: 1 if self._stops_at_failure else None]
+            ended = [_not_matching(key) if key in unmatched else failed(key, error) for key in keys]
+            return ended[: 1 if self._stops_at_failure else None]
         if (
             self.bus.key_serde == "string"
             and not (read.failed or unmatched)
@@ -103,10 +121,10 @@ class Encoder:
                 continue
             try:
                 _require_usable(key, read)
-                raw_key = serialize("key", self._key_serde, self.handler.message_key(_change(source, key, [])))
+                raw_key = serialize("key", self._key_serde, self.handler.message_key(change_of(source, key, [])))
                 entries.append(Entry(topic, raw_key, value, headers, object_key=key, deleted=value is None))
             except Exception as error:
-                entries.append(_failed(key, error))
+                entries.append(failed(key, error))
                 if self._stops_at_failure:
                     break
         return entries
@@ -114,9 +132,12 @@ class Encoder:
     def _through_hooks(self, source: SourceView, keys: list[str]) -> list[Entry]:
         read = reading.load(source.document, keys)
         document, unmatched = source.document, self._unmatched(source, keys, read)
-        batch = [_change(source, key, read.found.get(key, [])) for key in keys[: len(keys) - len(read.deferred)]]
+        batch = [change_of(source, key, read.found.get(key, [])) for key in keys[: len(keys) - len(read.deferred)]]
         if document.embeds and not is_built_in(type(self.handler)):
             prefetch(chain.from_iterable(read.found.values()), document.embeds)
+        for change in batch if document.is_log else ():
+            if change.objects:
+                self._as_read(change, read)
         self._progress()
         seen = [change for change in batch if change.key_text not in read.failed and change.key_text not in unmatched]
         with concealing(document, chain.from_iterable(read.found.values())):
@@ -132,8 +153,8 @@ class Encoder:
                 _require_usable(change.key_text, read)
                 entry = self._entry(change)
             except Exception as error:
-                _recover(error, savepoint)
-                entry = _failed(change.key_text, concealed(error, document, change.objects))
+                recover(error, savepoint)
+                entry = failed(change.key_text, concealed(error, document, change.objects))
             entry.change, entry.deleted = change, change.deleted and change.key_text not in read.failed
             entries.append(entry)
             size += len(entry.value or b"")
@@ -147,15 +168,30 @@ class Encoder:
             return Entry("", None, None, object_key=change.key_text, status=Status.SKIPPED)
         topic, key = self.bus.topic, None
         if not (change.deleted and self._has_own_keys):
-            key = serialize("key", self._key_serde, handler.message_key(change))
-            topic = self._topic(change)
+            topic, key = self._destination(change)
         value = handler.message_value(change)
         raw_value = serialize("value", self._value_serde, value)
         headers = encode_headers(change.headers) if change.headers else None
         entry = Entry(topic, key, raw_value, headers, object_key=change.key_text)
         if change.source.document.has_json:
-            _note_json_nulls(entry, change.source.document.json_nulls(change.objects, value))
+            note_json_nulls(entry, self._json_nulls(change, value))
         return entry
+
+    def _destination(self, change: Change) -> tuple[str, bytes | None]:
+        key = serialize("key", self._key_serde, self.handler.message_key(change))
+        return self._topic(change), key
+
+    def _json_nulls(self, change: Change, value: Any, old: Sequence[Any] = ()) -> list[json_nulls.Path]:
+        document = change.source.document
+        if not change.op:
+            return document.json_nulls(change.objects, value)
+        rows = {"before": old, "after": change.objects} if isinstance(value, dict) else {}
+        return [
+            (name, *path)
+            for name, some in rows.items()
+            for row in some
+            for path in document.row.json_nulls(row, value.get(name))
+        ]
 
     def _topic(self, change: Change) -> str:
         return with_suffix(self.bus.topic, self.handler.topic_suffix(change)) if self.bus.has_suffix else self.bus.topic
@@ -166,12 +202,20 @@ def is_built_in(handler: type[ExportHandler]) -> bool:
     return not overrides(handler, *BATCH_HOOKS, *OBJECT_HOOKS)
 
 
-def _change(source: SourceView, key: str, rows: list[Any]) -> Change:
+def location(document: Document, snapshot: Snapshot | None = None) -> tuple[str, str, str]:
+    """Of its table, for an envelope. Outside a `reading` block, give the snapshot."""
+    if ChangeLog not in document.compiled:
+        with snapshot.reading() if snapshot else nullcontext():
+            document.compiled[ChangeLog] = db.log().location(document.model._meta.db_table)
+    return document.compiled[ChangeLog]
+
+
+def change_of(source: SourceView, key: str, rows: list[Any]) -> Change:
     values = source.document.key.parse(key)
     return Change(source, key if values is None else source.document.key.typed(values), rows, dict(source.headers), key)
 
 
-def _note_json_nulls(entry: Entry, paths: list[json_nulls.Path] | None) -> None:
+def note_json_nulls(entry: Entry, paths: list[json_nulls.Path] | None) -> None:
     if paths and entry.value is not None:
         entry.headers = {json_nulls.HEADER: json_nulls.header(paths), **(entry.headers or {})}
 
@@ -179,6 +223,10 @@ def _note_json_nulls(entry: Entry, paths: list[json_nulls.Path] | None) -> None:
 def _require_usable(key: str, read: reading.Read[Any]) -> None:
     if key in read.failed:
         raise read.failed[key]
+    require_short(key)
+
+
+def require_short(key: str) -> None:
     if len(key.encode()) > MAX_KEY_BYTES:
         raise MessageError(f"The object's key is longer than {MAX_KEY_BYTES} bytes. Pick shorter key fields.")
 
@@ -187,11 +235,11 @@ def _not_matching(key: str) -> Entry:
     return Entry("", None, None, object_key=key, status=Status.SKIPPED, text=NOT_MATCHING)
 
 
-def _failed(key: str, error: Exception) -> Entry:
+def failed(key: str, error: Exception) -> Entry:
     return Entry("", None, None, object_key=key, status=Status.FAILED, text=details(error), error=error)
 
 
-def _recover(error: Exception, savepoint: str | None) -> None:
+def recover(error: Exception, savepoint: str | None) -> None:
     """Raise it, unless this one object is to blame."""
     if db.database().is_outage(error):
         raise error

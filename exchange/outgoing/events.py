@@ -1,7 +1,7 @@
 """The feed of published events: last in a run, one key's in order, never merged and never cancelled."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,10 +12,10 @@ from exchange.db.outbox import Events
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.formats.encoding import encode_headers
-from exchange.kafka.producer import Refused
 from exchange.models import Event
 from exchange.outgoing import journal
 from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.retries import next_attempt
 
@@ -68,35 +68,16 @@ class EventFeed:
     def _send_page(self, events: list[Event]) -> int:
         self._pipeline.check_stop()
         entries = {event: self._entry(event) for event in events if self._is_free(event)}
+        records = list(entries.values())
         try:
-            try:
-                self._produce(entries, ordered=True)
-            except Refused:
-                self._pipeline.producers.close()
-                self._find_refused(entries)
+            produce_in_order(self._pipeline, records, self._pipeline.write_ahead(records, ordered=True)[0])
         finally:
+            self._held.update(_ordering_key(event) for event, entry in entries.items() if entry.refusal)
             decided = {event: entry for event, entry in entries.items() if _judge(entry)}
             failure = self._commit(decided)
         if failure:
             raise failure
         return len(decided)
-
-    def _find_refused(self, entries: dict[Event, Entry]) -> None:
-        """The broker does not say which event it has refused. With one of each key in flight, none can pass it."""
-        rounds, seen = defaultdict(list), Counter[OrderingKey]()
-        for event, entry in entries.items():
-            if entry.partition is None:
-                entry.refusal = ""
-                rounds[0 if event.key is None else seen[_ordering_key(event)]].append(event)
-                seen[_ordering_key(event)] += 1
-        for events in rounds.values():
-            self._produce({event: entries[event] for event in events if self._is_free(event)}, ordered=False)
-
-    def _produce(self, entries: dict[Event, Entry], *, ordered: bool) -> None:
-        records = list(entries.values())
-        deadline, _ = self._pipeline.write_ahead(records, ordered=ordered)
-        self._pipeline.produce(records, deadline, ordered=ordered)
-        self._held.update(_ordering_key(event) for event, entry in entries.items() if entry.refusal)
 
     def _is_free(self, event: Event) -> bool:
         return event.key is None or not self._held or _ordering_key(event) not in self._held

@@ -182,7 +182,7 @@ class Exporter:
             backfill.register_next(lease, bus)
         for restarts_left in reversed(range(_RESTARTS)):
             with closing(db.database().take_snapshot(self._snapshots, lease.pk)) as snapshot:
-                if not (backlog := Backlog(config, snapshot, self.position)):
+                if not (backlog := Backlog(config, snapshot, self.position, has_log=past.has_log)):
                     break
                 result.found_work = True
                 log.open()
@@ -199,7 +199,9 @@ class Exporter:
                     if not restarts_left:
                         raise ExchangeError(f"{table} keeps being rewritten. The next run goes on.") from None
                     log.start_again(f"{table} has changed", logging.WARNING)
-        result.goes_on = past.has_backfill and backfill.finish(bus)
+        # Changes from before a switch to state register their objects as they go.
+        has_registered = bool(backlog.first_changes) and not (bus.sends_changes or result.passed_over)
+        result.goes_on = (past.has_backfill and backfill.finish(bus)) or has_registered
         if not result.passed_over:
             self._advance(lease, backlog.position)
             if past.has_doubtful_runs:

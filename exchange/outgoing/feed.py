@@ -49,7 +49,7 @@ class Feed(Protocol):
         """For the commit of this thread's batch, of which `rest` is still to be sent."""
 
 
-class ChangeFeed:
+class SpooledFeed:
     """The batches are spooled to a file first, so that memory stays flat and the run knows its size."""
 
     def __init__(self, source: SourceView, *, may_join: bool) -> None:
@@ -61,23 +61,7 @@ class ChangeFeed:
         self._may_join = may_join
         self._size = source.batch_size
         self._batches = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
-        self._edits = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
         self._taking = threading.Lock()
-
-    def fill(self, snapshot: Snapshot, lease: Lease, first_page: list[Any]) -> None:
-        """Raises Rewritten."""
-        with lease.timed(), closing(queue.Deduplicator()) as deduplicator:
-            pages = queue.pages(snapshot.query, self.source.pk, first_page)
-            with closing(self._parts(pages, deduplicator, snapshot)) as parts:
-                for batch in self._joined(parts):
-                    self._batches.write(batch.dumps() + b"\n")
-                    self.objects += len(batch.keys)
-                    self.left += 1
-                    self.has_unique_keys &= not batch.forced  # Such a key may have come before, unforced.
-                    lease.progress()
-        self._batches.seek(0)
-        for edits in chunks(self._stored_edits(), _EDITS_PER_COMMIT):
-            lease.commit(*edits)
 
     @property
     def is_exhausted(self) -> bool:
@@ -95,6 +79,39 @@ class ChangeFeed:
 
     def close(self) -> None:
         self._batches.close()
+
+    def _add(self, batch: Batch, objects: int) -> None:
+        self._batches.write(batch.dumps() + b"\n")
+        self.objects += objects
+        self.left += 1
+
+    def _widen(self, coming: int) -> None:
+        """Joining spreads the cost of a batch's transactions."""
+        if self._may_join and self.objects + coming >= LARGE:
+            size = self.source.batch_size
+            self._size = max(size, min(size * _JOINED_BATCHES, _JOINED_OBJECTS))
+
+
+class QueueFeed(SpooledFeed):
+    def __init__(self, source: SourceView, *, may_join: bool) -> None:
+        super().__init__(source, may_join=may_join)
+        self._edits = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
+
+    def fill(self, snapshot: Snapshot, lease: Lease, first_page: list[Any]) -> None:
+        """Raises Rewritten."""
+        with lease.timed(), closing(queue.Deduplicator()) as deduplicator:
+            pages = queue.pages(snapshot.query, self.source.pk, first_page)
+            with closing(self._parts(pages, deduplicator, snapshot)) as parts:
+                for batch in self._joined(parts):
+                    self._add(batch, len(batch.keys))
+                    self.has_unique_keys &= not batch.forced  # Such a key may have come before, unforced.
+                    lease.progress()
+        self._batches.seek(0)
+        for edits in chunks(self._stored_edits(), _EDITS_PER_COMMIT):
+            lease.commit(*edits)
+
+    def close(self) -> None:
+        super().close()
         self._edits.close()
 
     def _parts(
@@ -120,12 +137,6 @@ class ChangeFeed:
             with closing(_resolve(self.source, via, texts, snapshot, deduplicator.is_known)) as found:
                 new = (key for some in chunks(found, KEYS_PER_ROW) for key in deduplicator.new(some))
                 yield from self._replace([row for row, _ in alike], new)
-
-    def _widen(self, coming: int) -> None:
-        """Joining spreads the cost of a batch's transactions."""
-        if self._may_join and self.objects + coming >= LARGE:
-            size = self.source.batch_size
-            self._size = max(size, min(size * _JOINED_BATCHES, _JOINED_OBJECTS))
 
     def _replace(self, rows: list[Row], keys: Iterable[str]) -> Iterator[Batch]:
         """A row goes with one batch's commit, so these keys get rows of their own. The queue is edited afterwards."""

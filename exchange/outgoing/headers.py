@@ -32,8 +32,8 @@ class CloudEvents:
             "content-type": content_type.encode(),
         }
 
-    def stamp(self, source: SourceView, records: Sequence[Record]) -> None:
-        """Give each its id and headers."""
+    def stamp(self, source: SourceView, records: Sequence[Record], *, keeps_ids: bool = False) -> None:
+        """Give each its headers, and a new id unless it keeps its own."""
         if not self.bus.cloud_events:
             return
         content_type = serdes.registry.get(self.bus.value_serde).content_type
@@ -41,6 +41,7 @@ class CloudEvents:
         event_type = meta.label.lower() if is_table(source.model) else meta.label_lower
         shared = SharedHeaders(self.headers(event_type, content_type))
         shared["ce_sequence"] = b"%020d" % self.sequence
-        for record, message_id in zip(records, message_ids(), strict=False):
+        ids = [record.message_id for record in records] if keeps_ids else message_ids()
+        for record, message_id in zip(records, ids, strict=False):
             record.message_id = message_id
             record.headers = {**shared, "ce_id": message_id, **record.headers} if record.headers else shared

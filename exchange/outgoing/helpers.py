@@ -26,7 +26,7 @@ from exchange.models import Bus, ExportRun, Heartbeat, SharedBatch
 from exchange.operations.schedules import queue_task
 from exchange.outgoing import history, recovery
 from exchange.outgoing.batch import Batch
-from exchange.outgoing.feed import ChangeFeed
+from exchange.outgoing.feed import QueueFeed
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import new_handler, source_view
 from exchange.outgoing.pipeline import Pipeline
@@ -85,7 +85,7 @@ def can_share(pipeline: Pipeline, handler: ExportHandler) -> bool:
 
 
 @contextmanager
-def shared(pipeline: Pipeline, feed: ChangeFeed, handler: ExportHandler, snapshot_name: str) -> Iterator[SharedFeed]:
+def shared(pipeline: Pipeline, feed: QueueFeed, handler: ExportHandler, snapshot_name: str) -> Iterator[SharedFeed]:
     """Ends only when no helper is sending any more, which keeps the barrier."""
     bus, source, sequence = pipeline.bus, feed.source, pipeline.cloud_events.sequence
     for batches in chunks(iter(feed.take, None), 100):

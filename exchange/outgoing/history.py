@@ -1,7 +1,8 @@
 """What a run sees to before it takes its snapshot. A continuous bus does so once a second."""
 
 import datetime as dt
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,6 +13,7 @@ from exchange.db.compiled import any_of, rows_of
 from exchange.leases.lease import Lease
 from exchange.models import Bus, BusState, Retention, RetryRow
 from exchange.outgoing import backfill, recovery, retries
+from exchange.outgoing.log import holding
 from exchange.outgoing.repeats import RepeatCheck, sources_with_hashes
 from exchange.outgoing.retries import CircuitBreaker
 
@@ -28,6 +30,11 @@ class History:
     has_backfill: bool = False
     #: Whether a run in doubt has no more unconfirmed sends.
     has_doubtful_runs: bool = False
+    #: By source, the keys of such messages.
+    unconfirmed: Mapping[int, Set[str]] = field(default_factory=dict)
+    #: Whether logged changes may wait, as they do for a while after a switch to state.
+    has_log: bool = False
+    left: holding.Left = field(default_factory=holding.Left)
 
 
 def recover(lease: Lease, bus: Bus) -> History:
@@ -40,28 +47,36 @@ def recover(lease: Lease, bus: Bus) -> History:
         backfill.unfinished,
         sources_with_hashes,
         matches.scans,
+        holding.left_on if bus.sends_changes else holding.sources_with_log,
     )
     *answers, streak = db.database().query(*(any_of(query, bus.pk) for query in questions), rows_of(_streak, bus.pk))
-    any_unconfirmed, any_doubtful, any_due, any_set_aside, any_backfill, any_hashes, any_scans = map(bool, answers)
+    any_unconfirmed, any_doubtful, any_due, any_set_aside, any_backfill, any_hashes, any_scans, any_logged = map(
+        bool, answers
+    )
     if any_scans:
         matches.finish_scans(lease, bus.pk)
-    unconfirmed = recovery.resolve(lease, bus.pk) if any_unconfirmed else {}
+    unconfirmed = recovery.resolve(lease, bus.pk, sends_changes=bus.sends_changes) if any_unconfirmed else {}
+    left = holding.resume(lease, bus.pk, unconfirmed) if any_logged else holding.Left()
     any_doubtful = any_doubtful or (any_unconfirmed and _doubtful_runs(bus.pk).exists())
     if any_due:
         retries.queue_due_retries(lease, bus.pk)
     repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=any_hashes, unconfirmed=unconfirmed)
     breaker = CircuitBreaker(bus, streak[0][0] if streak else 0)
-    return History(repeats, breaker, bool(unconfirmed), any_set_aside, any_backfill, any_doubtful)
+    has_log = bus.sends_changes or any_logged
+    return History(
+        repeats, breaker, bool(unconfirmed), any_set_aside, any_backfill, any_doubtful, unconfirmed, has_log, left
+    )
 
 
 def of_helper(bus: Bus) -> History:
     """A helper leaves recovery to the run, which has dropped the hashes of unconfirmed objects."""
     repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=True, unconfirmed={})
-    return History(repeats, CircuitBreaker(bus, _streak(bus.pk).get()[0]), has_unconfirmed=True, has_set_aside=True)
+    breaker, left = CircuitBreaker(bus, _streak(bus.pk).get()[0]), holding.Left(holding.held_keys(bus.pk))
+    return History(repeats, breaker, has_unconfirmed=True, has_set_aside=True, left=left)
 
 
 def _oldest_hash(bus: Bus) -> dt.datetime | None:
-    return db.database().clock() - dt.timedelta(days=Retention.get().hash_days) if bus.idempotent else None
+    return db.database().clock() - dt.timedelta(days=Retention.get().hash_days) if bus.cancels_repeats else None
 
 
 def _doubtful_runs(bus_id: int) -> QuerySet[Any]:

@@ -9,6 +9,7 @@ from time import monotonic
 from django.db import Error
 
 from exchange import db
+from exchange.changes import SourceView
 from exchange.db import connections
 from exchange.db.compiled import Statement
 from exchange.db.snapshot import Snapshot
@@ -18,7 +19,7 @@ from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import Bus, UnconfirmedSend
 from exchange.outgoing import commit, hooks, journal, recovery
-from exchange.outgoing.batch import Batch, Entry, Status, unsent
+from exchange.outgoing.batch import CHANGE_WAITS, Batch, Entry, Status, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.headers import CloudEvents
@@ -115,11 +116,15 @@ class Pipeline:
         """Returns what is left of the batch."""
         source, repeats, run_id = feed.source, self.history.repeats, self.log.record.pk
         sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
+        if self.bus.sends_changes:
+            self._leave_to_log(source, entries)
         sending = unsent(entries)
         if sent_keys:
             if turn:
                 turn.wait()
-            sending = sent_keys.assign(sending)
+            # A change has its row, and so its key. Only a deletion from the bus's days of state needs one remembered.
+            sent_keys.assign([entry for entry in sending if entry.deleted] if self.bus.sends_changes else sending)
+            sending = unsent(sending)
         sending, hashes = repeats.cancel(source.pk, batch, sending)
         if sent_keys and repeats.any_stored:
             sent_keys.displace(sending)
@@ -155,14 +160,30 @@ class Pipeline:
         if sent_keys and not self.history.has_unconfirmed:
             statements += sent_keys.forget_left(sending)
         self._commit(feed, plan.decided, statements, keys)
-        for entry in plan.set_aside:
-            self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
-        errors += [plan.failure] if plan.failure else []
-        raise_all(errors + hooks.after_objects(self.lease, handler, sending))
+        raise_all(errors + self._report(handler, source, plan, sending))
         hooks.after_batch(self.lease, handler, source, entries)
         return plan.rest
 
-    def _commit(self, feed: Feed, decided: list[Entry], statements: list[Statement], sent: list[str]) -> None:
+    def _leave_to_log(self, source: SourceView, entries: list[Entry]) -> None:
+        """A row as it is now must not go ahead of the changes that led to it."""
+        waiting = self.history.left.held[source.pk] | {
+            *map(source.document.key.canonical, db.log().overtaken(source.pk))
+        }
+        for entry in entries if waiting else ():
+            if entry.object_key in waiting and not entry.status:
+                entry.end(Status.SKIPPED, CHANGE_WAITS)
+
+    def _report(
+        self, handler: ExportHandler, source: SourceView, plan: commit.Commit, sent: list[Entry]
+    ) -> list[BaseException]:
+        """Tells the log and the handler of a committed batch. Returns what has to end the run."""
+        for entry in plan.set_aside:
+            self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
+        return [*([plan.failure] if plan.failure else []), *hooks.after_objects(self.lease, handler, sent)]
+
+    def _commit(
+        self, feed: Feed, decided: list[Entry], statements: list[Statement], sent: list[str], *, of_log: bool = False
+    ) -> None:
         run_id, model = self.log.record.pk, feed.source.model._meta.label
         try:
             self.log.commit(self.lease, statements + journal.record(self.bus.pk, run_id, model, decided), decided)
@@ -170,5 +191,5 @@ class Pipeline:
             with suppress(Error):  # The unconfirmed send that was written ahead is still there.
                 db.database().reconnect_if_broken()
                 if sent and not self.lease.is_held():
-                    recovery.send_again(self.bus, run_id, feed.source.pk, sent)
+                    recovery.send_again(self.bus, run_id, feed.source.pk, sent, of_log=of_log)
             raise

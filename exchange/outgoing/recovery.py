@@ -45,18 +45,23 @@ def start_deadlines(bus: Bus, run_ids: Iterable[int]) -> None:
     UnconfirmedSend.objects.filter(run_id__in=list(run_ids), deadline=None).update(deadline=_deadline(bus))
 
 
-def send_again(bus: Bus, run_id: int, source_id: int, keys: list[str]) -> None:
+def send_again(bus: Bus, run_id: int, source_id: int, keys: list[str], *, of_log: bool) -> None:
     """For a run that finds its lease gone. Its messages may have landed after all that its successor has sent."""
     with db.database().transaction():
+        # While the run's own note stands, the last change of each key is still to be sent again.
+        if of_log and UnconfirmedSend.objects.filter(run_id=run_id, source_id=source_id).update(
+            deadline=_deadline(bus)
+        ):
+            return
         if bus.sources.filter(pk=source_id).exists():
             UnconfirmedSend.objects.create(run_id=run_id, source_id=source_id, keys=keys, deadline=_deadline(bus))
             register_keys(source_id, keys, forced=True)
 
 
-def resolve(lease: Lease, bus_id: int) -> dict[int, set[str]]:
+def resolve(lease: Lease, bus_id: int, *, sends_changes: bool) -> dict[int, set[str]]:
     """Drop the hashes of unconfirmed objects, and register those whose messages can no longer arrive.
 
-    Returns the others, by source.
+    Returns the others, by source. Logged changes are sent again themselves: see `log.holding`.
     """
     remaining: dict[int, set[str]] = defaultdict(set)
     for send in unconfirmed(bus_id):
@@ -69,10 +74,10 @@ def resolve(lease: Lease, bus_id: int) -> dict[int, set[str]]:
             has_lapsed = UnconfirmedSend.objects.filter(pk=send.pk, deadline__lte=Now()).delete()[0]
             for source_id, keys in affected.items():
                 db.database().query(db.outbox().drop_hashes(source_id, list(keys)))
-                if has_lapsed:
-                    register_keys(source_id, keys, forced=True)
-                else:
+                if not has_lapsed:
                     remaining[source_id] |= keys
+                elif not (send.of_log and sends_changes):
+                    register_keys(source_id, keys, forced=True)
     return dict(remaining)
 
 

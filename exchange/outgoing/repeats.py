@@ -29,7 +29,7 @@ class RepeatCheck:
         self, bus: Bus, *, valid_since: dt.datetime | None, any_stored: bool, unconfirmed: Mapping[int, Set[str]]
     ) -> None:
         """`valid_since` is None where the bus does not cancel repeats."""
-        self.any_stored = bus.idempotent or any_stored
+        self.any_stored = bus.cancels_repeats or any_stored
         self._cluster = f"{bus.cluster_id} {bus.cluster.bootstrap_servers}".encode()
         self._valid_since = valid_since
         self._unconfirmed = unconfirmed

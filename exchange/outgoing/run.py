@@ -15,8 +15,10 @@ from exchange.outgoing import helpers
 from exchange.outgoing.config import Config
 from exchange.outgoing.encoder import is_built_in
 from exchange.outgoing.events import EventFeed
-from exchange.outgoing.feed import LARGE, ChangeFeed
+from exchange.outgoing.feed import LARGE, QueueFeed, SpooledFeed
 from exchange.outgoing.hooks import call_hook, chosen_sources, source_view
+from exchange.outgoing.log.feed import LogFeed
+from exchange.outgoing.log.pipeline import LogPipeline
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.sender import Sender
 
@@ -28,28 +30,35 @@ class Reconfigured(Exception):
 class Backlog:
     """What waits in a snapshot. It takes one round trip, which is also the one that fixes the snapshot."""
 
-    def __init__(self, config: Config, snapshot: Snapshot, after: Position | None) -> None:
+    def __init__(self, config: Config, snapshot: Snapshot, after: Position | None, *, has_log: bool) -> None:
         outbox, source_ids = db.outbox(), config.source_ids
+        logging = source_ids if has_log else []
+        #: While a bus sends state, its position passes over the log.
+        self.log_position = after if config.bus.sends_changes else None
         position, events, *rest = snapshot.query(
             outbox.position(),
             outbox.events(config.bus.pk, after),
             *(outbox.page(pk, after) for pk in source_ids),
+            *(db.log().first_page(pk, self.log_position) for pk in logging),
             *outbox.version(config.bus.pk),
             *((Frequent(sql), parameters) for sql, parameters in config.tables.statements),
         )
-        versions, own = rest[len(source_ids) :], len(config.version)
+        answers = iter(rest)
+        #: Of the queue and of the log. By source id, for those that have any.
+        self.first_pages = {pk: page for pk, page in zip(source_ids, answers, strict=False) if page}
+        self.first_changes = {pk: page for pk, page in zip(logging, answers, strict=False) if page}
+        versions, own = list(answers), len(config.version)
         if versions[:own] != config.version or not config.tables.match(versions[own:]):
             raise Reconfigured
         self._position = Position(*position[0]) if position else None
         self.events = Events(*events[0])
         self.events_left = bool(self.events.total)
-        #: By source id, for those that have changes.
-        self.first_pages = {pk: page for pk, page in zip(source_ids, rest, strict=False) if page}
-        for pk in config.broken.keys() & self.first_pages.keys():
+        self.source_ids = self.first_pages.keys() | self.first_changes.keys()
+        for pk in config.broken.keys() & self.source_ids:
             raise ExchangeError(config.broken[pk])
 
     def __bool__(self) -> bool:
-        return bool(self.first_pages or self.events.due)
+        return bool(self.source_ids or self.events.due)
 
     @property
     def position(self) -> Position | None:
@@ -71,35 +80,59 @@ class Run:
 
     def send(self, sources: list[SourceView], backlog: Backlog) -> bool:
         """Returns False if the handler has left a source out. Raises Rewritten and GaveWay."""
-        pages = backlog.first_pages.copy()
-        changed = [source for source in sources if source.pk in pages]
+        left = set(backlog.source_ids)
+        changed = [source for source in sources if source.pk in left]
         for source in changed:
             source.headers = self._view.headers | source.headers
-            is_last = source is changed[-1] and not backlog.events.due
-            if self._send_source(source, backlog.first_pages[source.pk], is_last=is_last):
-                pages.pop(source.pk, None)
+            if self._send_source(source, backlog, is_last=source is changed[-1] and not backlog.events.due):
+                left.discard(source.pk)
         if backlog.events.due:
             backlog.events_left = not EventFeed(self._pipeline, self._snapshot).send(backlog.events)
-        return not pages
+        return not left
 
-    def _send_source(self, source: SourceView, first_page: list[Any], *, is_last: bool) -> bool:
+    def _send_source(self, source: SourceView, backlog: Backlog, *, is_last: bool) -> bool:
         """Returns when everything is acknowledged, which makes `order` a barrier. False if it was passed over."""
         lease, log, handler, label = self._pipeline.lease, self._pipeline.log, self._handler, source.model._meta.label
         if call_hook(lease, handler, "before_source", source) is False:
             log.log(f"{label}: passed over by the handler")
             return False
-        may_join = not (overrides(type(handler), *BATCH_HOOKS) or handler.bus.helpers)
-        self._pipeline.producers.get(self._pipeline.bus)  # It connects while the feed fills.
-        with closing(ChangeFeed(source, may_join=may_join)) as feed:
-            feed.fill(self._snapshot, lease, first_page)
-            log.log(f"{label}: started, {feed.objects} to send")
-            log.select(feed.objects)
-            self._send_feed(feed, is_last=is_last)
+        count, first_page = 0, backlog.first_pages.get(source.pk)
+        # The log goes first. Each row that the snapshot then shows is what its last change has left.
+        if source.pk in backlog.first_changes:
+            count += self._send_log(source, backlog, is_last=is_last and not first_page)
+        if first_page:
+            count += self._send_queue(source, first_page, is_last=is_last)
         call_hook(lease, handler, "after_source", source)
-        log.log(f"{label}: ended, {feed.objects} done")
+        log.log(f"{label}: ended, {count} done")
         return True
 
-    def _send_feed(self, feed: ChangeFeed, *, is_last: bool) -> None:
+    def _send_log(self, source: SourceView, backlog: Backlog, *, is_last: bool) -> int:
+        pipeline, handler, snapshot = LogPipeline(**vars(self._pipeline)), self._handler, self._snapshot
+        pipeline.producers.get(pipeline.bus, ordered=True)  # It connects while the feed fills.
+        with closing(LogFeed(source, may_join=not overrides(type(handler), *BATCH_HOOKS))) as feed:
+            feed.fill(snapshot, pipeline.lease, backlog.first_changes[source.pk], backlog.log_position)
+            self._announce(feed)
+            sender = Sender(pipeline, feed, handler, snapshot)
+            if feed.objects >= LARGE and is_built_in(type(handler)) and snapshot.export():
+                sender.overlap()
+            else:
+                sender.send(1, is_last=is_last)
+        return feed.objects
+
+    def _send_queue(self, source: SourceView, first_page: list[Any], *, is_last: bool) -> int:
+        may_join = not (overrides(type(self._handler), *BATCH_HOOKS) or self._handler.bus.helpers)
+        self._pipeline.producers.get(self._pipeline.bus)  # It connects while the feed fills.
+        with closing(QueueFeed(source, may_join=may_join)) as feed:
+            feed.fill(self._snapshot, self._pipeline.lease, first_page)
+            self._announce(feed)
+            self._send_feed(feed, is_last=is_last)
+        return feed.objects
+
+    def _announce(self, feed: SpooledFeed) -> None:
+        self._pipeline.log.log(f"{feed.source.model._meta.label}: started, {feed.objects} to send")
+        self._pipeline.log.select(feed.objects)
+
+    def _send_feed(self, feed: QueueFeed, *, is_last: bool) -> None:
         pipeline, handler, snapshot, bus = self._pipeline, self._handler, self._snapshot, self._pipeline.bus
         threads = min(bus.threads, feed.left)
         if (

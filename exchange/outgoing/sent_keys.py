@@ -13,7 +13,7 @@ from exchange.formats import json_nulls
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import MessageHash, Registration, SentKey
-from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, Status, unsent
+from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, Status
 
 
 def destination(bus_id: int, topic: str, key: bytes | None) -> UUID:
@@ -38,11 +38,8 @@ class SentKeys:
         self._left: dict[Entry, list[SentKey]] = {}
         self._newly_held: dict[Entry, UUID] = {}
 
-    def assign(self, entries: list[Entry]) -> list[Entry]:
-        """Store the new keys before they are used, and plan tombstones for those that are left.
-
-        Returns the entries that still have something to send.
-        """
+    def assign(self, entries: list[Entry]) -> None:
+        """Store the new keys before they are used, and plan tombstones for those that are left. It may end entries."""
         with self._lease.transaction():
             known = defaultdict(list)
             rows = SentKey.objects.filter(source_id=self._source_id, key__in=[entry.object_key for entry in entries])
@@ -62,7 +59,6 @@ class SentKeys:
             SentKey.objects.bulk_update([sent for sent in changed if sent.pk], ["held"])
             SentKey.objects.bulk_create([sent for sent in changed if not sent.pk])
             self._plan_tombstones(last)
-        return unsent(entries)
 
     def displace(self, entries: list[Entry]) -> None:
         """Call it before these are sent. They may overwrite an object whose own move still waits.

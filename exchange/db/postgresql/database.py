@@ -14,6 +14,7 @@ from exchange.db.base import Database, columns_of, execute, fetch, on_conflict
 from exchange.db.compiled import Statement
 from exchange.db.constraints import Constraints
 from exchange.db.postgresql import replicas, session
+from exchange.db.postgresql.change_log import PostgreSQLChangeLog
 from exchange.db.postgresql.copying import binary_cursor, copy_in, types_of
 from exchange.db.postgresql.locks import AdvisoryLocks, own_transaction
 from exchange.db.postgresql.outbox import PostgreSQLOutbox
@@ -32,6 +33,7 @@ class PostgreSQL(Database):
     triggers = PostgreSQLTriggers()
     locks = AdvisoryLocks()
     outbox = PostgreSQLOutbox()
+    change_log = PostgreSQLChangeLog()
     checks_early = True
     SET_MESSAGE_TEXTS = """
         UPDATE exchange_incomingmessage SET text = listed ->> 1

@@ -28,7 +28,7 @@ IS_JSON_NULL = "CASE WHEN pg_column_size({0}) < 32 THEN jsonb_typeof({0}) = 'nul
 # No text in PostgreSQL has a NUL, so a JSON string that begins with one can only be a note to Python.
 #: In place of an embedded row that only Python can write.
 NEEDS_PYTHON = b'"\\u0000"'
-_NEEDS_PYTHON = """E'"\\\\u0000"'::json"""
+NEEDS_PYTHON_SQL = """E'"\\\\u0000"'::json"""
 # Python applies masks, so that their key never reaches the server or its log.
 _TO_MASK = """(E'"\\\\u0000{mask}:' || substr(to_json(to_json({value}) #>> '{{}}')::text, 2))::json"""
 _MASKED = re.compile(rb'"\\u0000(\w+):((?:[^"\\]|\\.)*+")')
@@ -149,7 +149,7 @@ class Expression:
         value = f"row_to_json({alias}_document.*)"
         nulls = (f"({IS_JSON_NULL.format(column_of(field, alias))}) IS NOT TRUE" for field in embed.row.json_fields)
         if covered := " AND ".join([*_covered(embed.row, alias), *nulls]):
-            value = f"CASE WHEN {covered} THEN {value} ELSE {_NEEDS_PYTHON} END"
+            value = f"CASE WHEN {covered} THEN {value} ELSE {NEEDS_PYTHON_SQL} END"
         query = (
             f"SELECT {value} FROM {rows}, LATERAL (SELECT {listed(self._members(embed.row, alias))}) "
             f"AS {alias}_document WHERE {condition} AND {_matches(embed.filter, alias)}"

@@ -56,12 +56,7 @@ DECLARE
     _root oid;
     _rows text[];
     _styles text[];
-BEGIN
-    IF current_setting('{muted}', true) <> '' THEN
-        IF string_to_array(current_setting('{muted}'), ',') && ARRAY['*', '{bus}'] THEN
-            RETURN NULL;
-        END IF;
-    END IF;
+BEGIN{muting}
 {compare_row}
     BEGIN{read_one}
     EXCEPTION WHEN OTHERS THEN
@@ -93,6 +88,13 @@ BEGIN
     RETURN NULL;
 END
 """
+
+_MUTING = """
+    IF current_setting('{muted}', true) <> '' THEN
+        IF string_to_array(current_setting('{muted}'), ',') && ARRAY['*', '{bus}'] THEN
+            RETURN NULL;
+        END IF;
+    END IF;"""
 
 _JOINED = """concat('["', string_agg(key, '","'), '"]')"""
 
@@ -169,7 +171,7 @@ _GENERAL = """
     IF array_position(_names, NULL) IS NOT NULL OR EXISTS (
         SELECT FROM pg_attribute WHERE attrelid = TG_RELID AND attname = ANY(_names) AND attgenerated = 'v'
     ) THEN
-        {insert} VALUES ({new_id}, {source}, '*', '[""]', 1);
+        {register_all};
         RETURN NULL;
     END IF;
     _rows := CASE
@@ -184,7 +186,7 @@ _GENERAL = """
     ) || ') AS packed' USING OLD, NEW;
     PERFORM set_config(name, value, true) FROM unnest({styles}, _styles) AS style (name, value);"""
 
-_CURRENT_NAME = """
+CURRENT_NAME = """
             CASE WHEN has_column_privilege(_root, {0}::smallint, 'SELECT') IS NOT NULL
             THEN (pg_identify_object_as_address('pg_class'::regclass, _root, {0})).object_names[3] END"""
 
@@ -217,25 +219,25 @@ class Comparison:
         return f"ROW({', '.join(f'{row}.{Identifier(column.name).as_string()}' for column in self.columns)})"
 
     def has_no_new_column(self) -> str:
-        next_column = f"{_literal(self.table)}::text, {self.last_position + 1}::smallint"
+        next_column = f"{literal(self.table)}::text, {self.last_position + 1}::smallint"
         return f"has_column_privilege({next_column}, 'SELECT') IS NULL"
 
 
-def options(columns: Sequence[Column]) -> str:
-    styles = {} if _are_plain(columns) else _STYLES
+def options(columns: Sequence[Column], *, is_styled: bool = False) -> str:
+    """For a key of these columns. `is_styled` says that other texts depend on settings."""
+    styles = {} if _are_plain(columns) and not is_styled else _STYLES
     return " ".join([_OPTIONS, *(f"SET {name} = '{value}'" for name, value in styles.items())])
 
 
 def body(watch: Watch, schema: str, columns: Sequence[Column], comparison: Comparison | None, *, by_row: bool) -> str:
     queue = Identifier(schema, "exchange_queue").as_string()
-    insert = f"INSERT INTO {queue} (id, source_id, via, keys, size)"
-    row = f"{_NEW_ID}, {watch.source_id}, {_literal(watch.via)}"
+    insert = _insert(schema)
+    row = f"{_NEW_ID}, {watch.source_id}, {literal(watch.via)}"
     read_one, read_many = _read_row(columns) if by_row else _read_statement(columns, comparison)
     return _BODY.format(
         version=VERSION_MARK,
         options=options(columns),
-        muted=MUTED,
-        bus=watch.bus_id,
+        muting=muting(watch),
         insert=insert,
         insert_one=_insert_one(watch, columns, queue),
         row=row,
@@ -245,17 +247,33 @@ def body(watch: Watch, schema: str, columns: Sequence[Column], comparison: Compa
         compare_row=_compare_row(comparison) if by_row and comparison else "",
         read_one=read_one,
         read_many=read_many,
-        general=_general(watch, columns, insert, row),
+        general=_general(watch, schema, columns, insert, row),
     )
+
+
+def muting(watch: Watch) -> str:
+    return _MUTING.format(muted=MUTED, bus=watch.bus_id)
+
+
+def register_all(watch: Watch, schema: str) -> str:
+    return f"""{_insert(schema)} VALUES ({_NEW_ID}, {watch.source_id}, '*', '[""]', 1)"""
+
+
+def key_text(names: Sequence[str], columns: Sequence[Column]) -> str:
+    return _key(names, plain=_are_plain(columns))
+
+
+def _insert(schema: str) -> str:
+    return f"INSERT INTO {Identifier(schema, 'exchange_queue').as_string()} (id, source_id, via, keys, size)"
 
 
 def _insert_one(watch: Watch, columns: Sequence[Column], queue: str) -> str:
     keys = """concat('["', _key, '"]')""" if _is_short(columns) else "json_build_array(_key)"
-    row_id = _CHEAP_ID.format(queue=_literal(queue))
+    row_id = _CHEAP_ID.format(queue=literal(queue))
     # The column's default would convert the transaction's id twice.
     return (
         f"INSERT INTO {queue} (id, source_id, via, keys, size, xid) VALUES "
-        f"({row_id}, {watch.source_id}, {_literal(watch.via)}, {keys}, 1, txid_current())"
+        f"({row_id}, {watch.source_id}, {literal(watch.via)}, {keys}, 1, txid_current())"
     )
 
 
@@ -293,21 +311,19 @@ def _read_row(columns: Sequence[Column]) -> tuple[str, str]:
     return _ONE_OF_ROW.format_map(parts), _MANY_OF_ROW.format_map(parts)
 
 
-def _general(watch: Watch, columns: Sequence[Column], insert: str, row: str) -> str:
-    names = [_literal(column.name) for column in columns]
+def _general(watch: Watch, schema: str, columns: Sequence[Column], insert: str, row: str) -> str:
+    names = [literal(column.name) for column in columns]
     key = _key([f"%{number + 2}$I" for number in range(len(columns))], plain=False)
     return _GENERAL.format(
         watch=watch.name,
-        source=watch.source_id,
-        insert=insert,
-        new_id=_NEW_ID,
+        register_all=register_all(watch, schema),
         names=", ".join(names),
         columns_exist=" AND ".join(f"has_column_privilege(TG_RELID, {name}, 'SELECT') IS NOT NULL" for name in names),
-        current_names=",".join(_CURRENT_NAME.format(column.position) for column in columns),
+        current_names=",".join(CURRENT_NAME.format(column.position) for column in columns),
         styles=f"ARRAY{list(_STYLES)}",
         our_styles=f"ARRAY{list(_STYLES.values())}",
-        insert_packed=_literal(f"{insert} SELECT {row}, * FROM ("),
-        packed=_literal(_PACKED.format(key=key, short=_SHORT_KEY, most_bytes=_BYTES_PER_ROW)),
+        insert_packed=literal(f"{insert} SELECT {row}, * FROM ("),
+        packed=literal(_PACKED.format(key=key, short=_SHORT_KEY, most_bytes=_BYTES_PER_ROW)),
     )
 
 
@@ -335,5 +351,5 @@ def _are_plain(columns: Sequence[Column]) -> bool:
     return all(column.type in _PLAIN_TYPES for column in columns)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return Literal(text).as_string()

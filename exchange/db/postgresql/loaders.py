@@ -1,10 +1,13 @@
 """Loaders for the values that psycopg's own refuse or round. They also serve for array items and range bounds."""
 
 import datetime as dt
+from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
-from psycopg.adapt import AdaptersMap, Loader
+from psycopg import postgres
+from psycopg.adapt import AdaptersMap, Loader, Transformer
+from psycopg.pq import Format
 from psycopg.types.string import TextLoader
 
 from exchange.formats import temporal
@@ -39,13 +42,19 @@ class _Instant(Loader):
 
     def load(self, data: Any) -> Any:
         moment = temporal.read_datetime(str(data, "ascii"))
-        if not isinstance(moment, dt.datetime):
-            return moment
-        try:
-            moment = moment.astimezone(self.zone)
-        except OverflowError:
-            return moment
-        return moment if self.is_aware else moment.replace(tzinfo=None)
+        return _in_zone(moment, self.zone, self.is_aware) if isinstance(moment, dt.datetime) else moment
+
+
+def as_django_gives(moment: dt.datetime) -> dt.datetime:
+    return _in_zone(moment, temporal.connection_zone(), settings.USE_TZ)
+
+
+def _in_zone(moment: dt.datetime, zone: dt.tzinfo, is_aware: bool) -> dt.datetime:
+    try:
+        moment = moment.astimezone(zone)
+    except OverflowError:
+        return moment
+    return moment if is_aware else moment.replace(tzinfo=None)
 
 
 _LOADERS: dict[str, type[Loader]] = {
@@ -62,3 +71,12 @@ _LOADERS: dict[str, type[Loader]] = {
 def register(adapters: AdaptersMap) -> None:
     for name, loader in _LOADERS.items():
         adapters.register_loader(name, loader)
+
+
+def of_type(name: str) -> Callable[[Any], Any]:
+    """Loads PostgreSQL's text for a value of this type."""
+    adapters = AdaptersMap(postgres.adapters)
+    register(adapters)
+    known = adapters.types.get(name)
+    loader = Transformer(adapters).get_loader(known.oid if known else 0, Format.TEXT)
+    return lambda text: loader.load(text.encode()) if known and isinstance(text, str) else text

@@ -34,15 +34,15 @@ SELECT id::text, keys, via, forced, attempts, xid FROM (
 """
 _AFTER_ROW = _PAGE.format(start="(xid, id) > (%s, %s::uuid)")
 # Of the transactions that were in progress, only one that has since committed rows here holds the start back.
-_SINCE_POSITION = f"""xid >= (
+SINCE_POSITION = f"""xid >= (
     SELECT CASE WHEN {_SERVER} = %s THEN coalesce(min(earlier), %s::bigint) ELSE 0 END
     FROM unnest(%s::bigint[]) AS earlier WHERE EXISTS (SELECT FROM {{rows}} AND xid = earlier OFFSET 0)
 )"""
-_AFTER_POSITION = Frequent(_PAGE.format(start=_SINCE_POSITION.format(rows="exchange_queue WHERE source_id = %s")))
+_AFTER_POSITION = Frequent(_PAGE.format(start=SINCE_POSITION.format(rows="exchange_queue WHERE source_id = %s")))
 
 _IS_DUE = EVENT_IS_DUE.format(now="statement_timestamp()")
 _EVENTS = Frequent(
-    EVENTS.format(is_due=_IS_DUE) + " AND " + _SINCE_POSITION.format(rows="exchange_event WHERE bus_id + 0 = %s")
+    EVENTS.format(is_due=_IS_DUE) + " AND " + SINCE_POSITION.format(rows="exchange_event WHERE bus_id + 0 = %s")
 )
 
 # Each span of transactions is one probe of an index. OFFSET keeps the planner from reading the queue in any other way.
@@ -57,7 +57,9 @@ SELECT id FROM (
         UNION ALL SELECT xid::bigint, xid::bigint FROM json_array_elements_text(at -> 'in_progress') AS xid
     ) AS span (first, last) WHERE EXISTS (
         SELECT FROM exchange_source AS source WHERE bus_id = bus.id AND EXISTS (
-            SELECT FROM exchange_queue WHERE source_id = source.id AND xid BETWEEN first AND last OFFSET 0
+            SELECT FROM exchange_queue WHERE source_id = source.id AND xid BETWEEN first AND last
+            UNION ALL SELECT FROM exchange_change
+            WHERE source_id = source.id AND xid BETWEEN first AND last AND state = '' OFFSET 0
         ) OFFSET 0
     ) OR EXISTS (
         SELECT FROM exchange_event AS event WHERE bus_id + 0 = bus.id AND {_IS_DUE}
@@ -106,10 +108,10 @@ class PostgreSQLOutbox(Outbox):
     def page(self, source_id: int, after: Row | Position | None) -> Statement:
         if isinstance(after, Row):
             return _AFTER_ROW, (source_id, after.xid, after.id)
-        return _AFTER_POSITION, (source_id, *_since(after), source_id)
+        return _AFTER_POSITION, (source_id, *since(after), source_id)
 
     def events(self, bus_id: int, after: Position | None) -> Statement:
-        return _EVENTS, (bus_id, *_since(None if after and after.events_left else after), bus_id)
+        return _EVENTS, (bus_id, *since(None if after and after.events_left else after), bus_id)
 
     def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
         newer = {str(pk): position._asdict() for pk, position in positions.items()}
@@ -145,7 +147,7 @@ def _span(keys: list[str]) -> tuple[str, str] | None:
     return (first, last) if int(last) - int(first) < _SPARSEST * len(keys) else None
 
 
-def _since(position: Position | None) -> tuple[str, int, str]:
+def since(position: Position | None) -> tuple[str, int, str]:
     return (position.server, position.xmax, _array(position.in_progress)) if position else ("", 0, "{}")
 
 

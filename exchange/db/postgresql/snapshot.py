@@ -101,7 +101,8 @@ class HeldSnapshot(JoinedSnapshot):
             # Only Django is told: the driver's own BEGIN would take a round trip.
             self._connection.autocommit = False
             opening = ["BEGIN ISOLATION LEVEL REPEATABLE READ", *self._settings(self._connection), _SAVE]
-        return session.execute(self._connection, [*opening, *session.INDEXES_ONLY], statements, [_RESTORE])
+        with self._one_reader:
+            return session.execute(self._connection, [*opening, *session.INDEXES_ONLY], statements, [_RESTORE])
 
     def export(self) -> str | None:
         if self._name is None:

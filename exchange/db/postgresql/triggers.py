@@ -4,14 +4,15 @@ import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from django.db import OperationalError, connection, transaction
+from django.db import DataError, OperationalError, ProgrammingError, connection, transaction
 from psycopg import errors
 from psycopg.sql import Identifier, Literal
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch, is_newer
-from exchange.db.postgresql import altering, function
+from exchange.db.postgresql import altering, function, log_function
 
 # Transition tables need one trigger per event.
 _STATEMENT_TRIGGERS = {
@@ -21,7 +22,7 @@ _STATEMENT_TRIGGERS = {
 }
 # Only row triggers pass to partitions, future ones included, and see a write that names the table's parent.
 _ROW = "AFTER INSERT OR UPDATE OR DELETE ON {} FOR EACH ROW"
-_TRUNCATE = "BEFORE TRUNCATE ON {}"
+_TRUNCATE, _AFTER_TRUNCATE = "BEFORE TRUNCATE ON {}", "AFTER TRUNCATE ON {}"
 
 _SCHEMA = "(SELECT relnamespace FROM pg_class WHERE oid = 'exchange_registration'::regclass)"
 
@@ -77,7 +78,7 @@ class PostgreSQLTriggers(Triggers):
         return {name for name, start in fetch(_FUNCTIONS, [TRIGGER_PREFIX]) if is_newer(start)}
 
     def fault(self, watch: Watch) -> Fault | None:
-        if fetch("SELECT to_regclass('exchange_queue') IS NULL")[0][0]:
+        if fetch("SELECT to_regclass(%s) IS NULL", [watch.target])[0][0]:
             return Fault.NO_QUEUE
         plan = _plan(watch)
         if plan is None:
@@ -136,26 +137,55 @@ class PostgreSQLTriggers(Triggers):
         with transaction.atomic(), altering.setting(function.MUTED, lambda old: f"{old},{names}"):
             yield
 
+    @contextmanager
+    def context(self, change: Callable[[str], str]) -> Iterator[None]:
+        with transaction.atomic(), altering.setting(log_function.CONTEXT, change):
+            yield
+
+    def condition_fault(self, watch: Watch) -> str:
+        if not (watch.log and watch.log.condition and (found := _described(watch))):
+            return ""
+        try:
+            with transaction.atomic():
+                execute("SET LOCAL search_path = pg_catalog, pg_temp")
+                execute(f"SELECT {log_function.condition(watch.log)} FROM (SELECT (NULL::{found[0][7]}).*) AS _row")
+                transaction.set_rollback(True)
+        except (ProgrammingError, DataError) as error:
+            return str(error).partition("\n")[0]
+        return ""
+
     def writes_exact_keys(self, internal_type: str) -> bool:
         return True
 
 
+def _described(watch: Watch) -> list[Any]:
+    return fetch(_TABLE, {"table": connection.ops.quote_name(watch.table), "name": watch.name})
+
+
 def _plan(watch: Watch) -> _Plan | None:
-    found = fetch(_TABLE, {"table": connection.ops.quote_name(watch.table), "name": watch.name})
-    if not found:
+    if not (found := _described(watch)):
         return None
     [(table, schema, partitions, has_parent, heirs, described, last_position, full_name, installed_body)] = found
     known = {column.name: column for column in (function.Column(*json.loads(one)) for one in described)}
-    if not known.keys() >= {*watch.columns}:
+    if not known.keys() >= watch.needed:
         return None
-    columns = [known[name] for name in watch.columns]
     compared = [column for name, column in known.items() if name not in (watch.ignored or ())]
-    can_compare = watch.ignored is not None and not any(column.is_virtual for column in compared)
-    comparison = function.Comparison(full_name, compared, last_position) if can_compare else None
+    comparison = function.Comparison(full_name, compared, last_position)
 
-    by_row = bool(partitions) or has_parent
-    events = {"row": _ROW} if by_row else _STATEMENT_TRIGGERS
-    wanted = {(table, f"{watch.name}_{suffix}"): event for suffix, event in events.items()}
+    by_row = bool(partitions or has_parent or watch.log)
+    if watch.log:
+        wanted = {(table, log_function.row_trigger(watch)): _ROW}
+        # TRUNCATE ONLY would leave the heirs' rows. A partition may be truncated alone, and so logs its deletes.
+        wanted |= {} if heirs else {(table, f"{watch.name}_after_truncate"): _AFTER_TRUNCATE}
+        options = log_function.options(watch, compared)
+        body = log_function.body(watch, schema, comparison, has_truncate=not (partitions or heirs))
+    else:
+        events = {"row": _ROW} if by_row else _STATEMENT_TRIGGERS
+        wanted = {(table, f"{watch.name}_{suffix}"): event for suffix, event in events.items()}
+        columns = [known[name] for name in watch.columns]
+        can_compare = watch.ignored is not None and not any(column.is_virtual for column in compared)
+        options = function.options(columns)
+        body = function.body(watch, schema, columns, comparison if can_compare else None, by_row=by_row)
     # A statement trigger sees the rows of the table's heirs too, but a row trigger does not.
     heirs = heirs if by_row else []
     wanted |= {(heir, f"{watch.name}_heir"): _ROW for heir in heirs}
@@ -165,10 +195,10 @@ def _plan(watch: Watch) -> _Plan | None:
     stray = [(on, name) for on, name, _state, inherited in present if not inherited and (on, name) not in wanted]
     return _Plan(
         function=f"{Identifier(schema, watch.name).as_string()}()",
-        options=function.options(columns),
-        body=function.body(watch, schema, columns, comparison, by_row=by_row),
+        options=options,
+        body=body,
         installed_body=installed_body,
-        reads_virtual_column=any(column.is_virtual for column in columns),
+        reads_virtual_column=any(known[name].is_virtual for name in watch.needed),
         missing={trigger: event for trigger, event in wanted.items() if trigger not in states},
         not_always={trigger: state for trigger, state in states.items() if state != "A" and trigger not in stray},
         stray=stray,

@@ -16,6 +16,7 @@ from exchange.db.compiled import Statement
 from exchange.db.constraints import Constraints
 from exchange.db.snapshot import Snapshot
 from exchange.db.sqlite import replicas
+from exchange.db.sqlite.change_log import SQLiteChangeLog
 from exchange.db.sqlite.locks import FileLocks, is_in_memory, writing
 from exchange.db.sqlite.outbox import SQLiteOutbox
 from exchange.db.sqlite.triggers import SQLiteTriggers
@@ -40,6 +41,7 @@ class SQLite(Database):
     triggers = SQLiteTriggers()
     locks: FileLocks = FileLocks()
     outbox = SQLiteOutbox()
+    change_log = SQLiteChangeLog()
     SET_MESSAGE_TEXTS = """
         UPDATE exchange_incomingmessage SET text = json_extract(listed.value, '$[1]')
         FROM json_each(%s) AS listed WHERE exchange_incomingmessage.id = json_extract(listed.value, '$[0]')

@@ -31,7 +31,10 @@ _IS_DUE = EVENT_IS_DUE.format(now="strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')")
 _WAITING_BUSES = f"""
 SELECT bus.value FROM json_each(%s) AS bus WHERE EXISTS (
     SELECT 1 FROM exchange_source AS source
-    WHERE bus_id = bus.value AND EXISTS (SELECT 1 FROM exchange_queue WHERE source_id = source.id)
+    WHERE bus_id = bus.value AND EXISTS (
+        SELECT 1 FROM exchange_queue WHERE source_id = source.id
+        UNION ALL SELECT 1 FROM exchange_change WHERE source_id = source.id AND state = ''
+    )
 ) OR EXISTS (SELECT 1 FROM exchange_event AS event WHERE bus_id = bus.value AND {_IS_DUE})
 """
 

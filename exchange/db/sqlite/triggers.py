@@ -2,16 +2,24 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from django.db import connection, transaction
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, VERSION_MARK, Fault, Triggers, Watch, is_newer
+from exchange.db.sqlite import log_triggers
 
 _EVENTS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 _EVERY_BUS = 0
 # SQLite has one writer at a time, so a row that lives inside one transaction mutes only that one.
 _CREATE_MUTED = "CREATE TABLE IF NOT EXISTS exchange_muted (bus_id integer NOT NULL)"
+_CREATE_CONTEXT = "CREATE TABLE IF NOT EXISTS exchange_context (text text NOT NULL)"
+# The newest trigger fires first. After one of the host's that writes the row again, ours would log out of turn.
+_IS_PASSED = """
+SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s COLLATE NOCASE AND name NOT GLOB %s
+AND rowid > (SELECT min(rowid) FROM sqlite_master WHERE name GLOB %s)
+"""
 
 _TIME = "printf('%014x', CAST((julianday('now') - 2440587.5) * 864e8 AS integer))"
 _QUEUE_ID = f"{_TIME} || lower(hex(randomblob(7))) || '0000'"
@@ -28,18 +36,21 @@ class SQLiteTriggers(Triggers):
         return {name.rpartition("_")[0] for name, sql in _present(TRIGGER_PREFIX).items() if is_newer(sql)}
 
     def fault(self, watch: Watch) -> Fault | None:
-        if not fetch("SELECT 1 FROM sqlite_master WHERE name = 'exchange_queue'"):
+        if not fetch("SELECT 1 FROM sqlite_master WHERE name = %s", [watch.target]):
             return Fault.NO_QUEUE
         if not _has_columns(watch):
             return Fault.NO_TABLE
         wanted, present = _statements(watch), _present(watch.name)
         if wanted.keys() - present.keys():
             return Fault.MISSING
-        return None if wanted == present else Fault.OUTDATED
+        is_passed = watch.log and fetch(_IS_PASSED, [watch.table, f"{TRIGGER_PREFIX}*", f"{watch.name}*"])
+        return None if wanted == present and not is_passed else Fault.OUTDATED
 
     def install(self, watch: Watch) -> None:
         self.remove(watch.name)
         execute(_CREATE_MUTED)
+        if watch.log:
+            execute(_CREATE_CONTEXT)
         for statement in _statements(watch).values():
             execute(statement)
 
@@ -63,6 +74,20 @@ class SQLiteTriggers(Triggers):
             if rows and not connection.needs_rollback:
                 execute("DELETE FROM exchange_muted WHERE rowid >= %s", rows[:1])
 
+    @contextmanager
+    def context(self, change: Callable[[str], str]) -> Iterator[None]:
+        execute(_CREATE_CONTEXT)
+        with transaction.atomic():
+            outer = fetch("SELECT text FROM exchange_context ORDER BY rowid DESC LIMIT 1") or [("",)]
+            [(row,)] = fetch("INSERT INTO exchange_context VALUES (%s) RETURNING rowid", [change(outer[0][0])])
+            yield
+            if not connection.needs_rollback:
+                execute("DELETE FROM exchange_context WHERE rowid >= %s", [row])
+
+    def condition_fault(self, watch: Watch) -> str:
+        name = log_triggers.foreign_function(watch.log) if watch.log else ""
+        return name and f"only Django's connections have {name}()"
+
     def writes_exact_keys(self, internal_type: str) -> bool:
         return internal_type != "UUIDField"  # Stored without its hyphens.
 
@@ -77,24 +102,30 @@ def _has_columns(watch: Watch) -> bool:
         "WHERE t.type = 'table' AND t.name = %s COLLATE NOCASE",
         [watch.table],
     )
-    return {column.lower() for column in watch.columns} <= {name for (name,) in found}
+    return {column.lower() for column in watch.needed} <= {name for (name,) in found}
 
 
 def _statements(watch: Watch) -> dict[str, str]:
     statements = {}
     for event, rows in _EVENTS.items():
         name = f"{watch.name}_{event}"
-        keys = " UNION ".join(f"SELECT {_key(watch, row)} AS key" for row in rows)
+        body = log_triggers.body(watch, event, _QUEUE_ID, partial(_key, watch)) if watch.log else _register(watch, rows)
         statements[name] = (
             f'CREATE TRIGGER "{name}" AFTER {event.upper()} ON {connection.ops.quote_name(watch.table)} '
             f"WHEN NOT EXISTS (SELECT 1 FROM exchange_muted WHERE bus_id IN ({_EVERY_BUS}, {watch.bus_id})) "
-            f"{_changed(watch) if event == 'update' else ''}"
-            f"BEGIN {VERSION_MARK} INSERT INTO exchange_queue (id, source_id, via, keys, size) "
-            f"SELECT {_QUEUE_ID}, {watch.source_id}, '{watch.via}', keys, size "
-            f"FROM (SELECT json_group_array(key) AS keys, count(*) AS size FROM ({keys}) WHERE key IS NOT NULL) "
-            "WHERE size > 0; END"
+            f"{_changed(watch) if event == 'update' else ''}BEGIN {VERSION_MARK} {body} END"
         )
     return statements
+
+
+def _register(watch: Watch, rows: list[str]) -> str:
+    keys = " UNION ".join(f"SELECT {_key(watch, row)} AS key" for row in rows)
+    return (
+        "INSERT INTO exchange_queue (id, source_id, via, keys, size) "
+        f"SELECT {_QUEUE_ID}, {watch.source_id}, '{watch.via}', keys, size "
+        f"FROM (SELECT json_group_array(key) AS keys, count(*) AS size FROM ({keys}) WHERE key IS NOT NULL) "
+        "WHERE size > 0;"
+    )
 
 
 def _changed(watch: Watch) -> str:

@@ -1,0 +1,37 @@
+"""Who made a change, and why: values that a writer attaches to its logged changes."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from exchange import db
+from exchange.errors import ExchangeError
+from exchange.formats import jsontext
+
+#: Each change stores and sends it.
+MAX_BYTES = 8192
+
+
+def attach(values: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """An atomic block. The values join those of the blocks around it. Entering raises ExchangeError."""
+
+    def merged(outer: str) -> str:
+        try:
+            text = jsontext.dumps({**parse(outer), **values})
+        except (TypeError, RecursionError) as error:
+            raise ExchangeError(f"change_context() takes what JSON can hold: {error}") from error
+        if len(text) > MAX_BYTES:
+            raise ExchangeError(f"A change's context can have {MAX_BYTES} bytes as JSON, and this one has {len(text)}.")
+        return text.decode()
+
+    return db.triggers().context(merged)
+
+
+def parse(text: str | bytes) -> dict[str, Any]:
+    """A client that sets the context in SQL may have stored any text."""
+    if not text:
+        return {}
+    with suppress(ValueError, TypeError, RecursionError):
+        if isinstance(found := jsontext.loads(text), dict) and jsontext.dumps(found):
+            return found
+    return {"text": text if isinstance(text, str) else text.decode()}

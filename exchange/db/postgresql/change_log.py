@@ -1,0 +1,113 @@
+import datetime as dt
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import orjson
+from django.db import connection
+
+from exchange.db.base import fetch
+from exchange.db.change_log import FIRST_PAGE, ChangeLog, Changes, Versions, streamed
+from exchange.db.compiled import Frequent, Statement
+from exchange.db.outbox import Position
+from exchange.db.postgresql import loaders
+from exchange.db.postgresql.expressions import NEEDS_PYTHON
+from exchange.db.postgresql.outbox import SINCE_POSITION, PostgreSQLOutbox, since
+from exchange.db.snapshot import Snapshot
+from exchange.formats import jsontext, types
+from exchange.mapping.fields import AnyField, form_of, has_json, stored_as
+
+_WAITING = "exchange_change WHERE source_id = %s AND state = '' AND " + SINCE_POSITION.format(
+    rows="exchange_change WHERE source_id = %s"
+)
+
+# octet_length() reads only a header. Changes that came with a restored dump are older than any made here.
+_LISTING = f"""
+SELECT id::text, size, may_be_late FROM (
+    SELECT id, coalesce(octet_length(old_row), 0) + coalesce(octet_length(new_row), 0) AS size, may_be_late,
+           origin = tableoid::bigint AS is_local
+    FROM {_WAITING} LIMIT {{limit}}
+) AS waiting ORDER BY is_local, waiting.id
+"""
+_FIRST_PAGE = Frequent(_LISTING.format(limit=FIRST_PAGE))
+
+_VERSIONS = f"""
+SELECT transaction_id, key, id::text, op, old_version, new_version, may_be_late FROM (
+    SELECT transaction_id, key, id, op, old_version, new_version, may_be_late,
+           count(*) OVER alike > 1 AND bool_or(may_be_late) OVER alike AS is_doubtful
+    FROM {_WAITING} WINDOW alike AS (PARTITION BY transaction_id, key COLLATE "C")
+) AS waiting WHERE is_doubtful ORDER BY transaction_id, key COLLATE "C", waiting.id
+"""
+
+# Each row of a result costs the client far more than a part of a text does. No JSON has a bare control character.
+_READ = Frequent(f"""
+SELECT json_agg(key)::text, string_agg(concat_ws(
+    E'\\x1f', id, coalesce(old_row, 'null'), coalesce(new_row, 'null'), transaction_id,
+    floor(date_part('epoch', created_at) * 1000)::bigint, translate(context, E'\\x1f', ' '), op, layout, attempts
+), E'\\x1f') FROM exchange_change WHERE id {PostgreSQLOutbox.ANY_ROW_ID}
+""")
+_PARTS = len(Changes._fields) - 1
+
+_LOCATION = """
+SELECT current_database(), nspname, relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE pg_class.oid = to_regclass(%s)
+"""
+_JSON_NULL = orjson.loads(NEEDS_PYTHON)
+
+
+class PostgreSQLChangeLog(ChangeLog):
+    ANY_ID = PostgreSQLOutbox.ANY_ROW_ID
+
+    def first_page(self, source_id: int, after: Position | None) -> Statement:
+        return _FIRST_PAGE, (source_id, *since(after), source_id)
+
+    def listing(self, source_id: int, after: Position | None) -> Statement:
+        return _LISTING.format(limit="ALL"), (source_id, *since(after), source_id)
+
+    def versions(self, source_id: int, after: Position | None) -> Iterator[Versions]:
+        return map(Versions._make, chain.from_iterable(streamed((_VERSIONS, (source_id, *since(after), source_id)))))
+
+    def location(self, table: str) -> tuple[str, str, str]:
+        found = fetch(_LOCATION, [connection.ops.quote_name(table)])
+        return tuple(found[0]) if found else (connection.settings_dict["NAME"], "", table)
+
+    def loader(self, field: AnyField) -> Callable[[Any], Any]:
+        described = getattr(field, "described", None)
+        return _loader(stored_as(field), described.type if described else "")
+
+    def _read(self, snapshot: Snapshot, ids: Sequence[str]) -> Changes:
+        [[(keys, text)]] = snapshot.query((_READ, (self._ids(ids),)))
+        parts = text.encode().split(b"\x1f") if text else []
+        found, *columns = (parts[start::_PARTS] for start in range(_PARTS))
+        return Changes(list(map(bytes.decode, found)), orjson.loads(keys or "[]"), *columns)
+
+    def _ids(self, ids: Sequence[str]) -> str:
+        return "{" + ",".join(ids) + "}"
+
+
+def _loader(kind: Any, column_type: str) -> Callable[[Any], Any]:
+    """A value is in its wire form, or as to_json() gives it."""
+    if kind.get_internal_type() == "ArrayField":
+        return partial(_items, _loader(kind.base_field, column_type))
+    if has_json(kind):
+        return lambda value: "null" if value == _JSON_NULL else jsontext.dumps(value).decode()
+    if (column_type := column_type or str(kind.db_type(connection))).endswith("range"):
+        return loaders.of_type(column_type)
+    return partial(_scalar, form_of(kind))
+
+
+def _items(load: Callable[[Any], Any], values: Any) -> Any:
+    if not isinstance(values, list):
+        return load(values)
+    return [None if value is None else _items(load, value) for value in values]
+
+
+def _scalar(form: types.Form | None, value: Any) -> Any:
+    if form and isinstance(value, str | types.Number):
+        with suppress(ValueError, ArithmeticError):
+            found = float(value) if form is types.FLOAT else form.read(str(value))
+            return loaders.as_django_gives(found) if isinstance(found, dt.datetime) and found.tzinfo else found
+    # A migration may have changed the type since. The value then goes as it was.
+    return jsontext.loads(jsontext.dumps(value))

@@ -1,0 +1,71 @@
+"""The changes that wait on a bus which sends every one."""
+
+from django.db import models
+from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
+
+from exchange.models.fields import loose_key
+from exchange.models.outgoing import TransactionId, queue_id, writer_id
+
+
+class LoggedChange(models.Model):
+    """One row's insert, update or delete, as its trigger stored it. A changed key is a delete and an insert."""
+
+    class Op(models.TextChoices):
+        CREATE = "c", _("Insert")
+        UPDATE = "u", _("Update")
+        DELETE = "d", _("Delete")
+        TRUNCATE = "t", _("Truncate")
+        #: It gets a tombstone, and no other message.
+        TRUNCATED = "x", _("Removed by a truncate")
+
+    class State(models.TextChoices):
+        WAITING = "", _("Waiting")
+        #: It has failed, or an earlier change of its key has.
+        HELD = "h", _("Set aside")
+        #: An earlier message of its key may still arrive late, so this one will be sent once more.
+        SENT = "s", _("Sent, and kept to be sent again")
+
+    #: On PostgreSQL it begins with the WAL's position, so ids order a key's changes. It is the message's `ce_id`;
+    #: further messages of one change differ in the last digit.
+    id = models.UUIDField(primary_key=True, default=queue_id, editable=False)
+    source = loose_key("exchange.Source", _("source"), related_name="logged_changes")
+    key = models.TextField(_("key"))
+    op = models.CharField(_("operation"), max_length=1, choices=Op)
+    #: JSON, whose names `mapping.logged` defines. Masks are not applied yet.
+    old_row = models.TextField(null=True, editable=False)  # noqa: DJ001
+    new_row = models.TextField(null=True, editable=False)  # noqa: DJ001
+    #: Where it is the document's own, both rows are ready to be sent as they are.
+    layout = models.IntegerField(db_default=0, editable=False)
+    #: JSON from `change_context()`, or empty.
+    context = models.TextField(db_default="", editable=False)
+    created_at = models.DateTimeField(_("time"), db_default=Now())
+    transaction_id = models.BigIntegerField(_("transaction"), db_default=TransactionId(), editable=False)
+    #: The writer's at first. A change that has been held gets a new one, so that a poll sees it again.
+    xid = writer_id()
+    #: This table's OID when the row was written. A restored dump has another, and positions of another server.
+    origin = models.BigIntegerField(db_default=0, editable=False)
+    #: Where the row's versions lay. The old one is null unless this transaction may have written it.
+    old_version = models.TextField(null=True, editable=False)  # noqa: DJ001
+    new_version = models.TextField(null=True, editable=False)  # noqa: DJ001
+    #: Whether a later change of its key may have been logged first: see `outgoing.log.ordering`.
+    may_be_late = models.BooleanField(db_default=False, editable=False)
+    state = models.CharField(_("state"), max_length=1, choices=State, db_default=State.WAITING, blank=True)
+    attempts = models.PositiveSmallIntegerField(_("failed attempts"), db_default=0)
+    #: Only the first held change of a key has one.
+    due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
+
+    class Meta:
+        db_table = "exchange_change"
+        default_permissions = ("view", "delete")
+        verbose_name = _("logged change")
+        verbose_name_plural = _("logged changes")
+        indexes = (
+            models.Index(fields=("source", "xid"), name="exchange_change_source"),
+            models.Index(
+                fields=("source", "state", "due_at"), condition=~models.Q(state=""), name="exchange_change_left"
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.key}"

@@ -1,0 +1,130 @@
+"""What a batch of logged changes leaves in the database. A change counts as sent only after its key's earlier ones."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from exchange import db
+from exchange.changes import SourceView
+from exchange.chunks import chunks
+from exchange.db.change_log import Changes
+from exchange.db.compiled import Statement
+from exchange.errors import ExchangeError
+from exchange.models import Bus, LoggedChange, QueueRow
+from exchange.models.outgoing import KEYS_PER_ROW, queue_id
+from exchange.outgoing.batch import Batch, Entry, Status
+from exchange.outgoing.commit import Commit, failure_of
+from exchange.outgoing.history import History
+from exchange.outgoing.log.encoder import change_id
+from exchange.outgoing.retries import next_attempt
+
+State = LoggedChange.State
+
+
+@dataclass
+class _Verdicts:
+    #: The ids of the changes that are sent or skipped.
+    done: list[str]
+    #: Their entries.
+    decided: list[Entry]
+    #: The first of each key.
+    failed: list[Entry] = field(default_factory=list)
+    #: One for each change that stands behind another of its key.
+    behind: list[Entry] = field(default_factory=list)
+    #: Whether some other change has had no answer.
+    is_incomplete: bool = False
+
+
+def sendable(entries: list[Entry], held: set[str], *, stops_at_failure: bool) -> list[Entry]:
+    """Those with a message, but for the ones behind a change that has failed."""
+    if not (held or any(entry.status for entry in entries)):
+        return entries
+    blocked, found = set(held), []
+    for entry in entries:
+        if entry.object_key in blocked:
+            continue
+        if entry.status == Status.FAILED:
+            if stops_at_failure:
+                break
+            blocked.add(entry.object_key)
+        elif not entry.status:
+            found.append(entry)
+    return found
+
+
+def plan(bus: Bus, history: History, source: SourceView, logged: Changes, entries: list[Entry]) -> Commit:
+    """It also notes in `history` which keys are held or kept from now on."""
+    held = history.left.held[source.pk]
+    verdicts = _verdicts(logged, entries, held)
+    decided, statements = verdicts.decided + verdicts.failed, _settle(bus, history, source, verdicts)
+    attempts = dict(zip(logged.ids, map(int, logged.attempts), strict=True)) if verdicts.failed else {}
+    may_set_aside = False
+    if bus.sets_aside:
+        batch = Batch([], [], attempts=min((attempts[change_id(entry)] for entry in verdicts.failed), default=0))
+        may_set_aside, counting = history.breaker.count(batch, entries)
+        statements += counting
+    failure: ExchangeError | None = None
+    if verdicts.failed and not may_set_aside:
+        failure = failure_of(bus, source, verdicts.failed[0], of_log=True)
+    set_aside = [] if failure else verdicts.failed
+    if (
+        set_aside and verdicts.is_incomplete
+    ):  # A handler has given two objects one key, and Kafka has refused the first.
+        failure = ExchangeError("Some changes stood behind one that is now set aside. The next run goes on.")
+    for entry in set_aside:
+        made = attempts[change_id(entry)] + 1
+        statements.append(
+            db.log().set_state(change_id(entry), entry.object_key, State.HELD, made, next_attempt(bus, made))
+        )
+        held.add(entry.object_key)
+    behind = (entry for entry in verdicts.behind if entry.object_key in held)
+    statements += [db.log().set_state(change_id(entry), entry.object_key, State.HELD, 0, None) for entry in behind]
+    return Commit(statements, Batch([], []), decided, set_aside, failure)
+
+
+def _verdicts(logged: Changes, entries: list[Entry], held: set[str]) -> _Verdicts:
+    if all(entry.status == Status.EXPORTED for entry in entries):
+        return _Verdicts(list(logged.ids), entries)
+    verdicts, blocked = _Verdicts([], []), set(held)
+    for one, group in groupby(entries, change_id):
+        some = list(group)
+        if some[0].object_key in blocked:
+            verdicts.behind.append(some[0])
+        elif all(entry.status in (Status.EXPORTED, Status.SKIPPED) for entry in some):
+            verdicts.done.append(one)
+            verdicts.decided += some
+        else:
+            blocked.add(some[0].object_key)
+            failed = [entry for entry in some if entry.status == Status.FAILED]
+            verdicts.failed += failed[:1]
+            verdicts.is_incomplete |= not failed
+    return verdicts
+
+
+def _settle(bus: Bus, history: History, source: SourceView, verdicts: _Verdicts) -> list[Statement]:
+    outbox, done, statements = db.outbox(), verdicts.done, []
+    unconfirmed, kept = history.unconfirmed.get(source.pk, set()), history.left.kept[source.pk]
+    has_more_to_do = unconfirmed or source.document.filter or history.repeats.any_stored or not bus.sends_changes
+    sent = (entry for entry in verdicts.decided if entry.status == Status.EXPORTED and entry.key is not None)
+    last = {entry.object_key: entry for entry in sent} if has_more_to_do else {}
+    # An earlier message of these keys may yet land after this one, which then has to come again to be the last.
+    if keeping := {key: change_id(entry) for key, entry in last.items() if key in unconfirmed}:
+        done = list({*done, *filter(None, map(kept.get, keeping))} - {*keeping.values()})
+        statements += [db.log().set_state(one, key, State.SENT, 0, None) for key, one in keeping.items()]
+        kept |= keeping
+    if source.document.filter:
+        statements += outbox.drop_matches(source.pk, [key for key, entry in last.items() if entry.deleted])
+    if history.repeats.any_stored:
+        statements.append(outbox.drop_hashes(source.pk, list(last)))
+    if not bus.sends_changes:
+        statements += _registering(source.pk, (key for key, entry in last.items() if not entry.deleted))
+    return [*statements, db.log().drop(done)]
+
+
+def _registering(source_id: int, keys: Iterable[str]) -> list[Statement]:
+    """The bus has been switched to state, so each key has to end with that."""
+    rows = {queue_id().hex: some for some in chunks(keys, KEYS_PER_ROW)}
+    return [
+        db.outbox().store_row(source_id, row, some, via=QueueRow.EXACT, forced=False, attempts=0, age_of=row)
+        for row, some in rows.items()
+    ]

@@ -1,0 +1,154 @@
+"""From logged changes to messages. A delete has two: its envelope, and a tombstone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from django.db import connection
+
+from exchange import changes, routing
+from exchange.capture import context
+from exchange.changes import Change, SourceView
+from exchange.db.change_log import Changes
+from exchange.db.snapshot import Snapshot
+from exchange.errors import MessageError
+from exchange.formats import envelope, json_nulls, jsontext
+from exchange.formats.encoding import encode_headers, serialize
+from exchange.handlers import overrides
+from exchange.mapping.keys import MAX_KEY_BYTES
+from exchange.mapping.logged import layout
+from exchange.models import LoggedChange
+from exchange.outgoing.batch import NO_TRUNCATE, Entry, Status
+from exchange.outgoing.concealing import concealed, concealing
+from exchange.outgoing.encoder import Encoder, change_of, failed, location, note_json_nulls, recover, require_short
+from exchange.outgoing.log.rows import StoredRows
+
+Op = LoggedChange.Op
+_OF_ROWS = {b"c", b"u", b"d"}
+
+
+def change_id(entry: Entry) -> str:
+    """Of the logged change that an entry comes from."""
+    assert entry.message_id
+    return entry.message_id[:-1] + "0"
+
+
+class LogEncoder(Encoder):
+    def encode_changes(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry]:
+        """At least one entry for each change, in order."""
+        document = source.document
+        document.check_readable()
+        if not document.key.is_plain or connection.vendor == "sqlite":
+            logged = logged._replace(keys=list(map(document.key.canonical, logged.keys)))
+        if self._can_render() and (entries := self._as_stored(source, logged, snapshot)):
+            return entries
+        with routing.primary_only(), snapshot.reading():
+            return self._through_handler(source, logged)
+
+    def _as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry] | None:
+        """For a batch whose rows the trigger has written in their wire form."""
+        keys, ops, wanted = logged.keys, set(logged.ops), layout(source.document.row)
+        if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
+            return None
+        if 4 * max(map(len, keys)) > MAX_KEY_BYTES:
+            return None
+        try:
+            topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
+            raw_keys = list(map(str.encode, keys) if self.bus.key_serde == "string" else self._keys(source, logged))
+        except MessageError:
+            return None
+        contexts = {text: jsontext.dumps(context.parse(text)) for text in set(logged.contexts)}
+        times, said = (logged.transactions, logged.milliseconds), map(contexts.get, logged.contexts)
+        parts = zip(logged.old_rows, logged.new_rows, *times, said, logged.ops, strict=True)
+        values = map(envelope.template(self.bus.name, location(source.document, snapshot)).__mod__, parts)
+        # By position, since this is the hottest line of all.
+        entries = [
+            Entry(topic, raw_key, value, headers, message_id, None, 0, 0, "", False, key, op == b"d")
+            for raw_key, value, message_id, key, op in zip(raw_keys, values, logged.ids, keys, logged.ops, strict=True)
+        ]
+        return list(chain.from_iterable(map(_with_tombstone, entries))) if b"d" in ops else entries
+
+    def _keys(self, source: SourceView, logged: Changes) -> Iterator[bytes | None]:
+        for key in logged.keys:
+            yield serialize("key", self._key_serde, self.handler.message_key(change_of(source, key, [])))
+
+    def _through_handler(self, source: SourceView, logged: Changes) -> list[Entry]:
+        document, rows = source.document, StoredRows(source.document)
+        read = [self._read(source, rows, Changes._make(one)) for one in zip(*logged, strict=True)]
+        seen = [one for one in read if not isinstance(one, Exception) and one[0].op != Op.TRUNCATE]
+        with concealing(document, chain.from_iterable(change.objects for change, _ in seen)):
+            self.handler.before_batch(changes.Batch(source, [change for change, _ in seen]))
+        savepoint = connection.savepoint()
+        entries = []
+        for one, message_id, key, op in zip(read, logged.ids, logged.keys, logged.ops, strict=True):
+            self._progress()
+            change, old = (None, []) if isinstance(one, Exception) else one
+            try:
+                if change is None:
+                    raise one  # type: ignore[misc]
+                some = self._entries(change, old, is_truncated=op.decode() == Op.TRUNCATED)
+            except Exception as error:
+                recover(error, savepoint)
+                some = [failed(key, concealed(error, document, [*old, *(change.objects if change else ())]))]
+                some[0].change = change
+            for number, entry in enumerate(some):
+                entry.message_id = f"{message_id[:-1]}{number}"
+            entries += some
+        return entries
+
+    def _read(self, source: SourceView, rows: StoredRows, one: Any) -> tuple[Change, list[Any]] | Exception:
+        """The change, and a list of the instance before it. `one` has a single value in each column."""
+        key, op = one.keys, Op.DELETE.value if one.ops.decode() == Op.TRUNCATED else one.ops.decode()
+        try:
+            old, new = (None if text == b"null" else rows.read(text, key) for text in (one.old_rows, one.new_rows))
+        except Exception as error:
+            return error
+        change = change_of(source, key, [row.instance for row in (new, old) if row][:1])
+        change.op, change.before, change.after = op, old.value if old else None, new.value if new else None
+        numbers = map(jsontext.loads, (one.transactions, one.milliseconds))
+        change.origin = envelope.source(
+            self.bus.name, location(source.document), next(numbers), next(numbers), op, context.parse(one.contexts)
+        )
+        return change, [old.instance] if old else []
+
+    def _entries(self, change: Change, old: list[Any], *, is_truncated: bool) -> list[Entry]:
+        if change.op == Op.TRUNCATE:
+            return [self._truncate(change)]
+        require_short(change.key_text)
+        if self.handler.before_object(change) is False:
+            return [Entry("", None, None, object_key=change.key_text, change=change, status=Status.SKIPPED)]
+        if is_truncated:
+            return [Entry(*self._destination(change), None, object_key=change.key_text, deleted=True, change=change)]
+        destination = self._destination(change)
+        if change.op == Op.UPDATE and self._has_own_keys:
+            leaving = replace(change, objects=old, op=Op.DELETE.value, after=None, headers=dict(change.headers))
+            if (former := self._destination(leaving)) != destination:
+                arriving = replace(change, op=Op.CREATE.value, before=None)
+                return [*self._messages(leaving, old, former), *self._messages(arriving, [], destination)]
+        return self._messages(change, old, destination)
+
+    def _messages(self, change: Change, old: list[Any], destination: tuple[str, bytes | None]) -> list[Entry]:
+        value, document = self.handler.message_value(change), change.source.document
+        raw_value, headers = serialize("value", self._value_serde, value), encode_headers(change.headers)
+        entry = Entry(
+            *destination, raw_value, headers, object_key=change.key_text, deleted=change.deleted, change=change
+        )
+        if document.has_json:
+            note_json_nulls(entry, self._json_nulls(change, value, old))
+        return _with_tombstone(entry)
+
+    def _truncate(self, change: Change) -> Entry:
+        """Each row has had a tombstone, so nothing is lost where this one cannot go."""
+        if overrides(type(self.handler), "message_value", *(["topic_suffix"] if self.bus.has_suffix else [])):
+            return Entry("", None, None, status=Status.SKIPPED, text=NO_TRUNCATE)
+        value = serialize("value", self._value_serde, envelope.of_change(change))
+        return Entry(self._topic(change), None, value, encode_headers(change.headers))
+
+
+def _with_tombstone(entry: Entry) -> list[Entry]:
+    if not entry.deleted or entry.value is None or entry.key is None:
+        return [entry]
+    headers = {name: one for name, one in (entry.headers or {}).items() if name != json_nulls.HEADER}
+    message_id = entry.message_id and f"{entry.message_id[:-1]}1"
+    return [entry, Entry(entry.topic, entry.key, None, headers, message_id, object_key=entry.object_key, deleted=True)]

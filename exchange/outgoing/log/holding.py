@@ -1,0 +1,101 @@
+"""Logged changes that stay after their run: those that are set aside, and those that will be sent once more."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Now
+
+from exchange import db
+from exchange.chunks import chunks
+from exchange.leases.lease import Lease
+from exchange.models import LoggedChange, Source
+from exchange.models.outgoing import KEYS_PER_ROW, TransactionId
+
+State = LoggedChange.State
+
+
+@dataclass(frozen=True)
+class Left:
+    """A bus's, by source. A run keeps it up to date."""
+
+    #: Keys with a change that is set aside. Their later changes wait behind it.
+    held: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    #: By key, the id of its last change, which was sent while an earlier message could still arrive.
+    kept: dict[int, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+
+
+def sources_with_log(bus_id: int) -> QuerySet[Source]:
+    return Source.objects.filter(Exists(LoggedChange.objects.filter(source=OuterRef("pk"))), bus_id=bus_id)
+
+
+def left_on(bus_id: int) -> QuerySet[LoggedChange]:
+    return LoggedChange.objects.filter(~Q(state=State.WAITING), source__bus_id=bus_id)
+
+
+def set_aside() -> QuerySet[LoggedChange]:
+    """The changes that have failed, without those that wait behind them."""
+    return LoggedChange.objects.filter(state=State.HELD, due_at__isnull=False)
+
+
+def due() -> QuerySet[LoggedChange]:
+    return set_aside().filter(due_at__lte=Now())
+
+
+def resume(lease: Lease, bus_id: int, unconfirmed: Mapping[int, Set[str]]) -> Left:
+    """Lets go what is due, and what no earlier message can pass any more. Returns the rest."""
+    left = Left()
+    with lease.transaction():
+        _release_keys(due().filter(source__bus_id=bus_id))
+        lapsed = []
+        for pk, source_id, key in left_on(bus_id).filter(state=State.SENT).values_list("pk", "source", "key"):
+            if key in unconfirmed.get(source_id, ()):
+                left.kept[source_id][key] = str(pk)
+            else:
+                lapsed.append(pk)
+        for some in chunks(lapsed, KEYS_PER_ROW):
+            _release(LoggedChange.objects.filter(pk__in=some))
+        left.held.update(held_keys(bus_id))
+    return left
+
+
+def held_keys(bus_id: int) -> dict[int, set[str]]:
+    found = defaultdict(set)
+    for source_id, key in set_aside().filter(source__bus_id=bus_id).values_list("source", "key"):
+        found[source_id].add(key)
+    return found
+
+
+def retry(changes: QuerySet[LoggedChange]) -> int:
+    """Those that have failed start their attempts again with the next run. Returns how many."""
+    return (changes & set_aside()).update(attempts=0, due_at=Now())
+
+
+def drop(changes: QuerySet[LoggedChange]) -> int:
+    """They are never sent, and those behind them go on. Returns how many."""
+    count = 0
+    for ids in chunks(list(changes.values_list("pk", flat=True)), KEYS_PER_ROW):
+        with db.database().transaction():
+            some = LoggedChange.objects.filter(pk__in=ids)
+            failed = list((some & set_aside()).values_list("source", "key"))
+            count += some.delete()[0]
+            for source_id, key in failed:
+                # Only the holder of the lease lets changes go, or a newer one could pass them.
+                behind = LoggedChange.objects.filter(source=source_id, state=State.HELD, key=key)
+                LoggedChange.objects.filter(pk__in=behind.values("pk")[:1]).update(due_at=Now())
+    return count
+
+
+def _release_keys(first: QuerySet[LoggedChange]) -> None:
+    keys = defaultdict(list)
+    for source_id, key in first.values_list("source", "key"):
+        keys[source_id].append(key)
+    for source_id, every in keys.items():
+        for some in chunks(every, KEYS_PER_ROW):
+            _release(LoggedChange.objects.filter(source=source_id, state=State.HELD, key__in=some))
+
+
+def _release(changes: QuerySet[Any]) -> None:
+    changes.update(state=State.WAITING, due_at=None, xid=TransactionId())

@@ -1,0 +1,55 @@
+"""Puts right the changes that were logged out of turn.
+
+A trigger fires at the end of its statement. If a trigger or a function of the host's has changed the row again by then,
+that later change is logged first. Each change names the versions of the row before and after it, which link them up.
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
+
+from exchange.db.change_log import Versions
+
+
+def corrections(versions: Iterable[Versions]) -> dict[str, str]:
+    """From a change's id to the one that has to be sent in its place."""
+    found: dict[str, str] = {}
+    for _, group in groupby(versions, attrgetter("transaction_id", "key")):
+        logged = list(group)
+        found |= {one.id: due.id for one, due in zip(logged, in_turn(logged), strict=True) if one is not due}
+    return found
+
+
+def in_turn(logged: list[Versions]) -> list[Versions]:
+    """One transaction's changes of one key. Links can be missing, as after a muted write, and the log's order stays."""
+    following = _links(logged)
+    places = {change.id: place for place, change in enumerate(logged)}
+    linked = {change.id for change in following.values()}
+    rows = []
+    for change in logged:
+        if change.id not in linked:
+            rows.append(life := [change])
+            while life[-1].id in following:
+                life.append(following[life[-1].id])
+    # Several rows can have the key in turn. The one from before the transaction had it first.
+    rows.sort(key=lambda life: (life[0].op == "c" or life[0].old is not None, min(places[one.id] for one in life)))
+    ordered = [change for life in rows for change in life]
+    return ordered if len(ordered) == len(logged) else logged  # A rewrite of the table can make links go in a circle.
+
+
+def _links(logged: list[Versions]) -> dict[str, Versions]:
+    following: dict[str, Versions] = {}
+    written: dict[str, Versions] = {}
+    awaited: dict[str, Versions] = {}
+    for change in logged:
+        if change.old == "":  # A truncate, after which rows take the same places again.
+            written, awaited = {}, {}
+        elif change.old in written:
+            following[written.pop(change.old).id] = change
+        elif change.old:
+            awaited[change.old] = change
+        if change.new and change.may_be_late and change.new in awaited:
+            following[change.id] = awaited.pop(change.new)
+        elif change.new:
+            written[change.new] = change
+    return following

@@ -1,0 +1,108 @@
+"""The pipeline for logged changes. Batches may be encoded side by side, but are produced and committed in order."""
+
+import threading
+from dataclasses import dataclass, field
+
+from exchange import db
+from exchange.db import connections
+from exchange.db.change_log import Changes
+from exchange.db.compiled import Statement
+from exchange.db.snapshot import Snapshot
+from exchange.errors import raise_all
+from exchange.handlers import ExportHandler
+from exchange.models import UnconfirmedSend
+from exchange.outgoing import commit, hooks
+from exchange.outgoing.batch import NO_TRUNCATE, Batch, Entry, Status
+from exchange.outgoing.encoder import Encoder
+from exchange.outgoing.feed import Feed
+from exchange.outgoing.log.commit import plan, sendable
+from exchange.outgoing.log.encoder import LogEncoder
+from exchange.outgoing.ordered import produce_in_order
+from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.turn import Turn
+
+
+@dataclass
+class LogPipeline(Pipeline):
+    """For one source."""
+
+    #: Whether a batch has left something unsent, which no later one may pass.
+    _has_gap: bool = False
+    #: Whether a batch is sent but not committed. It will come again, and so must all after it.
+    _has_uncommitted: bool = False
+    _committing: threading.Lock = field(default_factory=threading.Lock)
+
+    def encoder(self, handler: ExportHandler) -> LogEncoder:
+        return LogEncoder(handler, progress=self.lease.progress)
+
+    def send(
+        self,
+        feed: Feed,
+        batch: Batch,
+        encoder: Encoder,
+        snapshot: Snapshot,
+        turn: Turn | None,
+        *,
+        is_last: bool = False,
+    ) -> None:
+        assert isinstance(encoder, LogEncoder)
+        turn = turn or Turn(self.lease, None)
+        try:
+            self.check_stop()
+            with self.lease.timed():
+                logged = db.log().read(snapshot, batch.rows)
+                entries = encoder.encode_changes(feed.source, logged, snapshot) if logged.ids else []
+            if is_last:
+                snapshot.close()
+            turn.wait()
+            if not self._has_gap:
+                self._send_changes(feed, logged, entries, encoder.handler, turn)
+        except BaseException:
+            turn.wait()
+            self._has_gap = True
+            raise
+
+    def _send_changes(
+        self, feed: Feed, logged: Changes, entries: list[Entry], handler: ExportHandler, turn: Turn
+    ) -> None:
+        source, outbox, run_id = feed.source, db.outbox(), self.log.record.pk
+        sending = sendable(entries, self.history.left.held[source.pk], stops_at_failure=not self.bus.sets_aside)
+        self.cloud_events.stamp(source, sending, keeps_ids=True)
+        keys = list(logged.keys) if sending is entries else [entry.object_key for entry in sending]
+        noting = [outbox.add_unconfirmed(run_id, source.pk, keys, of_log=True)] if keys else []
+        matched = {entry.object_key for entry in sending if not entry.deleted} if source.document.filter else set()
+        deadline, noted = self.write_ahead(sending, *noting, *outbox.add_matches(source.pk, matched), ordered=True)
+        errors: list[BaseException] = []
+        try:
+            produce_in_order(self, sending, deadline)
+        except BaseException as error:
+            errors.append(error)
+
+        unconfirmed = commit.judge(sending)
+        if b"t" in logged.ops:
+            _excuse_truncates(logged, sending)
+        planned = plan(self.bus, self.history, source, logged, entries)
+        statements: list[Statement] = [outbox.drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
+        statements += [outbox.add_unconfirmed(run_id, source.pk, unconfirmed, of_log=True)] if unconfirmed else []
+        self._has_gap = self._has_gap or bool(errors or planned.failure)
+        connections.release()
+        with self._committing:
+            turn.end()
+            if self._has_uncommitted:
+                return
+            self._has_uncommitted = True
+            if further := not (errors or planned.failure) and len(planned.decided) - len(logged.ids):
+                self.log.select(further)
+            self._commit(feed, planned.decided, planned.statements + statements, keys, of_log=True)
+            self._has_uncommitted = False
+        raise_all(errors + self._report(handler, source, planned, sending))
+        hooks.after_batch(self.lease, handler, source, entries)
+
+
+def _excuse_truncates(logged: Changes, sent: list[Entry]) -> None:
+    """A compacted topic refuses a message without a key."""
+    truncates = {one for one, op in zip(logged.ids, logged.ops, strict=True) if op == b"t"}
+    for entry in sent:
+        if entry.refusal and entry.message_id in truncates:
+            entry.error = None
+            entry.end(Status.SKIPPED, NO_TRUNCATE)

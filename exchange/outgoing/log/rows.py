@@ -1,0 +1,96 @@
+"""From a row that a trigger has stored to an instance, and to the row of a message.
+
+A row may have waited through edits and migrations. A field that the model still has is sent, masked and named as the
+source says today. One that has since been renamed or removed goes as it would have gone then.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+from django.db.models import Model
+
+from exchange import db
+from exchange.db.objects import json_nulls, parse_json
+from exchange.formats import jsontext
+from exchange.formats.json_nulls import Path
+from exchange.formats.types import Number
+from exchange.mapping.document import Document
+from exchange.mapping.fields import AnyField, has_json, holds_json
+from exchange.mapping.logged import NEW_COLUMN, Member
+from exchange.mapping.masks import masker
+from exchange.mapping.rows import JSON_NULLS, unreadable
+
+_EXACTLY = json.JSONDecoder(parse_float=Number, parse_int=Number)
+
+
+class StoredRow(NamedTuple):
+    #: Unsaved. A field that was not stored is None.
+    instance: Model
+    value: dict[str, Any]
+
+
+class StoredRows:
+    """One document's. Raises ExchangeError."""
+
+    def __init__(self, document: Document) -> None:
+        document.check_readable()
+        self._document, self._row = document, document.row
+        every = document.model._meta.concrete_fields
+        self._attnames = [field.attname for field in every]
+        self._fields = {name: field for field in every for name in (field.attname, f"{NEW_COLUMN}{field.column}")}
+        self._converters = {field: _converter(field) for field in self._row.fields}
+        self._load_any = db.log().loader(models.Field())
+
+    def read(self, text: str | bytes, key: str = "") -> StoredRow:
+        """An error concerns this row only."""
+        values, nulls, gone = dict[str, Any](), list[Path](), dict[str, Any]()
+        for name, stored in _EXACTLY.decode(text if isinstance(text, str) else text.decode()).items():
+            member = Member.parse(name)
+            if (field := self._fields.get(member.attname)) is None:
+                gone |= self._former(member, stored)
+            elif field in self._converters:
+                loaded, values[field.attname] = self._convert(field, stored)
+                nulls += json_nulls(loaded, (field.attname,)) if has_json(field) else ()
+        known = self._key_values(key) | values
+        instance = self._document.model.from_db(DEFAULT_DB_ALIAS, self._attnames, list(map(known.get, self._attnames)))
+        setattr(instance, JSON_NULLS, nulls)
+        value = self._row.columns(instance, values)
+        return StoredRow(instance, value | {name: one for name, one in gone.items() if name not in value})
+
+    def _convert(self, field: AnyField, stored: Any) -> tuple[Any, Any]:
+        try:
+            return self._converters[field](stored)
+        except Exception as error:
+            if field in self._row.hidden:
+                raise unreadable(field, error) from None
+            raise
+
+    def _former(self, member: Member, stored: Any) -> dict[str, Any]:
+        names = {member.attname, member.attname.removesuffix("_id")}
+        if member.attname.startswith(NEW_COLUMN) or not names.isdisjoint(self._document.exclude):
+            return {}
+        value = jsontext.plain(None if stored is None else self._load_any(stored))
+        mask = next(filter(None, (*map(self._document.mask.get, names), member.mask)), None)
+        return {member.wire_name: masker(mask)(value) if mask else value}
+
+    def _key_values(self, text: str) -> dict[str, Any]:
+        """A key's field may be excluded from the row."""
+        key = self._document.key
+        return dict(zip(key.lookups, (key.parse(text) if text else None) or (), strict=False))
+
+
+def _converter(field: AnyField) -> Callable[[Any], tuple[Any, Any]]:
+    """Gives the value as the driver would have read it, and as the ORM would."""
+    load, column = db.log().loader(field), field.get_col(field.model._meta.db_table)
+    own = connection.ops.get_db_converters(column) + column.get_db_converters(connection)
+    converters = [parse_json] if holds_json(field) else own
+
+    def convert(stored: Any) -> tuple[Any, Any]:
+        value = loaded = None if stored is None else load(stored)
+        for one in converters:
+            value = one(value, column, connections[DEFAULT_DB_ALIAS])
+        return loaded, value
+
+    return convert

@@ -1,0 +1,30 @@
+"""Producing messages of which several may share a key: none is written unless the earlier ones of its key are."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from exchange.kafka.producer import Record, Refused
+from exchange.outgoing.pipeline import Pipeline
+
+
+def produce_in_order(pipeline: Pipeline, records: Sequence[Record], deadline: float) -> None:
+    """Afterwards each is acknowledged or refused, or stands behind a refused one of its key."""
+    try:
+        pipeline.produce(records, deadline, ordered=True)
+    except Refused:
+        pipeline.producers.close()
+        _find_refused(pipeline, [record for record in records if record.partition is None])
+
+
+def _find_refused(pipeline: Pipeline, records: list[Record]) -> None:
+    """The broker does not say which it has refused. With one of each key in flight, none can pass it."""
+    rounds, seen = defaultdict(list), Counter[tuple[str, bytes | None]]()
+    for record in records:
+        record.refusal = ""
+        rounds[0 if record.key is None else seen[record.topic, record.key]].append(record)
+        seen[record.topic, record.key] += 1
+    held: set[tuple[str, bytes | None]] = set()
+    for some in rounds.values():
+        if free := [record for record in some if (record.topic, record.key) not in held]:
+            pipeline.produce(free, pipeline.write_ahead(free)[0])
+            held.update((record.topic, record.key) for record in free if record.refusal)
