@@ -6,7 +6,14 @@ from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
 # In this order: the configuration file is applied once the app is ready for it.
-_WIRING = ("checks", "receivers", "verify.receivers", "monitoring.receivers", "transfer.receivers")
+_WIRING = (
+    "incoming.export_requests",
+    "checks",
+    "receivers",
+    "verify.receivers",
+    "monitoring.receivers",
+    "transfer.receivers",
+)
 
 
 class ExchangeConfig(AppConfig):

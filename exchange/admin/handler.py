@@ -12,6 +12,7 @@ from exchange.admin import display
 from exchange.admin.review import ReviewedEdits
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.admin.widgets import json_input, picker
+from exchange.incoming.export_requests import check_askable
 from exchange.incoming.replica.coverage import check_still_mapped
 from exchange.models import Handler
 
@@ -34,9 +35,11 @@ class HandlerForm(forms.ModelForm):
 
     def _post_clean(self) -> None:
         super()._post_clean()  # type: ignore[misc]
-        if self.instance.pk and not self.errors:
+        if not self.errors:
             try:
-                check_still_mapped(self.instance)
+                check_askable(self.instance)
+                if self.instance.pk:
+                    check_still_mapped(self.instance)
             except forms.ValidationError as error:
                 self.add_error(None, error)
 

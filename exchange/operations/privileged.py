@@ -10,6 +10,7 @@ from django.db.models import Model
 from django.utils.translation import gettext_lazy as _
 
 from exchange import handlers
+from exchange.incoming.export_requests import askable_buses
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.incoming.replica.mapping import Mapping
 from exchange.mapping.credentials import grants_rights, is_credential
@@ -31,6 +32,7 @@ REASON = _(
 def privileged() -> set[Model]:
     """Handlers that write rights, sources that send credentials, and all that could feed or read them."""
     found = _with_flows(grants_rights)
+    found |= _requesting(found)
     for flow in [one for one in found if isinstance(one, Bus | Subscription)]:
         found |= {model(pk=pk) for model, pk in ((Cluster, flow.cluster_id), (Handler, flow.handler_id)) if pk}
     return found | {source for source in Source.objects.all() if Bus(pk=source.bus_id) in found}
@@ -47,10 +49,24 @@ def _with_flows(is_guarded: Callable[[type[Model]], bool]) -> set[Model]:
     flows: list[Bus | Subscription] = [*Bus.objects.all(), *Subscription.objects.all()]
     found |= {Bus(pk=source.bus_id) for source in Source.objects.all() if _sends_credentials(source)}
     own = [flow for flow in flows if flow in found or Handler(pk=flow.handler_id or 0) in found]
-    # On any cluster, since two of them can have the same brokers.
+    return {*own, *_sharing(own, flows)} | found
+
+
+def _requesting(found: set[Model]) -> set[Model]:
+    """The handlers that take export requests for these buses, and the flows that could bring them one."""
+    ids = [one.pk for one in found if isinstance(one, Bus)]
+    names = set(Bus.objects.filter(pk__in=ids).values_list("name", flat=True))
+    asking = [one for one in Handler.objects.all() if not names.isdisjoint(askable_buses(one))] if names else []
+    if not asking:
+        return set()
+    own: list[Bus | Subscription] = [*Subscription.objects.filter(handler__in=asking)]
+    return {*asking, *own, *_sharing(own, [*Bus.objects.all(), *Subscription.objects.all()])}
+
+
+def _sharing(own: list[Bus | Subscription], flows: list[Bus | Subscription]) -> list[Bus | Subscription]:
+    """On any cluster, since two of them can have the same brokers."""
     topics = {flow.topic for flow in own if flow.topic}
-    sharing = [flow for flow in flows if flow.topic and any(overlap(flow.topic, topic) for topic in topics)]
-    return {*own, *sharing} | found
+    return [flow for flow in flows if flow.topic and any(overlap(flow.topic, topic) for topic in topics)]
 
 
 def _written_by(handler: Handler) -> list[type[Model]]:

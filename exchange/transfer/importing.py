@@ -17,6 +17,7 @@ from exchange.capture.editing import edit
 from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
+from exchange.incoming.export_requests import check_askable
 from exchange.incoming.replica.coverage import check_mapped, mapped
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
 from exchange.monitoring.backlog import capped_count
@@ -215,6 +216,11 @@ def _check_flows(
     for outcome in reversed(outcomes):
         if outcome.action not in (Action.ADD, Action.CHANGE):
             continue
+        if outcome.model is Handler:
+            try:
+                check_askable(outcome.instance)
+            except ValidationError as error:
+                outcome.errors += _messages(error)
         for flow in resources[outcome.model].flows(outcome.instance):
             if flow in checked:
                 continue
