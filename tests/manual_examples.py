@@ -28,7 +28,8 @@ PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
 SEARCH_SOURCE, SEARCH_DOCUMENT = examples("documents.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")
 (PUBLISHING,) = examples("events.md")
-WHOLE_APP, REPLICATION, WITH_SEQUENCES = examples("replicas.md")
+WHOLE_APP, REPLICATION, FROM_DEBEZIUM, WITH_SEQUENCES = examples("replicas.md")
+ASKABLE, BY_KEYS = examples("export-requests.md")[:2]
 
 for definition in (PRICE_LIST, STOCK_COUNTS, HEX):
     run(definition)
@@ -173,3 +174,27 @@ def test_one_line_replicates_the_app(cluster, parameters):
     run_import("replica")
 
     assert list(Product.objects.values_list("name", "category__name")) == [("Green tea", "Tea")]
+
+
+def test_a_topic_of_debezium_feeds_a_model(cluster):
+    replica = handler("models", **json.loads(FROM_DEBEZIUM))
+    Subscription.objects.create(name="erp-orders", cluster=cluster, topic="erp.public.orders", handler=replica)
+    order = Order.objects.create(customer=Customer.objects.create())
+
+    deliver("erp-orders", {"op": "d", "before": {"id": order.pk}, "after": None}, key=json.dumps({"id": order.pk}))
+
+    assert not Order.objects.exists()
+
+
+def test_a_request_has_orders_sent(cluster):
+    Bus.objects.create(name="orders", cluster=cluster, topic="orders").sources.create(model="shop.Order")
+    requests = handler("export-requests", **json.loads(ASKABLE))
+    Subscription.objects.create(name="requests", cluster=cluster, topic="orders.requests", handler=requests)
+    customer = Customer.objects.create()
+    for pk in (7, 8, 9):
+        Order.objects.create(pk=pk, customer=customer)
+    run_export("orders")
+
+    deliver("requests", json.loads(BY_KEYS))
+
+    assert sorted(message.key for message in run_export("orders")) == ["7", "8"]

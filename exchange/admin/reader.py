@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from exchange.errors import Privileged
 from exchange.incoming import batch, overtaking, register
 from exchange.incoming.replica.batch import REPLACED
+from exchange.incoming.replica.envelopes import NO_ROW
 from exchange.mapping.masks import REDACTED
 from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Registration, Subscription
 from exchange.operations.hidden import hides_keys
@@ -17,7 +18,7 @@ from exchange.operations.privileged import REASON, carrying_credentials, privile
 
 BODIES = "exchange.view_bodies"
 
-_OWN_WORDS = {batch.DECLINED, batch.TWIN_WAITS, overtaking.ALREADY_PROCESSED, register.OLDER, REPLACED}
+_OWN_WORDS = {batch.DECLINED, batch.TWIN_WAITS, overtaking.ALREADY_PROCESSED, register.OLDER, REPLACED, NO_ROW}
 # How a text begins that goes on with an exception's own words, or with the failure of one object.
 _FOREIGN = re.compile(r"(\w+|\w+\.\w+ .*?): ")
 

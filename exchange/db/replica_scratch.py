@@ -99,6 +99,10 @@ class ReplicaScratch(Scratch):
     def whole(self, message: Last) -> Last:
         return Last._make(self._db.execute("SELECT * FROM last WHERE id = ?", [message.id]).fetchone())
 
+    def make_tombstone(self, message: Last) -> Last:
+        self._db.execute("UPDATE last SET value = NULL WHERE id = ?", [message.id])
+        return message._replace(value=None)
+
     def name(self, namings: Iterable[tuple[Name, Last]]) -> None:
         self._db.executemany("INSERT INTO naming VALUES (?, ?, ?)", ((*name, one.id) for name, one in namings))
 

@@ -120,7 +120,7 @@ class BatchImport:
         """All or nothing. A set that fails is halved until the message at fault stands alone."""
         if not (items := [item for item in items if self._is_free(item.stored)]):
             return
-        verdict = self._register.screen(items)
+        verdict, halves = self._register.screen(items), []
         try:
             outcomes = self._call_handler(verdict.admitted) if verdict.admitted else {}
         except Restart:
@@ -133,13 +133,15 @@ class BatchImport:
             if len(items) == 1:
                 self._judge(items[0].stored, error)
             else:
-                self._handle(items[: len(items) // 2])
-                self._handle(items[len(items) // 2 :])
+                halves = [items[: len(items) // 2], items[len(items) // 2 :]]
         else:
             self._register.accept(verdict)
             self._outcomes |= outcomes
             for item, reason in verdict.cancelled:
                 self._end(item.stored, Status.CANCELLED, reason)
+        # Outside the `except`, or a message's error would also quote those of the others.
+        for half in halves:
+            self._handle(half)
         self._holds_all = self._holds_all or (self._has_begun and self.should_end())
 
     def _call_handler(self, items: list[Item]) -> Outcomes:

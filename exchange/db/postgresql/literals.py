@@ -30,6 +30,11 @@ def member_type(column: str) -> str:
     return _BOUNDS.get(column.replace("multirange", "range"), column)
 
 
+def bound_form(column: str) -> types.Form | None:
+    """None for a type that is not a range."""
+    return _FORMS[_BOUNDS[column]] if column in _BOUNDS else None
+
+
 def literal(column: str, value: Any, dimensions: int = 1) -> str:
     """Raises ValueError, TypeError or ArithmeticError for what is not of this type.
 

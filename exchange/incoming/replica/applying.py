@@ -12,6 +12,7 @@ from exchange.incoming.replica.deleting import delete
 from exchange.incoming.replica.matching import match
 from exchange.incoming.replica.plan import Need, Plan
 from exchange.incoming.replica.schema import Schema
+from exchange.incoming.replica.unavailable import require_rows
 from exchange.incoming.replica.vacating import vacate
 from exchange.incoming.replica.writing import Conflict, write
 
@@ -30,6 +31,7 @@ def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]
     def attempt(*, with_unique_keys: bool, afresh: bool = False) -> Plan:
         with transaction.atomic():
             match(edits)
+            require_rows(edits)
             plan = Plan(schema, edits, known, with_unique_keys=with_unique_keys)
             if plan.unmet():
                 on_conflict()

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_noop
 from exchange import db
 from exchange.db.locks import Space
 from exchange.errors import MessageError, summary
-from exchange.handlers import ImportHandler, PermanentError
+from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.batch import BatchImport, Outcomes, Restart
 from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.register import Item
@@ -23,6 +23,7 @@ from exchange.incoming.replica.matching import match
 from exchange.incoming.replica.merging import Pending, merge, rounds
 from exchange.incoming.replica.plan import resources_of
 from exchange.incoming.replica.replica import Replica
+from exchange.incoming.replica.unavailable import require_no_dead_letters
 from exchange.models import IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold
 
@@ -53,7 +54,12 @@ class ReplicaImport(BatchImport):
 
     def _call_handler(self, items: list[Item]) -> Outcomes:
         outcomes: Outcomes = {}
-        pending = [Pending(item, self._replica.edit(self.subscription.pk, item.message)) for item in items]
+        pending = []
+        for item in items:
+            try:
+                pending.append(Pending(item, self._replica.edit(self.subscription.pk, item.message)))
+            except Decline as reason:
+                outcomes[item.stored.pk] = (Status.CANCELLED, str(reason))
         with transaction.atomic():
             for together in rounds(pending):
                 own = {item.stored.pk for item, _edit in together}
@@ -69,6 +75,7 @@ class ReplicaImport(BatchImport):
 
     def _apply(self, messages: list[Pending], claimed: set[int], outcomes: Outcomes, *, has_waits: bool) -> None:
         merged = merge(messages)
+        require_no_dead_letters(self.subscription, merged)
         unmet = apply(self._replica.schema, [one.edit for one in merged], on_conflict=self._require_alone)
         waits: dict[int, dependencies.Wait] = {}
         written: list[Edit] = []
@@ -127,7 +134,7 @@ class ReplicaImport(BatchImport):
             decoder = Decoder(subscription)
             rows = waiting.filter(subscription=subscription).select_for_update().order_by("pk")
             for stored in map(Stored._make, rows.values_list(*Stored._fields)):
-                with suppress(MessageError, PermanentError):  # The settings have changed. It fails when it is woken.
+                with suppress(MessageError, PermanentError, Decline):  # The settings have changed. It ends when woken.
                     item = Item(stored, decoder.message(stored))
                     loaded.append(Pending(item, self._replica.edit(subscription.pk, item.message)))
         return loaded

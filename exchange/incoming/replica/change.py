@@ -27,6 +27,10 @@ class Change:
     sent: list[Any]
     rows: list[Fields]
     is_set: bool
+    #: The fields that the sender has a value for, but could not read.
+    unavailable: frozenset[str] = frozenset()
+    #: That of Debezium's envelope.
+    source: Any = None
 
     @property
     def is_object(self) -> bool:
@@ -40,7 +44,8 @@ class Change:
         """Both as one."""
         if self.replaces(earlier):
             return self
-        return Change(self.target, self.key, [earlier.sent[0] | self.sent[0]], [earlier.rows[0] | self.rows[0]], False)
+        sent, row = earlier.sent[0] | self.sent[0], earlier.rows[0] | self.rows[0]
+        return Change(self.target, self.key, [sent], [row], False, self.unavailable.difference(row))
 
 
 class Resource(NamedTuple):

@@ -10,7 +10,7 @@ from exchange.incoming.replica.replica import Replica
 
 @handler("models")
 class ModelsHandler(ImportHandler):
-    """Built in: upserts and deletes rows as the built-in export handler sends them."""
+    """Built in: upserts and deletes rows as the built-in export handler or Debezium sends them."""
 
     @classmethod
     def check_parameters(cls, parameters: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The `models` handler's parameters: which model each topic goes to."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.apps import apps
@@ -7,7 +8,9 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from exchange.handlers import PermanentError
+from exchange.handlers import Message, PermanentError
+from exchange.incoming.replica.change import Change
+from exchange.incoming.replica.envelopes import Names, read_event
 from exchange.incoming.replica.target import Target
 from exchange.mapping.watchable import refusal
 from exchange.topics import overlap
@@ -40,6 +43,17 @@ class Mapping:
         if not (prefixes := [name for name in self.targets if name.endswith("*") and topic.startswith(name[:-1])]):
             raise PermanentError(f'The handler\'s "topics" name no model for "{topic}". Add it, and requeue.')
         return self.targets[max(prefixes, key=len)]
+
+    def read(self, message: Message) -> Change:
+        """Raises PermanentError, and Decline for a message that is about no row."""
+        try:
+            target = self.target(message.topic)
+        except PermanentError:
+            # Debezium's notices come in topics of their own, under the same prefix.
+            with suppress(PermanentError):
+                read_event(message, Names())
+            raise
+        return target.read(message)
 
     def read_by(self, pattern: str) -> list[Target]:
         """The targets that a subscription to this topic or prefix can reach."""

@@ -43,9 +43,9 @@ class Replica:
         return self._read_others() != self._others or self._is_mixed or not self._versions.are_current()
 
     def edit(self, subscription_id: int, message: Message) -> Edit:
-        """Raises PermanentError."""
-        target = self._mappings[subscription_id].target(message.topic)
-        change = target.read(message)
+        """Raises PermanentError, and Decline for a message that is about no row."""
+        change = self._mappings[subscription_id].read(message)
+        target = change.target
         key = target.key.text(change.key)
         return Edit(Resource(target.table.parts[-1], key, f"subscription {subscription_id}"), change)
 

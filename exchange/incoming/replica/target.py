@@ -1,6 +1,7 @@
 """One topic's model, with its children and many-to-many links."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -11,8 +12,9 @@ from exchange.changes import NULL
 from exchange.formats import jsontext
 from exchange.handlers import Message, PermanentError
 from exchange.incoming.replica.change import Change, Fields
+from exchange.incoming.replica.connect_rows import ConnectRows, parsed_key
+from exchange.incoming.replica.envelopes import Event, read_event
 from exchange.incoming.replica.table import Table
-from exchange.incoming.replica.values import sent_value
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
 from exchange.mapping.fields import is_custom
@@ -67,8 +69,9 @@ class Target:
             self.table.leave_parents()
 
     def read(self, message: Message) -> Change:
-        """Raises PermanentError."""
-        value = sent_value(message)
+        """Raises PermanentError, and Decline for a message that is about no row."""
+        event = read_event(message, self._connect.names)
+        value = self._connect.read(event.after, event.schema) if event.is_connect else event.after
         is_set = isinstance(value, list)
         sent = [] if value is NULL else value if is_set else [value]
         if self._has_other_names:
@@ -83,13 +86,45 @@ class Target:
                 raise PermanentError(f'The message holds "{name}". List it under "children" or "exclude".')
         if rows and all(name in rows[0] for name in names):
             key = tuple(rows[0][name] for name in names)
+            # A row that is sent with its id is found by that, whatever else changes.
+            if event.is_connect and event.before and (self.by_id or not rows[0].keys() >= self.table.ids):
+                self._require_same_key(event, key)
         else:
-            key = self._parse_key(message.key)
+            key = self._key_of(message.key, event)
             for row in rows:
                 row.update(self._key_fields(key))
         if self.key.is_single and key[0] is None:
             raise PermanentError(f'The message has no "{names[0]}" to match on.')
-        return Change(self, key, sent, rows, is_set)
+        unavailable = self._connect.unavailable(event.after) if event.is_connect else frozenset()
+        return Change(self, key, sent, rows, is_set, unavailable, event.source)
+
+    @cached_property
+    def _connect(self) -> ConnectRows:
+        return ConnectRows(self.table, self.key.lookups, {embed.name: table for embed, table in self.children})
+
+    def _key_of(self, key: Any, event: Event) -> Values:
+        """For a deletion, or a row that lacks its key."""
+        if record := self._connect.record_key(key):
+            return self._key_in(record)
+        if event.is_connect and (record := self._connect.old_key(event)):
+            return self._key_in(record)
+        is_text = self.key.is_single and isinstance(key, str) and self.key.parse(key) is not None
+        if isinstance(parsed_key(key), dict) and (event.is_connect or not is_text):
+            raise PermanentError(f"The key {str(key)[-100:]!r} lacks {self._other_key}")
+        return self._parse_key(key)
+
+    def _key_in(self, record: dict[str, Any]) -> Values:
+        fields = self.table.convert(self.table.by_attribute(record), keep_id=True)
+        return tuple(map(fields.get, self.key.lookups))
+
+    def _require_same_key(self, event: Event, key: Values) -> None:
+        """Debezium sends a change of its own key as a deletion and an insert. This one would leave the old row."""
+        if (old := self._connect.old_key(event)) and self.key.text(self._key_in(old)) != self.key.text(key):
+            raise PermanentError(f"The update changes {self._other_key}")
+
+    @property
+    def _other_key(self) -> str:
+        return f"{', '.join(self.key.lookups)}, which rows are matched on. List that in Debezium's message.key.columns."
 
     def _by_attribute(self, sent: Any) -> Any:
         named = self.table.by_attribute(sent)

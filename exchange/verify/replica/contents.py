@@ -10,11 +10,12 @@ from django.db.models import Max
 from exchange.db.replica_scratch import Last, ReplicaScratch
 from exchange.db.scratch import Name
 from exchange.errors import ExchangeError, MessageError
-from exchange.handlers import Message, PermanentError
+from exchange.handlers import Decline, Message, PermanentError
 from exchange.incoming import inbox
 from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.register import Item
 from exchange.incoming.replica.change import Change
+from exchange.incoming.replica.envelopes import Truncated
 from exchange.kafka.consumer import Offsets, Partition
 from exchange.kafka.reader import Record, TopicReader
 from exchange.models import IncomingMessage, Subscription
@@ -63,6 +64,8 @@ class Contents:
         self.incomplete: set[str] = set()
         #: The topics with a message whose row is unknown.
         self.unclear: set[str] = set()
+        #: Debezium's last one, by topic.
+        self._truncations: dict[str, Truncated] = {}
         self._named_up_to = 0
         self._decoder = Decoder(subscription)
         self._reader = TopicReader(subscription.cluster, subscription.topic, subscription.timeout)
@@ -98,7 +101,7 @@ class Contents:
     def name_rows(self) -> Iterator[list[Reading]]:
         """Note the rows that the newly kept messages name, and give those messages."""
         for messages in batches(self.scratch.kept_after(self._named_up_to), lambda message: message.value):
-            readings = list(map(self.read, messages))
+            readings = list(filter(None, map(self._read_kept, messages)))
             self.scratch.name((one.name, one.message) for one in readings)
             self.unclear |= {one.message.topic for one in readings if not one.name.source}
             self._named_up_to = messages[-1].id
@@ -110,6 +113,7 @@ class Contents:
             pass
 
     def read(self, message: Last) -> Reading:
+        """Raises Decline for a message that is about no row."""
         with suppress(MessageError, PermanentError):
             change = self._change(message)
             return Reading(message, self.tables.name(change), change)
@@ -117,8 +121,30 @@ class Contents:
             return Reading(message, self.tables.name(self._change(message._replace(value=None))))
         return Reading(message, Name(0, ascii(message.place)))
 
+    def _read_kept(self, message: Last) -> Reading | None:
+        """A row that was sent before its table was truncated counts as deleted."""
+        try:
+            reading = self.read(message)
+        except Decline:
+            return None
+        truncation = self._truncations.get(message.topic)
+        if truncation and reading.change and truncation.follows(reading.change.source):
+            return self.read(self.scratch.make_tombstone(message))
+        return reading
+
+    def _note_truncation(self, message: Last) -> bool:
+        with suppress(MessageError, PermanentError, Decline):
+            try:
+                self._change(message)
+            except Truncated as truncation:
+                known = self._truncations.get(message.topic)
+                if not (known and known.follows(truncation.source)):
+                    self._truncations[message.topic] = truncation
+                return True
+        return False
+
     def _change(self, message: Last) -> Change:
-        return self.tables.replica.mapping.target(message.topic).read(self._decoder.message(_stored(message)))
+        return self.tables.replica.mapping.read(self._decoder.message(_stored(message)))
 
     def _was_longer(self, topic: str, last_stored: int) -> bool:
         """Whether the inbox has a message from beyond the topic's end."""
@@ -140,6 +166,8 @@ class Contents:
         for record, message, outcome in zip(records, messages, outcomes(self.subscription, messages), strict=True):
             if outcome.is_successor:
                 self.incomplete.add(record.topic)
+            if record.key is None and self._note_truncation(message):
+                continue
             source, given_id = record.headers.get("ce_source"), record.headers.get("ce_id")
             # A resend never enters the inbox. Another value under the same id is no resend.
             content = b"%b %x" % (given_id or b"", inbox.fingerprint(record.key, record.value, 0))

@@ -1,0 +1,87 @@
+"""Rows and record keys from Kafka Connect, as the built-in export handler would have sent them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from exchange.formats import connect, jsontext
+from exchange.formats.connect import Schema
+from exchange.handlers import PermanentError
+from exchange.incoming.replica.connect_values import is_unavailable, reader
+from exchange.incoming.replica.envelopes import Event, Names
+from exchange.incoming.replica.table import Table
+from exchange.mapping.tables.columns import wire_name
+
+
+class ConnectRows:
+    """`key` has the attribute names of the fields that identify a row. Its methods raise PermanentError."""
+
+    def __init__(self, table: Table, key: Sequence[str] = (), children: Mapping[str, Table] | None = None) -> None:
+        self._label = table.model._meta.label
+        fields = table.model._meta.concrete_fields
+        self._fields = {wire_name(field): field for field in fields} | {str(field.column): field for field in fields}
+        self._key = tuple(key)
+        self._readers = {f.attname: reader(f) for f in fields if f.attname in table.converters or f.attname in key}
+        self._children = {name: ConnectRows(child) for name, child in (children or {}).items()}
+        self.names = Names(self._fields.keys(), {name for name, f in self._fields.items() if f.attname in key})
+
+    def read(self, row: Any, schema: Schema | None) -> Any:
+        """One row, or a list of them. Unavailable values are left out."""
+        try:
+            if isinstance(row, list):
+                return [self.read(one, schema and schema["items"]) for one in row]
+            if not isinstance(row, dict):
+                return row
+            schemas = connect.fields_of(schema)
+        except connect.UNREADABLE:
+            raise PermanentError('The "schema" does not describe the "payload".') from None
+        return {
+            wire_name(self._fields[name]) if name in self._fields else name: self._value(name, schemas.get(name), value)
+            for name, value in row.items()
+            if not is_unavailable(value)
+        }
+
+    def unavailable(self, row: Any) -> frozenset[str]:
+        """The attribute names of the written fields whose values Debezium could not read."""
+        names = [name for name, value in row.items() if is_unavailable(value)] if isinstance(row, dict) else []
+        return frozenset(self._fields[name].attname for name in names if name in self._fields) & {*self._readers}
+
+    def key_in(self, row: Any, schema: Schema | None) -> dict[str, Any] | None:
+        """The key's fields alone, if the row has all of them."""
+        own = {name: row[name] for name in self.names.of_key if name in row} if isinstance(row, dict) else {}
+        return self.read(own, schema) if len({self._fields[name] for name in own}) == len(self._key) else None
+
+    def record_key(self, key: Any) -> dict[str, Any] | None:
+        """None for a key of another kind, and for a record of other fields."""
+        key, schema = parsed_key(key), None
+        if connect.is_wrapper(key):
+            key, schema = key["payload"], key["schema"]
+            if not isinstance(key, dict) and len(self._key) == 1:
+                name = min(self.names.of_key)
+                key, schema = {name: key}, schema and {"fields": [schema | {"field": name}]}
+        return self.key_in(key, schema)
+
+    def old_key(self, event: Event) -> dict[str, Any] | None:
+        """In columns that the database did not log, Debezium's `before` has nulls, zeros and empty texts."""
+        before = event.before if isinstance(event.before, dict) else {}
+        return self.key_in({name: value for name, value in before.items() if value not in (None, "", 0)}, event.schema)
+
+    def _value(self, name: str, schema: Schema | None, value: Any) -> Any:
+        if name in self._children:
+            return self._children[name].read(value, schema)
+        try:
+            if name not in self._fields:
+                return connect.read(schema, value) if isinstance(value, list) else value  # Many-to-many keys.
+            read = self._readers.get(self._fields[name].attname)
+            return read(schema, value) if read else value
+        except connect.UNREADABLE as error:
+            cause = f"its schema or its value lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise PermanentError(f"{self._label}.{name}: {cause[:500]}") from None
+
+
+def parsed_key(key: Any) -> Any:
+    """A record is the same under the key serdes "string" and "json"."""
+    if isinstance(key, str) and key.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return jsontext.loads(key)
+    return key

@@ -1,0 +1,137 @@
+"""Tells a flat row from Debezium's envelope and Kafka Connect's wrapper, and takes the row out of them."""
+
+from collections.abc import Set
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext_noop
+
+from exchange.changes import NULL
+from exchange.formats import connect
+from exchange.formats.connect import Schema
+from exchange.handlers import Decline, Message, PermanentError
+from exchange.incoming.replica.connect_values import is_unavailable
+from exchange.incoming.replica.values import sent_value
+
+NO_ROW = gettext_noop("It is about no row")
+
+_ENVELOPE = {"before", "after", "op", "source", "transaction", "ts_ms", "ts_us", "ts_ns", "message"}
+#: The names that mark a transaction's boundary, and a change of a table's definition.
+_NOTICES = ({"status", "id", "event_count", "data_collections"}, {"source", "databaseName", "ddl"})
+_DEBEZIUM_HEADER = "__debezium.context.connectorName"
+_DELETED = "__deleted"
+
+
+class Names(NamedTuple):
+    """What a message may call a model's fields."""
+
+    every: Set[str] = frozenset()
+    of_key: Set[str] = frozenset()
+
+
+class Event(NamedTuple):
+    """What a message says about a row."""
+
+    #: A row, a list of rows, or NULL for a deletion.
+    after: Any
+    before: Any = None
+    #: Whether it has Kafka Connect's types and the columns' names, and not the wire form.
+    is_connect: bool = False
+    schema: Schema | None = None
+    #: The envelope's, which tells where in the database's log the change is.
+    source: Any = None
+
+
+class Truncated(PermanentError):
+    """Other partitions may be ahead of it or behind, so the handler cannot know which rows it is about."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(
+            "The source table was truncated. Discard this message, and run exchange_verify with --repair: "
+            "that deletes the rows which the topic sent before the truncation, and keeps the later ones."
+        )
+        self.source = source
+
+    def follows(self, source: Any) -> bool:
+        """Whether a change with this `source` certainly came before it."""
+        if isinstance(source, dict) and isinstance(self.source, dict):
+            for name in ("lsn", "ts_ms"):
+                if type(source.get(name)) is type(self.source.get(name)) is int:
+                    return bool(source[name] < self.source[name])
+        return False
+
+
+def read_event(message: Message, names: Names) -> Event:
+    """Raises Decline for a message that is about no row, and PermanentError."""
+    value, schema = sent_value(message), None
+    is_wrapped = connect.is_wrapper(value) and _wraps(value, names)
+    if is_wrapped:
+        schema, payload = value["schema"], value["payload"]
+        value = NULL if payload is None else payload
+    if not isinstance(value, dict):
+        return Event(value, None, is_wrapped, schema)
+    if _is_envelope(value, names):
+        return _open(value, schema)
+    if _is_notice(value, message.key) and not value.keys() <= names.every:
+        raise Decline(NO_ROW)
+    # What Debezium's ExtractNewRecordState leaves.
+    if _DELETED in value and _DELETED not in names.every:
+        return (
+            Event(NULL, value, True, schema) if value[_DELETED] in ("true", True) else Event(value, None, True, schema)
+        )
+    return Event(value, None, is_wrapped or _is_from_debezium(message, value), schema)
+
+
+def _is_from_debezium(message: Message, row: dict[str, Any]) -> bool:
+    """A record key alone does not show that: any producer may put one on a row in the wire form."""
+    if _DEBEZIUM_HEADER in message.headers:
+        return True
+    return str(message.key).startswith("{") and any(map(is_unavailable, row.values()))
+
+
+def _wraps(value: dict[str, Any], names: Names) -> bool:
+    """A model may have fields called "schema" and "payload". Then the payload has to show that it is the row."""
+    payload = value["payload"]
+    if not value.keys() <= names.every:
+        return True
+    return _has_key(payload, names) or (isinstance(payload, dict) and _is_envelope(payload, names))
+
+
+def _is_envelope(value: dict[str, Any], names: Names) -> bool:
+    """A model may have fields called "op" or "after". Its flat row then has its other fields beside them."""
+    if "op" not in value or not any(name in value for name in ("before", "after", "source")):
+        return False
+    if not names.every.isdisjoint(value.keys() - _ENVELOPE):
+        return False
+    if _has_key(value.get("after") or value.get("before"), names):
+        return True
+    source = value.get("source")
+    return "op" not in names.every or (isinstance(source, dict) and "connector" in source and "ts_ms" in value)
+
+
+def _has_key(row: Any, names: Names) -> bool:
+    return isinstance(row, dict) and not names.of_key.isdisjoint(row)
+
+
+def _is_notice(value: dict[str, Any], key: Any) -> bool:
+    is_heartbeat = len(value) == 1 and "ts_ms" in value and "serverName" in str(key)
+    return is_heartbeat or value.keys() >= _NOTICES[0] or value.keys() >= _NOTICES[1]
+
+
+def _open(envelope: dict[str, Any], schema: Schema | None) -> Event:
+    op, source = envelope["op"], envelope.get("source")
+    is_ours = isinstance(source, dict) and source.get("connector") == "kafkabus"
+    # Before its own "t", kafkabus sends a tombstone for each row.
+    if op == "m" or (op == "t" and is_ours):
+        raise Decline(NO_ROW)
+    if op == "t":
+        raise Truncated(source)
+    if op not in ("c", "u", "r", "d"):
+        raise PermanentError(f'The envelope has the unknown "op" {str(op)[:20]!r}.')
+    if op != "d" and not isinstance(envelope.get("after"), dict):
+        raise PermanentError(f'The envelope has the "op" "{op}", but its "after" is no JSON object.')
+    try:
+        parts = connect.fields_of(schema)
+    except connect.UNREADABLE:
+        raise PermanentError('The "schema" does not list the fields of an envelope.') from None
+    after, is_connect = NULL if op == "d" else envelope["after"], schema is not None or not is_ours
+    return Event(after, envelope.get("before"), is_connect, parts.get("after") or parts.get("before"), source)
