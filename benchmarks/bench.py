@@ -126,9 +126,9 @@ class Bench:
         return json.loads(output.splitlines()[-1])
 
     @contextmanager
-    def worker(self, database: Database, topic: Topic) -> Iterator[int]:
+    def worker(self, database: Database, topic: Topic, sends: str = "state") -> Iterator[int]:
         """The process id of an `exchange_worker` that has exported a first row through a new bus."""
-        self.call(database, "ours.add_bus", topic=topic.name)
+        self.call(database, "ours.add_bus", topic=topic.name, sends=sends)
         command = [sys.executable, "-m", "django", "exchange_worker"]
         with subprocess.Popen(command, cwd=ROOT, env=self._environment(database), stdout=subprocess.DEVNULL) as worker:
             try:

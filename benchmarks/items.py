@@ -57,3 +57,8 @@ def check_table(connection: psycopg.Connection, rows: int) -> None:
     [(count, wrong)] = connection.execute(query)
     if count != rows or wrong:
         raise BenchmarkError(f"The table should have {rows} rows. It has {count}, of which {wrong} are wrong.")
+
+
+def log_whole_rows(connection: psycopg.Connection) -> None:
+    """Without it, Debezium has no row from before an update."""
+    connection.execute("ALTER TABLE item REPLICA IDENTITY FULL")

@@ -38,6 +38,9 @@ _EXPORTERS = {
 }
 _IMPORTERS = {"kafkabus": "kafkabus", "django-kafka": "django-kafka"}
 _FOLLOWERS = {"kafkabus": "kafkabus", "debezium": "Debezium"}
+_DELAYS = {"p99_ms": ("p99, ms", 1), "p50_ms": ("p50, ms", 1), "write_rate": ("Commits a second", 0)}
+_WRITES = {"save": "`save()`", "save_in_transaction": "`save()`, many in one transaction", "update": "Bulk `UPDATE`"}
+_COSTS = {"ratio": ("Ratio", 2), "captured_ms": ("Captured, ms", 2), "plain_ms": ("No trigger, ms", 2)}
 _TABLES = [
     Table(
         "export",
@@ -57,24 +60,27 @@ _TABLES = [
         {"rate": ("Documents a second", 0), "rows": ("Documents", 0), "value_bytes": ("Bytes a value", 0)},
     ),
     Table("import", "Import", _IMPORTERS, _RATE),
-    Table(
-        "latency",
-        "Commit to consumer",
-        _FOLLOWERS,
-        {"p99_ms": ("p99, ms", 1), "p50_ms": ("p50, ms", 1), "write_rate": ("Commits a second", 0)},
-    ),
+    Table("latency", "Commit to consumer", _FOLLOWERS, _DELAYS),
     Table(
         "idle",
         "Idle",
         {"kafkabus": "`exchange_worker`"},
         {"worker_percent": ("% of a core", 1), "postgres_percent": ("Its PostgreSQL sessions, %", 1)},
     ),
+    Table("writer", "Cost to the writer", _WRITES, _COSTS),
     Table(
-        "writer",
-        "Cost to the writer",
-        {"save": "`save()`", "save_in_transaction": "`save()`, many in one transaction", "update": "Bulk `UPDATE`"},
-        {"ratio": ("Ratio", 2), "captured_ms": ("Captured, ms", 2), "plain_ms": ("No trigger, ms", 2)},
+        "changes",
+        "Change log",
+        _FOLLOWERS | {"kafkabus_inserts": "kafkabus, inserts only", "debezium_inserts": "Debezium, inserts only"},
+        {
+            "rate": ("Changes a second", 0),
+            "rows": ("Changes", 0),
+            "append_rate": ("By the broker's clock", 0),
+            "value_bytes": ("Bytes a key's last value", 0),
+        },
     ),
+    Table("changes_latency", "Change log: commit to consumer", _FOLLOWERS, _DELAYS),
+    Table("changes_writer", "Change log: cost to the writer", _WRITES, _COSTS),
     Table("backlog", "Backlog", {"small": "Small", "large": "Large"}, _RATE | {"peak_mb": ("Peak memory, MB", 0)}),
     Table("events", "Events", {"one_key": "One key", "many_keys": "A key for each"}, _RATE),
     Table(

@@ -38,9 +38,10 @@ def _median(*names: str) -> Callable[[Results], float]:
     return lambda results: results.median(*names)
 
 
-def _writers_kept_up(results: Results) -> bool:
-    contenders = results.measures["latency"]["trials"]
-    return all(results.median("latency", name, "write_rate") >= 0.95 * RATE for name in contenders)
+def _writers_kept_up(measure: str) -> Callable[[Results], bool]:
+    return lambda results: all(
+        results.median(measure, name, "write_rate") >= 0.95 * RATE for name in results.measures[measure]["trials"]
+    )
 
 
 TARGETS = [
@@ -56,12 +57,29 @@ TARGETS = [
         "at most",
         1,
         _ratio("latency", "kafkabus", "debezium", "p99_ms"),
-        counts=_writers_kept_up,
+        counts=_writers_kept_up("latency"),
     ),
     Target("Idle worker, share of a core", "under", 2, _median("idle", "kafkabus", "worker_percent"), "%"),
     Target("Import against django-kafka", "at least", 10, _ratio("import", "kafkabus", "django-kafka")),
     Target("Time of `save()` against no trigger", "at most", 1.15, _median("writer", "save", "ratio")),
     Target("Time of a bulk `UPDATE` against no trigger", "at most", 1.5, _median("writer", "update", "ratio")),
+    Target("Change log against Debezium", "at least", 1.2, _ratio("changes", "kafkabus", "debezium")),
+    Target(
+        "Change log, inserts only, against Debezium",
+        "at least",
+        1.2,
+        _ratio("changes", "kafkabus_inserts", "debezium_inserts"),
+    ),
+    Target(
+        "Change log, commit to consumer, p99, against Debezium",
+        "at most",
+        1,
+        _ratio("changes_latency", "kafkabus", "debezium", "p99_ms"),
+        counts=_writers_kept_up("changes_latency"),
+    ),
+    Target(
+        "Change log, time of `save()` against no trigger", "at most", 1.35, _median("changes_writer", "save", "ratio")
+    ),
     Target("Ten times the backlog: rate", "at least", 0.8, _ratio("backlog", "large", "small")),
     Target("Ten times the backlog: peak memory", "at most", 1.2, _ratio("backlog", "large", "small", "peak_mb")),
     Target("Ten times the backlog: peak memory in all", "under", 200, _median("backlog", "large", "peak_mb"), " MB"),

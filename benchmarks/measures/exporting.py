@@ -10,7 +10,7 @@ from benchmarks.errors import BenchmarkError
 
 BACKLOG_FACTOR = 10
 # Its time a row is still falling after 400,000 rows, as the JVM compiles.
-_DEBEZIUM_WARM_UPS = 3
+DEBEZIUM_WARM_UPS = 3
 _EVENTS_DIVISOR = 10
 _SMALL_ROWS, _LARGE_ROWS, _LARGE_BYTES = 8000, 2000, 900_000
 
@@ -27,9 +27,9 @@ def throughput(bench: Bench) -> Trials:
         "instances": partial(ours, **bench.tuning, handler="instances", profile_as="instances"),
         "jaiminho": partial(_python, bench, bench.options.sample, "outbox.relay", app="jaiminho"),
     }
-    _warm_broker(bench)
+    warm_broker(bench)
     if "debezium" not in bench.options.without:
-        for _ in range(_DEBEZIUM_WARM_UPS):
+        for _ in range(DEBEZIUM_WARM_UPS):
             print(f"  debezium, warming up: rate={_debezium(bench)['rate']:,.0f}", flush=True)
     return bench.take_turns(contenders)
 
@@ -38,7 +38,7 @@ def backlog(bench: Bench) -> Trials:
     """With hashes on: their index is one more thing that grows."""
     sizes = {"small": bench.options.rows, "large": bench.options.rows * BACKLOG_FACTOR}
     ours = partial(_python, bench, function="ours.export_backlog", hashes=True, **bench.tuning)
-    _warm_broker(bench)
+    warm_broker(bench)
     return bench.take_turns({name: partial(ours, rows, profile_as=name) for name, rows in sizes.items()})
 
 
@@ -53,7 +53,7 @@ def events(bench: Bench) -> Trials:
                 raise BenchmarkError(f"The topic should have {count} events. It has {topic.size()}.")
             return {"rate": count / spent["seconds"], "rows": count, **spent}
 
-    _warm_broker(bench)
+    warm_broker(bench)
     return bench.take_turns({"one_key": partial(trial, 1), "many_keys": partial(trial, count)})
 
 
@@ -75,7 +75,7 @@ def large_rows(bench: Bench) -> Trials:
     return bench.take_turns({"export": export})
 
 
-def _warm_broker(bench: Bench) -> None:
+def warm_broker(bench: Bench) -> None:
     """With an idempotent producer: the first of those waits for the broker to fetch a block of producer ids."""
     _python(bench, bench.options.rows, "ours.export_backlog", **bench.tuning)
 

@@ -24,11 +24,11 @@ _LONGEST_SILENCE = 60
 _DEBEZIUM_WARM_UPS = 4
 
 
-def latency(bench: Bench) -> Trials:
+def latency(bench: Bench, sends: str = "state") -> Trials:
     if "debezium" not in bench.options.without:
         for _ in range(_DEBEZIUM_WARM_UPS):
-            print(f"  debezium, warming up: p99_ms={_debezium(bench)['p99_ms']:,.1f}", flush=True)
-    return bench.take_turns({"kafkabus": partial(_ours, bench), "debezium": partial(_debezium, bench)})
+            print(f"  debezium, warming up: p99_ms={_debezium(bench, sends)['p99_ms']:,.1f}", flush=True)
+    return bench.take_turns({"kafkabus": partial(_ours, bench, sends), "debezium": partial(_debezium, bench, sends)})
 
 
 def idle(bench: Bench) -> Trials:
@@ -48,18 +48,17 @@ def _idle(database: Database, worker: int, seconds: int) -> Figures:
     return {name: (sum(map(cpu_seconds, pids)) - before[name]) / seconds * 100 for name, pids in processes.items()}
 
 
-def _ours(bench: Bench) -> Figures:
-    with bench.empty_database() as database, bench.topic() as topic, bench.worker(database, topic):
+def _ours(bench: Bench, sends: str) -> Figures:
+    with bench.empty_database() as database, bench.topic() as topic, bench.worker(database, topic, sends):
         return _follow(database, topic, bench.options.seconds)
 
 
-def _debezium(bench: Bench) -> Figures:
-    with (
-        bench.empty_database() as database,
-        bench.topic() as topic,
-        bench.connect.connector(database.connection, topic, FOR_LATENCY | bench.options.debezium),
-    ):
-        return _follow(database, topic, bench.options.seconds)
+def _debezium(bench: Bench, sends: str) -> Figures:
+    with bench.empty_database() as database, bench.topic() as topic:
+        if sends == "changes":
+            items.log_whole_rows(database.connection)
+        with bench.connect.connector(database.connection, topic, FOR_LATENCY | bench.options.debezium):
+            return _follow(database, topic, bench.options.seconds)
 
 
 def _follow(database: Database, topic: Topic, seconds: int) -> Figures:

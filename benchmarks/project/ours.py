@@ -8,13 +8,13 @@ from benchmarks.project.models import Item
 from benchmarks.project.stopwatch import stopwatch
 from exchange import garbage
 from exchange.incoming.drain import consume
-from exchange.models import Bus, Cluster, Event, Handler, Registration, Subscription
+from exchange.models import Bus, Cluster, Event, Handler, LoggedChange, Registration, Subscription
 from exchange.outgoing.exporter import export
 
 
-def add_bus(topic: str = "unused", source: dict[str, Any] | None = None) -> None:
+def add_bus(topic: str = "unused", source: dict[str, Any] | None = None, sends: str = "state") -> None:
     """A bus on which nothing is set but what must be."""
-    bus = Bus.objects.create(name="benchmark", cluster=_cluster(), topic=topic)
+    bus = Bus.objects.create(name="benchmark", cluster=_cluster(), topic=topic, sends=sends)
     bus.sources.create(**source or {"model": Item._meta.label})
 
 
@@ -33,7 +33,7 @@ def export_backlog(
         garbage.tune()
     with stopwatch() as figures:
         run = export(bus, started_by="benchmark")
-    if run is None or run.status != "finished" or Registration.objects.exists():
+    if run is None or run.status != "finished" or Registration.objects.exists() or LoggedChange.objects.exists():
         raise SystemExit(f"The run left work undone: {run and run.error}")
     return figures
 

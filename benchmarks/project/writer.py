@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from django.db.models import F
 
 from benchmarks.project.models import Columns, Item, Twin
-from exchange.models import QueueRow, Registration
+from exchange.models import LoggedChange, QueueRow, Registration
 
 
 def compare(saves: int, updated_rows: int, repeats: int) -> dict[str, list[dict[str, float]]]:
@@ -30,10 +30,10 @@ def _round(saves: int, updated_rows: int) -> dict[str, dict[str, float]]:
     with transaction.atomic():
         figures["save_in_transaction"] = _take_turns(save, saves)
     figures["update"] = _take_turns(update, 2, prepare=lambda: connection.cursor().execute("VACUUM item, twin"))
-    registered, written = Registration.objects.count(), 2 * saves + 2 * updated_rows
+    registered, written = Registration.objects.count() + LoggedChange.objects.count(), 2 * saves + 2 * updated_rows
     if registered != written:
         raise SystemExit(f"{written} rows were written, but {registered} registered.")
-    connection.cursor().execute(f"TRUNCATE {QueueRow._meta.db_table}")
+    connection.cursor().execute(f"TRUNCATE {QueueRow._meta.db_table}, {LoggedChange._meta.db_table}")
     return figures
 
 
