@@ -44,24 +44,23 @@ class Topic:
     def check(self, connection: psycopg.Connection, rows: int) -> dict[str, float]:
         """Read everything. Raise BenchmarkError unless the keys are 1 to `rows`, and a sample of values is right."""
         ids, append_times, sample = set(), [], {}
-        step, size = max(rows // _SAMPLE, 1), 0
+        step = max(rows // _SAMPLE, 1)
         for message in self.messages():
             if not (key := item_id(message)):
                 continue  # The row that shows a contender to be ready.
             ids.add(key)
             append_times.append(message.timestamp()[1])
             if key % step == 0:
-                sample[key] = _row(message)
-                size += len(message.value())
+                sample[key] = message.value()
         if ids != set(range(1, rows + 1)):
             raise BenchmarkError(f"The topic should have the keys 1 to {rows}. It has {len(ids)} distinct keys.")
-        items.check_values(connection, sample)
+        items.check_values(connection, {key: _row(value) for key, value in sample.items()})
         append_times.sort()
         return {
             "append_seconds": max(append_times[-1] - append_times[0], 1) / 1000,
             # Far above the whole rate, it shows that the clock has counted a slow start.
             "second_half_rate": rows / 2 / max(append_times[-1] - append_times[rows // 2], 1) * 1000,
-            "value_bytes": size / len(sample),
+            "value_bytes": sum(map(len, sample.values())) / len(sample),
         }
 
     def messages(self) -> Iterator[Message]:
@@ -75,9 +74,9 @@ class Topic:
                 yield from messages
 
 
-def _row(message: Message) -> dict[str, Any]:
-    value = json.loads(message.value())
-    return value.get("after", value)  # Debezium wraps the row.
+def _row(data: bytes) -> dict[str, Any]:
+    value = json.loads(data)
+    return value.get("after", value)  # A change log wraps the row.
 
 
 @contextmanager

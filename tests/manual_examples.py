@@ -27,11 +27,12 @@ def run(example):
 PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
 SEARCH_SOURCE, SEARCH_DOCUMENT = examples("documents.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")
+AUDIT_BUS, ENVELOPE, WITH_CONTEXT, TRANSITIONS = examples("change-log.md")
 (PUBLISHING,) = examples("events.md")
 WHOLE_APP, REPLICATION, FROM_DEBEZIUM, WITH_SEQUENCES = examples("replicas.md")
 ASKABLE, BY_KEYS = examples("export-requests.md")[:2]
 
-for definition in (PRICE_LIST, STOCK_COUNTS, HEX):
+for definition in (PRICE_LIST, STOCK_COUNTS, HEX, TRANSITIONS):
     run(definition)
 
 
@@ -198,3 +199,21 @@ def test_a_request_has_orders_sent(cluster):
     deliver("requests", json.loads(BY_KEYS))
 
     assert sorted(message.key for message in run_export("orders")) == ["7", "8"]
+
+
+def test_a_change_log(cluster):
+    run(AUDIT_BUS)
+    Order.objects.create(customer=Customer.objects.create(), status="paid")
+    exec(WITH_CONTEXT, {"Order": Order})
+    shown, sent = json.loads(ENVELOPE), run_export("audit")[1].value
+    assert (sent.keys(), sent["source"].keys()) == (shown.keys(), shown["source"].keys())
+    assert sent["source"]["context"] == {"user": "42", "reason": "refund"}
+
+    Bus.objects.update(handler=handler("transitions"))
+    Order.objects.update(status="paid")
+    Order.objects.update(status="paid")
+    exec(WITH_CONTEXT, {"Order": Order})
+    assert [message.value for message in run_export("audit")] == [
+        {"from": "cancelled", "to": "paid", "by": None},
+        {"from": "paid", "to": "cancelled", "by": "42"},
+    ]

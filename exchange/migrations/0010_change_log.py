@@ -110,7 +110,7 @@ class Migration(migrations.Migration):
                         verbose_name="state",
                     ),
                 ),
-                ("attempts", models.PositiveSmallIntegerField(db_default=0, verbose_name="failed attempts")),
+                ("attempts", models.SmallIntegerField(db_default=0, verbose_name="failed attempts")),
                 ("due_at", models.DateTimeField(blank=True, null=True, verbose_name="next attempt")),
                 (
                     "source",

@@ -51,7 +51,7 @@ class LoggedChange(models.Model):
     #: Whether a later change of its key may have been logged first: see `outgoing.log.ordering`.
     may_be_late = models.BooleanField(db_default=False, editable=False)
     state = models.CharField(_("state"), max_length=1, choices=State, db_default=State.WAITING, blank=True)
-    attempts = models.PositiveSmallIntegerField(_("failed attempts"), db_default=0)
+    attempts = models.SmallIntegerField(_("failed attempts"), db_default=0)  # A check would be parsed at each insert.
     #: Only the first held change of a key has one.
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
 
