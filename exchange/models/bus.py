@@ -32,6 +32,11 @@ class Bus(Flow):
         STATE = "state", _("The latest state of each object")
         CHANGES = "changes", _("Every change, with the row before and after")
 
+    class Subjects(models.TextChoices):
+        TOPIC = "topic", _("By topic: shop.order-value")
+        RECORD = "record", _("By record: kafkabus.shop.Order.Value")
+        TOPIC_RECORD = "topic_record", _("By topic and record")
+
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="buses", verbose_name=_("cluster"))
     topic = models.CharField(
         _("topic"),
@@ -55,6 +60,14 @@ class Bus(Flow):
         related_name="buses",
         verbose_name=_("handler"),
         help_text=_("Without one, each object is sent as JSON under its key."),
+    )
+    subject_strategy = models.CharField(
+        _("schema subjects"),
+        max_length=20,
+        choices=Subjects,
+        default=Subjects.TOPIC,
+        db_default=Subjects.TOPIC,
+        help_text=_("Where a topic has several kinds of message, name the registry's subjects by record."),
     )
     threads = models.PositiveSmallIntegerField(_("threads"), default=1, validators=between(1, 32))
     helpers = models.PositiveSmallIntegerField(

@@ -58,6 +58,16 @@ class Cluster(Named):
     )
     ssl_certificate = _certificates(_("client certificate"), _("PEM text. Only where the brokers ask for mutual TLS."))
     ssl_key = SecretField(_("client key"), blank=True, default="")
+    registry_url = models.CharField(
+        _("schema registry"),
+        max_length=1000,
+        blank=True,
+        default="",
+        db_default="",
+        help_text=_("The address of a registry with Confluent's API. Avro, Protobuf and JSON Schema need one."),
+    )
+    registry_username = models.CharField(_("registry user name"), max_length=255, blank=True, default="", db_default="")
+    registry_password = SecretField(_("registry password"), blank=True, default="", db_default="")
     kafka_options = models.JSONField(
         _("librdkafka options"),
         default=dict,
