@@ -20,6 +20,7 @@ class Options:
     CONFIGURATION_FILE: str | PathLike[str] | None = None
     READ_ONLY_CONFIGURATION: bool = False
     DOWNLOAD_LIMIT: int = 10_000
+    CHANGE_LOG_LIMIT: int = 1_000_000
     WORKER_CONNECTIONS: int = 10
 
 

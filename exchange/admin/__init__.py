@@ -11,6 +11,7 @@ from exchange.admin.export_run import ExportRunAdmin
 from exchange.admin.handler import HandlerAdmin
 from exchange.admin.incoming_message import IncomingMessageAdmin
 from exchange.admin.installation import InstallationAdmin
+from exchange.admin.logged_change import LoggedChangeAdmin
 from exchange.admin.message_hash import MessageHashAdmin
 from exchange.admin.outgoing_message import OutgoingMessageAdmin
 from exchange.admin.overview import OverviewAdmin
@@ -30,6 +31,7 @@ _SCREENS = {
     models.ExportRun: ExportRunAdmin,
     models.Handler: HandlerAdmin,
     models.Installation: InstallationAdmin,
+    models.LoggedChange: LoggedChangeAdmin,
     models.MessageHash: MessageHashAdmin,
     models.OutgoingMessage: OutgoingMessageAdmin,
     models.Overview: OverviewAdmin,

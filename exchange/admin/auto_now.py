@@ -11,7 +11,7 @@ def defeating_fields(bus: Bus, source: Source) -> list[str]:
     """The exported `auto_now` fields that keep this bus from ever finding a repeat."""
     try:
         # What a handler puts into a value of its own cannot be told from here.
-        if not bus.idempotent or overrides(bus.handler_class(), "message_value"):
+        if not bus.cancels_repeats or overrides(bus.handler_class(), "message_value"):
             return []
         return source.document().auto_now_fields()
     except (ExchangeError, ValidationError):

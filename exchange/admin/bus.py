@@ -20,7 +20,7 @@ from exchange.admin.bus_form import FIELDSETS, BusForm
 from exchange.admin.bus_preview import preview_context
 from exchange.admin.bus_status import BusStatus
 from exchange.admin.reader import Reader
-from exchange.admin.review import ReviewedEdits
+from exchange.admin.review import Refusal, ReviewedEdits
 from exchange.admin.source import SourceInline
 from exchange.admin.source_editor import SourceEditor
 from exchange.admin.subpage import subpage
@@ -42,7 +42,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
     form = BusForm
     fieldsets = FIELDSETS
     inlines = (SourceInline,)
-    list_display = ("name", "state", "destination", "watched", "waiting", "last_run")
+    list_display = ("name", "state", "destination", "kind", "watched", "waiting", "last_run")
     search_fields = ("name", "topic", "sources__model")
 
     def get_urls(self) -> list[URLPattern]:
@@ -83,6 +83,10 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
     @admin.display(description=_("topic"), ordering="topic")
     def destination(self, bus: Bus) -> str:
         return format_html('{}<div class="quiet">{}</div>', display.code(bus.topic), bus.cluster)
+
+    @admin.display(description=_("sends"), ordering="sends")
+    def kind(self, bus: Bus) -> str:
+        return gettext("Every change") if bus.sends_changes else gettext("Latest state")
 
     @admin.display(description=_("models"))
     def watched(self, bus: Bus) -> str:
@@ -133,9 +137,16 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
         notice_dead_runs()
         return {"status": BusStatus(bus)}
 
+    def save_model(self, request: HttpRequest, obj: Bus, form: Any, change: bool) -> None:
+        """It is saved in one edit with its sources, which may suit a new `sends` only once they are saved too."""
+
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        with edit():
-            super().save_related(request, form, formsets, change)
+        try:
+            with edit():
+                super().save_model(request, form.instance, form, change)
+                super().save_related(request, form, formsets, change)
+        except ValidationError as error:  # Of a source that the form has not seen.
+            raise Refusal(" ".join(error.messages)) from None
         bus = form.instance
         if not change and bus.sources.exists():
             text = gettext("Changes are sent from now on. The topic gets the existing objects only by a backfill.")

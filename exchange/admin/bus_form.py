@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.utils.text import format_lazy
 from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
@@ -10,7 +11,7 @@ from exchange.admin.widgets import handlers_of, json_input, picker
 from exchange.handlers import ExportHandler
 
 FIELDSETS: Any = (
-    (None, {"fields": ("name", "cluster", "topic", "idempotent", "enabled")}),
+    (None, {"fields": ("name", "cluster", "topic", "sends", "idempotent", "enabled")}),
     (_("Schedule"), {"fields": ("continuous", "schedule_minutes", "schedule_cron")}),
     (
         _("Messages"),
@@ -41,6 +42,13 @@ FIELDSETS: Any = (
 )
 
 
+_ON_A_LOG = {
+    "idempotent": _("It has no effect on a bus that sends changes."),
+    "threads": _("On a bus that sends changes, this speeds up only backfills."),
+    "helpers": _("On a bus that sends changes, this speeds up only backfills."),
+}
+
+
 class BusForm(forms.ModelForm):
     class Meta:
         widgets = {"kafka_options": json_input(rows=3)}
@@ -58,6 +66,14 @@ class BusForm(forms.ModelForm):
         if isinstance(handler := self.fields.get("handler"), forms.ModelChoiceField):
             handler.empty_label = _("Built-in")
             handler.queryset = handlers_of(ExportHandler, self.instance.handler_id)
+        for setting in self.fields.keys() & _ON_A_LOG:
+            self.fields[setting].help_text = format_lazy("{} {}", self.fields[setting].help_text, _ON_A_LOG[setting])
+        if "sends" in self.fields:
+            self.fields["sends"].required = False
+
+    def clean_sends(self) -> str:
+        """A program that was written for the first release's form does not give it."""
+        return self.cleaned_data["sends"] or self.instance.sends
 
     def clean_kafka_options(self) -> Any:
         options = self.cleaned_data["kafka_options"]

@@ -3,10 +3,12 @@
 from functools import cached_property
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from exchange.admin.flow_status import FlowStatus
 from exchange.admin.progress import Progress
-from exchange.models import Backfill, Bus, ExportRun, Heartbeat, Registration
-from exchange.monitoring.backlog import capped_count
+from exchange.models import Backfill, Bus, ExportRun, Heartbeat, LoggedChange, Registration
+from exchange.monitoring.backlog import capped_count, set_aside_among
 from exchange.outgoing.backfill import ROWS_PER_RUN
 from exchange.outgoing.backfill_filter import filter_fault
 from exchange.transfer.writing import cell_text
@@ -23,12 +25,18 @@ class BusStatus(FlowStatus):
         return self.report.hold
 
     @cached_property
-    def queues(self) -> list[tuple[Any, int, int]]:
-        """For registrations and for events: the model's options, how many wait, and how many are set aside."""
-        changes = Registration.objects.filter(source__in=[source.pk for source in self.bus.sources.all()])
+    def queues(self) -> list[tuple[Any, str, int, int]]:
+        """The model's options, a title, how many wait, and how many are set aside. The bus's main queue is first."""
+        sources = [source.pk for source in self.bus.sources.all()]
+        logged, registered = (model.objects.filter(source__in=sources) for model in (LoggedChange, Registration))
+        queues: list[tuple[Any, str]] = (
+            [(logged, _("Waiting")), (registered, _("Objects waiting"))]
+            if self.bus.sends_changes
+            else [(registered, _("Waiting")), (logged, _("Logged changes waiting"))]
+        )
         return [
-            (rows.model._meta, capped_count(rows), capped_count(rows.filter(attempts__gt=0, due_at__isnull=False)))
-            for rows in (changes, self.bus.events.all())
+            (rows.model._meta, title, capped_count(rows), capped_count(set_aside_among(rows)))
+            for rows, title in (*queues, (self.bus.events.all(), _("Events waiting")))
         ]
 
     @cached_property

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from django.utils.translation import gettext as _
 
 from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
-from exchange.models import Bus, Event, IncomingMessage, Installation, Registration
+from exchange.models import Bus, IncomingMessage, Installation, Registration
 from exchange.monitoring.check import Check
 from exchange.monitoring.status import Status
+from exchange.outgoing.log import holding
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def remedy_link(screen: ExchangeAdmin, check: Check, status: Status) -> tuple[st
     if check.kind == "export" and report and report.failed_run:
         return screen.url(report.failed_run, "change", report.failed_run.pk), _("Open the run")
     if check.kind == "dead" and isinstance(subject, Bus):
-        queue = Event if subject.events.filter(due_at=Registration.NEVER).exists() else Registration
+        failed: list[Any] = [subject.events.all(), holding.set_aside().filter(source__bus=subject)]
+        queue = next((rows.model for rows in failed if rows.filter(due_at=Registration.NEVER).exists()), Registration)
         return f"{screen.url(queue, 'changelist')}?bus={subject.pk}&state=used_up", _("Show them")
     if check.kind == "dead":
         inbox = screen.url(IncomingMessage, "changelist")

@@ -42,7 +42,7 @@ class TopicForm(forms.Form):
         required=False,
         help_text=_(
             "Kafka keeps each key's last message for good, so a new consumer gets every object. "
-            "Right for a bus's objects; wrong for events, where each message counts."
+            "Right for a bus's objects; wrong for events and change logs, where each message counts."
         ),
     )
 
@@ -118,7 +118,7 @@ def _listing(cluster: Cluster, search: str, number: str | None) -> dict[str, Any
 def _bus_topics(cluster: Cluster) -> dict[str, BusTopic]:
     wanted: dict[str, BusTopic] = {}
     for bus in cluster.buses.select_related("handler").prefetch_related("sources"):
-        compacted = bool(bus.sources.all()) and bus.key_serde != "null"
+        compacted = bool(bus.sources.all()) and bus.key_serde != "null" and not bus.sends_changes
         wanted |= {name: BusTopic(name, bus, compacted) for name in _known_topics(bus)}
     return wanted
 

@@ -11,6 +11,7 @@ _NAMES: dict[str | None, Callable[[int], str]] = {
     "exportrun": lambda count: npgettext("after a number", "export run", "export runs", count),
     "handler": lambda count: npgettext("after a number", "handler", "handlers", count),
     "incomingmessage": lambda count: npgettext("after a number", "incoming message", "incoming messages", count),
+    "loggedchange": lambda count: npgettext("after a number", "logged change", "logged changes", count),
     "messagehash": lambda count: npgettext("after a number", "message hash", "message hashes", count),
     "outgoingmessage": lambda count: npgettext("after a number", "outgoing message", "outgoing messages", count),
     "registration": lambda count: npgettext("after a number", "registration", "registrations", count),

@@ -8,8 +8,10 @@ from django.utils.translation import gettext as _
 
 from exchange.admin import display
 from exchange.admin.reader import Reader
-from exchange.models import Bus, Event, ExportRun, Registration
+from exchange.models import Bus, Event, ExportRun, LoggedChange, Registration
 from exchange.monitoring.flows import FlowReport
+
+Waiting = Registration | Event | LoggedChange
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,11 @@ class Obstacles:
 
     def note(self, row: Any) -> None:
         """Leave it on the row, for `obstacle_of`."""
-        if isinstance(row, Registration | Event) and not row.attempts:
+        # A logged change keeps its count of attempts while it is tried again.
+        if isinstance(row, Waiting) and not (row.due_at if isinstance(row, LoggedChange) else row.attempts):
             vars(row)["obstacle"] = self._find(row)
 
-    def _find(self, row: Registration | Event) -> Obstacle | None:
+    def _find(self, row: Waiting) -> Obstacle | None:
         # A row can outlive its flow until the purge.
         if (bus := getattr(getattr(row, "source", row), "bus", None)) is None:
             return None
@@ -41,9 +44,14 @@ class Obstacles:
         if report.hold:
             return Obstacle(_("Held"), "warn", report.hold)
         run = report.last_failure
+        if isinstance(row, LoggedChange) and row.state == LoggedChange.State.HELD:
+            return Obstacle(_("Held"), "warn", _("An earlier change of its key is set aside."))
+        if isinstance(row, LoggedChange) and row.state == LoggedChange.State.SENT:
+            return Obstacle(_("Sent"), "busy", _("It will be sent again, since an earlier message may arrive late."))
         if report.setup_error or (run and run.finished_at and row.created_at <= run.finished_at):
             cause = display.headline(self._reader.cause(bus, report.cause))
-            return Obstacle(_("Cannot be sent"), "bad", cause, None if report.setup_error else run)
+            label = _("Stops the bus") if row.pk in report.stopping_changes else _("Cannot be sent")
+            return Obstacle(label, "bad", cause, None if report.setup_error else run)
         if isinstance(row, Event) and row.key is not None and report.backlog.failed:
             failed = bus.events.filter(due_at__isnull=False, pk__lt=row.pk)
             if failed.filter(key=row.key, topic_suffix=row.topic_suffix).exists():
@@ -51,5 +59,5 @@ class Obstacles:
         return None
 
 
-def obstacle_of(row: Registration | Event) -> Obstacle | None:
+def obstacle_of(row: Waiting) -> Obstacle | None:
     return vars(row).get("obstacle")

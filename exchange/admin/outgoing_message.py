@@ -15,7 +15,7 @@ from exchange.admin.filters import BusOfRunFilter, ModelFilter, RunFilter
 from exchange.admin.large_table import LargeTableAdmin
 from exchange.errors import ExchangeError
 from exchange.kafka.fetch import fetch
-from exchange.models import ExportRun, OutgoingMessage
+from exchange.models import Bus, ExportRun, OutgoingMessage
 from exchange.monitoring.lookup import find_outgoing
 from exchange.outgoing.resend import resend
 
@@ -48,7 +48,11 @@ class OutgoingMessageAdmin(LargeTableAdmin):
 
     @admin.action(description=_("Send selected objects again"), permissions=["run"])
     def resend(self, request: HttpRequest, queryset: QuerySet[OutgoingMessage]) -> HttpResponse | None:
-        return self.act_on(request, queryset, resend, registered_again)
+        warning = gettext(
+            "A bus that sends changes does not repeat a change. It sends the row as it is now, with the op r."
+        )
+        has_log = queryset.filter(bus__in=list(Bus.objects.filter(sends=Bus.Sends.CHANGES))).exists()
+        return self.act_on(request, queryset, resend, registered_again, warning=warning if has_log else "")
 
     # A column named "model" would find ModelAdmin.model.
     @admin.display(description=_("model"))

@@ -12,7 +12,7 @@ from exchange.incoming import batch, overtaking, register
 from exchange.incoming.replica.batch import REPLACED
 from exchange.incoming.replica.envelopes import NO_ROW
 from exchange.mapping.masks import REDACTED
-from exchange.models import Attempt, Bus, IncomingMessage, OutgoingMessage, Registration, Subscription
+from exchange.models import Attempt, Bus, IncomingMessage, LoggedChange, OutgoingMessage, Registration, Subscription
 from exchange.operations.hidden import hides_keys
 from exchange.operations.privileged import REASON, carrying_credentials, privileged
 
@@ -92,6 +92,8 @@ def _withheld(start: str) -> str:
 def _owner(row: Any) -> Any:
     if isinstance(row, Attempt):
         row = row.message
+    if isinstance(row, LoggedChange):
+        row = getattr(row, "source", row)
     if pk := getattr(row, "subscription_id", None):
         return Subscription(pk=pk)
     return Bus(pk=pk) if (pk := getattr(row, "bus_id", None)) else row

@@ -81,6 +81,8 @@ class SourceFormSet(forms.BaseInlineFormSet):
         _propose_orders(sources)
         try:
             self.instance.check_sources(sources)
+        except forms.ValidationError as error:
+            raise forms.ValidationError(error.messages) from None  # A formset has no fields to put them on.
         except ExchangeError:
             return  # An unknown handler or serde, which the bus's own form reports.
 

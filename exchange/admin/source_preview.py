@@ -28,13 +28,13 @@ def answer(request: HttpRequest) -> dict[str, Any]:
     """Rows are read only if the request has `preview`."""
     typed = request.POST
     bus = typed_bus(typed)
-    context: dict[str, Any] = {"has_handler": bus.handler is not None}
+    context: dict[str, Any] = {"has_handler": bus.handler is not None, "is_log": bus.sends_changes}
     auto_now = []
     try:
-        source = _source(typed)
+        source = _source(bus, typed)
         auto_now = defeating_fields(bus, source)
         if "preview" in typed:
-            context |= _preview(request.user, source.document(), storable(typed.get("key", "")).strip())
+            context |= _preview(request.user, bus, source.document(), storable(typed.get("key", "")).strip())
     except ValidationError as error:
         context["faults"] = list(map(storable, error.messages))
     except TimeoutError:
@@ -43,21 +43,22 @@ def answer(request: HttpRequest) -> dict[str, Any]:
 
 
 def typed_bus(typed: QueryDict) -> Bus:
-    bus = Bus(idempotent=typed.get("idempotent") == "true")
+    bus = Bus(name=storable(typed.get("name", "")), idempotent=typed.get("idempotent") == "true")
+    bus.sends = typed.get("sends", bus.sends)
     with suppress(ValueError, Handler.DoesNotExist):
         bus.handler = Handler.objects.get(pk=typed.get("handler", ""))
     return bus
 
 
-def _source(typed: QueryDict) -> Source:
+def _source(bus: Bus, typed: QueryDict) -> Source:
     settings = {name: setting_field(name).clean(typed.get(name, "")) for name in Source.DOCUMENT_SETTINGS}
-    source = Source(model=storable(typed.get("model", "")), **settings)
+    source = Source(bus=bus, model=storable(typed.get("model", "")), **settings)
     with brief_reading(SECONDS):
         source.clean()
     return source
 
 
-def _preview(user: Any, document: Document, key: str) -> dict[str, Any]:
+def _preview(user: Any, bus: Bus, document: Document, key: str) -> dict[str, Any]:
     if not user.has_perm(BODIES):
         return {"problem": _("The settings are valid. A preview needs the permission to see messages' bodies.")}
     if not user.is_superuser and _reads_secrets(document):
@@ -69,7 +70,7 @@ def _preview(user: Any, document: Document, key: str) -> dict[str, Any]:
             found["count"] = display.number(min(count, COUNTED)) + ("+" if count > COUNTED else "")
         found.setdefault("count", _("too slow to count"))
         with brief_reading(SECONDS):
-            found["key"], found["value"] = built_in_message(document, key)
+            found["key"], found["value"] = built_in_message(document, key, bus.name)
     except ExchangeError as error:
         found["problem"] = storable(str(error))
     except TimeoutError:

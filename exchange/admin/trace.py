@@ -11,15 +11,16 @@ from django.utils.translation import gettext as _
 from django.utils.translation import pgettext
 
 from exchange.admin import display
-from exchange.admin.obstacles import Obstacles, obstacle_of
+from exchange.admin.history import histories
+from exchange.admin.obstacles import Obstacles, Waiting, obstacle_of
 from exchange.admin.page import PageAdmin
 from exchange.admin.reader import Reader
 from exchange.admin.waiting import state_badge
 from exchange.errors import storable
-from exchange.models import Attempt, Event, ExportRun, IncomingMessage, OutgoingMessage, Registration
+from exchange.models import Attempt, Event, ExportRun, IncomingMessage, LoggedChange, OutgoingMessage, Registration
 from exchange.monitoring.trace import LIMIT, Findings
 
-_TRACED = (Registration, Event, ExportRun, OutgoingMessage, IncomingMessage)
+_TRACED = (Registration, LoggedChange, Event, ExportRun, OutgoingMessage, IncomingMessage)
 _STARTED, _SENT, _RECEIVED, _TRIED, _ENDED, _WAITING = range(6)
 
 
@@ -58,6 +59,9 @@ class TraceAdmin(PageAdmin):
         return {
             "findings": findings,
             "limit": LIMIT,
+            "histories": histories(
+                self, request, [row for row in findings.rows if _may_see(request, type(row))]
+            ).items(),
             "steps": [(step, self.link(step.row, step.title), self.link(step.flow)) for step in steps],
             "models": sorted({step.model for step in steps if step.model}),
         }
@@ -110,6 +114,10 @@ def _steps(row: Any, term: str) -> Iterator[Step]:
             is_own = row.via in (Registration.EXACT, Registration.UNPARSED)
             step = _waiting(row, flow, _("Registered"), model, row.key if is_own else term)
             yield step if is_own else replace(step, place=_origin(row))
+        case LoggedChange():
+            source = getattr(row, "source", None)
+            flow, model = (source.bus, source.model) if source else (None, "")
+            yield replace(_waiting(row, flow, _("Logged"), model, row.key), place=row.get_op_display())
         case Event():
             yield _waiting(row, bus, _("Published"), f"event:{row.type}", row.key_text)
         case ExportRun():
@@ -135,7 +143,7 @@ def _steps(row: Any, term: str) -> Iterator[Step]:
             )
 
 
-def _waiting(row: Registration | Event, bus: Model | None, title: str, model: str, key: str) -> Step:
+def _waiting(row: Waiting, bus: Model | None, title: str, model: str, key: str) -> Step:
     tone, note = (obstacle.tone, obstacle.cause) if (obstacle := obstacle_of(row)) else ("busy", "")
     return Step(row.created_at, row, bus, title, tone, model, key, "", note, state_badge(row), _WAITING)
 

@@ -1,4 +1,4 @@
-"""What the lists of registrations and events share: a row waits, or has been set aside."""
+"""What the lists of registrations, events and logged changes share: a row waits, or has been set aside."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -13,8 +13,9 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.admin import display
 from exchange.admin.base import ExchangeAdmin
-from exchange.admin.obstacles import Obstacles, obstacle_of
-from exchange.models import Event, OutgoingMessage, Registration
+from exchange.admin.obstacles import Obstacles, Waiting, obstacle_of
+from exchange.models import OutgoingMessage, Registration
+from exchange.monitoring.backlog import set_aside_among
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -25,8 +26,7 @@ class StateFilter(admin.SimpleListFilter):
         return [("waiting", _("Waiting")), ("set_aside", _("Set aside")), ("used_up", _("Out of attempts"))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        # Both conditions, since each table's partial index has one of them.
-        set_aside = queryset.filter(attempts__gt=0, due_at__isnull=False)
+        set_aside = set_aside_among(queryset)
         return {
             "waiting": queryset.filter(attempts=0),
             "set_aside": set_aside,
@@ -34,7 +34,7 @@ class StateFilter(admin.SimpleListFilter):
         }.get(self.value() or "", queryset)
 
 
-def state_badge(row: Registration | Event) -> str:
+def state_badge(row: Waiting) -> str:
     if obstacle := obstacle_of(row):
         return display.badge(obstacle.label, obstacle.tone)
     if not row.attempts:
@@ -63,7 +63,7 @@ class WaitingColumns(ExchangeAdmin):
         return obj.key
 
     @admin.display(description=_("state"))
-    def state(self, obj: Registration | Event) -> str:
+    def state(self, obj: Waiting) -> str:
         if obstacle := obstacle_of(obj):
             run = self.link(obstacle.run, gettext("Run %(run)s") % {"run": obstacle.run}) if obstacle.run else ""
             cause = Truncator(obstacle.cause).chars(160)
@@ -79,7 +79,7 @@ class WaitingColumns(ExchangeAdmin):
         )
 
     @admin.display(description=_("next attempt"))
-    def next_attempt(self, obj: Registration | Event) -> str:
+    def next_attempt(self, obj: Waiting) -> str:
         if obj.due_at == Registration.NEVER:
             return self.after_last_attempt
         return display.moment(obj.due_at) if obj.due_at else gettext("Next run")

@@ -27,6 +27,11 @@ def attach(values: Mapping[str, Any]) -> AbstractContextManager[None]:
     return db.triggers().context(merged)
 
 
+def for_statement(values: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Around one statement, whose transaction stays as it is. The values of `attach` win over these."""
+    return db.triggers().statement_context(lambda given: jsontext.dumps({**values, **parse(given)}).decode())
+
+
 def parse(text: str | bytes) -> dict[str, Any]:
     """A client that sets the context in SQL may have stored any text."""
     if not text:

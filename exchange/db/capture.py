@@ -141,6 +141,10 @@ class Triggers(ABC):
         """An atomic block whose logged changes carry a text, which `change` makes of the one in force."""
 
     @abstractmethod
+    def statement_context(self, change: Callable[[str], str]) -> AbstractContextManager[None]:
+        """Likewise for a single statement, without a savepoint or a longer transaction."""
+
+    @abstractmethod
     def condition_fault(self, watch: Watch) -> str:
         """Why a trigger cannot evaluate its log's filter, or nothing."""
 

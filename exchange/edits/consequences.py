@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from exchange import topics
 from exchange.edits.streams import Stream, Streams, streams
 from exchange.mapping.parents import ancestors
-from exchange.models import BusState, Registration, Source
+from exchange.models import BusState, LoggedChange, Registration, Source
 from exchange.models.entries import count_entries
 
 # So many stored rows are counted, so that a long queue does not hold up the edit.
@@ -88,10 +88,14 @@ class _Change:
     def all(self) -> Iterator[Consequence]:
         if not (_has_sent(self.old) or self._waiting):
             return
+        if self.old.sends_changes != self.new.sends_changes:
+            yield self._kind()
         if (self.old.cluster_id, self.old.topic) != (self.new.cluster_id, self.new.topic):
             yield self._destination()
         elif (self.old.key, self.old.key_serde) != (self.new.key, self.new.key_serde):
             yield self._keys()
+        elif self.old.sends_changes and self.new.sends_changes:
+            yield from (*self._logged_changes(), *self._logged_rows())
         elif _has_sent(self.old):
             yield from (*self._filter(), *self._fields(), *self._masks(), *self._values())
         if self.old.cluster_id == self.new.cluster_id and self.old.servers.isdisjoint(self.new.servers):
@@ -106,6 +110,64 @@ class _Change:
             # Verify reads only the topics that the bus still uses.
             is_used = any((new.bus, new.topic) == (self.old.bus, self.old.topic) for new in after.values())
             yield self._of(text, *([Remedy.REMOVE_OLD_KEYS] if is_used else []), bears_on_waiting=True)
+
+    def _kind(self) -> Consequence:
+        if self.new.sends_changes:
+            text = _(
+                '%(model)s goes to "%(topic)s" in Debezium\'s envelope from now on, so its consumers have to read '
+                "another format. Objects that wait now are sent as they are, with the op r, or as tombstones."
+            )
+        else:
+            text = _(
+                '%(model)s goes to "%(topic)s" as plain objects from now on, so its consumers have to read another '
+                "format. Changes that wait now still go in envelopes, and then their objects go as state."
+            )
+        return self._of(text, Remedy.BACKFILL, bears_on_waiting=True)
+
+    def _logged_changes(self) -> Iterator[Consequence]:
+        if self.old.filter != self.new.filter:
+            text = _(
+                "The filter of %(model)s changes, but only for later changes: those that wait are sent all the same. "
+                'A backfill sends the objects that now match to "%(topic)s", and withdraws those that no longer do.'
+            )
+            yield self._of(text, Remedy.BACKFILL, bears_on_waiting=True)
+        if self.old.watched != self.new.watched and self.new.watched:
+            text = _(
+                "An update of %(model)s is logged only if it changes one of: %(names)s. Other updates never reach "
+                '"%(topic)s". Changes that wait are sent all the same.'
+            )
+            yield self._of(text, names=", ".join(sorted(self.new.watched)))
+
+    def _logged_rows(self) -> Iterator[Consequence]:
+        """A backfill replaces no message of a change log, so it is no remedy for what earlier ones hold."""
+        old, new = self.old.fields, self.new.fields
+        if old is not None and new is not None:
+            text = _('%(model)s gains %(names)s. The changes in "%(topic)s", and those that wait, lack that.')
+            yield from self._about(text, (new[path] for path in new.keys() - old.keys()))
+            text = _('%(model)s loses %(names)s, also in the changes that wait. Those in "%(topic)s" keep that.')
+            yield from self._about(text, (old[path] for path in old.keys() - new.keys()), remedies=())
+            text = _(
+                '%(model)s renames %(names)s, also in the changes that wait. Those in "%(topic)s" keep the old names.'
+            )
+            renamed = {_renaming(old[path], new[path]) for path in _changed(old, new, self._kept)}
+            yield from self._about(text, renamed, remedies=())
+        changed = _changed(self.old.masks, self.new.masks, self._kept)
+        text = _(
+            '%(model)s masks %(names)s anew, also in the changes that wait. Those in "%(topic)s" keep the values '
+            "that they were sent with, until Kafka deletes them."
+        )
+        yield from self._about(text, changed & self.new.masks.keys(), remedies=())
+        text = _(
+            '%(model)s no longer masks %(names)s. Whoever reads "%(topic)s" gets the clear values from now on, also '
+            "those of the changes that wait."
+        )
+        yield from self._about(text, changed - self.new.masks.keys(), remedies=())
+        if self.old.form != self.new.form:
+            text = _(
+                "The handler or the value serde of %(model)s changes, also for the changes that wait. Those in "
+                '"%(topic)s" keep their old form.'
+            )
+            yield self._of(text, bears_on_waiting=True)
 
     def _destination(self) -> Consequence:
         text = _(
@@ -124,7 +186,9 @@ class _Change:
             '%(model)s gets other keys. Its old keys stay in "%(topic)s" with their last values until they are '
             "removed, and an object appears under its new key only when it changes, or by a backfill."
         )
-        if self.old.key_serde == self.new.key_serde and self.old.key and self.new.key:
+        if self.old.sends_changes and self.old.key_serde == self.new.key_serde and self.old.key and self.new.key:
+            waiting = _("Changes that wait are still sent under their old keys.")
+        elif self.old.key_serde == self.new.key_serde and self.old.key and self.new.key:
             waiting = _("A waiting deletion is still sent under its old key.")
         else:
             waiting = _("A waiting deletion does not reach its old key.")
@@ -189,9 +253,11 @@ class _Change:
         sides = (self.old.fields, self.new.fields)
         return all(paths is None or any(f"{one}.".startswith(f"{path}.") for one in paths) for paths in sides)
 
-    def _about(self, text: str, names: Iterable[str]) -> Iterator[Consequence]:
+    def _about(
+        self, text: str, names: Iterable[str], remedies: tuple[Remedy, ...] = (Remedy.BACKFILL,)
+    ) -> Iterator[Consequence]:
         if listed := ", ".join(sorted(names)):
-            yield self._of(text, Remedy.BACKFILL, names=listed)
+            yield self._of(text, *remedies, names=listed)
 
     def _of(self, text: str, *remedies: Remedy, bears_on_waiting: bool = False, **values: object) -> Consequence:
         waiting = self._waiting if bears_on_waiting else 0
@@ -217,7 +283,7 @@ def _renaming(old: str, new: str) -> str:
 
 
 def _count_waiting(source: Source) -> int:
-    queues = (model._default_manager.filter(source=source.pk) for model in Registration.STORED_IN)
+    queues = (model._default_manager.filter(source=source.pk) for model in (*Registration.STORED_IN, LoggedChange))
     return sum(count_entries(rows.filter(pk__in=rows.values("pk")[:_COUNTED_ROWS])) for rows in queues)
 
 
@@ -275,7 +341,9 @@ def _clash(one: Stream, other: Stream) -> _Clash | None:
     if one.document.model._meta.db_table == other.document.model._meta.db_table:
         if one.key == other.key and one.filter != other.filter:
             return _Clash.FILTERS
-        first, second = ((each.key, each.fields, each.narrowings, each.masks) for each in (one, other))
+        first, second = (
+            (each.sends_changes, each.key, each.fields, each.narrowings, each.masks) for each in (one, other)
+        )
         return None if first == second else _Clash.CONTENTS
     # Random keys never meet, unless one model takes its key from the other.
     parts = [*one.document.key.fields, *other.document.key.fields]

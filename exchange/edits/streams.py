@@ -25,6 +25,9 @@ class Stream:
     #: It ends in * only where the handler picks the suffix.
     topic: str
     order: int
+    sends_changes: bool
+    #: The fields of which an update has to change one. Empty for every update, and on a bus that sends state.
+    watched: frozenset[str]
     #: The key's fields, and how they are written. None where the handler builds the key.
     key: tuple[str, ...] | None
     key_serde: str
@@ -75,6 +78,8 @@ def _stream(source: Source) -> Stream:
         servers=frozenset(server.strip().lower() for server in bus.cluster.bootstrap_servers.split(",")),
         topic=bus.topic.replace("*", suffix),
         order=source.order,
+        sends_changes=bus.sends_changes,
+        watched=frozenset(source.watched_fields if bus.sends_changes else ()),
         key=None if overrides(handler, "message_key") else key,
         key_serde=bus.key_serde,
         fields=document.paths() if document and not overrides(handler, "message_value") else None,

@@ -1,7 +1,8 @@
-"""One message, by its position."""
+"""Messages, by their positions."""
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -24,9 +25,15 @@ _SETTINGS = {
     "isolation.level": "read_uncommitted",
     "fetch.wait.max.ms": 10,
     "queued.min.messages": 1,
+    "fetch.queue.backoff.ms": 10,
     "log_level": 0,
 }
 _GONE = (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET)
+# Over a longer gap, it is quicker to ask again than to read on.
+_READ_ON = 1000
+
+#: A topic, a partition and an offset.
+Position = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
@@ -38,22 +45,41 @@ class Fetched:
 
 def fetch(cluster: Cluster, topic: str, partition: int, offset: int) -> Fetched | None:
     """None once retention, compaction or the topic's deletion has removed it. Raises KafkaUnavailable."""
-    deadline = time.monotonic() + TIMEOUT
+    position = (topic, partition, offset)
+    return dict(fetch_all(cluster, [position], time.monotonic() + TIMEOUT)).get(position)
+
+
+def fetch_all(cluster: Cluster, positions: Iterable[Position], deadline: float) -> Iterator[tuple[Position, Fetched]]:
+    """Those that Kafka still has. Raises KafkaUnavailable, also about a second after the monotonic `deadline`."""
+    wanted = defaultdict(list)
+    for topic, partition, offset in sorted(set(positions)):
+        wanted[topic, partition].append(offset)
     with _consumer(cluster) as consumer:
-        found = consumer.list_topics(topic, TIMEOUT).topics[topic]
-        if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise KafkaException(found.error)
-        if partition not in found.partitions:
-            return None
-        consumer.assign([TopicPartition(topic, partition, offset)])
-        message = _next_message(consumer, max(deadline, time.monotonic() + 1))
-        error = KafkaError(KafkaError._TIMED_OUT) if message is None else message.error()
-        if error and error.code() not in _GONE:
-            raise KafkaException(error)
+        for (topic, partition), offsets in wanted.items():
+            found = consumer.list_topics(topic, max(deadline - time.monotonic(), 0.1)).topics[topic]
+            if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise KafkaException(found.error)
+            if partition in found.partitions:
+                yield from _read(consumer, topic, partition, offsets, deadline + 1)
+
+
+def _read(
+    consumer: Consumer, topic: str, partition: int, offsets: list[int], deadline: float
+) -> Iterator[tuple[Position, Fetched]]:
+    reached: int | None = None
+    for offset in offsets:
+        if reached is None or offset - reached > _READ_ON:
+            consumer.assign([TopicPartition(topic, partition, offset)])
+            reached = -1
         # In a compacted topic, the answer to a removed offset is the next message.
-        if error or message is None or message.offset() != offset:
-            return None
-        return Fetched(message.key(), message.value(), headers_of(message) or [])
+        while reached is not None and reached < offset:
+            message = _next_message(consumer, deadline) if time.monotonic() < deadline else None
+            error = KafkaError(KafkaError._TIMED_OUT) if message is None else message.error()
+            if error and error.code() not in _GONE:
+                raise KafkaException(error)
+            reached = None if error or message is None else message.offset()
+            if message is not None and reached is not None and reached in offsets:
+                yield (topic, partition, reached), Fetched(message.key(), message.value(), headers_of(message) or [])
 
 
 def _next_message(consumer: Consumer, deadline: float) -> Message | None:

@@ -8,8 +8,9 @@ from django.db.models import Avg, Min, QuerySet, Sum
 from django.utils import timezone
 
 from exchange import db
-from exchange.models import Bus, Event, IncomingMessage, QueueRow, Registration, RetryRow, Subscription
+from exchange.models import Bus, Event, IncomingMessage, LoggedChange, QueueRow, Registration, RetryRow, Subscription
 from exchange.models.entries import entries_in_row
+from exchange.outgoing.log import holding
 
 COUNT_CAP = 10_000
 # Up to so many rows of the queue, their keys are counted. Beyond, the rest is taken to be like them.
@@ -23,7 +24,7 @@ def capped_count(rows: QuerySet[Any], cap: int | None = None) -> int:
 
 def _oldest_first(model: Any, owner: str, pk: int) -> QuerySet[Any]:
     # Given an equality, the planner may walk the primary key instead of (owner, id), past millions of other rows.
-    order = (owner, "xid", "pk") if model is QueueRow else (owner, "pk")
+    order = (owner, *{QueueRow: ("xid", "pk"), LoggedChange: ("xid",)}.get(model, ("pk",)))
     return model.objects.filter(**{f"{owner}__gte": pk, f"{owner}__lte": pk}).order_by(*order)
 
 
@@ -32,6 +33,14 @@ def _estimate(rows: QuerySet[Any]) -> int:
     if rows.model is not QueueRow:
         return count
     return round(count * rows[:_ROWS_SUMMED].aggregate(size=Avg("size", default=0))["size"])
+
+
+def set_aside_among(rows: QuerySet[Any]) -> QuerySet[Any]:
+    """Of registrations, events or logged changes."""
+    if rows.model is LoggedChange:
+        return rows & holding.set_aside()
+    # Both conditions, since each table's partial index has one of them.
+    return rows.filter(attempts__gt=0, due_at__isnull=False)
 
 
 def _listed_as(rows: QuerySet[Any]) -> Any:
@@ -63,9 +72,13 @@ class Backlog:
             queues = [waiting, inbox.filter(blocked=True).order_by("-due_at")]
             return cls._measure(queues, [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
         sources = [source.pk for source in flow.sources.all()]
-        failed = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
+        failed: list[QuerySet[Any]] = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
+        # One query spares a bus that sends state one for each source. It may have been switched.
+        logging = list(holding.sources_with_log(flow.pk).values_list("pk", flat=True))
+        failed += [holding.set_aside().filter(source__in=logging)] if logging else []
         return cls._measure(
             [
+                *(_oldest_first(LoggedChange, "source_id", pk) for pk in logging),
                 *(_oldest_first(model, "source_id", pk) for pk in sources for model in Registration.STORED_IN),
                 _oldest_first(Event, "bus_id", flow.pk),
             ],
@@ -106,7 +119,7 @@ class Backlog:
     def failed_queue(self) -> Any:
         """Likewise, for what a bus has set aside."""
         queues = (rows for rows in self.queues if rows.model is not QueueRow)
-        failed = (rows for rows in queues if rows.filter(attempts__gt=0, due_at__isnull=False).exists())
+        failed = (rows for rows in queues if set_aside_among(rows).exists())
         return _listed_as(next(failed, self.queues[0]))
 
     def estimate(self) -> int:

@@ -51,6 +51,13 @@ KINDS: dict[str, tuple[Any, Any]] = {
         _("Nothing waits too long"),
         _("See that the flow is not paused or failing and that a worker runs it, or raise its limit."),
     ),
+    "log_size": (
+        _("No change log has grown too large"),
+        _(
+            "Let the bus run: enable or resume it, or correct what stops it. Until then every write adds a row. "
+            "If nobody needs the changes, delete the bus."
+        ),
+    ),
     "dead": (
         _("Nothing has failed for good"),
         _("Correct the cause and try them again, or discard them."),

@@ -7,14 +7,17 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from exchange.capture import triggers
+from exchange.conf import options
 from exchange.errors import ExchangeError, summary
 from exchange.handlers import overrides
 from exchange.incoming.lag import measure_lag
 from exchange.kafka.probe import probe
 from exchange.kafka.topics import topic_names
-from exchange.models import Bus, Cluster, Subscription
+from exchange.models import Bus, Cluster, LoggedChange, Subscription
+from exchange.monitoring.backlog import capped_count
 from exchange.monitoring.check import Check
 from exchange.operations import copy_guard
+from exchange.operations.holds import export_hold
 from exchange.topics import default_suffix
 
 
@@ -24,6 +27,9 @@ def examine() -> None:
     for bus in buses:
         started = timezone.now()
         Check("triggers", bus, " ".join(problem.text for problem in triggers.problems(bus))).store(started)
+    for bus in Bus.objects.filter(sends=Bus.Sends.CHANGES):
+        started = timezone.now()
+        Check("log_size", bus, _excess(bus)).store(started)
     if copy_guard.mismatch():
         return
     users: dict[Cluster, list[Bus | Subscription]] = defaultdict(list)
@@ -33,6 +39,15 @@ def examine() -> None:
             users[flow.cluster].append(flow)
     for cluster, its_flows in users.items():
         _examine_cluster(cluster, its_flows)
+
+
+def _excess(bus: Bus) -> str:
+    limit = options().CHANGE_LOG_LIMIT
+    changes = LoggedChange.objects.filter(source__in=list(bus.sources.values_list("pk", flat=True)))
+    if capped_count(changes, limit) <= limit:
+        return ""
+    text = _("More than %(limit)d changes wait, and none of them can be merged.") % {"limit": limit}
+    return f"{text} {export_hold(bus)}".strip()
 
 
 def _examine_cluster(cluster: Cluster, flows: list[Bus | Subscription]) -> None:

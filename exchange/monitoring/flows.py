@@ -3,17 +3,31 @@
 import datetime as dt
 from dataclasses import dataclass, field
 from functools import cached_property
+from uuid import UUID
 
 from django.db.models import TextChoices
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
-from exchange.models import Bus, CheckState, ExportRun, Heartbeat, Installation, Subscription, SubscriptionState
+from exchange.models import (
+    Bus,
+    CheckState,
+    ExportRun,
+    Heartbeat,
+    Installation,
+    LoggedChange,
+    OutgoingMessage,
+    Subscription,
+    SubscriptionState,
+)
 from exchange.monitoring.backlog import COUNT_CAP, Backlog
 from exchange.monitoring.check import Check, is_fresh
+from exchange.monitoring.lookup import change_id_of
 from exchange.monitoring.setup import setup_problem
 from exchange.operations import holds
+
+_MOST_STOPPING = 100
 
 
 class State(TextChoices):
@@ -130,6 +144,16 @@ class FlowReport:
         runs = ExportRun.objects.filter(bus=self.flow.pk).exclude(status__in=ExportRun.ACTIVE)
         run = runs.defer("log").order_by("-pk").first() if isinstance(self.flow, Bus) else None
         return run if run and run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT) else None
+
+    @cached_property
+    def stopping_changes(self) -> list[UUID]:
+        """The ids of the logged changes at which the last run failed, and which are not set aside."""
+        if not (self.failed_run and self.backlog.queue is LoggedChange._meta):
+            return []
+        failures = OutgoingMessage.objects.filter(run=self.failed_run, status=OutgoingMessage.Status.FAILED)
+        sent_as = failures.exclude(message_id=None).values_list("message_id", flat=True)[:_MOST_STOPPING]
+        waiting = LoggedChange.objects.filter(pk__in=[change_id_of(one) for one in sent_as if one], due_at=None)
+        return list(waiting.values_list("pk", flat=True))
 
     @property
     def error(self) -> str:

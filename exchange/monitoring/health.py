@@ -44,6 +44,9 @@ def _stored_checks(reports: list[FlowReport]) -> Iterator[Check]:
             if flow.cluster == cluster:
                 yield stored(Check("topic", flow), examined=reached.status == "ok")
     yield from (stored(Check("triggers", flow)) for flow in flows if isinstance(flow, Bus))
+    # Disabled buses too, since their logs go on growing.
+    buses = (report.flow for report in reports if isinstance(report.flow, Bus))
+    yield from (stored(Check("log_size", bus)) for bus in buses if bus.sends_changes)
 
 
 def _needs_worker(reports: list[FlowReport]) -> bool:

@@ -15,13 +15,15 @@ from django.db.models.lookups import GreaterThan
 
 from exchange.conf import options
 from exchange.errors import storable
-from exchange.models import JournalRow, QueueRow, RetryRow, Source
+from exchange.models import JournalRow, LoggedChange, QueueRow, RetryRow, Source
 from exchange.models.events import EVENT_KEY_START
 from exchange.models.outgoing import INDEXED_KEY_LENGTH, KEY_START
 from exchange.monitoring import backlog
 
 # The ids of a journal row's messages differ only in these bits.
 _INDEX_BITS = 0xFFF
+#: Logged changes have no index by key, which every write would pay for. So many are searched at each end of the log.
+SEARCHED_CHANGES = 50_000
 
 
 def spellings(term: str) -> set[str]:
@@ -43,6 +45,22 @@ def find_registrations(entries: Any, term: str, newest: int | None = None) -> Qu
         scanned=QueueRow.objects.filter(*conditions, _holds("keys", keys)),
     )
     return entries.filter(row_id__in=row_ids, key__in=keys)
+
+
+def find_logged(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
+    """By message id, or by key among those that are set aside and the SEARCHED_CHANGES oldest and newest."""
+    every, ids = LoggedChange.objects.values_list("pk", flat=True), uuids(term)
+    of_key = every.filter(key__in=spellings(term) | {one.hex for one in ids})  # SQLite's UUIDs have no hyphens.
+    parts = [of_key]
+    if ends := [pk for order in ("pk", "-pk") for pk in every.order_by(order)[SEARCHED_CHANGES - 1 : SEARCHED_CHANGES]]:
+        parts = [of_key.filter(pk__lte=ends[0]), of_key.filter(pk__gte=ends[-1]), of_key.exclude(state="")]
+    found = [pk for part in parts for pk in part[: backlog.COUNT_CAP + 1]]
+    return rows.filter(pk__in=[*found, *map(change_id_of, ids)])
+
+
+def change_id_of(message_id: UUID) -> UUID:
+    """The messages of one logged change differ in the last digit."""
+    return UUID(message_id.hex[:-1] + "0")
 
 
 def find_hashes(rows: QuerySet[Any], term: str) -> QuerySet[Any]:

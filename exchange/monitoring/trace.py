@@ -6,7 +6,16 @@ from typing import Any
 from django.db.models import Model, Q, QuerySet
 from django.db.models.functions import Left
 
-from exchange.models import Attempt, Event, ExportRun, IncomingMessage, OutgoingMessage, Registration, Source
+from exchange.models import (
+    Attempt,
+    Event,
+    ExportRun,
+    IncomingMessage,
+    LoggedChange,
+    OutgoingMessage,
+    Registration,
+    Source,
+)
 from exchange.monitoring import lookup
 from exchange.monitoring.indirect import indirect_changes
 
@@ -50,12 +59,15 @@ class Findings:
         # The key of an embedded row's registration is not the object's.
         changes = Registration.objects.filter(via__in=(Registration.EXACT, Registration.UNPARSED))
         events = Event.objects.defer("value", "headers")
+        logged = LoggedChange.objects.defer("old_row", "new_row").prefetch_related("source__bus")
         if self.model:
+            logged = logged.filter(source__in=Source.objects.filter(model=self.model))
             changes = changes.filter(source__in=Source.objects.filter(model=self.model))
             kind, _, event_type = self.model.partition(":")
             events = events.filter(Q(type=event_type) if kind == "event" else Q(pk__in=[]))
         self._take(lookup.find_registrations(changes, self.term, LIMIT + 1).prefetch_related("source__bus"))
         self._search_indirect()
+        self._take(lookup.find_logged(logged, self.term))
         self._take(lookup.find_events(events, self.term).prefetch_related("bus"))
 
     def _search_indirect(self) -> None:

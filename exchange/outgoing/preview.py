@@ -11,13 +11,14 @@ from exchange import db
 from exchange.changes import SourceView
 from exchange.db.reading import is_about_values
 from exchange.errors import ExchangeError
-from exchange.formats import jsontext
+from exchange.formats import envelope, jsontext
 from exchange.mapping.document import Document
 from exchange.models import Bus, SentKey, Source
 from exchange.outgoing import reading
 from exchange.outgoing.batch import NEVER_SENT, Entry, Status
 from exchange.outgoing.concealing import concealed
 from exchange.outgoing.dry_run import DryRun, undone
+from exchange.outgoing.encoder import location
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
 from exchange.outgoing.sent_keys import message_key
@@ -44,7 +45,7 @@ def preview(source: Source, key: str) -> Entry:
     return entry
 
 
-def built_in_message(document: Document, key: str) -> tuple[str, bytes]:
+def built_in_message(document: Document, key: str, bus_name: str = "") -> tuple[str, bytes]:
     """The key and JSON value, for settings that need not be saved. Call it in a transaction. Raises ExchangeError."""
     key = _canonical(document, key)
     read = reading.load(document, [key])
@@ -53,7 +54,8 @@ def built_in_message(document: Document, key: str) -> tuple[str, bytes]:
         if key in read.failed:
             raise read.failed[key]
         if rows:
-            return key, jsontext.dumps(document.value(rows))
+            value = jsontext.dumps(document.value(rows))
+            return key, _as_read(document, bus_name, value) if document.is_log else value
     except Exception as error:
         if not is_about_values(error):
             raise
@@ -66,6 +68,11 @@ def count_matching(document: Document, most: int) -> int:
     """Rows that share a key are one object."""
     rows = document.matching()
     return (rows.values(*document.key.lookups).distinct() if document.is_set else rows)[:most].count()
+
+
+def _as_read(document: Document, bus_name: str, row: bytes) -> bytes:
+    template = envelope.template(bus_name, location(document), is_read=True)
+    return template % (b"null", row, b"null", b"%d" % envelope.now(), b"{}", b"r")
 
 
 def _usable(bus: Bus) -> Iterator[SourceView]:

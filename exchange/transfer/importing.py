@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 from import_export.instance_loaders import ModelInstanceLoader
 
 from exchange.capture.editing import edit
+from exchange.capture.sources import refuse_unreadable
 from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
@@ -229,10 +230,17 @@ def _check_flows(
                 flow.clean()
                 if isinstance(flow, Bus):
                     flow.check_sources(flow.sources.all())
+                    _check_loggable(flow)
                 else:
                     _check_mapped(flow, outcome, is_strict=flow.pk in working)
             except (ValidationError, ExchangeError) as error:
                 outcome.errors += [f'{flow._meta.verbose_name} "{flow}": {text}' for text in _messages(error)]
+
+
+def _check_loggable(bus: Bus) -> None:
+    """A file can switch a bus without naming its sources."""
+    for source in bus.sources.all() if bus.sends_changes else ():
+        refuse_unreadable(source)
 
 
 def _check_mapped(subscription: Subscription, outcome: Outcome, *, is_strict: bool) -> None:

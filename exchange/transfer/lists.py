@@ -11,12 +11,13 @@ from tablib import Dataset
 
 from exchange.conf import options
 from exchange.errors import ExchangeError
-from exchange.models import Event, ExportRun, IncomingMessage, MessageHash, OutgoingMessage, Registration
+from exchange.models import Event, ExportRun, IncomingMessage, LoggedChange, MessageHash, OutgoingMessage, Registration
 from exchange.transfer.cells import Cell
 
 #: A column is an attribute of that name, or name=attribute.
 COLUMNS: dict[type[Model], str] = {
     Registration: "bus=source__bus__name model=source__model key via forced attempts due_at created_at",
+    LoggedChange: "id bus=source__bus__name model=source__model key op attempts due_at created_at",
     Event: "id bus=bus__name message_id type topic_suffix key=key_text attempts due_at created_at",
     OutgoingMessage: "id bus=bus__name run=run_id model key status text topic partition offset message_id created_at",
     IncomingMessage: (

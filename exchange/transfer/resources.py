@@ -117,6 +117,12 @@ class BusResource(ConfigurationResource):
     def flows(self, instance: Bus) -> Iterable[Bus]:
         return Bus.objects.filter(pk=instance.pk)
 
+    def before_import_row(self, row: dict[str, Any], **kwargs: Any) -> None:
+        # Consumers would get another format, so an empty cell keeps the present one.
+        if is_empty(row.get("sends")):
+            row.pop("sends", None)
+        super().before_import_row(row, **kwargs)
+
 
 class SourceResource(ConfigurationResource):
     class Meta:

@@ -142,6 +142,17 @@ class PostgreSQLTriggers(Triggers):
         with transaction.atomic(), altering.setting(log_function.CONTEXT, change):
             yield
 
+    @contextmanager
+    def statement_context(self, change: Callable[[str], str]) -> Iterator[None]:
+        if connection.get_autocommit() and not connection.connection.info.transaction_status:
+            # Behind a pooler, only a transaction keeps the setting and the statement together.
+            with transaction.atomic():
+                execute("SELECT set_config(%s, %s, true)", [log_function.CONTEXT, change("")])
+                yield
+        else:
+            with altering.setting(log_function.CONTEXT, change):
+                yield
+
     def condition_fault(self, watch: Watch) -> str:
         if not (watch.log and watch.log.condition and (found := _described(watch))):
             return ""

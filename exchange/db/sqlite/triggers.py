@@ -1,10 +1,11 @@
 """Row triggers, SQLite's only kind, in plain SQL, so that every other client of the file keeps working."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, VERSION_MARK, Fault, Triggers, Watch, is_newer
@@ -15,6 +16,14 @@ _EVERY_BUS = 0
 # SQLite has one writer at a time, so a row that lives inside one transaction mutes only that one.
 _CREATE_MUTED = "CREATE TABLE IF NOT EXISTS exchange_muted (bus_id integer NOT NULL)"
 _CREATE_CONTEXT = "CREATE TABLE IF NOT EXISTS exchange_context (text text NOT NULL)"
+# A row in that table needs a transaction, which cannot end while the rows of a RETURNING are unread.
+# A temporary trigger needs none, and other clients of the file do not see it.
+_AMEND_CONTEXT = """
+CREATE TEMP TRIGGER IF NOT EXISTS exchange_amend AFTER INSERT ON main.exchange_change
+WHEN exchange_amend(NEW.context) IS NOT NEW.context
+BEGIN UPDATE exchange_change SET context = exchange_amend(NEW.context) WHERE rowid = NEW.rowid; END
+"""
+_amendment: ContextVar[Callable[[str], str]] = ContextVar("exchange_amendment", default=str)
 # The newest trigger fires first. After one of the host's that writes the row again, ours would log out of turn.
 _IS_PASSED = """
 SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s COLLATE NOCASE AND name NOT GLOB %s
@@ -83,6 +92,19 @@ class SQLiteTriggers(Triggers):
             yield
             if not connection.needs_rollback:
                 execute("DELETE FROM exchange_context WHERE rowid >= %s", [row])
+
+    @contextmanager
+    def statement_context(self, change: Callable[[str], str]) -> Iterator[None]:
+        if vars(connection).get("exchange_amending") is not connection.connection:
+            connection.connection.create_function("exchange_amend", 1, lambda text: _amendment.get()(text))
+            vars(connection)["exchange_amending"] = connection.connection
+        with suppress(OperationalError):  # Before `migrate` there is no log.
+            execute(_AMEND_CONTEXT)  # Each time, since a rollback can take it away.
+        token = _amendment.set(change)
+        try:
+            yield
+        finally:
+            _amendment.reset(token)
 
     def condition_fault(self, watch: Watch) -> str:
         name = log_triggers.foreign_function(watch.log) if watch.log else ""

@@ -2,7 +2,7 @@
 "use strict";
 {
   const { describe } = exchangeEditor;
-  const LISTS = ["key_fields", "fields", "exclude", "children", "related"];
+  const LISTS = ["key_fields", "fields", "exclude", "children", "related", "watched_fields"];
 
   class Level {
     // With the embedded levels below it, by their relations' names.
@@ -85,6 +85,17 @@
       this.settings.remove("key_fields", (path) => this.#paths(field).includes(path));
       if (isKey) {
         this.settings.add("key_fields", field.name);
+      }
+    }
+
+    isWatched(field) {
+      return this.settings.names("watched_fields").some((path) => this.#paths(field).includes(path));
+    }
+
+    setWatched(field, isWatched) {
+      this.settings.remove("watched_fields", (path) => this.#paths(field).includes(path));
+      if (isWatched) {
+        this.settings.add("watched_fields", field.name);
       }
     }
 

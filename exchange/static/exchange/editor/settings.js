@@ -25,6 +25,11 @@
       this.inputs = Object.fromEntries(inputs.map((input) => [input.dataset.setting, input]));
     }
 
+    // Whether the bus sends changes, as its form stands.
+    get isLog() {
+      return document.getElementById("id_sends").value === "changes";
+    }
+
     names(setting) {
       const names = this.inputs[setting].value.match(/"[^"]+"|[^\s,;[\]"']+/g) ?? [];
       return names.map((name) => name.replaceAll('"', ""));

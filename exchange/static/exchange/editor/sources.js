@@ -3,6 +3,7 @@
 {
   const { build, livePreview, Filter, Level, Settings, Tree } = exchangeEditor;
   const idempotent = document.getElementById("id_idempotent");
+  const sends = document.getElementById("id_sends");
   const handler = document.getElementById("id_handler");
 
   // What is set stays in sight while its section is closed.
@@ -42,6 +43,8 @@
       const draw = ++draws;
       parts.empty.hidden = Boolean(model.value);
       parts.columns.hidden = !model.value;
+      parts.forLog.hidden = !settings.isLog;
+      parts.forState.hidden = settings.isLog;
       const top = model.value && isOpen() && (await Level.load(settings, model.value));
       if (top && draw === draws) {
         tree.draw(top);
@@ -55,6 +58,8 @@
       model: model.value,
       idempotent: idempotent.checked,
       handler: handler.value,
+      sends: sends.value,
+      name: document.getElementById("id_name").value,
     });
     const preview = livePreview(parts, question, (answer) => {
       autoNow = answer?.auto_now ?? [];
@@ -96,6 +101,7 @@
     });
     idempotent.addEventListener("change", refresh);
     handler.addEventListener("change", refresh);
+    sends.addEventListener("change", reload);
     reload();
   }
 

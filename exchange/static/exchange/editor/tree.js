@@ -33,9 +33,13 @@
       mode.value = level.isListed ? "listed" : "all";
       this.#on(mode, "change", () => level.setListed(mode.value === "listed"));
       keys.hidden = level !== this.top;
+      // A change is about one row. What is embedded already stays in sight, so that it can be unticked.
+      const { isLog } = this.settings;
+      const columns = level.columns.filter((one) => !isLog || one.kind !== "links" || (level.isListed && level.sends(one)));
+      const relations = level.relations.filter((one) => !isLog || level.below.has(one.name));
       rows.append(
-        ...level.columns.map((field) => this.#field(level, field)),
-        ...level.relations.map((relation) => this.#relation(level, relation)),
+        ...columns.map((field) => this.#field(level, field)),
+        ...relations.map((relation) => this.#relation(level, relation)),
       );
       names.textContent = level.strays.join(", ");
       strays.hidden = !names.textContent;
@@ -44,9 +48,9 @@
     }
 
     #field(level, field) {
-      const { root, sent, name, links, unlisted, keyed, key, mask, rename } = build("field");
+      const { root, sent, name, links, unlisted, keyed, key, watching, watch, mask, rename } = build("field");
       const isLinks = field.kind === "links";
-      label(level.prefix + field.attname, sent, key, mask, rename);
+      label(level.prefix + field.attname, sent, key, watch, mask, rename);
       name.textContent = rename.placeholder = field.wireName;
       sent.checked = level.sends(field);
       sent.disabled = level.needsListing(field) && !level.isListed;
@@ -56,6 +60,9 @@
       keyed.hidden = level !== this.top || isLinks;
       key.checked = level.isKey(field);
       this.#on(key, "change", () => level.setKey(field, key.checked));
+      watch.checked = level.isWatched(field);
+      watching.hidden = keyed.hidden || !(this.settings.isLog || watch.checked);
+      this.#on(watch, "change", () => level.setWatched(field, watch.checked));
       this.#bind(mask, "mask", level.spellings(field), sent.checked && !isLinks);
       this.#bind(rename, "rename", level.spellings(field), sent.checked);
       return root;
