@@ -14,7 +14,6 @@ from exchange import serdes
 from exchange.capture import context
 from exchange.errors import ExchangeError
 from exchange.formats import jsontext
-from exchange.formats.encoding import deserialize
 from exchange.kafka import fetch
 from exchange.models import Cluster, LoggedChange, OutgoingMessage
 from exchange.outgoing.log.rows import StoredRows
@@ -78,9 +77,9 @@ def _position(message: Any) -> fetch.Position:
 def _from_kafka(message: OutgoingMessage, fetched: fetch.Fetched) -> Revision:
     if message.message_id and dict(fetched.headers).get("ce_id") not in (None, str(message.message_id).encode()):
         return Revision(message, message.created_at, problem=_("The message at this offset has another ce_id."))
-    # A handler may send anything, and the bus may have sent state at the time.
-    with suppress(ExchangeError, LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        value = deserialize("value", serdes.registry.get(message.bus.value_serde)(), fetched.value)
+    # A handler may send anything, a serde may raise anything, and the bus may have sent state at the time.
+    with suppress(Exception):
+        value = serdes.registry.get(message.bus.value_serde)().deserialize(fetched.value or b"")
         if value["op"] in _OPS:
             made = dt.datetime.fromtimestamp(value["source"]["ts_ms"] / 1000, dt.UTC)
             said = _pairs(value["source"].get("context") or {})

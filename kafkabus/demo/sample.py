@@ -9,10 +9,12 @@ from exchange.models import Bus, Cluster, Handler, Subscription
 
 BUS = "shop"
 SEARCH_BUS = "search"
+LOG_BUS = "audit"
 SUBSCRIPTION = "sales"
 # No topic on a user's own cluster is likely to start like this.
 TOPIC_PREFIX = "kafkabus-demo."
 SEARCH_TOPIC = "kafkabus-demo-search"
+LOG_TOPIC = "kafkabus-demo-audit"
 
 SOURCES: dict[str, dict[str, Any]] = {
     "shop.ShopSettings": {"order": 1},
@@ -58,6 +60,9 @@ def load(cluster: Cluster) -> None:
         bus.sources.update_or_create(model=model, defaults=options)
     search, _ = Bus.objects.update_or_create(name=SEARCH_BUS, defaults=settings | {"topic": SEARCH_TOPIC})
     search.sources.update_or_create(model="shop.Product", defaults=SEARCH_DOCUMENT)
+    settings |= {"topic": LOG_TOPIC, "sends": Bus.Sends.CHANGES, "idempotent": False}
+    log, _ = Bus.objects.update_or_create(name=LOG_BUS, defaults=settings)
+    log.sources.update_or_create(model="shop.Product", defaults={"exclude": ["updated_at"]})
     handler, _ = Handler.objects.update_or_create(name="sales", defaults={"implementation": "sales"})
     settings = {"cluster": cluster, "topic": f"{TOPIC_PREFIX}order", "handler": handler, "enabled": True}
     Subscription.objects.update_or_create(name=SUBSCRIPTION, defaults=settings)

@@ -96,7 +96,7 @@ class SQLiteTriggers(Triggers):
     @contextmanager
     def statement_context(self, change: Callable[[str], str]) -> Iterator[None]:
         if vars(connection).get("exchange_amending") is not connection.connection:
-            connection.connection.create_function("exchange_amend", 1, lambda text: _amendment.get()(text))
+            connection.connection.create_function("exchange_amend", 1, _amended)
             vars(connection)["exchange_amending"] = connection.connection
         with suppress(OperationalError):  # Before `migrate` there is no log.
             execute(_AMEND_CONTEXT)  # Each time, since a rollback can take it away.
@@ -112,6 +112,10 @@ class SQLiteTriggers(Triggers):
 
     def writes_exact_keys(self, internal_type: str) -> bool:
         return internal_type != "UUIDField"  # Stored without its hyphens.
+
+
+def _amended(text: str) -> str:
+    return _amendment.get()(text)
 
 
 def _present(prefix: str) -> dict[str, str]:

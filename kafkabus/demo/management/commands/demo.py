@@ -18,7 +18,7 @@ from kafkabus.demo import sample
 from kafkabus.demo.serving import serve
 from kafkabus.demo.tour import run_tour
 
-_TOPICS = [*sample.TOPICS, sample.SEARCH_TOPIC]
+_TOPICS = [*sample.TOPICS, sample.SEARCH_TOPIC, sample.LOG_TOPIC]
 
 
 class Command(BaseCommand):
