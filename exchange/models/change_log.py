@@ -68,4 +68,4 @@ class LoggedChange(models.Model):
         )
 
     def __str__(self) -> str:
-        return f"{self.op} {self.key}"
+        return f"{self.get_op_display()} {self.key}"

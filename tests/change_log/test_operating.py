@@ -166,6 +166,7 @@ def test_set_aside_changes_count_and_are_retried_or_dropped(admin_client, make_l
     assert "tries 1 change afresh" in act(admin_client, "retry", failed)
     assert [Status().as_json()["buses"][0][count] for count in ("waiting", "retrying", "dead")] == [2, 1, 0]
 
+    assert "leaves a gap" in text(admin_client.get(url(failed, "delete")))
     admin_client.post(url(failed, "delete"), {"post": "yes"})
     rig.export()
     assert brief(rig) == [("1", "u", "bad", "good")]

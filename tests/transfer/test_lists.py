@@ -22,6 +22,7 @@ def products(configured):
 def filled(configured, products):
     run = configured.runs.create(error="=boom")
     Registration.objects.create(source=products, key="=1")
+    products.logged_changes.create(key="=1", op="c", new_row='{"name": "confidential"}', context="confidential")
     MessageHash.objects.create(source=products, key="=1", digest=b"\xab")
     MessageHash.objects.create(source_id=0, key="orphan", digest=b"\xab")
     for status in ("exported", "export_failed"):
