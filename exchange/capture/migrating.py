@@ -9,7 +9,7 @@ from exchange import db
 from exchange.capture import triggers
 from exchange.capture.history import History, Plan
 from exchange.capture.renames import carried_filter, follow
-from exchange.models import Backfill, Installation, Source
+from exchange.models import Backfill, Bus, Installation, Source
 from exchange.operations.purge import purge_orphans
 
 _QUEUE, _LOG = "0002_queue", "0010_change_log"
@@ -36,7 +36,9 @@ def uninstalls(plan: Plan) -> bool:
 
 def stored_sources() -> list[Source]:
     """With their models and names, as far as our own migrations have made the columns."""
-    return [Source(**values) for values in Source.objects.values("id", "bus_id", *_settings())]
+    buses = {values["id"]: Bus(**values) for values in Bus.objects.values("id", *{"sends"}.intersection(_columns(Bus)))}
+    stored = Source.objects.values("id", "bus_id", *_settings())
+    return [Source(bus=buses[values.pop("bus_id")], **values) for values in stored]
 
 
 def carry_names(plan: Plan) -> None:

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 from confluent_kafka import TopicPartition
+from django.contrib.auth.models import User
 from django.urls import reverse
 
 from exchange.api import change_context
@@ -258,3 +259,12 @@ def test_the_log_of_a_disabled_bus_is_checked_for_its_size(make_log, settings):
 
     assert check().status == "ok"
     assert "More than 1 changes wait" in check().problem
+
+
+def test_only_a_superuser_sees_the_history_of_passwords(admin_client, staff, make_log):  # noqa: F811
+    operator = staff("view_bodies")
+    make_log((User, {"fields": ["id", "password"]}), topic="unused")
+    key = User.objects.create(username="ann", password="a-hash").pk
+
+    assert "a-hash" in trace(admin_client, key)
+    assert "a-hash" not in trace(operator, key) + text(operator.get(url(LoggedChange.objects.get(), "change")))
