@@ -13,6 +13,10 @@ class KafkaUnavailable(ExchangeError):
     """The cluster or topic cannot be used. No single message is to blame."""
 
 
+class RegistryUnavailable(ExchangeError):
+    """The schema registry cannot be used. No single message is to blame."""
+
+
 class MessageError(ExchangeError):
     """This one message cannot be built, sent or read."""
 

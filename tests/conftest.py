@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.database",
     "tests.support.kafka",
     "tests.support.processes",
+    "tests.support.registry",
     "tests.support.selection",
     "tests.support.worker",
 ]

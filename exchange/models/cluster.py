@@ -1,6 +1,7 @@
 """A Kafka cluster and how to reach it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -13,6 +14,7 @@ from exchange.models.configuration import Named
 from exchange.secrets import Secret, SecretField, SecretUnreadable
 
 _SERVER = re.compile(r"(\[[0-9a-fA-F:.]+\]|[a-zA-Z0-9._-]+)(:(?P<port>[0-9]{1,5}))?")
+_URL = re.compile(rf"https?://{_SERVER.pattern}(/[a-zA-Z0-9._~%/:+=-]*)?")
 
 
 def validate_servers(servers: str) -> None:
@@ -23,6 +25,15 @@ def validate_servers(servers: str) -> None:
                 _('"%(server)s" is not a broker address. Write host:port, and commas between several.'),
                 params={"server": server.strip()},
             )
+
+
+def validate_url(url: str) -> None:
+    """Never quotes the address, which may hold a password."""
+    found = _URL.fullmatch(url)
+    if not found or not 0 < int(found["port"] or 80) < 65536:
+        raise ValidationError(
+            _("Write one address that begins with https:// or http://, with no user name, password or query in it.")
+        )
 
 
 def _certificates(label: Any, help_text: Any) -> "models.TextField[str, str]":
@@ -106,9 +117,9 @@ class Cluster(Named):
             return []
         return [name for name in self.SECRETS if getattr(self, name) and getattr(self, name) == getattr(stored, name)]
 
-    def secret_problem(self) -> str:
+    def secret_problem(self, secrets: Iterable[str] | None = None) -> str:
         """Why the secrets cannot be used, and the remedy. Empty if they can."""
-        for name in self.needed_secrets():
+        for name in self.needed_secrets() if secrets is None else secrets:
             names = {"secret": getattr(Cluster, name).field.verbose_name, "cluster": self}
             try:
                 if not getattr(self, name).reveal():

@@ -9,15 +9,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from scripts.servers.java import class_path, find_java
+from scripts.servers.java import QUICK_START, class_path, find_java
 from scripts.servers.server import HOST, START_TIMEOUT, Server, ServerError
 
 if TYPE_CHECKING:  # CI fetches the jars before any package is installed.
     import psycopg
 
 POM = Path(__file__).with_name("connect-pom.xml")
-
-QUICK_START = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 
 class Connect(Server):

@@ -12,6 +12,7 @@ from pathlib import Path
 from scripts.servers.server import NotInstalled, ServerError
 
 OLDEST_JAVA = 17
+QUICK_START = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 
 def find_java() -> str:
@@ -25,14 +26,23 @@ def find_java() -> str:
 
 def class_path(pom: Path) -> str:
     """The class path of the pom's dependencies. Maven is needed only the first time."""
+    return str(_cached(pom, "copy-dependencies") / "*")
+
+
+def unpacked(pom: Path) -> Path:
+    """The folder with the contents of the archives that the pom names."""
+    return _cached(pom, "unpack-dependencies")
+
+
+def _cached(pom: Path, goal: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kafkabus"
     jars = cache / f"jars-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not jars.exists():
-        _download(pom, jars)
-    return str(jars / "*")
+        _download(pom, goal, jars)
+    return jars
 
 
-def _download(pom: Path, jars: Path) -> None:
+def _download(pom: Path, goal: str, jars: Path) -> None:
     maven = shutil.which("mvn")
     if maven is None:
         raise NotInstalled("Maven (mvn) was not found")
@@ -41,7 +51,7 @@ def _download(pom: Path, jars: Path) -> None:
     # Renamed into place when complete, so that an interrupted download never passes for a cache.
     with tempfile.TemporaryDirectory(dir=jars.parent) as folder:
         shutil.copy(pom, Path(folder, "pom.xml"))
-        command = [maven, "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
+        command = [maven, "--batch-mode", "--quiet", f"dependency:{goal}", "-DoutputDirectory=lib"]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if result.returncode:
             raise ServerError(f"Maven could not fetch the jars:\n{(result.stdout + result.stderr)[-4000:]}")
