@@ -18,6 +18,9 @@ CREATE TEMP TABLE object (source, key);
 CREATE TEMP TABLE claim (topic, key, source, object, PRIMARY KEY (topic, key, source, object)) WITHOUT ROWID;
 CREATE TEMP TABLE finding (topic, key, kind, source, object, detail, PRIMARY KEY (topic, key)) WITHOUT ROWID;
 CREATE TEMP TABLE remedy (source, object, topic, key, PRIMARY KEY (source, object)) WITHOUT ROWID;
+CREATE TEMP TABLE link (
+    topic, key, id, partition, offset, after, is_change, before, columns, PRIMARY KEY (topic, key, id)
+) WITHOUT ROWID;
 BEGIN;
 """
 
@@ -36,6 +39,15 @@ DELETE FROM claim WHERE EXISTS (SELECT 1 FROM message WHERE topic = claim.topic 
 _CLAIM_UNMATCHED = """
 INSERT OR IGNORE INTO claim SELECT topic, key, 0, '' FROM message
 WHERE author NOT IN (?, ?) AND digest IS NOT NULL AND NOT matched
+"""
+
+# Rows with other columns cannot be compared. Any other finding of the key goes first.
+_RECORD_GAPS = """
+INSERT OR IGNORE INTO finding SELECT topic, key, ?, 0, '', 'partition ' || partition || ', offset ' || offset FROM (
+    SELECT *, lag(after) OVER chain AS left_behind, lag(columns) OVER chain AS former, row_number() OVER chain AS number
+    FROM link WHERE topic NOT IN ({}) WINDOW chain AS (PARTITION BY topic, key, partition ORDER BY offset)
+) WHERE is_change AND number > 1 AND before IS NOT left_behind
+    AND (columns = former OR before IS NULL OR left_behind IS NULL)
 """
 
 
@@ -72,6 +84,20 @@ class Seen(NamedTuple):
     signed: bool
 
 
+class Link(NamedTuple):
+    """One message of a change log, with the digests of its rows."""
+
+    topic: str
+    key: bytes
+    id: bytes | None
+    partition: int
+    offset: int
+    after: bytes | None
+    is_change: bool
+    before: bytes | None
+    columns: int | None
+
+
 class Finding(NamedTuple):
     place: Place
     kind: str
@@ -91,6 +117,14 @@ class Scratch:
 
     def remember(self, messages: Iterable[Seen]) -> None:
         self._db.executemany(_REMEMBER, messages)
+
+    def link(self, links: Iterable[Link]) -> None:
+        """Of each id, the first delivery counts."""
+        self._db.executemany("INSERT OR IGNORE INTO link VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", links)
+
+    def record_gaps(self, kind: str, left_out: Collection[str]) -> None:
+        """A finding for each key whose links do not join up, except in these topics."""
+        self._db.execute(_RECORD_GAPS.format(", ".join("?" * len(left_out))), [kind, *left_out])
 
     def last(self, place: Place) -> list[Seen]:
         """Within a partition, the oldest first."""

@@ -42,6 +42,7 @@ class Verification(models.Model):
         KEYLESS = "keyless", _("Without a key")
         UNCLAIMED = "unclaimed", _("Owner unknown")
         FOREIGN = "foreign", _("Taken as foreign")
+        GAP = "gap", _("Gap in the changes")
         #: Only in the first release's reports.
         OVERWRITTEN = "overwritten", _("Overwritten by others")
         BEHIND = "behind", _("Not applied yet")

@@ -20,6 +20,7 @@ UNREADABLE = gettext_noop("The bus's key serde would not write this key")
 PERHAPS_ALIVE = gettext_noop("It may belong to an object for which the handler fails")
 PERHAPS_NEIGHBOUR = gettext_noop("It may be an event of another bus, which sends no headers")
 NEIGHBOUR_BROKEN = gettext_noop("It may belong to another bus, which cannot start")
+NEIGHBOUR_UNTRACED = gettext_noop("It may belong to another bus, whose keys are not remembered")
 NO_TOMBSTONE = gettext_noop("No repair: the handler gives no tombstone for an object that it does not know")
 AUTHORS = {
     EVENTS: gettext_noop("Its last message is an event"),

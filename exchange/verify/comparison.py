@@ -16,7 +16,7 @@ from exchange.errors import ExchangeError
 from exchange.leases.holder import Holder, Role
 from exchange.models import Bus, Source, Verification
 from exchange.verify import flight
-from exchange.verify.cases import Case, Kind, Verdict
+from exchange.verify.cases import PERHAPS_ALIVE, Case, Kind, Verdict
 from exchange.verify.contents import EVENTS, NEIGHBOUR, Contents
 from exchange.verify.intents import Intent, Intentions
 from exchange.verify.leftovers import Leftovers
@@ -29,7 +29,7 @@ Progress = Callable[[str, int, int], None]
 ROUND = 5000
 # Long enough for the worker, which polls the lease, to get its turn.
 _BETWEEN_ROUNDS = 0.35
-_BUS_SETTINGS = ("cluster", "topic", "key_serde", "value_serde", "cloud_events")
+_BUS_SETTINGS = ("cluster", "topic", "key_serde", "value_serde", "cloud_events", "sends")
 _HANDLER_SETTINGS = ("handler__implementation", "handler__parameters")
 
 
@@ -64,6 +64,8 @@ class Comparison:
             self.scratch.record(finding)
             for name in remedies:
                 self.scratch.prescribe(name, finding.place)
+        if self.contents.chains:
+            self.contents.chains.record_gaps()
 
     def confirm(
         self, stage: str, total: int, leftovers: Leftovers | None = None
@@ -84,7 +86,7 @@ class Comparison:
 
     def _walk(self) -> None:
         total = 0
-        with Intentions(self.bus, self.sources) as intentions:
+        with Intentions(self.bus, self.sources, self.contents.rows) as intentions:
             self._owners.some_unknown = bool(intentions.left_out)
             for source in intentions.sources.values():
                 self.progress(Stage.COMPARING, 0, 0)
@@ -116,7 +118,7 @@ class Comparison:
         with (
             Holder() as holder,
             holder.lease(Role.EXPORT, self.bus, wait=True) as lease,
-            Intentions(self.bus, self.sources) as intentions,
+            Intentions(self.bus, self.sources, self.contents.rows) as intentions,
             closing(connections.another()) as connection,
         ):
             assert lease
@@ -147,6 +149,8 @@ class Comparison:
         with snapshot.reading():
             _excuse(intentions, cases)
             snapshot.check()
+        if self.bus.sends_changes and (untraced := {case.place: case for case in cases if case.stand_in}):
+            _excuse_untraced(intentions, untraced, snapshot)
 
 
 def _names(cases: list[Case]) -> list[Name]:
@@ -155,6 +159,17 @@ def _names(cases: list[Case]) -> list[Name]:
 
 def _intents(intentions: Intentions, cases: list[Case], snapshot: Snapshot) -> dict[Name, Intent]:
     return {intent.name: intent for intent in intentions.intents(_names(cases), snapshot)}
+
+
+def _excuse_untraced(intentions: Intentions, cases: dict[Place, Case], snapshot: Snapshot) -> None:
+    """Only the rows in the log say which of the handler's own keys are about to be left."""
+    has_failure = False
+    for place in intentions.logged_places(snapshot):
+        has_failure |= place is None
+        if place in cases:
+            cases[place].excuse = cases[place].excuse or flight.CHANGED
+    for case in cases.values() if has_failure else ():
+        case.reservation = PERHAPS_ALIVE
 
 
 def _excuse(intentions: Intentions, cases: list[Case]) -> None:

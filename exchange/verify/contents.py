@@ -11,9 +11,9 @@ from exchange.kafka.reader import Record, TopicReader
 from exchange.kafka.topics import cleanup_policies
 from exchange.models import Bus, Source
 from exchange.outgoing.headers import ce_source
-from exchange.topics import with_suffix
-from exchange.verify.digests import digest
-from exchange.verify.neighbours import neighbours_of
+from exchange.verify.chains import Chains
+from exchange.verify.neighbours import default_topic, neighbours_of
+from exchange.verify.rows import Rows
 
 #: The authors of messages: this bus's objects, its events, another of our buses on the topic, a bus of another
 #: installation, and anybody else.
@@ -68,15 +68,14 @@ class Held(NamedTuple):
         return bool(Held(own, self.home).digest)
 
 
-def default_topic(bus: Bus, source: Source) -> str:
-    return with_suffix(bus.topic, source.document().model.__name__.lower()) if bus.has_suffix else bus.topic
-
-
 class Contents:
     def __init__(self, bus: Bus, sources: list[Source], scratch: Scratch) -> None:
         self.bus = bus
         self.scratch = scratch
         self.messages_read = 0
+        self.rows = Rows(bus, sources)
+        #: A handler may give one key to several objects, whose changes make no chain.
+        self.chains = Chains(self.rows, scratch) if bus.sends_changes and not bus.has_own_keys() else None
         self.neighbours = neighbours_of(bus)
         self._ce_source = ce_source(bus).encode()
         self._installation = self._ce_source.rpartition(b"/")[0]
@@ -97,7 +96,11 @@ class Contents:
         for topic in self._topics():
             self._reader.topic = topic
             for records in chunks(self._reader.read(), _CHUNK):
-                self.scratch.remember(self._seen(record, record.key) for record in records if record.key is not None)
+                messages = [(record, self._seen(record, record.key)) for record in records if record.key is not None]
+                self.scratch.remember(seen for _record, seen in messages)
+                if self.chains:
+                    self.chains.note_offsets(records)
+                    self.chains.add([(record, seen) for record, seen in messages if seen.author == OBJECTS])
                 self.messages_read += len(records)
                 progress(self.messages_read)
             self._partitions[topic] = len(self._reader.watermarks)
@@ -123,7 +126,7 @@ class Contents:
 
     def _seen(self, record: Record, key: bytes) -> Seen:
         headers, position = record.headers, (record.partition, record.offset, record.timestamp)
-        value = digest(self.bus.value_serde, record.value, headers)
+        value = self.rows.digest(record.topic, record.value, headers)
         signed = headers.get("ce_source") is not None
         return Seen(record.topic, key, self._author(headers), *position, value, headers.get("ce_type"), signed)
 

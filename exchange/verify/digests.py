@@ -22,6 +22,8 @@ def digest(value_serde: str, value: bytes | None, headers: Mapping[str, Any] | N
         with suppress(ValueError, TypeError, ArithmeticError, RecursionError):
             value = orjson.dumps(_DECODER.decode(value.decode()), option=orjson.OPT_SORT_KEYS)
     if headers and (nulls := headers.get(json_nulls.HEADER)):
+        with suppress(ValueError, TypeError):  # A stored row may have its columns in another order.
+            nulls = b"".join(sorted(map(orjson.dumps, orjson.loads(nulls))))
         value += nulls
     return hashlib.blake2b(value, digest_size=16).digest()
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 
 from django.core.exceptions import ValidationError
+from django.db import connection
 from django.utils.translation import gettext_noop
 
 from exchange.capture.paging import matching_keys
 from exchange.capture.registering import key_of_via
 from exchange.capture.resolving import affected
 from exchange.changes import SourceView
-from exchange.models import Backfill, Registration, UnconfirmedSend
+from exchange.models import Backfill, LoggedChange, Registration, UnconfirmedSend
 from exchange.outgoing.backfill_filter import rows_to_send
 
 CHANGED = gettext_noop("A change waits for the next run")
@@ -20,6 +21,11 @@ IN_DOUBT = gettext_noop("Its last message is in doubt")
 BACKFILL = gettext_noop("A backfill is under way")
 
 _CHUNK = 1000
+_OF_STATE: dict[str, str] = {
+    LoggedChange.State.WAITING: CHANGED,
+    LoggedChange.State.HELD: SET_ASIDE,
+    LoggedChange.State.SENT: IN_DOUBT,
+}
 
 
 def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
@@ -37,6 +43,9 @@ def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
             reasons[key] = SET_ASIDE if attempts else RESEND
         else:
             reasons.setdefault(key, CHANGED)
+    for key, state in _logged(source, keys):
+        if state or key not in reasons:
+            reasons[key] = _OF_STATE[state]
     return reasons
 
 
@@ -53,6 +62,16 @@ def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
                 matching_keys(rows_to_send(source.document, given), key, keys, key, nullcontext, is_loose=True)
             )
     return found
+
+
+def _logged(source: SourceView, wanted: set[str]) -> Iterator[tuple[str, str]]:
+    """A bus that has been switched to state still sends what its log holds."""
+    key, changes = source.document.key, LoggedChange.objects.filter(source_id=source.pk)
+    if key.is_plain and connection.vendor != "sqlite":  # Otherwise the trigger has a spelling of its own.
+        changes = changes.filter(key__in=wanted)
+    for text, state in changes.values_list("key", "state").distinct().iterator(_CHUNK):
+        if (canonical := key.canonical(text)) in wanted:
+            yield canonical, state
 
 
 def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:

@@ -4,16 +4,20 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from django.db.models import Q
+
+from exchange import db
 from exchange.changes import SourceView
 from exchange.chunks import chunks
 from exchange.db.scratch import Name, Place
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError, summary
-from exchange.models import Bus, Source
+from exchange.models import Bus, LoggedChange, Source
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.dry_run import DryRun
 from exchange.outgoing.hooks import source_view
-from exchange.verify.digests import digest
+from exchange.outgoing.log.encoder import LogEncoder
+from exchange.verify.rows import Rows
 
 #: `run.started_by`, by which a handler can tell a dry run from a run.
 STARTED_BY = "verify"
@@ -35,11 +39,12 @@ class Intent(NamedTuple):
 
 
 class Intentions(DryRun):
-    def __init__(self, bus: Bus, sources: list[Source]) -> None:
+    def __init__(self, bus: Bus, sources: list[Source], rows: Rows) -> None:
         self.sources = {source.pk: source_view(source) for source in sources}
         # The topic itself says which keys were sent.
         super().__init__(bus, list(self.sources.values()), STARTED_BY, _REFUSAL, assumes_sent=True)
         self.bus = bus
+        self._rows = rows
         self._current: SourceView | None = None
 
     @property
@@ -52,12 +57,31 @@ class Intentions(DryRun):
             if (source := self.chosen.get(source_id)) is None:
                 yield from (Intent(name, deleted=False, sends=False) for name in alike)
                 continue
-            if source is not self._current:
-                self._current = source
-                self.begin(source)
+            self._turn_to(source)
             for batch in chunks(alike, source.batch_size):
                 for entry in self.encode(source, [name.key for name in batch], snapshot):
                     yield self._intent(Name(source_id, entry.object_key), entry)
+
+    def logged_places(self, snapshot: Snapshot) -> Iterator[Place | None]:
+        """Where the changes in the log will go. None stands for one that the handler fails for."""
+        encoder = LogEncoder(self._handler)
+        for source in self.chosen.values():
+            self._turn_to(source)
+            changes, after = LoggedChange.objects.filter(source_id=source.pk).order_by("pk"), Q()
+            while True:
+                with snapshot.reading():
+                    ids = list(changes.filter(after).values_list("pk", flat=True)[: source.batch_size])
+                if not ids:
+                    break
+                after, logged = Q(pk__gt=ids[-1]), db.log().read(snapshot, list(map(str, ids)))
+                for entry in encoder.encode_changes(source, logged, snapshot) if logged.ids else ():
+                    if entry.error or entry.key is not None:
+                        yield None if entry.key is None else Place(entry.topic, entry.key)
+
+    def _turn_to(self, source: SourceView) -> None:
+        if source is not self._current:
+            self._current = source
+            self.begin(source)
 
     def begin(self, source: SourceView) -> bool:
         _refuse_own_source(self.run.headers)
@@ -68,7 +92,9 @@ class Intentions(DryRun):
             return Intent(name, entry.deleted, False, summary(entry.error) if entry.error else "")
         _refuse_own_source(entry.headers or ())
         place = None if entry.key is None else Place(entry.topic, entry.key)
-        return Intent(name, entry.deleted, True, "", place, digest(self.bus.value_serde, entry.value, entry.headers))
+        if not entry.deleted:
+            self._rows.require_comparable(entry.value)
+        return Intent(name, entry.deleted, True, "", place, self._rows.digest(entry.topic, entry.value, entry.headers))
 
 
 def _refuse_own_source(headers: Container[str]) -> None:

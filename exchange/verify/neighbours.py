@@ -1,6 +1,11 @@
-"""The other buses that may write to a bus's topics."""
+"""A bus's topics, and the other buses that may write to them."""
 
-from exchange.models import Bus
+from exchange.models import Bus, Source
+from exchange.topics import with_suffix
+
+
+def default_topic(bus: Bus, source: Source) -> str:
+    return with_suffix(bus.topic, source.document().model.__name__.lower()) if bus.has_suffix else bus.topic
 
 
 def neighbours_of(bus: Bus) -> list[Bus]:

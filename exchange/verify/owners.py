@@ -17,14 +17,15 @@ from exchange.outgoing import sent_keys
 from exchange.verify.cases import (
     FOREIGN,
     NEIGHBOUR_BROKEN,
+    NEIGHBOUR_UNTRACED,
     PERHAPS_ALIVE,
     PERHAPS_NEIGHBOUR,
     UNREADABLE,
     UNSIGNED,
     Case,
 )
-from exchange.verify.contents import OBJECTS, OTHERS, default_topic
-from exchange.verify.neighbours import writes_to
+from exchange.verify.contents import OBJECTS, OTHERS
+from exchange.verify.neighbours import default_topic, writes_to
 
 # A journal row is written after its message, as far as the clocks agree. A later message at the same
 # offset is in a topic that was made anew.
@@ -75,9 +76,9 @@ class Owners:
     def _trace_sent_keys(self, cases: list[Case]) -> None:
         by_place = {sent_keys.destination(self.bus.pk, *case.place): case for case in cases}
         traced = set()
-        for place, source_id, key in SentKey.objects.filter(destination__in=by_place).values_list(
-            "destination", "source", "key"
-        ):
+        # A change log remembers no keys, and those from its days of state are out of date.
+        remembered = SentKey.objects.filter(destination__in=() if self.bus.sends_changes else by_place)
+        for place, source_id, key in remembered.values_list("destination", "source", "key"):
             case = by_place[place]
             if key != stand_in_key(self.bus, case.place):
                 case.names.append(Name(source_id, key))
@@ -120,6 +121,8 @@ class Owners:
             for case in cases:
                 if not (bus.cloud_events or all(seen.signed for seen in case.held.values)):
                     case.reservation = PERHAPS_NEIGHBOUR
+                if bus.sends_changes and bus.has_own_keys():
+                    case.reservation = NEIGHBOUR_UNTRACED
             try:
                 for case in _with_objects(bus, cases):
                     case.is_in_use = True

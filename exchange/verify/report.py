@@ -32,6 +32,7 @@ _MEANINGS = {
     Kind.SKIPPED: _("The handler's before_object or sources leaves it out, so whatever Kafka holds stays."),
     Kind.KEYLESS: _("The message has a null key, so it cannot be found again."),
     Kind.UNCLAIMED: _("No object has this key, but a tombstone might delete somebody else's data. Left alone."),
+    Kind.GAP: _("Some earlier change of the key was never sent, such as a muted one. A repair cannot bring it back."),
     Kind.OVERWRITTEN: _("The bus's last message is right, but another producer has used the key since. Left alone."),
 }
 _REPLICA_MEANINGS = {

@@ -1,6 +1,8 @@
 import pytest
 from confluent_kafka import Producer
 
+from tests.change_log.logs import make_log  # noqa: F401
+
 
 @pytest.fixture
 def produce(bootstrap_servers):
