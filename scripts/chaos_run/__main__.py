@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from scripts.chaos_run import checker, faults
+from scripts.chaos_run import checker, faults, log_checker
 from scripts.chaos_run.site import ChaosError, Site
 from scripts.chaos_run.writers import Writers
 from scripts.servers import Kafka, Postgres, ServerError, exit_on_signals
@@ -64,9 +64,11 @@ def main() -> int:
             site.set_up()
             done = wreak(site, arguments.changes, arguments.faults, arguments.seed)
             verdict = checker.check(postgres.url, kafka.bootstrap_servers)
-    for name, figure in (done | asdict(verdict) | {"seconds": round(time.monotonic() - started)}).items():
+            of_log = log_checker.check(postgres.url, kafka.bootstrap_servers)
+    done |= asdict(verdict) | {f"log {name}": figure for name, figure in asdict(of_log).items()}
+    for name, figure in (done | {"seconds": round(time.monotonic() - started)}).items():
         print(f"{name}: {figure}")
-    if not verdict.passed:
+    if not (verdict.passed and of_log.passed):
         raise ChaosError("The topics do not match the database.")
     Path(log.name).unlink()
     return 0

@@ -1,15 +1,13 @@
 """Compares the topics with the tables. PostgreSQL builds the expected messages, and a plain consumer reads."""
 
-import json
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from confluent_kafka import Consumer, TopicPartition
 
-from scripts.chaos_run.site import CUSTOMERS, ORDERS, PARTITIONS, PATIENCE, ChaosError
+from scripts.chaos_run.site import CUSTOMERS, ORDERS
+from scripts.chaos_run.topics import read
 from scripts.chaos_run.writers import NEVER_COMMITTED
 
 _EXPECTED = {
@@ -62,19 +60,6 @@ def check(database_url: str, bootstrap_servers: str) -> Verdict:
     verdict = Verdict()
     with psycopg.connect(database_url) as client:
         for topic, query in _EXPECTED.items():
-            verdict.add(dict(client.execute(query).fetchall()), _read(bootstrap_servers, topic))
+            messages = ((message.key, message.value) for message in read(bootstrap_servers, topic))
+            verdict.add(dict(client.execute(query).fetchall()), messages)
     return verdict
-
-
-def _read(bootstrap_servers: str, topic: str) -> Iterator[tuple[str, Any]]:
-    config = {"bootstrap.servers": bootstrap_servers, "group.id": "checker", "enable.auto.commit": False}
-    with closing(Consumer(config)) as consumer:
-        starts = [TopicPartition(topic, partition, 0) for partition in range(PARTITIONS)]
-        total = sum(consumer.get_watermark_offsets(start, PATIENCE)[1] for start in starts)
-        consumer.assign(starts)
-        for _ in range(total):
-            message = consumer.poll(PATIENCE)
-            if message is None or message.error():
-                raise ChaosError(f"{topic} could not be read to its end: {message and message.error()}")
-            key, value = message.key() or b"", message.value()
-            yield key.decode(), None if value is None else json.loads(value)

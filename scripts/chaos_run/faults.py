@@ -6,10 +6,10 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from scripts.chaos_run.site import BUS, PATIENCE, TIMEOUT, ChaosError, Site
+from scripts.chaos_run.site import BUS, LOG_BUS, PATIENCE, TIMEOUT, ChaosError, Site
 from scripts.servers import Server
 
-WORKER, COMMAND = ("exchange_worker",), ("exchange_export", BUS)
+WORKER = ("exchange_worker",)
 KILL_WORKER, KILL_COMMAND = "kill -9 of exchange_worker", "kill -9 of exchange_export"
 FROZEN_WORKER = "frozen exchange_worker"
 BROKER_CRASH, BROKER_RESTART = "broker crash", "broker restart"
@@ -19,6 +19,7 @@ _JOURNAL_END = "SELECT coalesce(max(id), 0) FROM exchange_outgoingmessage"
 _UNSETTLED = """
 SELECT (SELECT count(*) FROM exchange_queue)
      + (SELECT count(*) FROM exchange_registration)
+     + (SELECT count(*) FROM exchange_change)
      + (SELECT count(*) FROM exchange_exportrun WHERE status IN ('running', 'in_doubt'))
      + (SELECT count(*) FROM exchange_unconfirmedsend)
 """
@@ -54,7 +55,7 @@ class Saboteur:
         if fault == KILL_WORKER:
             self._kill(WORKER, within=0.5)
         elif fault == KILL_COMMAND:
-            self._kill(COMMAND, within=0.1)
+            self._kill(("exchange_export", self.dice.choice((BUS, LOG_BUS))), within=0.1)
         elif fault == FROZEN_WORKER:
             self._freeze()
         else:

@@ -1,4 +1,4 @@
-"""The demo shop on the private servers, with one bus."""
+"""The demo shop on the private servers, with a bus that sends state and one that sends changes."""
 
 import os
 import subprocess
@@ -12,10 +12,10 @@ from confluent_kafka.cimpl import NewTopic
 
 from scripts.servers import Kafka, Postgres
 
-BUS = "chaos"
-CUSTOMERS, ORDERS = "chaos.customer", "chaos.order"
+BUS, LOG_BUS = "chaos", "chaos-log"
+CUSTOMERS, ORDERS, LOG = "chaos.customer", "chaos.order", "log.customer"
 PARTITIONS = 3
-#: The bus's, in seconds.
+#: The buses', in seconds.
 TIMEOUT = 3
 #: The longest that any one step may take, in seconds.
 PATIENCE = 180
@@ -37,6 +37,20 @@ bus.sources.create(
     model="shop.Order", order=2, batch_size=50, children=["lines"], fields=["customer.name"],
     filter={{"not": {{"status": "B", "customer__name": "B"}}}},
 )
+log = Bus.objects.create(name={log_bus!r}, cluster=cluster, topic={log!r}, sends="changes", timeout={timeout})
+log.sources.create(model="shop.Customer", order=1, batch_size=50)
+"""
+# A writer takes its number while it holds the row's lock, so the numbers order each key's changes.
+_AUDIT = """
+CREATE TABLE audit (id bigserial, key text, transaction bigint, op text, before json, after json);
+CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO audit VALUES (
+        DEFAULT, coalesce(NEW.id, OLD.id), txid_current(),
+        CASE TG_OP WHEN 'INSERT' THEN 'c' WHEN 'UPDATE' THEN 'u' ELSE 'd' END, to_json(OLD), to_json(NEW)
+    );
+    RETURN NULL;
+END $$;
+CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON shop_customer FOR EACH ROW EXECUTE FUNCTION audit()
 """
 
 
@@ -53,12 +67,13 @@ class Site:
 
     def set_up(self) -> None:
         admin = AdminClient({"bootstrap.servers": self.kafka.bootstrap_servers})
-        for creation in admin.create_topics([NewTopic(name, PARTITIONS) for name in (CUSTOMERS, ORDERS)]).values():
+        for creation in admin.create_topics([NewTopic(name, PARTITIONS) for name in (CUSTOMERS, ORDERS, LOG)]).values():
             creation.result(PATIENCE)
-        if self.manage(
-            "shell", "-c", _SET_UP.format(address=self.kafka.bootstrap_servers, bus=BUS, timeout=TIMEOUT)
-        ).wait():
+        code = _SET_UP.format(address=self.kafka.bootstrap_servers, bus=BUS, log_bus=LOG_BUS, log=LOG, timeout=TIMEOUT)
+        if self.manage("shell", "-c", code).wait():
             raise ChaosError("The site could not be set up.")
+        with psycopg.connect(self.postgres.url) as client:
+            client.execute(_AUDIT)
 
     def manage(self, *arguments: str) -> subprocess.Popen[bytes]:
         variables = os.environ | self.postgres.environment | {"DJANGO_SETTINGS_MODULE": "kafkabus.demo.settings"}

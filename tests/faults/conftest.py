@@ -3,6 +3,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection
 
+from tests.change_log.logs import make_log  # noqa: F401
 from tests.incoming.conftest import make_feed, make_queue  # noqa: F401
 from tests.support.buses import sql
 

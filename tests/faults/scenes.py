@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 from django.utils import timezone
 
-from exchange.models import LeaseRow, UnconfirmedSend
+from exchange.models import LeaseRow, LoggedChange, UnconfirmedSend
 from exchange.outgoing.exporter import export
+from tests.change_log.logs import first_deliveries, replay
 from tests.sample.models import Category
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -29,6 +30,19 @@ def names(rig):
 def assert_in_step(rig):
     assert rig.state() == {str(row["id"]): row for row in Category.objects.values()}
     assert rig.waiting() == 0
+
+
+def afters(rig):
+    """The name after each change, in the topic's order."""
+    return [value and value["after"] and value["after"]["name"] for _, value in rig.messages()]
+
+
+def assert_log_is_whole(rig, changes):
+    """First deliveries make a chain of so many changes, and each key's very last message has its row."""
+    records, rows = rig.records(), {str(row["id"]): row for row in Category.objects.values()}
+    assert len(first_deliveries(records)) == changes
+    assert replay(records) == {key: value["after"] for key, value in rig.state().items()} == rows
+    assert not LoggedChange.objects.exists()
 
 
 def let_deadlines_pass():

@@ -1,6 +1,7 @@
 """A private broker that stalls, refuses and restarts, behind a proxy that holds requests up."""
 
 import datetime as dt
+import threading
 
 import pytest
 from confluent_kafka.admin import AdminClient
@@ -8,13 +9,17 @@ from django.core.management import call_command
 
 from exchange.api import publish
 from exchange.handlers import NULL
-from exchange.models import Event, Registration, UnconfirmedSend
+from exchange.kafka.producer import Producer
+from exchange.models import Event, LoggedChange, Registration, UnconfirmedSend
+from exchange.outgoing import run as runs
 from exchange.outgoing.exporter import export
 from scripts.servers import Kafka
 from tests.export.test_runs import Prefixed, categories
 from tests.faults.proxy import Proxy
 from tests.faults.scenes import (
+    afters,
     assert_in_step,
+    assert_log_is_whole,
     cut_the_lock,
     kill,
     let_deadlines_pass,
@@ -133,6 +138,55 @@ def test_a_message_that_outlives_its_killed_run_is_not_the_last_word(changed, pr
     let_deadlines_pass()
     changed.export()
     assert_in_step(changed)
+
+
+def test_a_change_that_arrives_late_is_not_the_last_word(make_log, proxy):
+    rig = make_log(Category)
+    name_it("A")
+    rig.export()
+    name_it("B")
+    time_out(rig, proxy)
+    UnconfirmedSend.objects.update(deadline=Registration.NEVER)
+    for name in "CD":
+        name_it(name)
+        rig.export()
+    proxy.release()
+    wait_until(lambda: afters(rig) == list("ABCDB"))
+
+    let_deadlines_pass()
+    rig.export()
+    assert afters(rig) == list("ABCDBD")
+    assert_log_is_whole(rig, 4)
+
+
+@pytest.mark.postgres
+def test_no_batch_of_a_large_log_passes_one_that_an_outage_has_stopped(make_log, proxy, monkeypatch):
+    monkeypatch.setattr(runs, "LARGE", 1)
+    rig, threads, send = make_log((Category, {"batch_size": 4}), timeout=TIMEOUT), [], Producer.send
+    categories(2)
+    for number in range(19):
+        Category.objects.update(name=number)
+
+    def cut_off_the_third(*arguments):
+        threads.append(threading.current_thread())
+        proxy.catching = len(threads) == 3
+        send(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Producer, "send", cut_off_the_third)
+        rig.export(expect="in_doubt")
+    assert (len(threads), threading.current_thread() in threads) == (3, False)
+    assert (len(rig.records()), LoggedChange.objects.count()) == (8, 32)
+
+    proxy.catching = False
+    rig.set(timeout=30)
+    UnconfirmedSend.objects.update(deadline=Registration.NEVER)
+    rig.export()
+    proxy.release()
+    wait_until(lambda: len(rig.records()) > 40)
+    let_deadlines_pass()
+    rig.export()
+    assert_log_is_whole(rig, 40)
 
 
 def test_nothing_of_a_higher_order_leaves_before_the_lower_is_acknowledged(make_bus, proxy):

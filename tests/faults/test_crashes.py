@@ -10,7 +10,17 @@ from exchange.models import Backfill, ExportRun
 from exchange.outgoing import backfill
 from exchange.outgoing.requests import notice_dead_runs
 from tests.export.test_runs import categories
-from tests.faults.scenes import assert_in_step, kill, let_deadlines_pass, name_it, names, start_run, status
+from tests.faults.scenes import (
+    afters,
+    assert_in_step,
+    assert_log_is_whole,
+    kill,
+    let_deadlines_pass,
+    name_it,
+    names,
+    start_run,
+    status,
+)
 from tests.sample.models import Category
 from tests.support import wait_until
 
@@ -53,6 +63,21 @@ def test_a_kill_before_the_commit_leaves_the_run_in_doubt_and_no_false_repeat(ma
 
     name_it("A")
     assert rig.export().cancelled == 1
+
+
+def test_a_killed_run_s_changes_are_sent_again_in_order_and_with_their_ids(make_log, die_unsettled):
+    rig = make_log(Category)
+    name_it("A")
+    name_it("B")
+    dead = die_unsettled(rig)
+    name_it("C")
+    rig.export()
+    assert afters(rig) == list("ABABC")
+
+    let_deadlines_pass()
+    rig.export()
+    assert (afters(rig), status(dead)) == (list("ABABCC"), "failed")
+    assert_log_is_whole(rig, 3)
 
 
 @pytest.mark.once

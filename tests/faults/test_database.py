@@ -2,7 +2,7 @@
 
 import subprocess
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import psycopg
 import pytest
@@ -17,7 +17,15 @@ from scripts.servers.pgbouncer import PgBouncer
 from scripts.servers.postgres import NOT_DURABLE, USER
 from scripts.servers.server import HOST
 from tests.export.test_runs import categories
-from tests.faults.scenes import assert_in_step, let_deadlines_pass, name_it, names, start_run
+from tests.faults.scenes import (
+    afters,
+    assert_in_step,
+    assert_log_is_whole,
+    let_deadlines_pass,
+    name_it,
+    names,
+    start_run,
+)
 from tests.sample.models import Category, Product
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -80,6 +88,29 @@ def test_a_worker_outlives_a_crash_of_the_database_in_mid_commit(make_bus, postg
     let_deadlines_pass()
     wait_until(lambda: not doubtful.exists())
     assert (worker.poll(), set(rig.statuses())) == (None, {"exported"})
+
+
+def test_a_change_log_outlives_a_crash_of_the_database_in_mid_commit(make_log, postgres, restore):
+    rig = make_log(Category)
+    name_it("A")
+    url = restore()
+    name_it("B")
+    with closing(psycopg.connect(url)) as blocker:
+        blocker.execute("LOCK exchange_outgoingmessage IN SHARE MODE")
+        run = start_run(rig)
+        wait_until(lambda: afters(rig) == ["A", "B"])
+        name_it("C")
+        connection.close()
+        postgres.kill()
+    run.exception(60)
+    postgres.start()
+
+    name_it("D")
+    rig.export()
+    let_deadlines_pass()
+    rig.export()
+    assert afters(rig) == list("ABABCDD")
+    assert_log_is_whole(rig, 4)
 
 
 @pytest.fixture

@@ -9,7 +9,18 @@ from exchange.api import register_changes, without_capture
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
 from exchange.verify.verifying import verify
-from tests.faults.scenes import assert_nothing_is_held, freeze, let_leases_expire, name_it, names, status
+from tests.faults.scenes import (
+    afters,
+    assert_log_is_whole,
+    assert_nothing_is_held,
+    freeze,
+    let_deadlines_pass,
+    let_leases_expire,
+    name_it,
+    names,
+    start_run,
+    status,
+)
 from tests.sample.models import Category
 from tests.support import wait_until
 
@@ -38,8 +49,9 @@ def test_a_standby_replaces_a_frozen_worker_which_then_sends_nothing_old(
     assert names(rig) == ["new"]
 
 
-@pytest.mark.postgres
-def test_a_worker_that_froze_on_its_way_to_kafka_has_the_object_sent_again(make_bus, worker, monkeypatch):
+@pytest.fixture
+def first_send(monkeypatch):
+    """It stands still just before Kafka. Gives the event that says so, and the one that lets it go on."""
     frozen, thaw, send = threading.Event(), threading.Event(), Producer.send
 
     def freeze_once(*arguments):
@@ -49,7 +61,12 @@ def test_a_worker_that_froze_on_its_way_to_kafka_has_the_object_sent_again(make_
         send(*arguments)
 
     monkeypatch.setattr(Producer, "send", freeze_once)
-    rig = make_bus(Category, idempotent=True)
+    return frozen, thaw
+
+
+@pytest.mark.postgres
+def test_a_worker_that_froze_on_its_way_to_kafka_has_the_object_sent_again(make_bus, worker, first_send):
+    rig, (frozen, thaw) = make_bus(Category, idempotent=True), first_send
     name_it("old")
     worker()
     try:
@@ -60,6 +77,30 @@ def test_a_worker_that_froze_on_its_way_to_kafka_has_the_object_sent_again(make_
     finally:
         thaw.set()
     wait_until(lambda: names(rig) == ["new", "old", "new"] and not rig.waiting())
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("wakes", ["in time", "after the deadline"])
+def test_a_change_from_a_frozen_run_is_not_the_last_word(make_log, first_send, wakes):
+    rig, (frozen, thaw) = make_log(Category), first_send
+    name_it("old")
+    holder = start_run(rig)
+    try:
+        assert frozen.wait(30)
+        name_it("new")
+        let_leases_expire()
+        rig.export()
+        if wakes == "after the deadline":
+            let_deadlines_pass()
+            rig.export()
+    finally:
+        thaw.set()
+    assert (holder.result(60).exported, afters(rig)[-1]) == (0, "old")
+
+    let_deadlines_pass()
+    rig.export()
+    # By then the change is gone from the log, and the row is sent as it is.
+    assert_log_is_whole(rig, 2 if wakes == "in time" else 3)
 
 
 def run_by_hand(rig):
