@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 # In this order: the configuration file is applied once the app is ready for it.
 _WIRING = (
     "incoming.export_requests",
+    "kafka.msk",
     "checks",
     "receivers",
     "verify.receivers",

@@ -22,7 +22,7 @@ _SHORTEST_KEY = 32
 # The longest that a flow can be told to wait for Kafka.
 _SHORTEST_TASK = 900
 _BROKERS = ("orm", "redis", "django_redis", "sqs", "iron_mq", "mongo", "broker_class")
-_CREDENTIALS = ("sasl.password", "sasl.oauthbearer.config", "sasl.oauthbearer.client.secret")
+_CREDENTIALS = ("oauth_cb", "sasl.password", "sasl.oauthbearer.config", "sasl.oauthbearer.client.secret")
 
 
 def _is_texts(value: Any) -> bool:
@@ -108,7 +108,7 @@ def _value_problems(given: Mapping[str, Any]) -> Iterator[CheckMessage]:
     for name in sorted(options.KAFKA.keys() & _CREDENTIALS):
         yield Warning(
             f'EXCHANGE["KAFKA"] holds "{name}", so it is used with any address that is entered as a cluster.',
-            hint="Type a password on its cluster's page instead, or let only those who may know it edit clusters.",
+            hint="Set up the login on its cluster's page instead, or let only those who may know it edit clusters.",
             id="exchange.W002",
         )
     # Not an error, which would also stop the command that writes the file.

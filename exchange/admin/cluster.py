@@ -16,8 +16,10 @@ from exchange.admin.cluster_topics import ClusterTopics
 from exchange.admin.review import ReviewedEdits
 from exchange.admin.transfer import ConfigurationTransfer
 from exchange.error_reports import WithoutSecrets
-from exchange.errors import KafkaUnavailable
+from exchange.errors import KafkaUnavailable, RegistryUnavailable
+from exchange.kafka.oauth import forget_token
 from exchange.kafka.probe import probe
+from exchange.kafka.registry_client import probe_registry
 from exchange.models import Cluster
 
 
@@ -71,6 +73,21 @@ class ClusterAdmin(ConfigurationTransfer, ReviewedEdits, ClusterTopics):
         return HttpResponseRedirect(self.url(cluster, "change", cluster.pk))
 
     def test_connection(self, request: HttpRequest, cluster: Cluster) -> None:
+        self._test_brokers(request, cluster)
+        if cluster.registry_url:
+            self._test_registry(request, cluster)
+
+    def _test_registry(self, request: HttpRequest, cluster: Cluster) -> None:
+        try:
+            subjects = probe_registry(cluster)
+        except RegistryUnavailable as error:
+            self.report(request, cluster, str(error), messages.ERROR)
+        else:
+            text = gettext('Connected to the schema registry of "%(name)s". Subjects: %(subjects)d.')
+            self.report(request, cluster, text % {"name": cluster, "subjects": subjects})
+
+    def _test_brokers(self, request: HttpRequest, cluster: Cluster) -> None:
+        forget_token(cluster)  # It would hide a secret that has been revoked since.
         try:
             reached = probe(cluster)
         except KafkaUnavailable as error:

@@ -8,11 +8,28 @@ from django.utils.translation import gettext_lazy as _
 from exchange.certificates import unlocked
 from exchange.conf import options
 from exchange.models import Cluster
+from exchange.tokens import providers
 
 FIELDSETS: Any = (
     (None, {"fields": ("name", "bootstrap_servers", "security_protocol")}),
     (_("Login"), {"classes": ("exchange-sasl",), "fields": ("sasl_mechanism", "sasl_username", "sasl_password")}),
+    (
+        _("OAuth"),
+        {
+            "classes": ("exchange-oauth",),
+            "fields": (
+                "token_provider",
+                "oauth_token_url",
+                "oauth_client_id",
+                "oauth_client_secret",
+                "oauth_scope",
+                "aws_region",
+                "oauth_extensions",
+            ),
+        },
+    ),
     (_("TLS"), {"classes": ("exchange-tls",), "fields": ("ssl_ca", "ssl_certificate", "ssl_key", "passphrase")}),
+    (_("Schema registry"), {"fields": ("registry_url", "registry_username", "registry_password")}),
     (_("Tuning"), {"classes": ("collapse",), "fields": ("kafka_options",)}),
 )
 SECRET_INPUTS = (*Cluster.SECRETS, "passphrase")
@@ -35,16 +52,16 @@ class PemField(forms.CharField):
         return (super().to_python(value) or "").replace("\r\n", "\n")
 
 
+def _password(label: Any, **options: Any) -> SecretInput:
+    return SecretInput(label=label, required=False, strip=False, widget=forms.PasswordInput(_PASSWORD), **options)
+
+
 class ClusterForm(forms.ModelForm):
-    sasl_password = SecretInput(label=_("Password"), required=False, strip=False, widget=forms.PasswordInput(_PASSWORD))
+    sasl_password = _password(_("Password"))
+    oauth_client_secret = _password(_("Client secret"))
+    registry_password = _password(_("Registry password"))
     ssl_key = SecretInput(label=_("Client key"), required=False, widget=forms.Textarea(_CODE))
-    passphrase = SecretInput(
-        label=_("Key passphrase"),
-        required=False,
-        strip=False,
-        widget=forms.PasswordInput(_PASSWORD),
-        help_text=_("Only if the pasted key is encrypted."),
-    )
+    passphrase = _password(_("Key passphrase"), help_text=_("Only if the pasted key is encrypted."))
 
     class Meta:
         field_classes = {"ssl_ca": PemField, "ssl_certificate": PemField}
@@ -57,6 +74,9 @@ class ClusterForm(forms.ModelForm):
         super().__init__(*args, **kwargs)
         if protocol := self.fields.get("security_protocol"):
             protocol.required = False
+        if provider := self.fields.get("token_provider"):
+            names = sorted({*providers, self.instance.token_provider} - {""})
+            provider.widget = forms.Select(choices=[("", _("None: client ID and secret")), *((n, n) for n in names)])
         for name in self.fields.keys() - SECRET_INPUTS:
             self.fields[name].disabled = options().READ_ONLY_CONFIGURATION
         for name in Cluster.SECRETS:
@@ -84,6 +104,8 @@ class ClusterForm(forms.ModelForm):
         for name in self.instance.missing_secrets():
             if name not in self.errors:
                 self.add_error(name, self.fields[name].error_messages["required"])
+        if self.cleaned_data.get("registry_password") and not self.instance.registry_password:
+            self.add_error("registry_password", _("A password needs the registry's address and a user name."))
         if self.instance.ssl_key or not self.cleaned_data.get("ssl_key") or not self.instance.uses_tls:
             return
         if "ssl_certificate" not in self.errors:

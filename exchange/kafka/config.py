@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from exchange.client_options import RESERVED, validate_client_options, without_conflicts
 from exchange.conf import options
 from exchange.errors import KafkaUnavailable
+from exchange.kafka.oauth import TokenCallback
 from exchange.models import Cluster
 
 logger = logging.getLogger("exchange.kafka")
@@ -18,22 +19,36 @@ logger.addFilter(lambda record: "property and will be ignored by this" not in re
 # Events rely on it, and tests show that it keeps their order.
 logger.addFilter(lambda record: "enable.gapless.guarantee is experimental" not in record.getMessage())
 
+_LOGIN_OPTIONS = ("sasl.", "enable.sasl.", "oauth_cb")
+
 
 def client_config(cluster: Cluster, flow_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Django's settings, then the cluster's options, then the flow's.
 
     Raises KafkaUnavailable for a secret that is missing or unreadable, and for an option that is not allowed.
+    With OAuth it may block to get a token, and raises that too if there is none.
     """
     config = {
         "client.id": "kafkabus",
         "logger": logger,
-        **{name: value for name, value in options().KAFKA.items() if name not in RESERVED},
+        **_from_settings(cluster),
         **_allowed(cluster.kafka_options, _('The librdkafka options of the cluster "%s" are refused.') % cluster),
         **_allowed(flow_options, _("The librdkafka options of the flow are refused.")),
         **_security(cluster),
         "bootstrap.servers": "".join(cluster.bootstrap_servers.split()),
     }
     return without_conflicts(config)
+
+
+def _from_settings(cluster: Cluster) -> dict[str, Any]:
+    given = {name: value for name, value in options().KAFKA.items() if name not in RESERVED}
+    if cluster.security_protocol != Cluster.Protocol.PLAINTEXT:
+        return {name: value for name, value in given.items() if not name.startswith(_LOGIN_OPTIONS)}
+    mechanism = given.get("sasl.mechanism", given.get("sasl.mechanisms"))
+    if mechanism != "OAUTHBEARER" or not str(given.get("security.protocol")).upper().startswith("SASL"):
+        # With it, a client waits for a token even where it would never use one.
+        given.pop("oauth_cb", None)
+    return given
 
 
 def _allowed(given: Mapping[str, Any] | None, refusal: str) -> Mapping[str, Any]:
@@ -45,15 +60,18 @@ def _allowed(given: Mapping[str, Any] | None, refusal: str) -> Mapping[str, Any]
     return given or {}
 
 
-def _security(cluster: Cluster) -> dict[str, str]:
-    if problem := cluster.secret_problem():
+def _security(cluster: Cluster) -> dict[str, Any]:
+    if problem := cluster.secret_problem(Cluster.BROKER_SECRETS):
         raise KafkaUnavailable(problem)
     # Without a protocol of its own the cluster takes that of the settings, such as OAuth.
     if cluster.security_protocol == Cluster.Protocol.PLAINTEXT:
         return {}
-    config = {"security.protocol": str(cluster.security_protocol)}
+    config: dict[str, Any] = {"security.protocol": str(cluster.security_protocol)}
     if cluster.uses_sasl:
         config["sasl.mechanism"] = str(cluster.sasl_mechanism)
+    if cluster.uses_oauth:
+        config["oauth_cb"] = TokenCallback(cluster)
+    elif cluster.uses_sasl:
         config["sasl.username"] = cluster.sasl_username
         config["sasl.password"] = cluster.sasl_password.reveal()
     if cluster.uses_tls and cluster.ssl_ca:

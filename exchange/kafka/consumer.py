@@ -23,6 +23,7 @@ from exchange.db import connections
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.builtin import is_builtin
 from exchange.kafka.config import client_config
+from exchange.kafka.oauth import explained
 from exchange.models import Subscription
 
 _POLL = 0.02
@@ -80,7 +81,7 @@ class GroupConsumer:
         self._last_error = ""
         self._topic_ids: dict[str, str] = {}
         self._uncommitted: Offsets = {}
-        given = client_config(subscription.cluster, subscription.kafka_options)
+        given = self._given = client_config(subscription.cluster, subscription.kafka_options)
         config: dict[str, Any] = {
             # A killed member's partitions pass to the others after this time.
             "session.timeout.ms": 7000,
@@ -114,6 +115,8 @@ class GroupConsumer:
         )
 
     def close(self) -> None:
+        # It has no close(). Left to the garbage collector, it would go on asking for OAuth tokens.
+        vars(self).pop("_admin", None)
         with suppress(KafkaException):
             self._client.close()
 
@@ -265,7 +268,7 @@ class GroupConsumer:
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error.str()
+            self._last_error = explained(error, self._given)
 
     def _unavailable(self, cause: str) -> KafkaUnavailable:
         detail = f" ({self._last_error})" if self._last_error else ""

@@ -48,6 +48,7 @@ def probe(cluster: Cluster, timeout: float = TIMEOUT) -> Reached:
 def cluster_metadata(cluster: Cluster, deadline: float) -> ClusterMetadata:
     """Raises KafkaUnavailable with the cause, by `deadline` (monotonic) and at once after a refusal."""
     errors: list[KafkaError] = []
+    started = time.monotonic()
     try:
         client = Producer(client_config(cluster) | {"error_cb": errors.append, "log_level": _SILENT})
     except KafkaException as error:
@@ -55,6 +56,7 @@ def cluster_metadata(cluster: Cluster, deadline: float) -> ClusterMetadata:
             _('The Kafka client refused its settings. Check EXCHANGE["KAFKA"]. (%(detail)s)')
             % {"detail": error.args[0].str()}
         ) from None
+    deadline += time.monotonic() - started  # The wait for an OAuth token is not the brokers' fault.
     with client:
         # list_topics() sits out its whole time-out after a refusal, so ask briefly first.
         wait = _FIRST_WAIT
@@ -66,10 +68,10 @@ def cluster_metadata(cluster: Cluster, deadline: float) -> ClusterMetadata:
             if len(errors) > 1 and any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in errors):
                 break
             wait *= 2
-    raise KafkaUnavailable(_cause(errors))
+    raise KafkaUnavailable(_cause(errors, oauth=cluster.uses_oauth))
 
 
-def _cause(errors: list[KafkaError]) -> str:
+def _cause(errors: list[KafkaError], *, oauth: bool = False) -> str:
     error = next((error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN), None)
     if error is None:
         # librdkafka reports nothing when a secured port just hangs up.
@@ -79,6 +81,11 @@ def _cause(errors: list[KafkaError]) -> str:
         )
     if error.code() == KafkaError._RESOLVE:
         cause = _("The host name is unknown. Check its spelling.")
+    elif error.code() == KafkaError._AUTHENTICATION and oauth:
+        cause = _(
+            "The broker refused the OAuth token. Check the scope and the extensions, "
+            "and that this port takes OAuth and trusts the token's issuer."
+        )
     elif error.code() == KafkaError._AUTHENTICATION:
         cause = _("The broker refused the login. Check the user name, password and mechanism.")
     elif "certificate verify failed" in error.str():

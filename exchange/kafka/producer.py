@@ -14,6 +14,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
+from exchange.kafka.oauth import explained
 from exchange.kafka.topics import size_limits
 from exchange.models import Cluster
 
@@ -312,7 +313,7 @@ class Producer:
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error.str()
+            self._last_error = explained(error, self._config)
 
     def _unavailable(self, cause: str) -> KafkaUnavailable:
         with self._polling, suppress(KafkaException):

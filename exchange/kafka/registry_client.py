@@ -1,6 +1,5 @@
 """confluent-kafka's client for a cluster's schema registry."""
 
-import ssl
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
@@ -11,13 +10,15 @@ from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
 from exchange.errors import RegistryUnavailable
+from exchange.kafka.http import TIMEOUT, connection_problem, trust
 from exchange.models.cluster import Cluster, validate_url
 
 if TYPE_CHECKING:
     from confluent_kafka.schema_registry import SchemaRegistryClient
 
-TIMEOUT = 5
 _PATIENCE = {"timeout": TIMEOUT, "max.retries": 1, "retries.wait.ms": 100, "retries.max.wait.ms": 200}
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+_NOT_FOUND = range(40401, 40500)
 
 
 @sensitive_variables()
@@ -35,11 +36,23 @@ def registry_client(cluster: Cluster) -> "SchemaRegistryClient":
     client = SchemaRegistryClient(_config(cluster))
     # It has no options for these: it takes authorities only from a file, and quotes any server's answer.
     rest: Any = client._rest_client
-    rest.verify.load_default_certs()
-    if cluster.ssl_ca:
-        rest.verify.load_verify_locations(cadata=cluster.ssl_ca.encode("ascii", "ignore").decode())
+    trust(rest.verify, cluster)
     rest.send_http_request = partial(_checked, cluster, rest.send_http_request)
     return client
+
+
+def probe_registry(cluster: Cluster) -> int:
+    """The number of subjects that the cluster's user may see. Raises RegistryUnavailable with the cause."""
+    with registry_client(cluster) as client:
+        from confluent_kafka.schema_registry import SchemaRegistryError
+
+        try:
+            subjects: object = client.get_subjects()
+        except SchemaRegistryError as error:
+            raise _unavailable(cluster, _not_a_registry(error.http_status_code)) from None
+    if not isinstance(subjects, list) or not all(isinstance(subject, str) for subject in subjects):
+        raise _unavailable(cluster, _not_a_registry(HTTPStatus.OK))
+    return len(subjects)
 
 
 @sensitive_variables()
@@ -62,7 +75,7 @@ def _config(cluster: Cluster) -> dict[str, Any]:
 
 @sensitive_variables()
 def _checked(cluster: Cluster, send: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The address may be any server's that this host can reach, so only a registry's words get any further."""
+    """Only a registry's own words get any further."""
     try:
         response = send(*args, **kwargs)
     except Exception as error:
@@ -71,21 +84,6 @@ def _checked(cluster: Cluster, send: Callable[..., Any], *args: Any, **kwargs: A
         if not (cause := _answer_problem(response)):
             return response
     raise _unavailable(cluster, cause)
-
-
-def connection_problem(error: BaseException | None) -> str:
-    """The cause and remedy of a failed HTTP request. The error's own text may quote the server."""
-    while error is not None:
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return _("Its certificate is not trusted. Check the CA certificates, and that it names this host.")
-        if isinstance(error, ssl.SSLError):
-            return _("TLS failed. Check that this port expects https.")
-        if isinstance(error, ConnectionRefusedError):
-            return _("Nothing listens at that address. Check the port, and that the server is running.")
-        if isinstance(error, TimeoutError):
-            return _("It did not answer in time. Check the address, and any firewall on the way.")
-        error = error.__cause__ or error.__context__
-    return _("The connection failed. Check the host name, the port, and whether it expects http or https.")
 
 
 def _answer_problem(response: Any) -> str:
@@ -102,12 +100,14 @@ def _answer_problem(response: Any) -> str:
         body = None
     if response.is_success and body is not None:
         return ""
-    if response.is_client_error and isinstance(body, dict) and isinstance(body.get("error_code"), int):
+    code = body.get("error_code") if isinstance(body, dict) else None
+    # A wrong path gives a 404 too, which must not pass for a schema that does not exist.
+    if (status in _REFUSALS and isinstance(code, int)) or (status == HTTPStatus.NOT_FOUND and code in _NOT_FOUND):
         return ""
-    return not_a_registry(status)
+    return _not_a_registry(status)
 
 
-def not_a_registry(status: int) -> str:
+def _not_a_registry(status: int) -> str:
     return _(
         "It does not answer as a schema registry does (HTTP %(status)d). Check the address and its path, "
         "such as /apis/ccompat/v7 for Apicurio. Redirects are not followed."

@@ -1,5 +1,7 @@
+import django.core.validators
 from django.db import migrations, models
 
+import exchange.models.cluster
 import exchange.secrets
 from exchange.migrations._locking import lock_tables
 
@@ -41,6 +43,7 @@ class Migration(migrations.Migration):
                 default="",
                 help_text="The address of a registry with Confluent's API. Avro, Protobuf and JSON Schema need one.",
                 max_length=1000,
+                validators=[exchange.models.cluster.validate_url],
                 verbose_name="schema registry",
             ),
         ),
@@ -49,6 +52,104 @@ class Migration(migrations.Migration):
             name="registry_username",
             field=models.CharField(
                 blank=True, db_default="", default="", max_length=255, verbose_name="registry user name"
+            ),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="aws_region",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="Empty: the region in the brokers' names.",
+                max_length=40,
+                validators=[
+                    django.core.validators.RegexValidator(
+                        "\\A[a-z]+(-[a-z0-9]+)+\\Z", "Write a region's code, such as eu-west-1."
+                    )
+                ],
+                verbose_name="AWS region",
+            ),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="oauth_client_id",
+            field=models.CharField(blank=True, db_default="", default="", max_length=255, verbose_name="client ID"),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="oauth_client_secret",
+            field=exchange.secrets.SecretField(
+                blank=True,
+                db_default="",
+                default="",
+                verbose_name="client secret",
+            ),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="oauth_extensions",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="If the brokers want them, such as logicalCluster=lkc-abc123,identityPoolId=pool-abc.",
+                max_length=1000,
+                validators=[exchange.models.cluster.validate_extensions],
+                verbose_name="SASL extensions",
+            ),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="oauth_scope",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="If the issuer wants one. Put spaces between several.",
+                max_length=1000,
+                verbose_name="scope",
+            ),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="oauth_token_url",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                max_length=1000,
+                validators=[exchange.models.cluster.validate_url],
+                verbose_name="token URL",
+            ),
+        ),
+        migrations.AddField(
+            model_name="cluster",
+            name="token_provider",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="A provider logs in with this server's own identity, so only a superuser may choose one.",
+                max_length=100,
+                validators=[exchange.models.cluster.validate_provider],
+                verbose_name="token provider",
+            ),
+        ),
+        migrations.AlterField(
+            model_name="cluster",
+            name="sasl_mechanism",
+            field=models.CharField(
+                blank=True,
+                choices=[
+                    ("SCRAM-SHA-512", "SCRAM-SHA-512"),
+                    ("SCRAM-SHA-256", "SCRAM-SHA-256"),
+                    ("PLAIN", "PLAIN"),
+                    ("OAUTHBEARER", "OAuth (OAUTHBEARER)"),
+                ],
+                default="",
+                max_length=20,
+                verbose_name="mechanism",
             ),
         ),
         migrations.AddField(

@@ -25,7 +25,7 @@ from exchange.topics import overlap
 
 REASON = _(
     "Only a superuser may set this up or change it. It writes users, permissions or scheduled tasks, or sends "
-    "passwords or tokens, or it serves or shares a topic with a flow that does."
+    "passwords or tokens, or it serves or shares a topic with a flow that does, or it logs in by a token provider."
 )
 
 
@@ -35,6 +35,8 @@ def privileged() -> set[Model]:
     found |= _requesting(found)
     for flow in [one for one in found if isinstance(one, Bus | Subscription)]:
         found |= {model(pk=pk) for model, pk in ((Cluster, flow.cluster_id), (Handler, flow.handler_id)) if pk}
+    # Its tokens prove the host's own identity, to whichever brokers the cluster names.
+    found |= set(Cluster.objects.exclude(token_provider=""))
     return found | {source for source in Source.objects.all() if Bus(pk=source.bus_id) in found}
 
 

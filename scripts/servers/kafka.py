@@ -14,7 +14,7 @@ class Kafka(Server):
     """Apache Kafka on free loopback ports. `settings` are server.properties'.
 
     `listeners` gives further listeners' security protocols by name; `addresses` then has theirs.
-    `scram` gives the passwords of users for both SCRAM mechanisms.
+    `scram` gives the passwords of users for both SCRAM mechanisms. `jvm` are further options for Java.
     """
 
     name = "Apache Kafka"
@@ -44,6 +44,7 @@ class Kafka(Server):
         heap: str = "512m",
         listeners: Mapping[str, str] | None = None,
         scram: Mapping[str, str] | None = None,
+        jvm: Sequence[str] = (),
     ) -> None:
         self._java = [
             find_java(),
@@ -53,6 +54,7 @@ class Kafka(Server):
             "-XX:-UsePerfData",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+            *jvm,
             "-cp",
             class_path(POM),
         ]

@@ -1,6 +1,9 @@
+from unittest.mock import patch
+
 import pytest
 
 from exchange.models import Cluster
+from exchange.tokens import providers
 
 PASSWORD = "correct-horse-battery"
 LOGIN = {
@@ -10,6 +13,20 @@ LOGIN = {
     "sasl_mechanism": "SCRAM-SHA-512",
     "sasl_username": "shop",
 }
+
+
+def errors(client, address, data):
+    response = client.post(address, data)
+    return response.context["adminform"].form.errors if response.status_code == 200 else {}
+
+
+@pytest.fixture(autouse=True)
+def _own_tokens(monkeypatch):
+    """No test finds another's token or provider, or lets Amazon's library look for the machine's identity."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr("exchange.kafka.oauth._recent", {})
+    with patch.dict(providers):
+        yield
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ def test_the_site_passes():
         ({"DOWNLOAD_LIMIT": 0}, "E002"),
         ({"KAFKA": {"acks": 1}}, "E005"),
         ({"KAFKA": {"sasl.password": "x"}}, "W002"),
+        ({"KAFKA": {"oauth_cb": print}}, "W002"),
         ({"CONFIGURATION_FILE": "no-such-file.json"}, "W003"),
     ],
 )

@@ -1,6 +1,8 @@
 """Against one private Apache Kafka with a listener for each kind of security."""
 
 import logging
+import time
+from contextlib import closing
 
 import pytest
 from confluent_kafka.admin import (
@@ -16,15 +18,20 @@ from django.core.management import call_command
 
 from exchange.errors import KafkaUnavailable
 from exchange.handlers import ImportHandler
+from exchange.kafka.consumer import GroupConsumer
 from exchange.kafka.fetch import fetch
 from exchange.kafka.probe import probe
+from exchange.kafka.producer import Producer, Record
+from exchange.kafka.reader import TopicReader
 from exchange.kafka.topics import cleanup_policies, create_topic
 from exchange.models import Bus, Cluster, IncomingMessage, Subscription
 from exchange.outgoing.exporter import export
+from exchange.tokens import Token, token_provider
 from scripts.servers import Kafka
 from tests.admin.pages import text, url
 from tests.security.authority import Authority
 from tests.security.conftest import PASSWORD
+from tests.security.issuer import Issuer
 from tests.support import wait_until
 from tests.support.reading import read_to_end
 
@@ -43,7 +50,13 @@ class Ignoring(ImportHandler):
 
 
 @pytest.fixture(scope="module")
-def kafka(tmp_path_factory):
+def issuer():
+    with Issuer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory, issuer):
     folder = tmp_path_factory.mktemp("tls")
     (folder / "ca.pem").write_text(CA.certificate)
     (folder / "broker.pem").write_text("\n".join(CA.issue()))
@@ -68,7 +81,21 @@ def kafka(tmp_path_factory):
         for bits in (256, 512):
             settings[jaas(f"scram-sha-{bits}")] = f"{package}.scram.ScramLoginModule required;"
     listeners = {"TLS": "SSL", "MUTUAL": "SSL", "MISNAMED": "SSL", "LOGIN": "SASL_PLAINTEXT", "BOTH": "SASL_SSL"}
-    with Kafka(settings, heap="256m", listeners=listeners, scram={"shop": PASSWORD}) as server:
+    listeners["OAUTH"] = "SASL_SSL"
+    bearer = "listener.name.oauth.oauthbearer"
+    settings |= {
+        "listener.name.oauth.sasl.enabled.mechanisms": "OAUTHBEARER",
+        f"{bearer}.sasl.jaas.config": f"{package}.oauthbearer.OAuthBearerLoginModule required;",
+        f"{bearer}.sasl.server.callback.handler.class": f"{package}.oauthbearer.OAuthBearerValidatorCallbackHandler",
+        # Without it, a connection outlives its token.
+        f"{bearer}.connections.max.reauth.ms": 3_600_000,
+        "sasl.oauthbearer.jwks.endpoint.url": f"{issuer.url}/jwks",
+        "sasl.oauthbearer.expected.audience": "kafka",
+        "sasl.oauthbearer.expected.issuer": "test",
+        "sasl.oauthbearer.clock.skew.seconds": 0,
+    }
+    jvm = [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.url}/jwks"]
+    with Kafka(settings, heap="256m", listeners=listeners, scram={"shop": PASSWORD}, jvm=jvm) as server:
         yield server
 
 
@@ -202,3 +229,73 @@ def test_each_feature_works_with_only_the_acls_that_the_manual_lists(kafka, admi
     )
     call_command("exchange_consume", subscription.name)
     assert IncomingMessage.objects.get().status == "processed"
+
+
+def oauth(kafka, issuer, **fields):
+    return issuer.form(bootstrap_servers=kafka.addresses["OAUTH"], ssl_ca=CA.certificate) | fields
+
+
+def test_every_client_outlives_its_token_while_idle(kafka, issuer, admin_client, monkeypatch):
+    monkeypatch.setattr(issuer, "life", 5)
+    create_topic(Cluster(bootstrap_servers=kafka.bootstrap_servers), "idle", compacted=False)
+    data = oauth(kafka, issuer, oauth_extensions="logicalCluster=lkc-1", _test="1")
+    assert 'Connected to "main"' in text(admin_client.post(url(Cluster, "add"), data, follow=True))
+    cluster = Cluster.objects.get()
+    subscription = Subscription(name="idle", cluster=cluster, topic="idle", group_id="idle")
+
+    with (
+        closing(Producer(cluster, timeout=PATIENCE)) as producer,
+        closing(GroupConsumer(subscription)) as consumer,
+        TopicReader(cluster, "idle") as reader,
+    ):
+
+        def use(value):
+            producer.send([Record("idle", b"key", value)], time.monotonic() + PATIENCE)
+            assert [record.value for record in reader.read()] == [value]
+            assert not consumer.recreated(["idle"])  # Asks through an admin client.
+            return sum(consumer.ends(consumer.partitions()).values())
+
+        assert use(b"first") == 1
+        last_expiry = time.time() + issuer.life
+        wait_until(lambda: time.time() > last_expiry)
+        assert use(b"second") == 2
+
+
+def test_a_revoked_secret_is_named_by_a_client_that_had_a_token(kafka, issuer, monkeypatch, caplog):
+    monkeypatch.setattr(issuer, "life", 2)
+    with closing(Producer(Cluster(**oauth(kafka, issuer)), timeout=1)) as producer:
+        monkeypatch.setattr(issuer, "secret", "another")
+        last_expiry = time.time() + issuer.life
+        wait_until(lambda: time.time() > last_expiry and "refused the client ID" in caplog.text)
+
+        with pytest.raises(KafkaUnavailable, match="refused the client ID or the client secret"):
+            producer.require_topic("idle")
+
+
+@pytest.mark.parametrize("claims", [{"exp": 1_000_000_000}, {"aud": "another"}], ids=str)
+def test_the_broker_refuses_a_token(kafka, issuer, claims):
+    token_provider("unfit")(lambda cluster: Token(issuer.token(**claims), time.time() + 60))
+
+    with pytest.raises(KafkaUnavailable, match="refused the OAuth token"):
+        probe(Cluster(**oauth(kafka, issuer, token_provider="unfit")), PATIENCE)
+
+
+def test_each_cluster_logs_in_its_own_way_beside_oauth_in_the_settings(kafka, issuer, settings):
+    asked = []
+
+    def token(who):
+        asked.append(who)
+        return issuer.token(), time.time() + 60
+
+    token_provider("own")(lambda cluster: Token(*token(cluster.name)))
+    shared = {"security.protocol": "SASL_SSL", "sasl.mechanisms": "OAUTHBEARER", "ssl.ca.pem": CA.certificate}
+    settings.EXCHANGE = {"KAFKA": shared | {"oauth_cb": lambda config: token("settings")}}
+
+    probe(Cluster(name="old", bootstrap_servers=kafka.addresses["OAUTH"]), PATIENCE)
+    probe(Cluster(**oauth(kafka, issuer, name="provided", token_provider="own")), PATIENCE)
+    probe(Cluster(name="scram", bootstrap_servers=kafka.addresses["BOTH"], **login("SCRAM-SHA-512")), PATIENCE)
+    probe(Cluster(name="tls", bootstrap_servers=kafka.addresses["TLS"], **tls()), PATIENCE)
+    settings.EXCHANGE = {"KAFKA": {"oauth_cb": lambda config: token("settings")}}
+    probe(Cluster(name="plain", bootstrap_servers=kafka.bootstrap_servers), PATIENCE)
+
+    assert asked == ["settings", "provided"]

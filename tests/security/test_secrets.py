@@ -12,7 +12,7 @@ from exchange.kafka.config import client_config
 from exchange.models import Cluster
 from tests.admin.pages import history, text, url
 from tests.security.authority import Authority
-from tests.security.conftest import LOGIN, PASSWORD
+from tests.security.conftest import LOGIN, PASSWORD, errors
 from tests.support.buses import sql
 
 pytestmark = pytest.mark.once
@@ -24,11 +24,6 @@ MUTUAL = {"name": "mutual", "bootstrap_servers": "127.0.0.1:9094", "security_pro
 
 def password():
     return client_config(Cluster.objects.get())["sasl.password"]
-
-
-def errors(client, address, data):
-    response = client.post(address, data)
-    return response.context["adminform"].form.errors if response.status_code == 200 else {}
 
 
 def test_neither_the_database_nor_a_repr_holds_the_text(secured):

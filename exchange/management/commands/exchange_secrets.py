@@ -33,7 +33,7 @@ class Command(ExchangeCommand):
     def _set(self, cluster: Cluster, name: str) -> None:
         if name not in cluster.needed_secrets():
             raise CommandError(f'The cluster "{cluster}" uses no {name}. Set up its security first.')
-        text = getpass() if name == "sasl_password" and sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
+        text = getpass() if name != "ssl_key" and sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
         if not text:
             raise CommandError("The secret is empty. Give it on standard input.")
         setattr(cluster, name, text)
