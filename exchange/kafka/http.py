@@ -16,6 +16,8 @@ def trust(context: ssl.SSLContext, cluster: Cluster) -> ssl.SSLContext:
     """The system's authorities too: brokers often have a private one where these servers have a public one."""
     context.load_default_certs()
     if cluster.ssl_ca:
+        # Python 3.13 would refuse many a private authority that librdkafka takes, for extensions that it lacks.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.load_verify_locations(cadata=cluster.ssl_ca.encode("ascii", "ignore").decode())
     return context
 
