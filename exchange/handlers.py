@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from exchange.changes import NULL, Batch, Change, Metadata, RunView, SourceView
-from exchange.formats import envelope
+from exchange.formats import envelope, kinds
+from exchange.mapping.schemas import key_record
 from exchange.registry import Registry
 
 if TYPE_CHECKING:
@@ -76,15 +77,26 @@ class ExportHandler:
 
     def message_key(self, change: Change) -> Any:
         """The key for the bus's key serde, or NULL. An override is not called for a deleted object."""
-        if self.bus.key_serde == "null":
+        serde = self.bus.key_serde
+        if kinds.is_null(serde):
             return NULL
-        return change.key if self.bus.key_serde in ("integer", "long", "uuid") else change.key_text
+        if kinds.has_schema(serde):
+            return key_record(change.source.document, change.key_text)
+        return change.key if kinds.key_field(serde) else change.key_text
 
     def message_value(self, change: Change) -> Any:
         """The value for the bus's value serde, or NULL for a tombstone."""
         if change.op:
             return envelope.of_change(change)
         return NULL if change.deleted else change.source.document.value(change.objects)
+
+    def key_schema(self, source: SourceView) -> Any:
+        """For a serde that carries a schema: the type of what your `message_key` gives, such as `str` or a dataclass."""
+        return None
+
+    def value_schema(self, source: SourceView) -> Any:
+        """Likewise for your `message_value`, which may give an instance of the dataclass or a dictionary."""
+        return None
 
     def topic_suffix(self, change: Change) -> str:
         """What replaces the `*` that ends the bus's topic. An override is not called for a deleted object."""
@@ -142,7 +154,7 @@ class ImportHandler:
 
 
 BATCH_HOOKS = ("before_batch", "after_batch")
-OBJECT_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix", "after_object")
+OBJECT_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix", "after_object", "key_schema", "value_schema")
 
 
 def overrides(cls: type[ExportHandler], *hooks: str) -> bool:

@@ -1,4 +1,4 @@
-"""For your own tests: the real run and the real inbox, inside the test's transaction and without a broker."""
+"""For your own tests: the real run and the real inbox, in the test's transaction, without a broker or a registry."""
 
 import threading
 import time
@@ -24,6 +24,7 @@ from exchange.incoming.processing import processor_for
 from exchange.kafka.consumer import Received
 from exchange.kafka.producer import Producer, Record
 from exchange.kafka.recorder import Recorder
+from exchange.kafka.registry import offline, serde_of
 from exchange.leases.holder import Holder
 from exchange.models import Bus, IncomingMessage, Subscription
 from exchange.operations.holds import processing_hold
@@ -70,7 +71,7 @@ def run_export(bus: str) -> list[SentMessage]:
     _require_test()
     flow = Bus.named(bus)
     recording = _Recording(flow)
-    with Holder() as holder, closing(Exporter(flow, holder, recording)) as exporter:
+    with offline(), Holder() as holder, closing(Exporter(flow, holder, recording)) as exporter:
         for result in exporter.runs("test"):
             if result.error and not isinstance(result.error, Cancelled):
                 raise result.error
@@ -133,11 +134,16 @@ def _sent(bus: Bus, record: Record) -> SentMessage:
 
 
 def _decoded(serde: str, data: bytes | None) -> Any:
-    return NULL if data is None else serdes.registry.get(serde)().deserialize(data)
+    return NULL if data is None else _serde(serde).deserialize(data)
 
 
 def _encoded(part: str, serde: str, value: Any) -> bytes | None:
-    return value if isinstance(value, bytes) else serialize(part, serdes.registry.get(serde)(), value)
+    return value if isinstance(value, bytes) else serialize(part, _serde(serde), value)
+
+
+def _serde(name: str) -> serdes.Serde:
+    with offline():
+        return serde_of(name, None)
 
 
 def _free_subscription(name: str) -> Subscription:
@@ -169,7 +175,7 @@ def _receive(subscription: Subscription, topic: str, key: Any, value: Any, heade
 
 def _process(subscription: Subscription, ids: list[int], *, with_retries: bool = True) -> list[Outcome]:
     rows = IncomingMessage.objects.filter(pk__any=ids).order_by("pk")
-    with Holder() as holder, processor_for(subscription, holder, threading.Event()) as processor:
+    with offline(), Holder() as holder, processor_for(subscription, holder, threading.Event()) as processor:
         if processor is None:
             raise ExchangeError(f'A worker is processing "{subscription}". Stop it for this test.')
         if connection.in_atomic_block and not db.database().checks_early:

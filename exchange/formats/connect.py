@@ -7,6 +7,7 @@ import base64
 import datetime as dt
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ UNREADABLE = (ValueError, TypeError, ArithmeticError, LookupError, AttributeErro
 DECIMAL = "org.apache.kafka.connect.data.Decimal"
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 DATE = "io.debezium.time.Date"
+CONNECT_DATE = "org.apache.kafka.connect.data.Date"
 MICRO_TIME = "io.debezium.time.MicroTime"
 ZONED_TIME = "io.debezium.time.ZonedTime"
 MICRO_TIMESTAMP = "io.debezium.time.MicroTimestamp"
@@ -28,6 +30,7 @@ MICRO_DURATION = "io.debezium.time.MicroDuration"
 INTERVAL = "io.debezium.time.Interval"
 BITS = "io.debezium.data.Bits"
 JSON = "io.debezium.data.Json"
+UUID = "io.debezium.data.Uuid"
 
 #: What decimal.handling.mode=string writes for a numeric that is no number.
 NOT_FINITE = {"NAN": "NaN", "POSITIVE_INFINITY": "Infinity", "NEGATIVE_INFINITY": "-Infinity"}
@@ -54,8 +57,8 @@ def fields_of(schema: Schema | None) -> dict[str, Schema]:
     return {field["field"]: field for field in schema.get("fields", ())} if schema else {}
 
 
-def read(schema: Schema | None, value: Any) -> Any:
-    """Types that are texts already, such as Json, Uuid and Enum, stay as they are. So do unknown ones."""
+def read(schema: Schema | None, value: Any, *, parses_json: bool = False) -> Any:
+    """Types that are texts already, such as Uuid and Enum, stay as they are. So do unknown ones."""
     if schema is None or value is None or value is jsontext.JSON_NULL:
         return value
     name, parameters = schema.get("name"), schema.get("parameters") or {}
@@ -63,12 +66,19 @@ def read(schema: Schema | None, value: Any) -> Any:
         return read_decimal(value, int(parameters["scale"])) if isinstance(value, str) else value
     if name == BITS:
         return _read_bits(value, int(parameters.get("length", 0)))
+    if name == JSON and parses_json:
+        with suppress(ValueError):  # Debezium's placeholder for a value that it does not have is no JSON.
+            return jsontext.loads(value)
     if name in _READERS:
         return _READERS[name](value)
-    return _read_members(schema, value)
+    return _read_members(schema, value, partial(read, parses_json=parses_json))
 
 
-def _read_members(schema: Schema, value: Any) -> Any:
+def is_logical(name: Any) -> bool:
+    return name in _READERS or name in (DECIMAL, BITS, JSON)
+
+
+def _read_members(schema: Schema, value: Any, read: Callable[[Schema | None, Any], Any]) -> Any:
     match schema["type"]:
         case "array":
             return [read(schema["items"], item) for item in _exactly(list, value)]
@@ -98,6 +108,14 @@ def read_date(days: int) -> str:
     if abs(_exactly(int, days)) > 2**31:
         raise ValueError(f"{days} is not a number of days")
     return _infinity(days < 0) if abs(days) > _LAST_DAY else _day(days)
+
+
+def days_beyond_python(text: str) -> int:
+    """For the wire form of a date that is infinite, or outside the years 1 to 9999."""
+    if text.endswith("infinity"):
+        return -(2**31 - 1) if text.startswith("-") else 2**31 - 1
+    cycles, year = divmod(int(text[:-6]) - 2000, 400)
+    return (dt.date.fromisoformat(f"{2000 + year}{text[-6:]}") - dt.date(1970, 1, 1)).days + cycles * _DAYS_IN_400_YEARS
 
 
 def read_time(number: int, unit: int = _MICRO) -> str:
@@ -174,7 +192,7 @@ def _duration(months: int, microseconds: int) -> str:
 _READERS: dict[Any, Callable[[Any], Any]] = {
     VARIABLE_DECIMAL: read_variable_decimal,
     DATE: read_date,
-    "org.apache.kafka.connect.data.Date": read_date,
+    CONNECT_DATE: read_date,
     "io.debezium.time.IsoDate": read_iso_moment,
     MICRO_TIME: read_time,
     "org.apache.kafka.connect.data.Time": partial(read_time, unit=_MILLI),

@@ -35,6 +35,11 @@ def restore(value: Any, text: str) -> Any:
     paths = []
     with suppress(ValueError, TypeError):
         paths = [path for path in map(tuple, orjson.loads(text)) if path and leads_to_null(value, path)]
+    return marked(value, paths)
+
+
+def marked(value: Any, paths: Iterable[Path]) -> Any:
+    """A copy with JSON_NULL at these paths."""
     result = copy(value)
     for *steps, last in paths:
         original, part = value, result

@@ -8,7 +8,9 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from exchange import serdes
 from exchange.changes import NULL
-from exchange.errors import MessageError, summary
+from exchange.errors import MessageError, SchemaError, summary
+from exchange.formats import kinds
+from exchange.kafka.registry import serde_of
 from exchange.handlers import Message
 from exchange.incoming.inbox import unpack_headers
 from exchange.models import Subscription
@@ -47,11 +49,11 @@ class Stored(NamedTuple):
 
 
 class Decoder:
-    """Its methods raise MessageError: no retry can mend bytes."""
+    """Its methods raise MessageError, which no retry can mend, and SchemaError, which is no message's fault."""
 
     def __init__(self, subscription: Subscription) -> None:
-        self.key_serde = serdes.registry.get(subscription.key_serde)()
-        self.value_serde = serdes.registry.get(subscription.value_serde)()
+        self.key_serde = serde_of(subscription.key_serde, subscription.cluster)
+        self.value_serde = serde_of(subscription.value_serde, subscription.cluster)
         self.value_type = kind = subscription.handler_class().value_type
         # In a list, since pydantic takes no settings for a dataclass itself.
         self._builder = kind and TypeAdapter(list[kind], config=ConfigDict(val_json_bytes="base64"))  # type: ignore[valid-type]
@@ -87,7 +89,7 @@ class Decoder:
 
 
 def _deserialize(part: str, codec: serdes.Serde, data: bytes | None) -> Any:
-    if codec.name == "ignore":
+    if kinds.is_ignored(codec.name):
         return None
     if data is None:
         return NULL
@@ -95,5 +97,7 @@ def _deserialize(part: str, codec: serdes.Serde, data: bytes | None) -> Any:
         raise MessageError(f"The {part} has {len(data)} bytes, and the limit is {MAX_BYTES}.")
     try:
         return codec.deserialize(bytes(data))
+    except SchemaError:
+        raise
     except Exception as error:
         raise MessageError(f'The serde "{codec.name}" cannot read the {part}: {summary(error)[:500]}') from None

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from exchange import serdes
+from exchange.kafka.registry import serde_of
 from exchange.changes import NULL
 from exchange.errors import ExchangeError
 from exchange.formats.encoding import encode_headers, serialize
@@ -17,13 +17,13 @@ from exchange.models import Subscription
 def store_local(subscription: Subscription, value: Any, key: Any, headers: Mapping[str, Any]) -> str:
     if not subscription.is_local:
         raise ExchangeError(f'"{subscription}" reads from Kafka, so it is no local queue. Use publish() on a bus.')
-    raw_key = serialize("key", serdes.registry.get(subscription.key_serde)(), NULL if key is None else key)
+    raw_key = serialize("key", serde_of(subscription.key_serde, None), NULL if key is None else key)
     return subscription.messages.create(
         message_id=str(uuid.uuid4()),
         timestamp=timezone.now(),
         key=inbox.key_text(subscription, raw_key),
         raw_key=raw_key,
-        raw_value=serialize("value", serdes.registry.get(subscription.value_serde)(), value),
+        raw_value=serialize("value", serde_of(subscription.value_serde, None), value),
         raw_headers=inbox.pack_headers(encode_headers(headers).items()),
         lane=inbox.lane("", raw_key),
         sequenced="ce_sequence" in headers,

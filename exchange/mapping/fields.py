@@ -74,8 +74,12 @@ def is_djangos(field: AnyField) -> bool:
     return all(type(one).__module__.startswith("django.") and not is_custom(one) for one in (field, stored_as(field)))
 
 
+def is_written_as_text(field: AnyField) -> bool:
+    return _overridden(field, "value_to_string")
+
+
 def value_reader(field: AnyField) -> Callable[[Model], Any]:
-    if _overridden(field, "value_to_string"):
+    if is_written_as_text(field):
         return lambda row: None if field.value_from_object(row) is None else field.value_to_string(row)
     kind = stored_as(field)
     name = field.attname

@@ -10,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
 from exchange.errors import ExchangeError
+from exchange.formats import kinds
 from exchange.handlers import ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.models.cluster import Cluster
@@ -19,8 +20,6 @@ from exchange.topics import validate_topic
 
 #: Sent with `source`. Capture raises ValidationError for what only the database can tell.
 source_cleaned = Signal()
-
-TYPED_KEYS = {"integer": models.IntegerField, "long": models.IntegerField, "uuid": models.UUIDField}
 
 
 class Bus(Flow):
@@ -154,20 +153,22 @@ class Bus(Flow):
         except ExchangeError as error:
             raise ValidationError({"handler": str(error)}) from None
         for setting in ("key_serde", "value_serde"):
-            if getattr(self, setting) == "ignore":
+            if kinds.is_ignored(getattr(self, setting)):
                 raise ValidationError({setting: _('"ignore" is for incoming messages only.')})
+        self.check_serdes(getattr(self, "cluster", None))
 
     def check_sources(self, sources: Iterable["Source"]) -> None:
         """Raise ValidationError unless the built-in keys and values of these sources suit the bus."""
         cls = self.handler_class()
         owners: dict[str, str] = {}
         for source in sources:
+            self._check_declared(cls)
             document = source.document(self)
             if not overrides(cls, "message_value"):
                 self._check_serde("value_serde", list if document.is_set else dict)
-            if overrides(cls, "message_key") or self.key_serde == "null":
+            if overrides(cls, "message_key") or kinds.is_null(self.key_serde):
                 continue
-            kind = TYPED_KEYS.get(self.key_serde)
+            kind = kinds.key_field(self.key_serde)
             if not (kind and document.key.is_single and isinstance(document.key.types[0], kind)):
                 self._check_serde("key_serde", str)
             suffix = document.model.__name__.lower() if self.has_suffix else ""
@@ -181,6 +182,13 @@ class Bus(Flow):
                     % {"first": owners[suffix], "second": source.model}
                 )
 
+    def _check_declared(self, cls: type[ExportHandler]) -> None:
+        for part in ("key", "value"):
+            name = getattr(self, f"{part}_serde")
+            if kinds.has_schema(name) and overrides(cls, f"message_{part}") and not overrides(cls, f"{part}_schema"):
+                text = _('The serde "%(name)s" needs a schema. A handler with its own %(hook)s has to define %(schema)s.')
+                raise ValidationError(text % {"name": name, "hook": f"message_{part}", "schema": f"{part}_schema"})
+
     def _check_serde(self, setting: str, built_in: type) -> None:
         name = getattr(self, setting)
         if not issubclass(built_in, serdes.registry.get(name).types):
@@ -193,7 +201,7 @@ class Bus(Flow):
                     "setting": Bus._meta.get_field(setting).verbose_name,  # type: ignore[union-attr]
                     "name": name,
                     "type": built_in.__name__,
-                    "fitting": "string" if built_in is str else "json",
+                    "fitting": kinds.fitting(built_in),
                 }
             )
 

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import handlers, serdes
 from exchange.client_options import validate_client_options
+from exchange.formats import kinds
 from exchange.errors import ExchangeError
 from exchange.tolerance import TOLERATED
 
@@ -189,6 +190,19 @@ class Flow(Named):
 
     class Meta:
         abstract = True
+
+    def check_serdes(self, cluster: Any) -> None:
+        """For `clean`. Those that carry a schema need their libraries, and most a registry."""
+        for setting in ("key_serde", "value_serde"):
+            if not (cls := kinds.schema_serde(getattr(self, setting))):
+                continue
+            try:
+                cls.require_libraries()
+            except ExchangeError as error:
+                raise ValidationError({setting: str(error)}) from None
+            if cls.needs_registry and not (cluster and cluster.registry_url):
+                text = _('"%(name)s" needs a cluster with a schema registry. "connect-json" does without one.')
+                raise ValidationError({setting: text % {"name": cls.name}})
 
     def fingerprint(self) -> str:
         """Changes with any setting of the flow, its cluster or its handler."""

@@ -21,8 +21,8 @@ class Event(models.Model):
     key = models.BinaryField(_("key"), null=True)
     value = models.BinaryField(_("value"), null=True)
     content_type = models.TextField(_("content type"))
-    #: For a key or a value whose serde has a schema: as JSON, that serde's name and the type. The part is then stored as
-    #: JSON too, and written by the run, so that `publish()` never waits for a registry.
+    #: For a key or a value whose serde has a schema: as JSON, that serde's name and the type. The part is then stored
+    #: as JSON too, and written by the run, so that `publish()` never waits for a registry.
     schemas = models.TextField(default="", db_default="", editable=False)
     #: JSON text rather than jsonb, which would refuse a NUL.
     headers = models.TextField(_("headers"), default="{}")

@@ -120,6 +120,7 @@ class Subscription(Flow):
             raise ValidationError(
                 {"cluster": _("Pick the topic's cluster, or leave the topic empty for a local queue.")}
             )
+        self.check_serdes(self.cluster)
         if self.handler_id is not None:
             try:
                 self.handler_class()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from exchange.errors import MessageError, details
+from exchange.errors import MessageError, SchemaError, details
 from exchange.mapping.document import Document
 from exchange.mapping.masks import REDACTED
 from exchange.mapping.rows import EMBEDDED, Row
@@ -16,7 +16,7 @@ _SHORTEST = 4
 
 def concealed(error: Exception, document: Document, rows: Iterable[Any]) -> Exception:
     """The error itself, unless it quotes such a value of these rows."""
-    if not any(row.hidden for _prefix, row in document.rows()):
+    if isinstance(error, SchemaError) or not any(row.hidden for _prefix, row in document.rows()):
         return error
     text = details(error)
     hidden = {one for value in _hidden(document.row, rows) for one in (value, repr(value)[1:-1]) if one in text}

@@ -10,6 +10,7 @@ from exchange import db
 from exchange.changes import RunView, SourceView
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
+from exchange.formats.schemas.registry import Registry
 from exchange.handlers import overrides
 from exchange.models import Bus
 from exchange.outgoing.batch import Entry
@@ -39,6 +40,7 @@ class DryRun:
         scope: Callable[[], AbstractContextManager[Any]] = undone,
         *,
         assumes_sent: bool = False,
+        registry: Registry | None = None,
     ) -> None:
         self.run = RunView(started_by)
         self._refusal = refusal
@@ -47,7 +49,7 @@ class DryRun:
         self._handler._sources = sources
         #: By id, those that the handler's `sources()` leaves in, as it gives them. Known once entered.
         self.chosen: dict[int, SourceView] = {}
-        self._encoder = Encoder(self._handler, assumes_sent=assumes_sent)
+        self._encoder = Encoder(self._handler, assumes_sent=assumes_sent, registry=registry)
 
     def __enter__(self) -> Self:
         try:

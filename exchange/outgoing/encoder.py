@@ -1,7 +1,8 @@
 """From keys to messages: reads the objects in the snapshot, and asks the handler."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,9 +13,11 @@ from exchange.capture import matches
 from exchange.changes import Change, SourceView
 from exchange.db.change_log import ChangeLog
 from exchange.db.snapshot import Snapshot
-from exchange.errors import MessageError, details
-from exchange.formats import envelope, json_nulls
+from exchange.errors import MessageError, SchemaError, details
+from exchange.formats import envelope, json_nulls, jsontext, kinds
 from exchange.formats.encoding import encode_headers, serialize
+from exchange.formats.schemas.registry import Registry
+from exchange.outgoing.serializing import Serializer
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES
@@ -35,6 +38,7 @@ class Encoder:
         stops_at_failure: bool = False,
         assumes_sent: bool = False,
         progress: Callable[[], None] = lambda: None,
+        registry: Registry | None = None,
     ) -> None:
         """With `assumes_sent`, an object outside the filter gets a tombstone even if it is not remembered."""
         self._assumes_sent = assumes_sent
@@ -42,8 +46,7 @@ class Encoder:
         self.bus = bus = handler.bus
         self._stops_at_failure = stops_at_failure
         self._progress = progress
-        self._key_serde = serdes.registry.get(bus.key_serde)()
-        self._value_serde = serdes.registry.get(bus.value_serde)()
+        self._serializer = Serializer(handler, registry)
         self._has_own_keys = bus.has_own_keys()
 
     def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot, *, is_last: bool = False) -> list[Entry]:
@@ -53,6 +56,7 @@ class Encoder:
         """
         if not keys:
             return []
+        self._prepare(source, in_envelope=source.document.is_log)
         with routing.primary_only(), snapshot.reading(is_last=is_last):
             rendered = reading.render(source.document, keys) if self._can_render() else None
             if rendered is not None and source.document.is_log:
@@ -67,10 +71,37 @@ class Encoder:
             entries = self._rendered(source, keys, rendered, unmatched)
             for entry in entries if rendered.json_nulls else ():
                 note_json_nulls(entry, rendered.json_nulls.get(entry.object_key))
+            self._rewrite(source, entries, rendered.json_nulls)
         return entries
 
+    def _prepare(self, source: SourceView, *, in_envelope: bool) -> None:
+        if self._serializer.has_schemas and not self._has_own_keys:
+            with suppress(MessageError):  # Each object fails with it.
+                self._serializer.prepare(source, self._default_topic(source), in_envelope=in_envelope)
+
+    def _default_topic(self, source: SourceView) -> str:
+        # Not `change_of`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
+        return self._topic(Change(source, None, [], {}, ""))
+
+    def _rewrite(self, source: SourceView, entries: list[Entry], nulls: dict[str, list[json_nulls.Path]]) -> None:
+        """From the database's JSON to a format with a schema."""
+        topic = next((entry.topic for entry in entries if entry.value), None)
+        if not (topic and (writer := self._serializer.from_json(source, topic, in_envelope=source.document.is_log))):
+            return
+        rewrite = writer.rewrite
+        for entry in entries:
+            try:
+                if entry.value and nulls and entry.object_key in nulls:
+                    entry.value = writer.write(json_nulls.marked(jsontext.loads(entry.value), nulls[entry.object_key]))
+                elif entry.value:
+                    entry.value = rewrite(entry.value)
+            except MessageError as error:
+                entry.topic, entry.value, entry.error = "", None, error
+                entry.end(Status.FAILED, str(error))
+
     def _can_render(self) -> bool:
-        return is_built_in(type(self.handler)) and self.bus.value_serde == "json"
+        serde = self.bus.value_serde
+        return is_built_in(type(self.handler)) and (kinds.is_json(serde) or kinds.has_schema(serde))
 
     def _wrap(self, document: Document, read: reading.Read[bytes]) -> None:
         template, now = envelope.template(self.bus.name, location(document), is_read=True), b"%d" % envelope.now()
@@ -99,20 +130,15 @@ class Encoder:
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
         try:
-            # Not `change_of`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
-            topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
+            topic, headers = self._default_topic(source), encode_headers(source.headers)
         except MessageError as error:
             ended = [_not_matching(key) if key in unmatched else failed(key, error) for key in keys]
             return ended[: 1 if self._stops_at_failure else None]
-        if (
-            self.bus.key_serde == "string"
-            and not (read.failed or unmatched)
-            and 4 * max(map(len, keys)) <= MAX_KEY_BYTES
-        ):
+        if not (read.failed or unmatched) and (raw_keys := self._quick_keys(source, topic, keys)):
             # By position, since this is the hottest line of all.
             return [
-                Entry(topic, key.encode(), value, headers, None, None, 0, 0, "", False, key, value is None)
-                for key, value in zip(keys, values, strict=True)
+                Entry(topic, raw_key, value, headers, None, None, 0, 0, "", False, key, value is None)
+                for key, raw_key, value in zip(keys, raw_keys, values, strict=True)
             ]
         entries = []
         for key, value in zip(keys, values, strict=True):
@@ -121,13 +147,26 @@ class Encoder:
                 continue
             try:
                 _require_usable(key, read)
-                raw_key = serialize("key", self._key_serde, self.handler.message_key(change_of(source, key, [])))
+                raw_key = self._built_in_key(source, topic, key)
                 entries.append(Entry(topic, raw_key, value, headers, object_key=key, deleted=value is None))
+            except SchemaError:
+                raise
             except Exception as error:
                 entries.append(failed(key, error))
                 if self._stops_at_failure:
                     break
         return entries
+
+    def _quick_keys(self, source: SourceView, topic: str, keys: Sequence[str]) -> list[bytes | None] | None:
+        """The built-in handler's keys, unless one of them fails."""
+        write = self._serializer.from_text(source, topic) or partial(self._built_in_key, source, topic)
+        try:
+            return list(map(write, keys)) if 4 * max(map(len, keys)) <= MAX_KEY_BYTES else None
+        except (MessageError, ValueError):
+            return None
+
+    def _built_in_key(self, source: SourceView, topic: str, key: str) -> bytes | None:
+        return self._serializer.key(source, topic, self.handler.message_key(change_of(source, key, [])))
 
     def _through_hooks(self, source: SourceView, keys: list[str]) -> list[Entry]:
         read = reading.load(source.document, keys)
@@ -169,19 +208,23 @@ class Encoder:
         topic, key = self.bus.topic, None
         if not (change.deleted and self._has_own_keys):
             topic, key = self._destination(change)
-        value = handler.message_value(change)
-        raw_value = serialize("value", self._value_serde, value)
+        return self._message(change, topic, key)
+
+    def _message(self, change: Change, topic: str, key: bytes | None, old: Sequence[Any] = ()) -> Entry:
+        """`old` has the instance from before a logged change."""
+        value = self.handler.message_value(change)
+        nulls = self._json_nulls(change, value, old) if change.source.document.has_json else []
+        raw_value = self._serializer.value(change, topic, value, nulls)
         headers = encode_headers(change.headers) if change.headers else None
-        entry = Entry(topic, key, raw_value, headers, object_key=change.key_text)
-        if change.source.document.has_json:
-            note_json_nulls(entry, self._json_nulls(change, value))
+        entry = Entry(topic, key, raw_value, headers, object_key=change.key_text, deleted=change.deleted, change=change)
+        note_json_nulls(entry, nulls)
         return entry
 
     def _destination(self, change: Change) -> tuple[str, bytes | None]:
-        key = serialize("key", self._key_serde, self.handler.message_key(change))
-        return self._topic(change), key
+        key, topic = self.handler.message_key(change), self._topic(change)
+        return topic, self._serializer.key(change.source, topic, key)
 
-    def _json_nulls(self, change: Change, value: Any, old: Sequence[Any] = ()) -> list[json_nulls.Path]:
+    def _json_nulls(self, change: Change, value: Any, old: Sequence[Any]) -> list[json_nulls.Path]:
         document = change.source.document
         if not change.op:
             return document.json_nulls(change.objects, value)
@@ -241,7 +284,7 @@ def failed(key: str, error: Exception) -> Entry:
 
 def recover(error: Exception, savepoint: str | None) -> None:
     """Raise it, unless this one object is to blame."""
-    if db.database().is_outage(error):
+    if isinstance(error, SchemaError) or db.database().is_outage(error):
         raise error
     if savepoint and db.database().transaction_is_aborted():
         # A hook's query failed. Nothing was written, so one savepoint serves the whole batch.

@@ -10,13 +10,15 @@ from django.db.models.functions import Length
 from exchange import db
 from exchange.db.outbox import Events
 from exchange.db.snapshot import Snapshot
-from exchange.errors import ExchangeError
+from exchange.errors import ExchangeError, MessageError
 from exchange.formats.encoding import encode_headers
 from exchange.models import Event
 from exchange.outgoing import journal
 from exchange.outgoing.batch import Entry, Status
 from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.publishing import written
+from exchange.outgoing.serializing import KEY, VALUE
 from exchange.outgoing.retries import next_attempt
 
 _PAGE = 1000
@@ -68,7 +70,7 @@ class EventFeed:
     def _send_page(self, events: list[Event]) -> int:
         self._pipeline.check_stop()
         entries = {event: self._entry(event) for event in events if self._is_free(event)}
-        records = list(entries.values())
+        records = [entry for entry in entries.values() if not entry.refusal]
         try:
             produce_in_order(self._pipeline, records, self._pipeline.write_ahead(records, ordered=True)[0])
         finally:
@@ -90,7 +92,13 @@ class EventFeed:
         headers |= encode_headers(json.loads(event.headers))
         # The bus's topic may have gained its * since the event was published.
         topic = self._bus.topic.replace("*", event.topic_suffix or "event")
-        return Entry(topic, _bytes(event.key), _bytes(event.value), headers, message_id, object_key=event.key_text)
+        entry = Entry(topic, None, None, headers, message_id, object_key=event.key_text)
+        try:
+            entry.key, entry.value = (written(self._bus, event, topic, part) for part in (KEY, VALUE))
+        except MessageError as error:
+            entry.refusal = str(error)
+            self._held.add(_ordering_key(event))
+        return entry
 
     def _commit(self, decided: dict[Event, Entry]) -> ExchangeError | None:
         """Returns the failure that stops the run, if there is one."""

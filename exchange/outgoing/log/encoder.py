@@ -41,6 +41,7 @@ class LogEncoder(Encoder):
         document.check_readable()
         if not document.key.is_plain or connection.vendor == "sqlite":
             logged = logged._replace(keys=list(map(document.key.canonical, logged.keys)))
+        self._prepare(source, in_envelope=True)
         if self._can_render() and (entries := self._as_stored(source, logged, snapshot)):
             return entries
         with routing.primary_only(), snapshot.reading():
@@ -51,27 +52,27 @@ class LogEncoder(Encoder):
         keys, ops, wanted = logged.keys, set(logged.ops), layout(source.document.row)
         if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
-        if 4 * max(map(len, keys)) > MAX_KEY_BYTES:
-            return None
         try:
-            topic, headers = self._topic(Change(source, None, [], {}, "")), encode_headers(source.headers)
-            raw_keys = list(map(str.encode, keys) if self.bus.key_serde == "string" else self._keys(source, logged))
+            topic, headers = self._default_topic(source), encode_headers(source.headers)
         except MessageError:
+            return None
+        if not (raw_keys := self._quick_keys(source, topic, keys)):
             return None
         contexts = {text: jsontext.dumps(context.parse(text)) for text in set(logged.contexts)}
         times, said = (logged.transactions, logged.milliseconds), map(contexts.get, logged.contexts)
         parts = zip(logged.old_rows, logged.new_rows, *times, said, logged.ops, strict=True)
-        values = map(envelope.template(self.bus.name, location(source.document, snapshot)).__mod__, parts)
+        values = list(map(envelope.template(self.bus.name, location(source.document, snapshot)).__mod__, parts))
+        if writer := self._serializer.from_json(source, topic, in_envelope=True):
+            try:
+                values = list(map(writer.rewrite, values))
+            except MessageError:
+                return None
         # By position, since this is the hottest line of all.
         entries = [
             Entry(topic, raw_key, value, headers, message_id, None, 0, 0, "", False, key, op == b"d")
             for raw_key, value, message_id, key, op in zip(raw_keys, values, logged.ids, keys, logged.ops, strict=True)
         ]
         return list(chain.from_iterable(map(_with_tombstone, entries))) if b"d" in ops else entries
-
-    def _keys(self, source: SourceView, logged: Changes) -> Iterator[bytes | None]:
-        for key in logged.keys:
-            yield serialize("key", self._key_serde, self.handler.message_key(change_of(source, key, [])))
 
     def _through_handler(self, source: SourceView, logged: Changes) -> list[Entry]:
         document, rows = source.document, StoredRows(source.document)
@@ -129,21 +130,15 @@ class LogEncoder(Encoder):
         return self._messages(change, old, destination)
 
     def _messages(self, change: Change, old: list[Any], destination: tuple[str, bytes | None]) -> list[Entry]:
-        value, document = self.handler.message_value(change), change.source.document
-        raw_value, headers = serialize("value", self._value_serde, value), encode_headers(change.headers)
-        entry = Entry(
-            *destination, raw_value, headers, object_key=change.key_text, deleted=change.deleted, change=change
-        )
-        if document.has_json:
-            note_json_nulls(entry, self._json_nulls(change, value, old))
-        return _with_tombstone(entry)
+        return _with_tombstone(self._message(change, *destination, old))
 
     def _truncate(self, change: Change) -> Entry:
         """Each row has had a tombstone, so nothing is lost where this one cannot go."""
         if overrides(type(self.handler), "message_value", *(["topic_suffix"] if self.bus.has_suffix else [])):
             return Entry("", None, None, status=Status.SKIPPED, text=NO_TRUNCATE)
-        value = serialize("value", self._value_serde, envelope.of_change(change))
-        return Entry(self._topic(change), None, value, encode_headers(change.headers))
+        topic = self._topic(change)
+        value = self._serializer.value(change, topic, envelope.of_change(change))
+        return Entry(topic, None, value, encode_headers(change.headers))
 
 
 def _with_tombstone(entry: Entry) -> list[Entry]:

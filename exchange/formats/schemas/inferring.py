@@ -1,0 +1,102 @@
+"""The type of what code gives: from a dataclass's annotations, or failing that from a value."""
+
+import dataclasses
+import datetime as dt
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
+
+from django.db import models
+
+from exchange.formats.schemas.types import NAMESPACE, Kind, Type, legal
+
+#: A subclass comes before its base.
+_KINDS: dict[type, Kind] = {
+    bool: Kind.BOOLEAN,
+    int: Kind.INT64,
+    float: Kind.FLOAT,
+    str: Kind.STRING,
+    bytes: Kind.BYTES,
+    Decimal: Kind.VARIABLE_DECIMAL,
+    dt.datetime: Kind.TIMESTAMP,
+    dt.date: Kind.DATE,
+    dt.time: Kind.TIME,
+    dt.timedelta: Kind.DURATION,
+    UUID: Kind.UUID,
+    Mapping: Kind.JSON,
+}
+
+
+def declared(hint: Any, *, is_key: bool = False) -> Type:
+    """Raises TypeError for a hint that no schema can express."""
+    return _declared(hint, is_key)
+
+
+def inferred(value: Any, name: str, *, is_key: bool = False) -> Type:
+    """A dictionary is a record called `name`. What is null or an empty list there has no type, and is left out."""
+    if isinstance(value, Mapping):
+        known = {str(field): one for field, one in value.items() if one is not None and one != []}
+        fields = tuple((field, inferred(one, f"{name}_{legal(field)}")) for field, one in known.items())
+        return Type(Kind.RECORD, name=f"{NAMESPACE}.{name}", fields=fields)
+    if isinstance(value, list | tuple):
+        items = [item for item in value if item is not None] or [""]
+        if all(isinstance(item, Mapping) for item in items):
+            items = [{field: one for item in items for field, one in item.items() if one is not None}]
+        return Type(Kind.ARRAY, item=inferred(items[0], name))
+    return declared(type(value), is_key=is_key)
+
+
+@lru_cache(maxsize=1024)
+def _declared(hint: Any, is_key: bool) -> Type:
+    return _of(hint, (), is_key=is_key)
+
+
+def _of(hint: Any, above: tuple[type, ...], *, is_key: bool = False) -> Type:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        digits = next((note for note in arguments if isinstance(note, models.DecimalField)), None)
+        plain = _of(arguments[0], above)
+        return decimal(digits.max_digits, digits.decimal_places, null=plain.null) if digits else plain
+    if origin in (Union, UnionType):
+        others = [one for one in arguments if one is not NoneType]
+        return Type(Kind.JSON) if others[1:] else dataclasses.replace(_of(others[0], above), null=True)
+    if origin is Literal:
+        return _of(type(arguments[0]), above)
+    if hint in (Any, object, list, tuple):
+        return Type(Kind.JSON)
+    if origin in (list, Sequence) or (origin is tuple and arguments[1:] == (...,)):
+        return Type(Kind.ARRAY, null=False, item=_of(arguments[0], above))
+    return _of_class(origin or hint, above, is_key)
+
+
+def _of_class(cls: Any, above: tuple[type, ...], is_key: bool) -> Type:
+    if cls in above:
+        raise TypeError(f"{cls.__name__} holds itself, which a schema here cannot express")
+    if dataclasses.is_dataclass(cls) and isinstance(cls, type):
+        hints = _hints(cls)
+        fields = tuple((one.name, _of(hints[one.name], (*above, cls))) for one in dataclasses.fields(cls))
+        name = f"{NAMESPACE}.{legal(cls.__name__)}"
+        return Type(Kind.RECORD, null=False, name=name, fields=fields, is_key=is_key, is_closed=True)
+    if isinstance(cls, type) and issubclass(cls, Enum):
+        return _of(type(next(iter(cls)).value), above)
+    for base, kind in _KINDS.items():
+        if isinstance(cls, type) and issubclass(cls, base):
+            return Type(kind, null=False)
+    raise TypeError(f"a schema has no type for {getattr(cls, '__name__', cls)}")
+
+
+def _hints(cls: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(cls, include_extras=True)
+    except NameError as error:
+        raise TypeError(f"an annotation of {cls.__name__} cannot be resolved: {error}") from None
+
+
+def decimal(precision: int | None, scale: int | None, *, null: bool) -> Type:
+    if precision is None or scale is None or not 0 <= scale <= precision:
+        return Type(Kind.VARIABLE_DECIMAL, null)
+    return Type(Kind.DECIMAL, null, precision=precision, scale=scale)

@@ -1,0 +1,234 @@
+"""The four serdes. A format's libraries are optional, and imported at its first use."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from importlib import import_module
+from itertools import islice
+from typing import Any, ClassVar, NamedTuple
+
+import orjson
+
+from exchange.changes import NULL
+from exchange.errors import MessageError, RegistryUnavailable, SchemaError, SchemaRefused
+from exchange.formats import connect, jsontext
+from exchange.formats.schemas import connect_json
+from exchange.formats.schemas.format import Format
+from exchange.formats.schemas.inferring import inferred
+from exchange.formats.schemas.registry import Registry, Schema
+from exchange.formats.schemas.types import Kind, Type
+from exchange.serdes import Json, Serde, serde
+
+_MAGIC, _HEADER = b"\0", 5
+# So many of a subject's latest versions are looked at for one that fits already.
+_RECENT = 20
+_NAMED_FIELDS = 5
+
+
+class Writer(NamedTuple):
+    """For one type and subject. Each function raises MessageError."""
+
+    #: Takes a value in its wire form.
+    write: Callable[[Any], bytes]
+    #: Takes the JSON that the database has written for the same document, which needs no checking.
+    rewrite: Callable[[bytes], bytes]
+    #: Takes such a value, parsed, and may change it.
+    write_trusted: Callable[[Any], bytes]
+
+
+class Decoded(dict[str, Any]):
+    """A record that was read by its schema. It is in the wire form, but may have the names of another producer."""
+
+    #: For connect-json, the message as it came.
+    wrapper: Any = None
+
+
+class SchemaSerde(Serde):
+    """Any method may raise SchemaError, for which no single message is to blame."""
+
+    needs_registry: ClassVar[bool] = False
+
+    def __init__(self, registry: Registry | None = None) -> None:
+        self.registry = registry
+
+    @classmethod
+    def require_libraries(cls) -> None:
+        pass
+
+    def schema(self, kind: Type, subject: str) -> str:
+        """As it would be registered now."""
+        raise NotImplementedError
+
+    def refusal(self, kind: Type, subject: str) -> str:
+        """Why the registry would refuse that schema, or nothing. It registers nothing."""
+        return ""
+
+    def writer(self, kind: Type, subject: str) -> Writer:
+        """It registers the schema, once in a process."""
+        return _writer(type(self), self.registry, kind, subject)
+
+    def serialize(self, value: Any) -> bytes:
+        """For a value that has neither a declared type nor a topic."""
+        kind = inferred(value, "Value")
+        return self.writer(kind, kind.name or kind.kind).write(jsontext.plain(value))
+
+    def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], bytes | None]:
+        """One that checks, one that does not, and what has to precede the wire form's JSON if that is the format."""
+        raise NotImplementedError
+
+
+@serde("connect-json")
+class ConnectJson(SchemaSerde):
+    content_type = Json.content_type
+
+    def schema(self, kind: Type, subject: str) -> str:
+        return orjson.dumps(connect_json.schema(kind)).decode()
+
+    def deserialize(self, data: bytes) -> Any:
+        wrapper = Json().deserialize(data)
+        value = _decoded(connect_json.read(wrapper))
+        if isinstance(value, Decoded):
+            value.wrapper = wrapper
+        return NULL if wrapper["payload"] is None else value
+
+    def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], None]:
+        return connect_json.writer(kind, checks=True), connect_json.writer(kind, checks=False), None
+
+
+class RegistrySerde(SchemaSerde):
+    """Confluent's wire format: a zero byte, the schema's id in four bytes, and the message."""
+
+    needs_registry = True
+    #: Its module and class.
+    format_path: ClassVar[tuple[str, str]]
+
+    @classmethod
+    def require_libraries(cls) -> None:
+        _format(cls)
+
+    def schema(self, kind: Type, subject: str) -> str:
+        return self._resolve(kind, subject)[0].text if self.registry else _format(type(self)).text(kind, None)
+
+    def refusal(self, kind: Type, subject: str) -> str:
+        schema, latest = self._resolve(kind, subject)
+        if schema.id or not latest or self._registry().accepts(subject, schema):
+            return ""
+        return self._explain(subject, schema, latest)
+
+    def deserialize(self, data: bytes) -> Any:
+        if len(data) < _HEADER or not data.startswith(_MAGIC):
+            raise ValueError("it does not begin with a zero byte and a schema's id, as Confluent's wire format does")
+        return _decoded(_reader(type(self), self._registry(), int.from_bytes(data[1:_HEADER]))(data[_HEADER:]))
+
+    def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], bytes | None]:
+        form, (schema, latest) = _format(type(self)), self._resolve(kind, subject)
+        checking, trusting = (form.writer(kind, schema.text, checks=checks) for checks in (True, False))
+        if (schema_id := schema.id or self._registry().register(subject, schema)) is None:
+            raise SchemaRefused(f"{self._explain(subject, schema, latest)} Nothing is lost: the changes wait.")
+        start = _MAGIC + schema_id.to_bytes(_HEADER - 1)
+        return lambda one: start + checking(one), lambda one: start + trusting(one), start if form.is_json else None
+
+    def _registry(self) -> Registry:
+        if self.registry is None:
+            raise RegistryUnavailable(f'The serde "{self.name}" needs a schema registry. Give its address in the cluster.')
+        return self.registry
+
+    def _resolve(self, kind: Type, subject: str) -> tuple[Schema, Schema | None]:
+        """The schema for this type, with an id if it is registered already, and the subject's latest.
+
+        During a deploy old and new code take turns, and must not each add a version at every turn.
+        """
+        form, latest, previous = _format(type(self)), None, None
+        for earlier in islice(self._registry().versions(subject), _RECENT):
+            latest = latest or earlier
+            if earlier.kind == form.kind and not earlier.references:
+                previous = previous or earlier.text
+                if list(form.describe(form.text(kind, earlier.text)).items()) == list(form.describe(earlier.text).items()):
+                    return earlier, latest
+        return Schema(form.kind, form.text(kind, previous)), latest
+
+    def _explain(self, subject: str, schema: Schema, latest: Schema | None) -> str:
+        form, causes = _format(type(self)), ["it does not suit one of the subject's versions"]
+        if latest and latest.kind != schema.kind:
+            causes = [f"the subject has the format {latest.kind}"]
+        elif latest and not latest.references:
+            causes = _differences(form.describe(latest.text), form.describe(schema.text)) or causes
+        return (
+            f'The registry refuses the new schema of the subject "{subject}": {"; ".join(causes[:_NAMED_FIELDS])}. '
+            "Send the field under a new name, use a new topic, or lower the subject's compatibility level."
+        )
+
+
+@serde("avro")
+class AvroSerde(RegistrySerde):
+    content_type = "application/avro"
+    format_path = ("avro", "Avro")
+
+
+@serde("protobuf")
+class ProtobufSerde(RegistrySerde):
+    content_type = "application/protobuf"
+    format_path = ("protobuf", "Protobuf")
+
+
+@serde("json-schema")
+class JsonSchemaSerde(RegistrySerde):
+    format_path = ("json_schema", "JsonSchema")
+
+
+@cache
+def _format(cls: type[RegistrySerde]) -> Format:
+    module, name = cls.format_path
+    try:
+        return getattr(import_module(f"{__package__}.{module}"), name)()
+    except ImportError as error:
+        command = f'pip install "kafkabus[{cls.name}]"'
+        raise SchemaError(f'The serde "{cls.name}" needs more packages ({error}). Run: {command}') from None
+
+
+@lru_cache(maxsize=1024)
+def _writer(cls: type[SchemaSerde], registry: Registry | None, kind: Type, subject: str) -> Writer:
+    try:
+        checking, trusting, start = cls(registry)._writers(kind, subject)
+    except connect.UNREADABLE as error:
+        raise SchemaError(f'The serde "{cls.name}" has no schema for the subject "{subject}": {error}') from error
+    write, write_trusted = _explaining(cls.name, checking), _explaining(cls.name, trusting)
+    if start:
+        return Writer(write, start.__add__, write_trusted)
+    # orjson would round a long number.
+    parse = jsontext.loads if kind.holds(Kind.JSON) else orjson.loads
+    return Writer(write, lambda data: write_trusted(parse(data)), write_trusted)
+
+
+def _explaining(name: str, write: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    def written(value: Any) -> bytes:
+        try:
+            return write(value)
+        except connect.UNREADABLE as error:
+            raise MessageError(f'The serde "{name}" cannot write this value: {error}') from error
+
+    return written
+
+
+@lru_cache(maxsize=1024)
+def _reader(cls: type[RegistrySerde], registry: Registry, schema_id: int) -> Callable[[bytes], Any]:
+    form = _format(cls)
+    if (schema := registry.get(schema_id)) is None:
+        raise ValueError(f"the registry has no schema with the id {schema_id}")
+    if schema.kind != form.kind:
+        raise ValueError(f"the schema with the id {schema_id} has the format {schema.kind}")
+    return form.reader(schema, registry)
+
+
+def _decoded(value: Any) -> Any:
+    return Decoded(value) if isinstance(value, dict) else value
+
+
+def _differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """Changed fields are the likely cause. Only a strict level minds the others."""
+
+    def named(path: str) -> str:
+        return f'the field "{path}"' if path else "the message"
+
+    changed = [f"{named(path)} was {old[path]} and is now {now}" for path, now in new.items() if old.get(path, now) != now]
+    added = [f"{named(path)} is new" for path in new if path not in old]
+    return changed or [*added, *(f"{named(path)} is gone" for path in old if path not in new)]

@@ -1,0 +1,121 @@
+"""A cluster's schema registry, through Confluent's client."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from exchange import serdes
+from exchange.errors import RegistryUnavailable, SchemaRefused
+from exchange.formats import kinds
+from exchange.formats.schemas.registry import MemoryRegistry, Reference, Registry, Schema
+from exchange.kafka.registry_client import registry_client
+from exchange.models import Cluster
+
+_NOT_FOUND, _NOT_ALLOWED, _CONFLICT, _INVALID = 404, 405, 409, 422
+
+_IN_TESTS = MemoryRegistry()
+_offline: list[None] = []
+
+
+def registry_of(cluster: Cluster | None) -> Registry | None:
+    if _offline:
+        return _IN_TESTS
+    return ClusterRegistry(cluster) if cluster and cluster.registry_url else None
+
+
+def serde_of(name: str, cluster: Cluster | None) -> serdes.Serde:
+    """Raises ExchangeError for an unknown name."""
+    return kinds.instance(name, registry_of(cluster) if kinds.needs_registry(name) else None)
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """For `exchange.testing`: meanwhile every cluster, in every thread, has one registry in memory."""
+    _offline.append(None)
+    try:
+        yield
+    finally:
+        _offline.pop()
+
+
+class ClusterRegistry(Registry):
+    """The serdes cache its answers, so each question can have a client of its own, which no fork then shares."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._identity = (cluster.registry_url, cluster.registry_username, cluster.registry_password.token, cluster.ssl_ca)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClusterRegistry) and other._identity == self._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def get(self, schema_id: int) -> Schema | None:
+        with self._asking() as client:
+            found = self._unless((_NOT_FOUND,), client.get_schema, schema_id)
+            if found is None:
+                client.get_subjects(limit=1)  # A proxy, or a wrong address, also says "not found".
+        return found and _schema(found, schema_id)
+
+    def version(self, subject: str, version: int) -> Schema | None:
+        with self._asking() as client:
+            found = self._unless((_NOT_FOUND,), client.get_version, subject, version, True)
+        return found and _schema(found.schema, found.schema_id)
+
+    def versions(self, subject: str) -> Iterator[Schema]:
+        with self._asking() as client:
+            numbers = self._unless((_NOT_FOUND,), client.get_versions, subject)
+            if numbers is None:
+                client.get_subjects(limit=1)
+        return filter(None, (self.version(subject, number) for number in sorted(numbers or (), reverse=True)))
+
+    def accepts(self, subject: str, schema: Schema) -> bool:
+        with self._asking() as client:
+            # The first asks by the subject's own level, which may be transitive. Not every registry has it.
+            for test in (client.test_compatibility_all_versions, client.test_compatibility):
+                if (verdict := self._unless((_NOT_FOUND, _NOT_ALLOWED), test, subject, _theirs(schema))) is not None:
+                    return bool(verdict)
+        raise RegistryUnavailable(f'The schema registry of the cluster "{self._cluster}" cannot test a schema.')
+
+    def register(self, subject: str, schema: Schema) -> int | None:
+        with self._asking(subject) as client:
+            return self._unless((_CONFLICT,), client.register_schema, subject, _theirs(schema))
+
+    def _unless(self, statuses: tuple[int, ...], ask: Any, *arguments: Any) -> Any:
+        try:
+            return ask(*arguments)
+        except Exception as error:
+            if getattr(error, "http_status_code", None) in statuses:
+                return None
+            raise
+
+    @contextmanager
+    def _asking(self, registered: str = "") -> Iterator[Any]:
+        with registry_client(self._cluster) as client:
+            try:
+                yield client
+            except Exception as error:
+                # An answer's body is not quoted, since the address may lead to anything.
+                status = getattr(error, "http_status_code", None)
+                if status == _INVALID and registered:
+                    raise SchemaRefused(
+                        f'The registry calls the schema of the subject "{registered}" invalid, or takes no new ones. '
+                        "Nothing is lost: the changes wait. exchange_schemas prints the schema."
+                    ) from None
+                cause = f"HTTP status {status}" if status else type(error).__name__
+                raise RegistryUnavailable(
+                    f'The schema registry of the cluster "{self._cluster}" failed: {cause}. Nothing is lost: test the '
+                    "cluster in the admin, and the messages go on once it answers."
+                ) from None
+
+
+def _schema(theirs: Any, schema_id: int) -> Schema:
+    references = tuple(Reference(one.name, one.subject, one.version) for one in theirs.references or ())
+    return Schema(theirs.schema_type or "AVRO", theirs.schema_str, references, schema_id)
+
+
+def _theirs(schema: Schema) -> Any:
+    from confluent_kafka import schema_registry  # noqa: PLC0415 (an optional extra)
+
+    return schema_registry.Schema(schema.text, schema.kind)
