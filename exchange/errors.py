@@ -13,8 +13,16 @@ class KafkaUnavailable(ExchangeError):
     """The cluster or topic cannot be used. No single message is to blame."""
 
 
-class RegistryUnavailable(ExchangeError):
-    """The schema registry cannot be used. No single message is to blame."""
+class SchemaError(ExchangeError):
+    """No message of this schema can be written or read now. No single one is to blame, so all of them wait."""
+
+
+class SchemaRefused(SchemaError):
+    """The registry does not take the schema."""
+
+
+class RegistryUnavailable(SchemaError):
+    """The schema registry cannot be used."""
 
 
 class MessageError(ExchangeError):

@@ -91,7 +91,7 @@ class ExportHandler:
         return NULL if change.deleted else change.source.document.value(change.objects)
 
     def key_schema(self, source: SourceView) -> Any:
-        """For a serde that carries a schema: the type of what your `message_key` gives, such as `str` or a dataclass."""
+        """For a serde that carries a schema: the type that your `message_key` gives, such as `str` or a dataclass."""
         return None
 
     def value_schema(self, source: SourceView) -> Any:
@@ -154,7 +154,15 @@ class ImportHandler:
 
 
 BATCH_HOOKS = ("before_batch", "after_batch")
-OBJECT_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix", "after_object", "key_schema", "value_schema")
+OBJECT_HOOKS = (
+    "before_object",
+    "message_key",
+    "message_value",
+    "topic_suffix",
+    "after_object",
+    "key_schema",
+    "value_schema",
+)
 
 
 def overrides(cls: type[ExportHandler], *hooks: str) -> bool:

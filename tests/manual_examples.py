@@ -28,11 +28,12 @@ PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
 SEARCH_SOURCE, SEARCH_DOCUMENT = examples("documents.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")
 AUDIT_BUS, ENVELOPE, WITH_CONTEXT, TRANSITIONS = examples("change-log.md")
+WAREHOUSE_BUS, TYPED_PRICES = examples("schemas.md")
 (PUBLISHING,) = examples("events.md")
 WHOLE_APP, REPLICATION, FROM_DEBEZIUM, WITH_SEQUENCES = examples("replicas.md")
 ASKABLE, BY_KEYS = examples("export-requests.md")[:2]
 
-for definition in (PRICE_LIST, STOCK_COUNTS, HEX, TRANSITIONS):
+for definition in (PRICE_LIST, STOCK_COUNTS, HEX, TRANSITIONS, TYPED_PRICES):
     run(definition)
 
 
@@ -217,3 +218,13 @@ def test_a_change_log(cluster):
         {"from": "cancelled", "to": "paid", "by": None},
         {"from": "paid", "to": "cancelled", "by": "42"},
     ]
+
+
+def test_schemas(cluster):
+    run(WAREHOUSE_BUS)
+    product = Product.objects.create(name="Tea", price="9.50", category=Category.objects.create())
+    [message] = run_export("warehouse")
+    assert (message.key, message.value["price"]) == ({"id": product.pk}, "9.50")
+    Bus.objects.update(handler=handler("typed-prices"))
+    product.save()
+    assert run_export("warehouse")[0].value == {"name": "Tea", "amount": "9.50"}

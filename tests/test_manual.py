@@ -130,7 +130,7 @@ def test_the_reference_has_every_status_serde_permission_and_check():
     statuses = (ours.OutgoingMessage.Status, ours.IncomingMessage.Status, ours.ExportRun.Status)
     assert listed("Statuses") == {value for status in statuses for value in status.values}
 
-    built_in = {name for name, cls in serdes.registry.classes.items() if cls.__module__ == serdes.__name__}
+    built_in = {name for name, cls in serdes.registry.classes.items() if cls.__module__.startswith("exchange.")}
     assert listed("Serdes") == built_in
 
     permissions = {name for model in ours.__all__ for name, _label in getattr(ours, model)._meta.permissions}

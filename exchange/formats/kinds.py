@@ -34,7 +34,7 @@ def is_ignored(name: str) -> bool:
     return name == "ignore"
 
 
-def key_field(name: str) -> type[models.Field] | None:  # type: ignore[type-arg]
+def key_field(name: str) -> type[models.Field] | None:
     """The kind of field whose values it takes as keys."""
     return _TYPED_KEYS.get(name)
 

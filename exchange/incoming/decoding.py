@@ -10,9 +10,9 @@ from exchange import serdes
 from exchange.changes import NULL
 from exchange.errors import MessageError, SchemaError, summary
 from exchange.formats import kinds
-from exchange.kafka.registry import serde_of
 from exchange.handlers import Message
 from exchange.incoming.inbox import unpack_headers
+from exchange.kafka.registry import serde_of
 from exchange.models import Subscription
 
 MAX_BYTES = 16 * 2**20

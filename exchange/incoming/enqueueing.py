@@ -6,11 +6,11 @@ from typing import Any
 
 from django.utils import timezone
 
-from exchange.kafka.registry import serde_of
 from exchange.changes import NULL
 from exchange.errors import ExchangeError
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.incoming import inbox
+from exchange.kafka.registry import serde_of
 from exchange.models import Subscription
 
 

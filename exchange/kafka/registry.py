@@ -43,7 +43,12 @@ class ClusterRegistry(Registry):
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._identity = (cluster.registry_url, cluster.registry_username, cluster.registry_password.token, cluster.ssl_ca)
+        self._identity = (
+            cluster.registry_url,
+            cluster.registry_username,
+            cluster.registry_password.token,
+            cluster.ssl_ca,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ClusterRegistry) and other._identity == self._identity
@@ -95,6 +100,8 @@ class ClusterRegistry(Registry):
         with registry_client(self._cluster) as client:
             try:
                 yield client
+            except RegistryUnavailable:
+                raise
             except Exception as error:
                 # An answer's body is not quoted, since the address may lead to anything.
                 status = getattr(error, "http_status_code", None)
@@ -116,6 +123,6 @@ def _schema(theirs: Any, schema_id: int) -> Schema:
 
 
 def _theirs(schema: Schema) -> Any:
-    from confluent_kafka import schema_registry  # noqa: PLC0415 (an optional extra)
+    from confluent_kafka import schema_registry
 
     return schema_registry.Schema(schema.text, schema.kind)

@@ -186,7 +186,9 @@ class Bus(Flow):
         for part in ("key", "value"):
             name = getattr(self, f"{part}_serde")
             if kinds.has_schema(name) and overrides(cls, f"message_{part}") and not overrides(cls, f"{part}_schema"):
-                text = _('The serde "%(name)s" needs a schema. A handler with its own %(hook)s has to define %(schema)s.')
+                text = _(
+                    'The serde "%(name)s" needs a schema. A handler with its own %(hook)s has to define %(schema)s.'
+                )
                 raise ValidationError(text % {"name": name, "hook": f"message_{part}", "schema": f"{part}_schema"})
 
     def _check_serde(self, setting: str, built_in: type) -> None:

@@ -3,7 +3,7 @@
 import datetime as dt
 import hashlib
 import uuid
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from croniter import CroniterError, croniter
 from django.core.exceptions import ValidationError
@@ -13,9 +13,12 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import handlers, serdes
 from exchange.client_options import validate_client_options
-from exchange.formats import kinds
 from exchange.errors import ExchangeError
+from exchange.formats import kinds
 from exchange.tolerance import TOLERATED
+
+if TYPE_CHECKING:
+    from exchange.models.cluster import Cluster
 
 _LONGEST_BACKOFF = dt.timedelta(days=1)
 # Its place in a cron expression, after the seconds.
@@ -191,7 +194,7 @@ class Flow(Named):
     class Meta:
         abstract = True
 
-    def check_serdes(self, cluster: Any) -> None:
+    def check_serdes(self, cluster: "Cluster | None") -> None:
         """For `clean`. Those that carry a schema need their libraries, and most a registry."""
         for setting in ("key_serde", "value_serde"):
             if not (cls := kinds.schema_serde(getattr(self, setting))):

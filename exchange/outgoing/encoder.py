@@ -8,16 +8,15 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from exchange import changes, db, routing, serdes
+from exchange import changes, db, routing
 from exchange.capture import matches
 from exchange.changes import Change, SourceView
 from exchange.db.change_log import ChangeLog
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError, SchemaError, details
 from exchange.formats import envelope, json_nulls, jsontext, kinds
-from exchange.formats.encoding import encode_headers, serialize
+from exchange.formats.encoding import encode_headers
 from exchange.formats.schemas.registry import Registry
-from exchange.outgoing.serializing import Serializer
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES
@@ -25,6 +24,7 @@ from exchange.outgoing import reading
 from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
 from exchange.outgoing.concealing import concealed, concealing
 from exchange.outgoing.prefetching import prefetch
+from exchange.outgoing.serializing import Serializer
 from exchange.topics import with_suffix
 
 

@@ -18,8 +18,8 @@ from exchange.outgoing.batch import Entry, Status
 from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.publishing import written
-from exchange.outgoing.serializing import KEY, VALUE
 from exchange.outgoing.retries import next_attempt
+from exchange.outgoing.serializing import KEY, VALUE
 
 _PAGE = 1000
 _PAGE_BYTES = 16 * 2**20

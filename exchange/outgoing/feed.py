@@ -16,10 +16,10 @@ from exchange.chunks import chunks
 from exchange.db.compiled import Statement
 from exchange.db.outbox import Row
 from exchange.db.snapshot import Snapshot
+from exchange.formats import kinds
 from exchange.leases.lease import Lease
 from exchange.mapping.rows import all_rows
 from exchange.models import Bus, QueueRow
-from exchange.formats import kinds
 from exchange.models.outgoing import KEYS_PER_ROW, queue_id
 from exchange.outgoing import queue
 from exchange.outgoing.batch import Batch
@@ -199,5 +199,7 @@ def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -
 def _writable(source: SourceView, keys: Iterable[str], reading: Reading) -> Iterator[str]:
     """A former key that the serde cannot write would stop the bus."""
     with reading():
-        has_typed_keys = any(map(kinds.parses_keys, Bus.objects.filter(sources=source.pk).values_list("key_serde", flat=True)))
+        has_typed_keys = any(
+            map(kinds.parses_keys, Bus.objects.filter(sources=source.pk).values_list("key_serde", flat=True))
+        )
     return (key for key in keys if not has_typed_keys or source.document.key.parse(key) is not None)

@@ -11,7 +11,8 @@ from exchange import db
 from exchange.changes import SourceView
 from exchange.db.reading import is_about_values
 from exchange.errors import ExchangeError
-from exchange.formats import envelope, jsontext
+from exchange.formats import envelope, jsontext, kinds
+from exchange.formats.schemas.registry import MemoryRegistry, Registry
 from exchange.mapping.document import Document
 from exchange.models import Bus, SentKey, Source
 from exchange.outgoing import reading
@@ -32,8 +33,14 @@ def preview(source: Source, key: str) -> Entry:
     view = source_view(source)
     key = _canonical(view.document, key)
     refusal = _("The handler's before_bus would cancel the run.")
+    registry = MemoryRegistry()  # A preview must not register a schema.
     # Undone only at the end, so that the object's hooks see what the earlier ones wrote, as in a run.
-    with undone(), DryRun(source.bus, list(_usable(source.bus)), STARTED_BY, refusal, transaction.atomic) as dry_run:
+    with (
+        undone(),
+        DryRun(
+            source.bus, list(_usable(source.bus)), STARTED_BY, refusal, transaction.atomic, registry=registry
+        ) as dry_run,
+    ):
         if source.pk not in dry_run.chosen:
             raise ExchangeError(_("The handler's sources() would leave this model out."))
         view = dry_run.chosen[source.pk]
@@ -41,6 +48,7 @@ def preview(source: Source, key: str) -> Entry:
             raise ExchangeError(_("The handler's before_source would pass over this model."))
         (entry,) = dry_run.encode(view, [key])
     if not entry.status:
+        _decode(source.bus, entry, registry)
         _complete(source, view, entry)
     return entry
 
@@ -95,6 +103,13 @@ def _canonical(document: Document, text: str) -> str:
     else:
         problem = _("%(model)s has no objects yet.")
     raise ExchangeError(problem % {"key": text, "model": document.model._meta.label, "fields": ", ".join(key.lookups)})
+
+
+def _decode(bus: Bus, entry: Entry, registry: Registry) -> None:
+    """Bytes that only a registry can explain are shown as JSON."""
+    for part, name in (("key", bus.key_serde), ("value", bus.value_serde)):
+        if kinds.needs_registry(name) and (data := getattr(entry, part)):
+            setattr(entry, part, jsontext.dumps(kinds.instance(name, registry).deserialize(data)))
 
 
 def _complete(source: Source, view: SourceView, entry: Entry) -> None:

@@ -86,7 +86,9 @@ class Serializer:
         """For values that the database has written. None where they go as they are."""
         return self._writer(source, VALUE, topic, in_envelope=in_envelope)
 
-    def _write(self, writer: Writer | None, part: str, value: Any, nulls: Sequence[json_nulls.Path] = ()) -> bytes | None:
+    def _write(
+        self, writer: Writer | None, part: str, value: Any, nulls: Sequence[json_nulls.Path] = ()
+    ) -> bytes | None:
         if writer is None or value is NULL or value is None:
             return serialize(part, self.serdes[part], value)
         return writer.write(json_nulls.marked(jsontext.plain(value), nulls))

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from exchange.formats import connect, jsontext
+from exchange.formats import connect
 from exchange.formats.schemas import converting
 from exchange.formats.schemas.converting import Convert, Converter
 from exchange.formats.schemas.types import Kind, Type
@@ -83,7 +83,7 @@ def writer(kind: Type, *, checks: bool) -> Callable[[Any], bytes]:
 def read(wrapper: Any) -> Any:
     if not connect.is_wrapper(wrapper):
         raise ValueError('it has no "schema" and "payload". For plain JSON, pick the serde "json"')
-    return jsontext.plain(connect.read(wrapper["schema"], wrapper["payload"], parses_json=True))
+    return connect.read(wrapper["schema"], wrapper["payload"], parses_json=True)
 
 
 def _variable_decimal(text: str) -> dict[str, Any]:

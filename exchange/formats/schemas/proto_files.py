@@ -7,15 +7,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 # Importing it puts Google's and Confluent's standard files into the default pool.
-import confluent_kafka.schema_registry.common.protobuf  # noqa: F401  # isort: skip
+import confluent_kafka.schema_registry.common.protobuf  # noqa: F401, TID251  # isort: skip
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor
-from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
-from grpc_tools import protoc
+from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet
+from grpc_tools import protoc  # type: ignore[import-untyped]
 
 from exchange.formats.schemas.types import NAMESPACE, Kind, Type, legal
 
@@ -48,26 +49,35 @@ class _Message:
 
     def lines(self) -> Iterable[str]:
         before = {one.json_name: one for one in self.previous.field}
-        dropped = [one for name, one in before.items() if name not in self.fields]
-        numbers = [(span.start, span.end - 1) for span in self.previous.reserved_range]
-        numbers += [(one.number, one.number) for one in dropped]
-        names = [*self.previous.reserved_name, *(one.name for one in dropped)]
-        last = max([0, *(end for _, end in numbers), *(one.number for one in before.values())])
-        for wire_name, declared in self.fields.items():
+        last = max([0, *(span.end - 1 for span in self.previous.reserved_range), *(f.number for f in before.values())])
+        for wire_name, declared in (self.fields | self.dropped()).items():
             if wire_name in before:
                 name, number = before[wire_name].name, before[wire_name].number
             else:
                 name, number = legal(wire_name.removeprefix("@")), (last := last + 1)
-                name = f"{name}_{number}" if name in names else name
-            yield f"{declared} {name} = {number} [json_name = {orjson.dumps(wire_name).decode()}];"
-        if numbers:
-            yield f"reserved {', '.join(f'{a} to {b}' if a < b else str(a) for a, b in sorted(numbers))};"
-        if names:
-            yield f"reserved {', '.join(orjson.dumps(name).decode() for name in sorted(names))};"
+            note = "" if wire_name in self.fields else ", deprecated = true"
+            yield f"{declared} {name} = {number} [json_name = {orjson.dumps(wire_name).decode()}{note}];"
+
+    def dropped(self) -> dict[str, str]:
+        return {one.json_name: self._declared(one) for one in self.previous.field if one.json_name not in self.fields}
+
+    def _declared(self, one: FieldDescriptorProto) -> str:
+        name = one.type_name.rpartition(".")[2] or scalar_name(one.type)
+        if any(inner.name == name and inner.options.map_entry for inner in self.previous.nested_type):
+            return _SCALARS[Kind.MAP]
+        label = "repeated " if one.label == one.LABEL_REPEATED else "optional " if one.proto3_optional else ""
+        return label + (one.type_name[1:] if one.type_name.startswith(".google.") else name)
+
+
+def scalar_name(number: Any) -> str:
+    return FieldDescriptorProto.Type.Name(number).removeprefix("TYPE_").lower()
 
 
 class ProtoText:
-    """The root is the first message. A field that is dropped leaves its number and its name reserved for good."""
+    """The root is the first message.
+
+    A dropped field stays, as deprecated, and so keeps its number for good. Apicurio would refuse to reserve it.
+    """
 
     def __init__(self, root: Type, previous: str | None) -> None:
         self._package = (root.name or (root.item and root.item.name) or "").rpartition(".")[0] or NAMESPACE
@@ -85,7 +95,7 @@ class ProtoText:
             "\n".join([f"message {name} {{", *(f"  {line}" for line in message.lines()), "}"])
             for name, message in self._messages.items()
         ]
-        used = {declared.split()[-1] for message in self._messages.values() for declared in message.fields.values()}
+        used = {line.split()[-1] for one in self._messages.values() for line in (one.fields | one.dropped()).values()}
         imports = [f'import "{name.lower().replace(".", "/")}.proto";' for name in sorted(used) if "." in name]
         return "\n\n".join(['syntax = "proto3";', f"package {self._package};", *imports, *messages]) + "\n"
 

@@ -6,19 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from io import BytesIO
 from typing import Any
 
-from confluent_kafka.schema_registry import SchemaId
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from exchange.formats import connect, jsontext
 from exchange.formats.schemas import converting
 from exchange.formats.schemas.converting import Convert, Converter
 from exchange.formats.schemas.format import Format, child, referenced
-from exchange.formats.schemas.proto_files import BOXED, BOXED_JSON, ProtoText, compiled
+from exchange.formats.schemas.proto_files import BOXED, BOXED_JSON, ProtoText, compiled, scalar_name
 from exchange.formats.schemas.registry import Registry, Schema
-from exchange.formats.schemas.types import NAMESPACE, Kind, Type
+from exchange.formats.schemas.types import Kind, Type, is_ours
 
 _FIRST_MESSAGE = b"\0"
 
@@ -55,7 +53,8 @@ class Protobuf(Format):
         classes: dict[tuple[int, ...], Any] = {}
 
         def read(data: bytes) -> Any:
-            place = tuple(SchemaId._read_index_array(buffer := BytesIO(data)))
+            buffer = BytesIO(data)
+            place = tuple(_zigzag(buffer) for _ in range(_zigzag(buffer))) or (0,)
             if place not in classes:
                 classes[place] = message_factory.GetMessageClass(_message_type(schema.text, references, list(place)))
             return _wire_form(classes[place].FromString(buffer.read()))
@@ -107,6 +106,16 @@ class _ToProtobuf(Converter):
         return own.get(kind.kind)
 
 
+def _zigzag(buffer: BytesIO) -> int:
+    number = 0
+    for shift in range(0, 35, 7):
+        [byte] = buffer.read(1)
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return (number >> 1) ^ -(number & 1)
+    raise ValueError("it does not say which of the schema's messages it is")
+
+
 def _timestamp(text: str) -> dict[str, int]:
     seconds, fraction = divmod(converting.since_epoch(text), 10**6)
     return {"seconds": seconds, "nanos": fraction * 1000}
@@ -143,11 +152,15 @@ def _wire_form(message: Any) -> Any:
         return jsontext.plain(message.value)
     if box := _box_of(kind):
         return _member(message, box) if box.json_name == BOXED else jsontext.loads(getattr(message, box.name))
-    return {_name(field): _member(message, field) for field in kind.fields}
+    return {_name(field): _member(message, field) for field in kind.fields if not _is_dropped(field)}
 
 
 def _name(field: Any) -> str:
-    return field.json_name if field.file.package.partition(".")[0] == NAMESPACE else field.name
+    return field.json_name if is_ours(field.full_name) else field.name
+
+
+def _is_dropped(field: Any) -> bool:
+    return is_ours(field.full_name) and field.GetOptions().deprecated
 
 
 def _member(message: Any, field: Any) -> Any:
@@ -170,8 +183,8 @@ def _single(field: Any, value: Any) -> Any:
 def _described(message: Any, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     for field in message.fields:
         inner, own = field.message_type, child(path, _name(field))
-        name = inner.name if inner else FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+        name = inner.name if inner else scalar_name(field.type)
         label = "repeated " if field.is_repeated else "optional " if field.has_presence and not inner else ""
-        yield own, f"{label}{name} (number {field.number})"
+        yield own, f"{label}{name} (number {field.number}){' (dropped)' if _is_dropped(field) else ''}"
         if inner and inner.file is message.file and inner.full_name not in above:
             yield from _described(inner, own, (*above, message.full_name))

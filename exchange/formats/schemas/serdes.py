@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import orjson
 
+from exchange import serdes
 from exchange.changes import NULL
 from exchange.errors import MessageError, RegistryUnavailable, SchemaError, SchemaRefused
 from exchange.formats import connect, jsontext
@@ -64,7 +65,7 @@ class SchemaSerde(Serde):
 
     def writer(self, kind: Type, subject: str) -> Writer:
         """It registers the schema, once in a process."""
-        return _writer(type(self), self.registry, kind, subject)
+        return _writer(self.name, self.registry, kind, subject)
 
     def serialize(self, value: Any) -> bytes:
         """For a value that has neither a declared type nor a topic."""
@@ -103,10 +104,14 @@ class RegistrySerde(SchemaSerde):
 
     @classmethod
     def require_libraries(cls) -> None:
-        _format(cls)
+        _format(cls.name, *cls.format_path)
+
+    @property
+    def format(self) -> Format:
+        return _format(self.name, *self.format_path)
 
     def schema(self, kind: Type, subject: str) -> str:
-        return self._resolve(kind, subject)[0].text if self.registry else _format(type(self)).text(kind, None)
+        return self._resolve(kind, subject)[0].text if self.registry else self.format.text(kind, None)
 
     def refusal(self, kind: Type, subject: str) -> str:
         schema, latest = self._resolve(kind, subject)
@@ -117,10 +122,10 @@ class RegistrySerde(SchemaSerde):
     def deserialize(self, data: bytes) -> Any:
         if len(data) < _HEADER or not data.startswith(_MAGIC):
             raise ValueError("it does not begin with a zero byte and a schema's id, as Confluent's wire format does")
-        return _decoded(_reader(type(self), self._registry(), int.from_bytes(data[1:_HEADER]))(data[_HEADER:]))
+        return _decoded(_reader(self.format, self._registry(), int.from_bytes(data[1:_HEADER]))(data[_HEADER:]))
 
     def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], bytes | None]:
-        form, (schema, latest) = _format(type(self)), self._resolve(kind, subject)
+        form, (schema, latest) = self.format, self._resolve(kind, subject)
         checking, trusting = (form.writer(kind, schema.text, checks=checks) for checks in (True, False))
         if (schema_id := schema.id or self._registry().register(subject, schema)) is None:
             raise SchemaRefused(f"{self._explain(subject, schema, latest)} Nothing is lost: the changes wait.")
@@ -129,7 +134,9 @@ class RegistrySerde(SchemaSerde):
 
     def _registry(self) -> Registry:
         if self.registry is None:
-            raise RegistryUnavailable(f'The serde "{self.name}" needs a schema registry. Give its address in the cluster.')
+            raise RegistryUnavailable(
+                f'The serde "{self.name}" needs a schema registry. Give its address in the cluster.'
+            )
         return self.registry
 
     def _resolve(self, kind: Type, subject: str) -> tuple[Schema, Schema | None]:
@@ -137,17 +144,19 @@ class RegistrySerde(SchemaSerde):
 
         During a deploy old and new code take turns, and must not each add a version at every turn.
         """
-        form, latest, previous = _format(type(self)), None, None
+        form, latest, previous = self.format, None, None
         for earlier in islice(self._registry().versions(subject), _RECENT):
             latest = latest or earlier
             if earlier.kind == form.kind and not earlier.references:
                 previous = previous or earlier.text
-                if list(form.describe(form.text(kind, earlier.text)).items()) == list(form.describe(earlier.text).items()):
+                if list(form.describe(form.text(kind, earlier.text)).items()) == list(
+                    form.describe(earlier.text).items()
+                ):
                     return earlier, latest
         return Schema(form.kind, form.text(kind, previous)), latest
 
     def _explain(self, subject: str, schema: Schema, latest: Schema | None) -> str:
-        form, causes = _format(type(self)), ["it does not suit one of the subject's versions"]
+        form, causes = self.format, ["it does not suit one of the subject's versions"]
         if latest and latest.kind != schema.kind:
             causes = [f"the subject has the format {latest.kind}"]
         elif latest and not latest.references:
@@ -176,22 +185,23 @@ class JsonSchemaSerde(RegistrySerde):
 
 
 @cache
-def _format(cls: type[RegistrySerde]) -> Format:
-    module, name = cls.format_path
+def _format(extra: str, module: str, name: str) -> Format:
     try:
         return getattr(import_module(f"{__package__}.{module}"), name)()
     except ImportError as error:
-        command = f'pip install "kafkabus[{cls.name}]"'
-        raise SchemaError(f'The serde "{cls.name}" needs more packages ({error}). Run: {command}') from None
+        command = f'pip install "kafkabus[{extra}]"'
+        raise SchemaError(f'The serde "{extra}" needs more packages ({error}). Run: {command}') from None
 
 
 @lru_cache(maxsize=1024)
-def _writer(cls: type[SchemaSerde], registry: Registry | None, kind: Type, subject: str) -> Writer:
+def _writer(name: str, registry: Registry | None, kind: Type, subject: str) -> Writer:
+    cls = serdes.registry.get(name)
+    assert issubclass(cls, SchemaSerde)
     try:
         checking, trusting, start = cls(registry)._writers(kind, subject)
     except connect.UNREADABLE as error:
-        raise SchemaError(f'The serde "{cls.name}" has no schema for the subject "{subject}": {error}') from error
-    write, write_trusted = _explaining(cls.name, checking), _explaining(cls.name, trusting)
+        raise SchemaError(f'The serde "{name}" has no schema for the subject "{subject}": {error}') from error
+    write, write_trusted = _explaining(name, checking), _explaining(name, trusting)
     if start:
         return Writer(write, start.__add__, write_trusted)
     # orjson would round a long number.
@@ -210,8 +220,7 @@ def _explaining(name: str, write: Callable[[Any], bytes]) -> Callable[[Any], byt
 
 
 @lru_cache(maxsize=1024)
-def _reader(cls: type[RegistrySerde], registry: Registry, schema_id: int) -> Callable[[bytes], Any]:
-    form = _format(cls)
+def _reader(form: Format, registry: Registry, schema_id: int) -> Callable[[bytes], Any]:
     if (schema := registry.get(schema_id)) is None:
         raise ValueError(f"the registry has no schema with the id {schema_id}")
     if schema.kind != form.kind:
@@ -229,6 +238,8 @@ def _differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
     def named(path: str) -> str:
         return f'the field "{path}"' if path else "the message"
 
-    changed = [f"{named(path)} was {old[path]} and is now {now}" for path, now in new.items() if old.get(path, now) != now]
+    changed = [
+        f"{named(path)} was {old[path]} and is now {now}" for path, now in new.items() if old.get(path, now) != now
+    ]
     added = [f"{named(path)} is new" for path in new if path not in old]
     return changed or [*added, *(f"{named(path)} is gone" for path in old if path not in new)]

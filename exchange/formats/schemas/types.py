@@ -1,7 +1,7 @@
 """What a key or a value holds, whatever its format."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
 
@@ -66,7 +66,7 @@ class Type:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         fields = tuple((name, cls.from_json(one)) for name, one in stored["fields"])
         item = stored["item"] and cls.from_json(stored["item"])
-        return cls(**stored | {"kind": Kind(stored["kind"]), "fields": fields, "item": item})
+        return replace(cls(**stored), kind=Kind(stored["kind"]), fields=fields, item=item)
 
 
 def legal(name: str) -> str:

@@ -1,6 +1,5 @@
 """From logged changes to messages. A delete has two: its envelope, and a tombstone."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -14,14 +13,13 @@ from exchange.db.change_log import Changes
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError
 from exchange.formats import envelope, json_nulls, jsontext
-from exchange.formats.encoding import encode_headers, serialize
+from exchange.formats.encoding import encode_headers
 from exchange.handlers import overrides
-from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.mapping.logged import layout
 from exchange.models import LoggedChange
 from exchange.outgoing.batch import NO_TRUNCATE, Entry, Status
 from exchange.outgoing.concealing import concealed, concealing
-from exchange.outgoing.encoder import Encoder, change_of, failed, location, note_json_nulls, recover, require_short
+from exchange.outgoing.encoder import Encoder, change_of, failed, location, recover, require_short
 from exchange.outgoing.log.rows import StoredRows
 
 Op = LoggedChange.Op
