@@ -81,6 +81,7 @@ _TABLES = [
     ),
     Table("changes_latency", "Change log: commit to consumer", _FOLLOWERS, _DELAYS),
     Table("changes_writer", "Change log: cost to the writer", _WRITES, _COSTS),
+    Table("avro", "Format", {"json": "JSON", "avro": "Avro"}, _RATE | {"value_bytes": ("Bytes a value", 0)}),
     Table("backlog", "Backlog", {"small": "Small", "large": "Large"}, _RATE | {"peak_mb": ("Peak memory, MB", 0)}),
     Table("events", "Events", {"one_key": "One key", "many_keys": "A key for each"}, _RATE),
     Table(

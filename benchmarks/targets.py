@@ -80,6 +80,7 @@ TARGETS = [
     Target(
         "Change log, time of `save()` against no trigger", "at most", 1.35, _median("changes_writer", "save", "ratio")
     ),
+    Target("Avro against JSON", "at least", 0.5, _ratio("avro", "avro", "json")),
     Target("Ten times the backlog: rate", "at least", 0.8, _ratio("backlog", "large", "small")),
     Target("Ten times the backlog: peak memory", "at most", 1.2, _ratio("backlog", "large", "small", "peak_mb")),
     Target("Ten times the backlog: peak memory in all", "under", 200, _median("backlog", "large", "peak_mb"), " MB"),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.bench import Bench, Trials
-from benchmarks.measures import change_log, documents, exporting, importing, pages, real_time, writing
+from benchmarks.measures import avro, change_log, documents, exporting, importing, pages, real_time, writing
 
 MEASURES: dict[str, Callable[[Bench], Trials]] = {
     "export": exporting.throughput,
@@ -15,6 +15,7 @@ MEASURES: dict[str, Callable[[Bench], Trials]] = {
     "changes": change_log.throughput,
     "changes_latency": partial(real_time.latency, sends="changes"),
     "changes_writer": partial(writing.cost, sends="changes"),
+    "avro": avro.throughput,
     "import": importing.throughput,
     "backlog": exporting.backlog,
     "events": exporting.events,

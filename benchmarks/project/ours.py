@@ -19,13 +19,22 @@ def add_bus(topic: str = "unused", source: dict[str, Any] | None = None, sends: 
 
 
 def export_backlog(
-    topic: str, hashes: bool = False, threads: int = 0, batch_size: int = 0, handler: str = "", own_process: bool = True
+    topic: str,
+    hashes: bool = False,
+    threads: int = 0,
+    batch_size: int = 0,
+    handler: str = "",
+    own_process: bool = True,
+    registry_url: str = "",
 ) -> dict[str, float]:
     """Settings that are not given keep a new bus's values. A `qcluster` is the host's process, not our own."""
     bus = Bus.objects.get()
     bus.topic, bus.idempotent, bus.threads = topic, hashes, threads or bus.threads
     if handler:
         bus.handler = Handler.objects.create(name=handler, implementation=handler)
+    if registry_url:
+        Cluster.objects.update(registry_url=registry_url)
+        bus.key_serde = bus.value_serde = "avro"
     bus.save()
     if batch_size:
         bus.sources.update(batch_size=batch_size)

@@ -15,13 +15,14 @@ from scripts.servers.server import HOST, START_TIMEOUT, Server, ServerError
 if TYPE_CHECKING:  # CI fetches the jars before any package is installed.
     import psycopg
 
-POM = Path(__file__).with_name("connect-pom.xml")
+POM, SINK_POM = (Path(__file__).with_name(f"{name}-pom.xml") for name in ("connect", "sink"))
 
 
 class Connect(Server):
     """Kafka Connect on a free loopback port. `settings` are the worker's, and `jvm` are Java's options."""
 
     name = "Kafka Connect"
+    pom = POM
     defaults = {
         "key.converter": "org.apache.kafka.connect.json.JsonConverter",
         "value.converter": "org.apache.kafka.connect.json.JsonConverter",
@@ -34,7 +35,7 @@ class Connect(Server):
     def __init__(
         self, bootstrap_servers: str, settings: Mapping[str, object] | None = None, *, jvm: Sequence[str] = QUICK_START
     ) -> None:
-        self._java = [find_java(), *jvm, "-XX:-UsePerfData", "-cp", class_path(POM)]
+        self._java = [find_java(), *jvm, "-XX:-UsePerfData", "-cp", class_path(self.pom)]
         super().__init__({"bootstrap.servers": bootstrap_servers, **(settings or {})})
         self._properties = self.folder / "worker.properties"
 
@@ -69,6 +70,12 @@ class Connect(Server):
 
     def _is_ready(self, output: str) -> bool:
         return "Kafka Connect started" in output
+
+
+class SinkConnect(Connect):
+    """With Debezium's JDBC sink in place of its source connector."""
+
+    pom = SINK_POM
 
 
 class Connector:

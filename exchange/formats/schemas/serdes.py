@@ -1,5 +1,6 @@
 """The four serdes. A format's libraries are optional, and imported at its first use."""
 
+import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib import import_module
@@ -23,6 +24,8 @@ _MAGIC, _HEADER = b"\0", 5
 # So many of a subject's latest versions are looked at for one that fits already.
 _RECENT = 20
 _NAMED_FIELDS = 5
+# By subject. A run's threads all begin at once, and Apicurio fails two first registrations that meet.
+_registering: dict[str, threading.Lock] = {}
 
 
 class Writer(NamedTuple):
@@ -65,7 +68,8 @@ class SchemaSerde(Serde):
 
     def writer(self, kind: Type, subject: str) -> Writer:
         """It registers the schema, once in a process."""
-        return _writer(self.name, self.registry, kind, subject)
+        with _registering.setdefault(subject, threading.Lock()):
+            return _writer(self.name, self.registry, kind, subject)
 
     def serialize(self, value: Any) -> bytes:
         """For a value that has neither a declared type nor a topic."""
