@@ -4,7 +4,7 @@ import datetime as dt
 from dataclasses import dataclass
 from typing import Any, Self
 
-from django.db.models import Avg, Min, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import Avg, Min, QuerySet, Sum
 from django.utils import timezone
 
 from exchange import db
@@ -26,12 +26,6 @@ def _oldest_first(model: Any, owner: str, pk: int) -> QuerySet[Any]:
     # Given an equality, the planner may walk the primary key instead of (owner, id), past millions of other rows.
     order = (owner, *{QueueRow: ("xid", "pk"), LoggedChange: ("xid",)}.get(model, ("pk",)))
     return model.objects.filter(**{f"{owner}__gte": pk, f"{owner}__lte": pk}).order_by(*order)
-
-
-def _with_log(bus: Bus) -> list[int]:
-    """The sources on which logged changes wait. For EXISTS, the planner may read the whole log."""
-    first = LoggedChange.objects.filter(source__gte=OuterRef("pk")).order_by("source_id", "xid").values("source")[:1]
-    return list(bus.sources.filter(pk=Subquery(first)).values_list("pk", flat=True))
 
 
 def _estimate(rows: QuerySet[Any]) -> int:
@@ -79,7 +73,8 @@ class Backlog:
             return cls._measure(queues, [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
         sources = [source.pk for source in flow.sources.all()]
         failed: list[QuerySet[Any]] = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
-        logging = _with_log(flow)  # Even on a bus that sends state, which may have been switched.
+        # Even on a bus that sends state, which may have been switched.
+        logging = list(holding.sources_with_log(flow.pk).values_list("pk", flat=True))
         failed += [holding.set_aside().filter(source__in=logging)] if logging else []
         return cls._measure(
             [

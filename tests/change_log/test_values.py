@@ -7,13 +7,17 @@ from decimal import Decimal
 
 import pytest
 from django.contrib.postgres import fields as postgres
-from django.db import connection, models
+from django.core.exceptions import ValidationError
+from django.core.management import call_command
+from django.db import connection, models, transaction
 
 from exchange.capture import triggers
+from exchange.db.postgresql import log_function
 from exchange.formats import json_nulls
-from exchange.models import LoggedChange
+from exchange.models import LoggedChange, Source
 from exchange.testing import run_export
-from tests.change_log.logs import stored
+from tests.change_log.logs import brief, stored
+from tests.export.test_host_migrations import host  # noqa: F401
 from tests.formats.samples import ODD_SESSION, each_kind
 from tests.formats.test_values import exactly
 from tests.sample.models import Colour, Everything, PostgresTypes
@@ -124,6 +128,15 @@ def test_writes_between_a_migration_and_the_new_triggers(make_log, thing):
     assert (message.key, message.value["after"]) == ("1", {"id": 1, "name": "a", "card": "***", "colour": "red"})
 
 
+@pytest.mark.postgres
+def test_a_filtered_truncate_amid_a_migration(make_log, thing):
+    rig = make_log((thing, HIDING))
+    sql("INSERT INTO thing (id, name) VALUES (1, 'a'), (2, 'private')")
+    sql("ALTER TABLE thing ADD colour text; TRUNCATE thing")
+    rig.export()
+    assert brief(rig) == [("1", "c", None, "a"), ("1", None), (None, "t", None, None)]
+
+
 def test_a_waiting_row_keeps_the_fields_that_have_gone(make_log, thing):
     rig = make_log((thing, {"mask": {"card": "redact"}, "rename": {"pin": "code"}}))
     sql("INSERT INTO thing VALUES (1, 'many', '4111', '0000')")
@@ -140,3 +153,93 @@ def test_a_trigger_that_cannot_read_its_key_fails_no_writer(make_log, thing):
     sql("ALTER TABLE thing DROP id; INSERT INTO thing (name) VALUES ('a'); ALTER TABLE thing ADD id int DEFAULT 5")
     assert not LoggedChange.objects.exists()
     assert afters(rig) == [{"id": 5, "name": "a"}]
+
+
+def test_a_waiting_row_is_hidden_under_the_names_of_today(make_log, host):  # noqa: F811
+    rig = make_log()
+    Source.objects.bulk_create([Source(bus=rig.bus, model="host.Item", watched_fields=["name"])])
+
+    before = ("name", "card", "pin", "note")
+    fields = "".join(f'("{name}", TextField(null=True)), ' for name in before)
+    host.deploy(model_code("Item", *before), f'CreateModel("Item", [("id", IntegerField(primary_key=True)), {fields}])')
+    sql("INSERT INTO host_item VALUES (1, 'a', '4111', '0000', 'hi')")
+    renames = {"name": "title", "card": "pan", "pin": "code"}
+    host.deploy(
+        model_code("Thing", *renames.values()),
+        *(f'RenameField("Item", "{old}", "{new}")' for old, new in renames.items()),
+        'RemoveField("Item", "note")',
+        'RenameModel("Item", "Thing")',
+    )
+    sql("UPDATE host_thing SET pan = '4222'")
+    sql("UPDATE host_thing SET title = 'b'")
+    rig.bus.sources.update(mask={"pan": "redact"}, exclude=["code"])
+    host.run("exchange_export", rig.bus.name)
+    assert [value["after"] for _key, value in rig.messages()] == [
+        {"id": 1, "name": "a", "card": "***", "note": "hi"},
+        {"id": 1, "title": "b", "pan": "***"},
+    ]
+
+
+def model_code(model, *names):
+    fields = "".join(f"    {name} = TextField(null=True)\n" for name in names)
+    return f"class {model}(Model):\n    id = IntegerField(primary_key=True)\n{fields}"
+
+
+@pytest.mark.parametrize(
+    ("hiding", "sent"), [({}, True), ({"exclude": ["code"]}, False), ({"mask": {"code": "redact"}}, False)]
+)
+def test_a_rename_that_no_migration_tells_of(make_log, thing, hiding, sent):
+    rig = make_log(thing)
+    sql("INSERT INTO thing VALUES (1, 'a', '4111', '0000')")
+    redefine(thing, "pin", ("code", models.TextField(db_column="pin")))
+    rig.bus.sources.update(**{"mask": {}} | hiding)
+    assert ("0000" in afters(rig)[0].values()) is sent
+
+
+@pytest.mark.postgres
+def test_an_excluded_column_that_gives_its_name_to_a_new_one(make_log, thing):
+    make_log((thing, HIDING))
+    sql("ALTER TABLE thing RENAME pin TO old_pin; ALTER TABLE thing ADD pin text")
+    sql("INSERT INTO thing VALUES (1, 'a', '4111', '0000', '0000')")
+    assert "4111" in stored()
+    assert "0000" not in stored()
+
+
+@pytest.mark.postgres
+def test_a_change_too_large_to_store_leaves_its_key(make_log, thing, monkeypatch):
+    monkeypatch.setattr(log_function, "MAX_BYTES", 200)
+    rig = make_log(thing)
+    sql("INSERT INTO thing (id, name) VALUES (1, 'a'), (2, 'b')")
+    sql("UPDATE thing SET card = repeat('x', 200); DELETE FROM thing WHERE id = 2")
+    rig.export()
+    assert sorted(brief(rig)[2:]) == [("1", "r", None, "a"), ("2", None)]
+
+
+@pytest.mark.postgres
+def test_a_filter_on_citext(make_log, make_model):
+    sql("CREATE EXTENSION IF NOT EXISTS citext")
+    person = make_model("Person", "id int PRIMARY KEY, name citext", name=models.TextField(null=True))
+    with pytest.raises(ValidationError, match='citext column "name"'):
+        make_log((person, {"filter": {"not": {"name": "private"}}}))
+    rig = make_log((person, {"filter": {"not": {"name__iexact": "private"}}}))
+    sql("INSERT INTO person VALUES (1, 'Private'), (2, 'Open')")
+    assert afters(rig) == [{"id": 2, "name": "Open"}]
+
+
+def test_a_wide_table(make_log, make_model):
+    fields = {f"c{number}": models.IntegerField(null=True) for number in range(600)}
+    rig = make_log(make_model("Wide", f"id int PRIMARY KEY, {' int, '.join(fields)} int", **fields))
+    sql("INSERT INTO wide (id, c599) VALUES (1, 5)")
+    assert afters(rig) == [dict.fromkeys(fields) | {"id": 1, "c599": 5}]
+
+
+def test_a_fixture_keeps_the_order_of_changes(make_log, thing, tmp_path):
+    rig, path = make_log(thing), str(tmp_path / "log.json")
+    sql("INSERT INTO thing (id, name) VALUES (1, '')")
+    with transaction.atomic():
+        for number in range(30):
+            sql("UPDATE thing SET name = %s", [str(number)])
+    call_command("dumpdata", "exchange.LoggedChange", output=path)
+    LoggedChange.objects.all().delete()
+    call_command("loaddata", path, verbosity=0)
+    assert [row["name"] for row in afters(rig)] == ["", *map(str, range(30))]

@@ -259,6 +259,14 @@ def register_all(watch: Watch, schema: str) -> str:
     return f"""{_insert(schema)} VALUES ({_NEW_ID}, {watch.source_id}, '*', '[""]', 1)"""
 
 
+def register(watch: Watch, schema: str, keys: str) -> str:
+    """`keys` is an array of texts, which may be empty."""
+    return (
+        f"{_insert(schema)} SELECT {_NEW_ID}, {watch.source_id}, {literal(watch.via)}, array_to_json(listed), "
+        f"cardinality(listed) FROM {keys} AS listed WHERE cardinality(listed) > 0"
+    )
+
+
 def key_text(names: Sequence[str], columns: Sequence[Column]) -> str:
     return _key(names, plain=_are_plain(columns))
 

@@ -8,6 +8,7 @@ registered, so that the topic still ends with the table's rows.
 Only reads stand in a block that catches errors. A write there would take a transaction id each time.
 """
 
+import re
 from collections.abc import Sequence
 
 import orjson
@@ -22,6 +23,9 @@ from exchange.formats import types
 from exchange.mapping.fields import AnyField, form_of, has_json, stored_as
 
 CONTEXT = "exchange.context"
+
+#: Of both rows. PostgreSQL fails an insert of 1 GB, so for a larger change only the key is registered.
+MAX_BYTES = 500_000_000
 
 # What they have in a stored row depends on no setting.
 _STYLE_FREE = {*types.INTEGERS, *types.TEXTS, "uuid", "boolean", "numeric", "jsonb", "date", "timestamp with time zone"}
@@ -53,6 +57,7 @@ DECLARE
     _truncated refcursor;
     _root oid;
     _names text[];
+    _excluded text[];
     _old jsonb;
     _new jsonb;
     _matches boolean;
@@ -97,6 +102,8 @@ BEGIN{muting}
         IF _layout IS NULL THEN
             {register_all};
             EXIT;
+        ELSIF coalesce(octet_length(_old_row), 0) + coalesce(octet_length(_new_row), 0) > {max_bytes} THEN
+            {register_keys};
         ELSIF _old_key = _new_key THEN
             {insert_update};
         ELSE
@@ -137,6 +144,7 @@ _UNCOVERED = """
                 END IF;"""
 
 # `_names` has today's name of each column. One that is still there counts first, as a restore moves positions.
+# So a column that has given its name to a new one looks new itself, and `_excluded` keeps it from being stored.
 _GENERAL = """
                 _layout := 0;
                 _old := CASE WHEN TG_OP <> 'INSERT' THEN to_jsonb(OLD) END;
@@ -149,6 +157,7 @@ _GENERAL = """
                         SELECT moved FROM (SELECT {current_name} AS moved) AS found WHERE moved <> ALL({names})
                     ) END FROM unnest({names}, {positions}) AS known (name, place)
                 );
+                _excluded := ARRAY(SELECT {current_name} FROM unnest({excluded}::integer[]) AS place);
                 IF num_nulls({needed}) > 0 THEN
                     RAISE undefined_column;
                 END IF;{old}{new}{skip_unwatched}"""
@@ -159,6 +168,9 @@ _GENERAL_ROW = """
                     SELECT CASE WHEN place IS NOT NULL THEN ({members})[place] ELSE {new_member} END AS member, value
                     FROM jsonb_each(_{age}), array_position(_names, key) AS place
                 ) AS stored WHERE member IS NOT NULL;"""
+
+# A row that a truncate has fetched is a record without a type, whose columns a statement cannot name.
+_TYPED = "CASE TG_LEVEL WHEN 'ROW' THEN '($1).' ELSE '($1::text::' || TG_RELID::regclass || ').' END"
 
 _GENERAL_FILTER = """
                 IF _{age}_key IS NOT NULL THEN
@@ -182,6 +194,13 @@ def options(watch: Watch, columns: Sequence[Column]) -> str:
 def condition(log: Log) -> str:
     assert log.condition
     return connection.ops.compose_sql(*log.condition)  # type: ignore[attr-defined]
+
+
+def compared_as_text(log: Log, columns: Sequence[Column]) -> list[str]:
+    """Columns whose operators are off the function's search path, so that it would compare them with case."""
+    caseless = (column.name for column in columns if column.type.rpartition(".")[2] in ("citext", "citext[]"))
+    sql = condition(log)
+    return [name for name in caseless if re.search(rf"{re.escape(Identifier(name).as_string())}(?!::text| IS )", sql)]
 
 
 def body(watch: Watch, schema: str, table: Comparison, *, has_truncate: bool) -> str:
@@ -211,6 +230,10 @@ def body(watch: Watch, schema: str, table: Comparison, *, has_truncate: bool) ->
         skip_unwatched="" if log.watched is None else _SKIP_UNWATCHED.format(are_equal=are_equal),
         general=_general(watch, log, table.columns),
         register_all=function.register_all(watch, schema),
+        max_bytes=MAX_BYTES,
+        register_keys=function.register(
+            watch, schema, "array_remove(ARRAY[_old_key, nullif(_new_key, _old_key)], NULL)"
+        ),
         insert_truncate=insert("''", "'t'", may_be_late="false"),
         insert_update=insert("_new_key", "'u'", "old", "new", may_be_late="_is_replaced"),
         insert_delete=insert("_old_key", deleted, "old", may_be_late="TG_LEVEL = 'ROW'"),
@@ -258,7 +281,7 @@ def _general(watch: Watch, log: Log, columns: Sequence[Column]) -> str:
     now = {column.name: f"_names[{number}]" for number, column in enumerate(columns, 1)}
     stored = {field.column: name for field, name in log.members}
     members = ", ".join(literal(stored[column.name]) if column.name in stored else "NULL" for column in columns)
-    aliased = (f"'($1).' || quote_ident({now[str(f.column)]}) || {literal(f' AS {_quoted(f)}')}" for f in log.filtered)
+    aliased = (f"{_TYPED} || quote_ident({now[str(f.column)]}) || {literal(f' AS {_quoted(f)}')}" for f in log.filtered)
     filtering = {"columns": ", ".join(aliased)}
     rows = {}
     for age in ("old", "new"):
@@ -269,7 +292,9 @@ def _general(watch: Watch, log: Log, columns: Sequence[Column]) -> str:
             key=f"json_build_array({', '.join(parts)})::text" if parts[1:] else f"{parts[0]} #>> '{{}}'",
             filter=_GENERAL_FILTER.format(age=age, select=select, **filtering) if select else "",
             members=f"ARRAY[{members}]::text[]",
-            new_member="'+' || key" if log.is_open else "NULL",
+            new_member="CASE WHEN array_position(_excluded, key) IS NULL THEN '+' || key END"
+            if log.is_open
+            else "NULL",
         )
     same = (
         f"(_old -> {now[name]})::text IS NOT DISTINCT FROM (_new -> {now[name]})::text" for name in log.watched or ()
@@ -279,6 +304,7 @@ def _general(watch: Watch, log: Log, columns: Sequence[Column]) -> str:
         current_name=function.CURRENT_NAME.format("place"),
         names=f"ARRAY[{', '.join(literal(column.name) for column in columns)}]",
         positions=f"ARRAY{[column.position for column in columns]}",
+        excluded=f"ARRAY{[column.position for column in columns if column.name not in stored]}",
         needed=", ".join(now[name] for name in watch.columns),
         skip_unwatched="" if log.watched is None else _SKIP_UNWATCHED.format(are_equal=" AND ".join(["true", *same])),
         **rows,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import DataError, OperationalError, ProgrammingError, connection, transaction
+from django.utils.translation import gettext as _
 from psycopg import errors
 from psycopg.sql import Identifier, Literal
 
@@ -156,6 +157,9 @@ class PostgreSQLTriggers(Triggers):
     def condition_fault(self, watch: Watch) -> str:
         if not (watch.log and watch.log.condition and (found := _described(watch))):
             return ""
+        columns = [function.Column(*json.loads(one)) for one in found[0][5]]
+        for name in log_function.compared_as_text(watch.log, columns):
+            return _('it would compare the citext column "%(name)s" with case. Use "iexact".') % {"name": name}
         try:
             with transaction.atomic():
                 execute("SET LOCAL search_path = pg_catalog, pg_temp")

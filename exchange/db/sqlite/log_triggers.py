@@ -52,12 +52,18 @@ def foreign_function(log: Log) -> str:
 
 
 def _row(log: Log, row: str) -> str:
-    members = (
-        f"{_literal(orjson.dumps(name).decode() + ':')} || {_VALUE.format(_column(row, field.column))}"
-        for field, name in log.members
-    )
-    # In brackets, or a wide table would exceed the depth that an expression may have.
-    return " || ".join(["'{'", " || ',' || ".join(f"({member})" for member in members) or "''", "'}'"])
+    parts = ["'{'"]
+    for field, name in log.members:
+        label = f"{',' if parts[1:] else ''}{orjson.dumps(name).decode()}:"
+        parts += [_literal(label), _VALUE.format(_column(row, field.column))]
+    return _joined([*parts, "'}'"], "||")
+
+
+def _joined(parts: list[str], operator: str) -> str:
+    """In halves, or a wide table would exceed the depth that an expression may have."""
+    if not (middle := len(parts) // 2):
+        return parts[0]
+    return f"({_joined(parts[:middle], operator)} {operator} {_joined(parts[middle:], operator)})"
 
 
 def _matches(log: Log, row: str) -> str:
@@ -78,7 +84,7 @@ def _is_watched(log: Log) -> str:
     if log.watched is None:
         return "true"
     changed = (f"{_column('OLD', name)} IS NOT {_column('NEW', name)} COLLATE BINARY" for name in log.watched)
-    return f"({' OR '.join(['false', *changed])})"
+    return _joined(["false", *changed], "OR")
 
 
 def _column(row: str, name: str | None) -> str:

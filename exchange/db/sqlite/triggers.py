@@ -32,6 +32,9 @@ AND rowid > (SELECT min(rowid) FROM sqlite_master WHERE name GLOB %s)
 
 _TIME = "printf('%014x', CAST((julianday('now') - 2440587.5) * 864e8 AS integer))"
 _QUEUE_ID = f"{_TIME} || lower(hex(randomblob(7))) || '0000'"
+# A fixture has its rows in the order of their ids, and the clock stands still for a millisecond at a time.
+_LAST_CHANGE = "printf('%08x', (SELECT max(rowid) FROM exchange_change) & 0xffffffff)"
+_CHANGE_ID = f"{_TIME} || {_LAST_CHANGE} || lower(hex(randomblob(3))) || '0000'"
 
 
 class SQLiteTriggers(Triggers):
@@ -135,7 +138,9 @@ def _statements(watch: Watch) -> dict[str, str]:
     statements = {}
     for event, rows in _EVENTS.items():
         name = f"{watch.name}_{event}"
-        body = log_triggers.body(watch, event, _QUEUE_ID, partial(_key, watch)) if watch.log else _register(watch, rows)
+        body = (
+            log_triggers.body(watch, event, _CHANGE_ID, partial(_key, watch)) if watch.log else _register(watch, rows)
+        )
         statements[name] = (
             f'CREATE TRIGGER "{name}" AFTER {event.upper()} ON {connection.ops.quote_name(watch.table)} '
             f"WHEN NOT EXISTS (SELECT 1 FROM exchange_muted WHERE bus_id IN ({_EVERY_BUS}, {watch.bus_id})) "

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Now
 
 from exchange import db
@@ -28,7 +28,9 @@ class Left:
 
 
 def sources_with_log(bus_id: int) -> QuerySet[Source]:
-    return Source.objects.filter(Exists(LoggedChange.objects.filter(source=OuterRef("pk"))), bus_id=bus_id)
+    # One probe of the index for each source. For EXISTS or an equality, the planner may read the whole log.
+    first = LoggedChange.objects.filter(source__gte=OuterRef("pk")).order_by("source_id", "xid").values("source")[:1]
+    return Source.objects.filter(pk=Subquery(first), bus_id=bus_id)
 
 
 def left_on(bus_id: int) -> QuerySet[LoggedChange]:

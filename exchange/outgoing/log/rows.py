@@ -1,11 +1,12 @@
 """From a row that a trigger has stored to an instance, and to the row of a message.
 
 A row may have waited through edits and migrations. A field that the model still has is sent, masked and named as the
-source says today. One that has since been renamed or removed goes as it would have gone then.
+source says today. One that has since been renamed or removed goes under its old name, hidden by what hid
+it then and by what hides it today.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
@@ -20,6 +21,7 @@ from exchange.mapping.document import Document
 from exchange.mapping.fields import AnyField, has_json, holds_json
 from exchange.mapping.logged import NEW_COLUMN, Member
 from exchange.mapping.masks import masker
+from exchange.mapping.removed import later_names, was_removed
 from exchange.mapping.rows import JSON_NULLS, unreadable
 
 _EXACTLY = json.JSONDecoder(parse_float=Number, parse_int=Number)
@@ -45,11 +47,11 @@ class StoredRows:
 
     def read(self, text: str | bytes, key: str = "") -> StoredRow:
         """An error concerns this row only."""
-        values, nulls, gone = dict[str, Any](), list[Path](), dict[str, Any]()
+        values, nulls, former = dict[str, Any](), list[Path](), dict[Member, Any]()
         for name, stored in _EXACTLY.decode(text if isinstance(text, str) else text.decode()).items():
             member = Member.parse(name)
-            if (field := self._fields.get(member.attname)) is None:
-                gone |= self._former(member, stored)
+            if (field := self._fields.get(member.attname)) is None or self._may_be_another(member, field):
+                former[member] = stored
             elif field in self._converters:
                 loaded, values[field.attname] = self._convert(field, stored)
                 nulls += json_nulls(loaded, (field.attname,)) if has_json(field) else ()
@@ -57,6 +59,7 @@ class StoredRows:
         instance = self._document.model.from_db(DEFAULT_DB_ALIAS, self._attnames, list(map(known.get, self._attnames)))
         setattr(instance, JSON_NULLS, nulls)
         value = self._row.columns(instance, values)
+        gone = self._former(former, values) if former else {}
         return StoredRow(instance, value | {name: one for name, one in gone.items() if name not in value})
 
     def _convert(self, field: AnyField, stored: Any) -> tuple[Any, Any]:
@@ -67,13 +70,32 @@ class StoredRows:
                 raise unreadable(field, error) from None
             raise
 
-    def _former(self, member: Member, stored: Any) -> dict[str, Any]:
-        names = {member.attname, member.attname.removesuffix("_id")}
-        if member.attname.startswith(NEW_COLUMN) or not names.isdisjoint(self._document.exclude):
-            return {}
-        value = jsontext.plain(None if stored is None else self._load_any(stored))
-        mask = next(filter(None, (*map(self._document.mask.get, names), member.mask)), None)
-        return {member.wire_name: masker(mask)(value) if mask else value}
+    def _may_be_another(self, member: Member, field: AnyField) -> bool:
+        """Whether a masked field has been renamed, and one that is sent in the clear has taken its name."""
+        if not member.mask or field in self._row.hidden:
+            return False
+        return bool(later_names(self._document.model, member.attname) - {field.name})
+
+    def _former(self, members: dict[Member, Any], present: Collection[str]) -> dict[str, Any]:
+        """The values whose fields the model no longer has under these names."""
+        document, row, found = self._document, self._row, {}
+        later = {m: later_names(document.model, m.attname) for m in members if not m.attname.startswith(NEW_COLUMN)}
+        # No migration tells of a rename in SQL. Unless the row lacks enough open fields, a hidden one may be the same.
+        untold = [m for m, names in later.items() if not (names or m.mask or was_removed(document.model, m.attname))]
+        lacking = [
+            field in row.hidden for field in document.model._meta.concrete_fields if field.attname not in present
+        ]
+        doubtful = untold if any(lacking) and lacking.count(False) < len(untold) else []
+        for member, names in later.items():
+            hidden = [field for field in row.hidden if field.name in names]
+            masks = [row.masks.get(field.attname) for field in hidden]
+            every = {*names, member.attname, member.attname.removesuffix("_id")}
+            if member in doubtful or not all(masks) or not every.isdisjoint(document.exclude):
+                continue
+            value = jsontext.plain(None if members[member] is None else self._load_any(members[member]))
+            mask = next(filter(None, (*masks, *map(document.mask.get, sorted(every)), member.mask)), None)
+            found[member.wire_name] = masker(mask)(value) if mask else value
+        return found
 
     def _key_values(self, text: str) -> dict[str, Any]:
         """A key's field may be excluded from the row."""
