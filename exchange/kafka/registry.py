@@ -1,7 +1,9 @@
 """A cluster's schema registry, through Confluent's client."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from exchange import serdes
@@ -39,7 +41,7 @@ def offline() -> Iterator[None]:
 
 
 class ClusterRegistry(Registry):
-    """The serdes cache its answers, so each question can have a client of its own, which no fork then shares."""
+    """Each call asks it anew. The serdes cache what they have learnt."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -97,24 +99,31 @@ class ClusterRegistry(Registry):
 
     @contextmanager
     def _asking(self, registered: str = "") -> Iterator[Any]:
-        with registry_client(self._cluster) as client:
-            try:
-                yield client
-            except RegistryUnavailable:
-                raise
-            except Exception as error:
-                # An answer's body is not quoted, since the address may lead to anything.
-                status = getattr(error, "http_status_code", None)
-                if status == _INVALID and registered:
-                    raise SchemaRefused(
-                        f'The registry calls the schema of the subject "{registered}" invalid, or takes no new ones. '
-                        "Nothing is lost: the changes wait. exchange_schemas prints the schema."
-                    ) from None
-                cause = f"HTTP status {status}" if status else type(error).__name__
-                raise RegistryUnavailable(
-                    f'The schema registry of the cluster "{self._cluster}" failed: {cause}. Nothing is lost: test the '
-                    "cluster in the admin, and the messages go on once it answers."
+        client = _client(self, os.getpid())
+        client.clear_caches()  # A subject may have been deleted since.
+        try:
+            yield client
+        except RegistryUnavailable:
+            raise
+        except Exception as error:
+            # An answer's body is not quoted, since the address may lead to anything.
+            status = getattr(error, "http_status_code", None)
+            if status == _INVALID and registered:
+                raise SchemaRefused(
+                    f'The registry calls the schema of the subject "{registered}" invalid, or takes no new ones. '
+                    "Nothing is lost: the changes wait. exchange_schemas prints the schema."
                 ) from None
+            cause = f"HTTP status {status}" if status else type(error).__name__
+            raise RegistryUnavailable(
+                f'The schema registry of the cluster "{self._cluster}" failed: {cause}. Nothing is lost: test the '
+                "cluster in the admin, and the messages go on once it answers."
+            ) from None
+
+
+@lru_cache(maxsize=16)
+def _client(registry: ClusterRegistry, pid: int) -> Any:
+    """A forked process must not share its parent's connections."""
+    return registry_client(registry._cluster)
 
 
 def _schema(theirs: Any, schema_id: int) -> Schema:

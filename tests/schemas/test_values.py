@@ -2,6 +2,7 @@
 
 import datetime as dt
 import enum
+import random
 import uuid
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -14,9 +15,12 @@ from django.db import models
 
 from exchange.api import ExchangeError, change_context, publish
 from exchange.formats import json_nulls, jsontext
+from exchange.formats.schemas.registry import MemoryRegistry
+from exchange.formats.schemas.serdes import AvroSerde
+from exchange.formats.schemas.types import Kind, Type
 from exchange.handlers import NULL, ExportHandler
 from exchange.testing import run_export
-from tests.formats.samples import KINDS
+from tests.formats.samples import KINDS, binary, double, integer
 from tests.formats.test_values import exactly
 from tests.sample.models import Category, Colour, Everything, Flat, Line, Order, Product, Seat, Stock, Tag, UuidKeyed
 from tests.support.buses import sql
@@ -195,3 +199,16 @@ def test_events(make_typed, serde):
         ("A-1", {"at": "2025-03-01", "lines": [{"a": 1}]}),
         (5, NULL),
     ]
+
+
+def test_the_short_cut_for_avro_gives_the_bytes_of_fastavro():
+    rng, kinds = random.Random(1), (Kind.INT64, Kind.STRING, Kind.BOOLEAN, Kind.FLOAT, Kind.BYTES)
+    for is_key in (False, True):
+        fields = tuple((f"é{kind}", Type(kind, null=not is_key)) for kind in kinds)
+        writer = AvroSerde(MemoryRegistry()).writer(Type(Kind.RECORD, name="a.B", fields=fields, is_key=is_key), "s")
+        for _ in range(300):
+            drawn = (integer(rng)[1], "я" * rng.randrange(3000), rng.random() < 0.5, double(rng)[1], binary(rng)[1])
+            row = {
+                name: v if is_key or rng.random() < 0.8 else None for (name, _), v in zip(fields, drawn, strict=True)
+            }
+            assert writer.rewrite(jsontext.dumps(row)) == writer.write(row)

@@ -10,7 +10,7 @@ from typing import Any
 import fastavro
 
 from exchange.formats import connect, jsontext
-from exchange.formats.schemas import connect_json, converting
+from exchange.formats.schemas import avro_rows, connect_json, converting
 from exchange.formats.schemas.converting import Convert, Converter
 from exchange.formats.schemas.format import Format, child, referenced
 from exchange.formats.schemas.registry import Registry, Schema
@@ -35,6 +35,8 @@ class Avro(Format):
     def writer(self, kind: Type, text: str, *, checks: bool) -> Callable[[Any], bytes]:
         schema, write = fastavro.parse_schema(_as_stored(json.loads(text))), fastavro.schemaless_writer
         convert = _ToAvro(checks=checks).of(kind) or (lambda value: value)
+        if not checks and (write_row := avro_rows.writer(json.loads(text))):
+            return lambda value: write_row(convert(value))
 
         def written(value: Any) -> bytes:
             write(buffer := BytesIO(), schema, convert(value))

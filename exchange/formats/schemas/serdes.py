@@ -39,6 +39,15 @@ class Writer(NamedTuple):
     write_trusted: Callable[[Any], bytes]
 
 
+class _Writing(NamedTuple):
+    checking: Callable[[Any], bytes]
+    trusting: Callable[[Any], bytes]
+    #: What comes before their bytes.
+    start: bytes = b""
+    #: Whether those are the wire form's JSON.
+    is_json: bool = False
+
+
 class Decoded(dict[str, Any]):
     """A record that was read by its schema. It is in the wire form, but may have the names of another producer."""
 
@@ -76,8 +85,7 @@ class SchemaSerde(Serde):
         kind = inferred(value, "Value")
         return self.writer(kind, kind.name or kind.kind).write(jsontext.plain(value))
 
-    def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], bytes | None]:
-        """One that checks, one that does not, and what has to precede the wire form's JSON if that is the format."""
+    def _writing(self, kind: Type, subject: str) -> _Writing:
         raise NotImplementedError
 
 
@@ -95,8 +103,8 @@ class ConnectJson(SchemaSerde):
             value.wrapper = wrapper
         return NULL if wrapper["payload"] is None else value
 
-    def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], None]:
-        return connect_json.writer(kind, checks=True), connect_json.writer(kind, checks=False), None
+    def _writing(self, kind: Type, subject: str) -> _Writing:
+        return _Writing(connect_json.writer(kind, checks=True), connect_json.writer(kind, checks=False))
 
 
 class RegistrySerde(SchemaSerde):
@@ -128,13 +136,12 @@ class RegistrySerde(SchemaSerde):
             raise ValueError("it does not begin with a zero byte and a schema's id, as Confluent's wire format does")
         return _decoded(_reader(self.format, self._registry(), int.from_bytes(data[1:_HEADER]))(data[_HEADER:]))
 
-    def _writers(self, kind: Type, subject: str) -> tuple[Callable[[Any], bytes], Callable[[Any], bytes], bytes | None]:
+    def _writing(self, kind: Type, subject: str) -> _Writing:
         form, (schema, latest) = self.format, self._resolve(kind, subject)
         checking, trusting = (form.writer(kind, schema.text, checks=checks) for checks in (True, False))
         if (schema_id := schema.id or self._registry().register(subject, schema)) is None:
             raise SchemaRefused(f"{self._explain(subject, schema, latest)} Nothing is lost: the changes wait.")
-        start = _MAGIC + schema_id.to_bytes(_HEADER - 1)
-        return lambda one: start + checking(one), lambda one: start + trusting(one), start if form.is_json else None
+        return _Writing(checking, trusting, _MAGIC + schema_id.to_bytes(_HEADER - 1), form.is_json)
 
     def _registry(self) -> Registry:
         if self.registry is None:
@@ -202,21 +209,21 @@ def _writer(name: str, registry: Registry | None, kind: Type, subject: str) -> W
     cls = serdes.registry.get(name)
     assert issubclass(cls, SchemaSerde)
     try:
-        checking, trusting, start = cls(registry)._writers(kind, subject)
+        checking, trusting, start, is_json = cls(registry)._writing(kind, subject)
     except connect.UNREADABLE as error:
         raise SchemaError(f'The serde "{name}" has no schema for the subject "{subject}": {error}') from error
-    write, write_trusted = _explaining(name, checking), _explaining(name, trusting)
-    if start:
+    write, write_trusted = _framed(name, start, checking), _framed(name, start, trusting)
+    if is_json:
         return Writer(write, start.__add__, write_trusted)
     # orjson would round a long number.
     parse = jsontext.loads if kind.holds(Kind.JSON) else orjson.loads
     return Writer(write, lambda data: write_trusted(parse(data)), write_trusted)
 
 
-def _explaining(name: str, write: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+def _framed(name: str, start: bytes, write: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
     def written(value: Any) -> bytes:
         try:
-            return write(value)
+            return start + write(value)
         except connect.UNREADABLE as error:
             raise MessageError(f'The serde "{name}" cannot write this value: {error}') from error
 
