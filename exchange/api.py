@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from django.db.models import Model
 
-from exchange import db
+from exchange import db, tracing
 from exchange.capture import context
 from exchange.capture.registering import register
 from exchange.errors import ExchangeError
@@ -38,7 +39,14 @@ def publish(
 
     Raises ExchangeError for an unknown bus, or for what the bus's serdes cannot write.
     """
-    return str(store_event(Bus.named(bus), value, key, type, headers or {}, topic_suffix))
+    flow = Bus.named(bus)
+
+    def store(given: Mapping[str, Any]) -> str:
+        return str(store_event(flow, value, key, type, given, topic_suffix))
+
+    if spans := tracing.spans():
+        return spans.create(flow.topic.replace("*", str(topic_suffix)), headers or {}, store, is_local=False)
+    return store(headers or {})
 
 
 def enqueue(
@@ -54,7 +62,8 @@ def enqueue(
     Raises ExchangeError for an unknown subscription, one with a cluster, or what its serdes cannot write.
     """
     typed = {} if type is None else {"ce_type": type}
-    return store_local(Subscription.named(subscription), value, key, {**typed, **(headers or {})})
+    store, given = partial(store_local, Subscription.named(subscription), value, key), {**typed, **(headers or {})}
+    return spans.create(subscription, given, store, is_local=True) if (spans := tracing.spans()) else store(given)
 
 
 @contextmanager

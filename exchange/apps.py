@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 _WIRING = (
     "incoming.export_requests",
     "kafka.msk",
+    "capture.trace_context",
     "checks",
     "receivers",
     "verify.receivers",

@@ -44,6 +44,8 @@ _FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "CONFIGURATION_FILE": (lambda value: isinstance(value, str | PathLike | None), "a path"),
     "READ_ONLY_CONFIGURATION": (lambda value: isinstance(value, bool), "True or False"),
+    "OPENTELEMETRY": (lambda value: isinstance(value, bool), "True or False"),
+    "OPENTELEMETRY_WRITES": (lambda value: isinstance(value, bool), "True or False"),
     "DOWNLOAD_LIMIT": (lambda value: type(value) is int and value > 0, "a number of rows above 0"),
     "CHANGE_LOG_LIMIT": (lambda value: type(value) is int and value > 0, "a number of changes above 0"),
     "WORKER_CONNECTIONS": (lambda value: type(value) is int and value >= 5, "a number of connections, at least 5"),

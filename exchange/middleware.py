@@ -11,10 +11,6 @@ from exchange.capture import context
 
 __all__ = ["ChangeContextMiddleware"]
 
-_WRITES = r"INSERT|UPDATE|DELETE|MERGE|REPLACE|TRUNCATE"
-_WRITE = re.compile(
-    rf"(?:\s|--[^\n]*\n|/\*.*?\*/)*+(?:(?:{_WRITES})\b|WITH\b.*\b(?:{_WRITES})\s)", re.IGNORECASE | re.DOTALL
-)
 # No bus can watch sessions, and loading the user may itself write one.
 _OF_SESSION = re.compile(r'(?:INSERT INTO|UPDATE|DELETE FROM) "django_session"')
 
@@ -39,7 +35,7 @@ class _Attribution:
         self._is_busy = False
 
     def __call__(self, execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:
-        if self._is_busy or not isinstance(sql, str) or not _WRITE.match(sql) or _OF_SESSION.match(sql):
+        if self._is_busy or not context.is_write(sql) or _OF_SESSION.match(sql):
             return execute(sql, *arguments)
         self._is_busy = True
         try:

@@ -1,5 +1,6 @@
 """Who made a change, and why: values that a writer attaches to its logged changes."""
 
+import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -10,6 +11,15 @@ from exchange.formats import jsontext
 
 #: Each change stores and sends it.
 MAX_BYTES = 8192
+
+_WRITES = r"INSERT|UPDATE|DELETE|MERGE|REPLACE|TRUNCATE"
+_WRITE = re.compile(
+    rf"(?:\s|--[^\n]*\n|/\*.*?\*/)*+(?:(?:{_WRITES})\b|WITH\b.*\b(?:{_WRITES})\s)", re.IGNORECASE | re.DOTALL
+)
+
+
+def is_write(sql: object) -> bool:
+    return isinstance(sql, str) and bool(_WRITE.match(sql))
 
 
 def attach(values: Mapping[str, Any]) -> AbstractContextManager[None]:

@@ -9,6 +9,7 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 
+from exchange import tracing
 from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.errors import ExchangeError
@@ -22,15 +23,16 @@ _CHUNK = 5000
 
 def register(bus: Bus, objects: Model | Iterable[Model]) -> int:
     """Register an object, a list or a queryset, all or nothing. Returns how many."""
+    traced = {"trace_context": spans.current_context()} if (spans := tracing.spans()) else {}
     with transaction.atomic():
         if isinstance(objects, QuerySet):
-            return sum(register_rows(source, objects) for source in _sources_of(bus, objects.model))
+            return sum(register_rows(source, objects, **traced) for source in _sources_of(bus, objects.model))
         count = 0
         for _type, group in groupby([objects] if isinstance(objects, Model) else objects, lambda o: o.__class__):
             alike = list(group)
             for source in _sources_of(bus, _type):
                 key = source.usable_document().key
-                count += register_keys(source.pk, [key.text(_saved_key(key, item)) for item in alike])
+                count += register_keys(source.pk, [key.text(_saved_key(key, item)) for item in alike], **traced)
         return count
 
 

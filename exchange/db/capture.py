@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 from django.db import transaction
+from django.db.backends.utils import CursorWrapper
 
 from exchange.db.compiled import Statement
 from exchange.mapping.fields import AnyField
@@ -143,6 +145,12 @@ class Triggers(ABC):
     @abstractmethod
     def statement_context(self, change: Callable[[str], str]) -> AbstractContextManager[None]:
         """Likewise for a single statement, without a savepoint or a longer transaction."""
+
+    @abstractmethod
+    def trace_context(
+        self, text: str, cursor: CursorWrapper, parameters: Any, *, many: bool
+    ) -> AbstractContextManager[None]:
+        """Around one call of this cursor, whose rows in the queue and the log then carry the text."""
 
     @abstractmethod
     def condition_fault(self, watch: Watch) -> str:

@@ -129,17 +129,35 @@ class Outbox(ABC):
         return [(sql, (source_id, json(keys)))] if keys else []
 
     def store_row(
-        self, source_id: int, row_id: str, keys: Sequence[str], *, via: str, forced: bool, attempts: int, age_of: str
+        self,
+        source_id: int,
+        row_id: str,
+        keys: Sequence[str],
+        *,
+        via: str,
+        forced: bool,
+        attempts: int,
+        age_of: str,
+        traces: str | None = None,
     ) -> Statement:
-        """Add a row to the queue, as old as the row `age_of`, or change the one that has this id."""
+        """Add a row to the queue, as old as the row `age_of`, or change the one that has this id.
+
+        Without `traces`, a changed row keeps its trace context.
+        """
         sql = """
-            INSERT INTO exchange_queue (id, source_id, keys, size, via, forced, attempts, created_at)
-            VALUES (%s, %s, %s, %s, %s, %s, %s,
+            INSERT INTO exchange_queue (id, source_id, keys, size, via, forced, attempts, trace_context, created_at)
+            VALUES (%s, %s, %s, %s, %s, %s, %s, %s,
                     coalesce((SELECT created_at FROM exchange_queue WHERE id = %s), CURRENT_TIMESTAMP))
             ON CONFLICT (id) DO UPDATE
-            SET keys = excluded.keys, size = excluded.size, forced = excluded.forced, attempts = excluded.attempts
+            SET keys = excluded.keys, size = excluded.size, forced = excluded.forced, attempts = excluded.attempts,
+                trace_context = coalesce(excluded.trace_context, exchange_queue.trace_context)
         """
-        return sql, (row_id, source_id, json(keys), len(keys), via, forced, attempts, age_of)
+        return sql, (row_id, source_id, json(keys), len(keys), via, forced, attempts, traces, age_of)
+
+    def trace_contexts(self, table: str, ids: Sequence[str]) -> Statement:
+        """Gives the id and the context of those rows that have one. The ids have no hyphens."""
+        sql = f"SELECT CAST(id AS text), trace_context FROM {table} WHERE id {self.ANY_ROW_ID} AND trace_context <> ''"
+        return Frequent(sql), (self._row_ids(ids),)
 
     def drop_rows(self, ids: Sequence[str]) -> Statement:
         return Frequent(f"DELETE FROM exchange_queue WHERE id {self.ANY_ROW_ID}"), (self._row_ids(ids),)

@@ -7,7 +7,11 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.dispatch import Signal
 from psycopg.pq import TransactionStatus
+
+#: In place of `connection_created`, for one of Django's connections that gets an open one of the driver's.
+connection_reused = Signal()
 
 
 class _FairSemaphore:
@@ -107,6 +111,7 @@ class Pooled(BaseDatabaseWrapper):
             # It is set up already, and the host's receivers of `connection_created` have seen it.
             self.connection, self.autocommit, self.health_check_done = raw, True, True
             self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
+            connection_reused.send(type(self), connection=self)
             return
         try:
             super().connect()

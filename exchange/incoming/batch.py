@@ -10,7 +10,7 @@ from django.db import DatabaseError, connection, transaction
 from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
 
-from exchange import db, routing
+from exchange import db, routing, tracing
 from exchange.errors import MessageError, details, storable, summary
 from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.decoding import Decoder, Stored
@@ -56,6 +56,7 @@ class BatchImport:
         self._outcomes: Outcomes = {}
         self._held: set[UUID | None] = set()
         self._holds_all = False
+        self._spans = tracing.spans()
 
     def process(self, claim: Claim, lease: Lease, muted_buses: list[int]) -> None:
         """Messages that it does not get to stay as they are. Raises Restart."""
@@ -121,8 +122,9 @@ class BatchImport:
         if not (items := [item for item in items if self._is_free(item.stored)]):
             return
         verdict, halves = self._register.screen(items), []
+        call = self._call_in_span if self._spans else self._call_handler
         try:
-            outcomes = self._call_handler(verdict.admitted) if verdict.admitted else {}
+            outcomes = call(verdict.admitted) if verdict.admitted else {}
         except Restart:
             raise
         except Exception as error:
@@ -143,6 +145,11 @@ class BatchImport:
         for half in halves:
             self._handle(half)
         self._holds_all = self._holds_all or (self._has_begun and self.should_end())
+
+    def _call_in_span(self, items: list[Item]) -> Outcomes:
+        assert self._spans
+        with self._spans.processing(self.subscription, [item.message for item in items], (Decline, Restart)):
+            return self._call_handler(items)
 
     def _call_handler(self, items: list[Item]) -> Outcomes:
         [item] = items

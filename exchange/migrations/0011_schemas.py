@@ -1,9 +1,28 @@
+from typing import Any
+
 import django.core.validators
 from django.db import migrations, models
 
 import exchange.models.cluster
+import exchange.models.outgoing
 import exchange.secrets
 from exchange.migrations._locking import lock_tables
+
+TRACED = {"queuerow": "exchange_queue", "loggedchange": "exchange_change"}
+
+
+def add_trace_context(apps: Any, schema_editor: Any) -> None:
+    """By hand, since Django would remake the tables on SQLite, under their views and triggers."""
+    for table in TRACED.values():
+        schema_editor.execute(f"ALTER TABLE {table} ADD COLUMN trace_context text")
+        if schema_editor.connection.vendor == "postgresql":
+            default = "current_setting('exchange.trace_context', true)"
+            schema_editor.execute(f"ALTER TABLE {table} ALTER trace_context SET DEFAULT {default}")
+
+
+def drop_trace_context(apps: Any, schema_editor: Any) -> None:
+    for table in TRACED.values():
+        schema_editor.execute(f"ALTER TABLE {table} DROP COLUMN trace_context")
 
 
 class Migration(migrations.Migration):
@@ -12,7 +31,20 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        lock_tables("bus", "cluster", "event"),
+        lock_tables("bus", "cluster", "event", "queue", "change"),
+        migrations.SeparateDatabaseAndState(
+            database_operations=[migrations.RunPython(add_trace_context, drop_trace_context)],
+            state_operations=[
+                migrations.AddField(
+                    model_name=name,
+                    name="trace_context",
+                    field=models.TextField(
+                        db_default=exchange.models.outgoing.TraceContext(), editable=False, null=True, serialize=False
+                    ),
+                )
+                for name in TRACED
+            ],
+        ),
         migrations.AddField(
             model_name="bus",
             name="subject_strategy",

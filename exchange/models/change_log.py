@@ -5,7 +5,7 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from exchange.models.fields import loose_key
-from exchange.models.outgoing import TransactionId, queue_id, writer_id
+from exchange.models.outgoing import TransactionId, queue_id, writer_id, writer_trace
 
 
 class LoggedChange(models.Model):
@@ -39,6 +39,7 @@ class LoggedChange(models.Model):
     layout = models.IntegerField(db_default=0, editable=False)
     #: JSON from `change_context()`, or empty.
     context = models.TextField(db_default="", editable=False)
+    trace_context = writer_trace()
     created_at = models.DateTimeField(_("time"), db_default=Now())
     transaction_id = models.BigIntegerField(_("transaction"), db_default=TransactionId(), editable=False)
     #: The writer's at first. A change that has been held gets a new one, so that a poll sees it again.

@@ -19,6 +19,8 @@ JOURNAL_KEY_BYTES = 2000
 # An index holds only the start of a key: a whole one could be too long for it, and fail the writer.
 INDEXED_KEY_LENGTH = 100
 KEY_START = Substr("key", 1, INDEXED_KEY_LENGTH, output_field=models.TextField())
+#: On PostgreSQL, where a writer puts its OpenTelemetry context.
+TRACE_SETTING = "exchange.trace_context"
 
 
 def registration_id() -> uuid.UUID:
@@ -45,6 +47,22 @@ class TransactionId(models.Func):
 def writer_id() -> "models.BigIntegerField[int, int]":
     """A poll skips old transactions, so a row that is loaded from a dump has to get a new one."""
     return models.BigIntegerField(db_default=TransactionId(), editable=False, serialize=False)
+
+
+class TraceContext(models.Func):
+    """As a column's default it serves every trigger, whichever release has installed it."""
+
+    template = f"current_setting('{TRACE_SETTING}', true)"
+    output_field = models.TextField()
+    allowed_default = True
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        return "NULL", ()
+
+
+def writer_trace() -> "models.TextField[str | None, str | None]":
+    """Null or empty for a write that is not traced. See `outgoing.trace_contexts`."""
+    return models.TextField(null=True, db_default=TraceContext(), editable=False, serialize=False)
 
 
 class RegistrationColumns(models.Model):
@@ -79,6 +97,7 @@ class QueueRow(RegistrationColumns):
     #: How many of them are not null.
     size = models.IntegerField()
     xid = writer_id()
+    trace_context = writer_trace()
 
     class Meta:
         db_table = "exchange_queue"

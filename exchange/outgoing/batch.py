@@ -37,9 +37,11 @@ class Batch:
     forced: bool = False
     #: How often these objects have failed before.
     attempts: int = 0
+    #: By key, the OpenTelemetry contexts of the writers.
+    traces: dict[str, list[str]] | None = None
 
     def dumps(self) -> bytes:
-        return orjson.dumps([self.keys, self.rows, self.forced, self.attempts])
+        return orjson.dumps([self.keys, self.rows, self.forced, self.attempts, self.traces])
 
     @classmethod
     def loads(cls, data: bytes | str) -> "Batch":

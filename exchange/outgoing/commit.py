@@ -10,7 +10,7 @@ from exchange.db.compiled import Statement
 from exchange.errors import ExchangeError, MessageError, summary
 from exchange.models import Bus, QueueRow
 from exchange.models.outgoing import KEYS_PER_ROW
-from exchange.outgoing import retries
+from exchange.outgoing import retries, trace_contexts
 from exchange.outgoing.batch import Batch, Entry, Status
 from exchange.outgoing.history import History
 
@@ -73,13 +73,20 @@ def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[
     kept, dropped = batch.rows[: len(parts)], batch.rows[len(parts) :]
     statements = [
         outbox.store_row(
-            source_id, row, keys, via=QueueRow.EXACT, forced=batch.forced, attempts=batch.attempts, age_of=row
+            source_id,
+            row,
+            keys,
+            via=QueueRow.EXACT,
+            forced=batch.forced,
+            attempts=batch.attempts,
+            age_of=row,
+            traces=trace_contexts.packed(batch.traces, keys),
         )
         for row, keys in zip(kept, parts, strict=True)
     ]
     if dropped:
         statements.append(outbox.drop_rows(dropped))
-    return Batch(left, kept, batch.forced, batch.attempts), statements
+    return Batch(left, kept, batch.forced, batch.attempts, batch.traces), statements
 
 
 def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = False) -> ExchangeError:

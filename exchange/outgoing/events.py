@@ -72,7 +72,8 @@ class EventFeed:
         entries = {event: self._entry(event) for event in events if self._is_free(event)}
         records = [entry for entry in entries.values() if not entry.refusal]
         try:
-            produce_in_order(self._pipeline, records, self._pipeline.write_ahead(records, ordered=True)[0])
+            with self._pipeline.traced(records):
+                produce_in_order(self._pipeline, records, self._pipeline.write_ahead(records, ordered=True)[0])
         finally:
             self._held.update(_ordering_key(event) for event, entry in entries.items() if entry.refusal)
             decided = {event: entry for event, entry in entries.items() if _judge(entry)}

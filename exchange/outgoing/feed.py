@@ -7,7 +7,7 @@ from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
 
-from exchange import db
+from exchange import db, tracing
 from exchange.capture.paging import Reading, checked, matching_keys
 from exchange.capture.registering import key_of_via
 from exchange.capture.resolving import affected
@@ -23,6 +23,7 @@ from exchange.models import Bus, QueueRow
 from exchange.models.outgoing import KEYS_PER_ROW, queue_id
 from exchange.outgoing import queue
 from exchange.outgoing.batch import Batch
+from exchange.outgoing.trace_contexts import QueueContexts, packed
 
 #: From this many objects on, batches are joined and threads overlap, where no hook can tell.
 LARGE = 5000
@@ -96,6 +97,12 @@ class QueueFeed(SpooledFeed):
     def __init__(self, source: SourceView, *, may_join: bool) -> None:
         super().__init__(source, may_join=may_join)
         self._edits = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
+        self._traces = QueueContexts() if tracing.spans() else None
+
+    def take(self) -> Batch | None:
+        if (batch := super().take()) and self._traces:
+            batch.traces = self._traces.of(batch.keys)
+        return batch
 
     def fill(self, snapshot: Snapshot, lease: Lease, first_page: list[Any]) -> None:
         """Raises Rewritten."""
@@ -119,6 +126,10 @@ class QueueFeed(SpooledFeed):
     ) -> Generator[Batch]:
         """One for each row of the queue, or several for a row that has to be replaced."""
         for page in pages:
+            if self._traces:
+                self._traces.read(
+                    snapshot, page, lambda via, keys: _resolve(self.source, via, keys, snapshot, lambda _key: False)
+                )
             yield from self._parts_of(page, deduplicator, snapshot)
 
     def _parts_of(self, page: list[Row], deduplicator: queue.Deduplicator, snapshot: Snapshot) -> Iterator[Batch]:
@@ -143,8 +154,16 @@ class QueueFeed(SpooledFeed):
         forced, attempts = any(row.forced for row in rows), min(row.attempts for row in rows)
         for some in chunks(keys, min(self._size, KEYS_PER_ROW)):
             new_id = queue_id().hex
+            traces = packed(self._traces.of(some), some) if self._traces else None
             storing = db.outbox().store_row(
-                self.source.pk, new_id, some, via=QueueRow.EXACT, forced=forced, attempts=attempts, age_of=rows[0].id
+                self.source.pk,
+                new_id,
+                some,
+                via=QueueRow.EXACT,
+                forced=forced,
+                attempts=attempts,
+                age_of=rows[0].id,
+                traces=traces,
             )
             pickle.dump(storing, self._edits)
             self._widen(len(some))

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
 from django.db import Error
 
-from exchange import db
+from exchange import db, tracing
 from exchange.changes import SourceView
 from exchange.db import connections
 from exchange.db.compiled import Statement
@@ -112,6 +112,16 @@ class Pipeline:
         if records:
             self.producers.get(self.bus, ordered=ordered).send(records, deadline, then)
 
+    def traced(
+        self, entries: Sequence[Entry], writers: Callable[[Entry], Sequence[str] | None] = lambda _entry: None
+    ) -> AbstractContextManager[None]:
+        """Around a produce. `writers` gives an entry's OpenTelemetry contexts."""
+        if not (spans := tracing.spans()):
+            return nullcontext()
+        return spans.sending(
+            (record, writers(entry) or ()) for entry in entries for record in (*entry.tombstones, entry)
+        )
+
     def _send(self, feed: Feed, batch: Batch, entries: list[Entry], handler: ExportHandler, turn: Turn | None) -> Batch:
         """Returns what is left of the batch."""
         source, repeats, run_id = feed.source, self.history.repeats, self.log.record.pk
@@ -140,7 +150,8 @@ class Pipeline:
                 turn.wait()
                 if monotonic() > deadline - self.bus.timeout / 2:  # The wait has used up much of the time.
                     deadline, _ = self.write_ahead(records)
-            self.produce(records, deadline, turn.end if turn else None)
+            with self.traced(sending, lambda entry: batch.traces.get(entry.object_key) if batch.traces else None):
+                self.produce(records, deadline, turn.end if turn else None)
         except BaseException as error:
             errors.append(error)
 

@@ -2,18 +2,20 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import DataError, OperationalError, ProgrammingError, connection, transaction
+from django.db.backends.utils import CursorWrapper
 from django.utils.translation import gettext as _
 from psycopg import errors
 from psycopg.sql import Identifier, Literal
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, Fault, Triggers, Watch, is_newer
-from exchange.db.postgresql import altering, function, log_function
+from exchange.db.postgresql import altering, function, log_function, trace_context
+from exchange.models.outgoing import TRACE_SETTING
 
 # Transition tables need one trigger per event.
 _STATEMENT_TRIGGERS = {
@@ -143,16 +145,15 @@ class PostgreSQLTriggers(Triggers):
         with transaction.atomic(), altering.setting(log_function.CONTEXT, change):
             yield
 
-    @contextmanager
-    def statement_context(self, change: Callable[[str], str]) -> Iterator[None]:
-        if connection.get_autocommit() and not connection.connection.info.transaction_status:
-            # Behind a pooler, only a transaction keeps the setting and the statement together.
-            with transaction.atomic():
-                execute("SELECT set_config(%s, %s, true)", [log_function.CONTEXT, change("")])
-                yield
-        else:
-            with altering.setting(log_function.CONTEXT, change):
-                yield
+    def statement_context(self, change: Callable[[str], str]) -> AbstractContextManager[None]:
+        return _for_statement(log_function.CONTEXT, change)
+
+    def trace_context(
+        self, text: str, cursor: CursorWrapper, parameters: Any, *, many: bool
+    ) -> AbstractContextManager[None]:
+        if not many and trace_context.can_join(cursor, parameters):
+            return trace_context.joined(text, cursor)
+        return _for_statement(TRACE_SETTING, lambda _old: text)
 
     def condition_fault(self, watch: Watch) -> str:
         if not (watch.log and watch.log.condition and (found := _described(watch))):
@@ -171,6 +172,18 @@ class PostgreSQLTriggers(Triggers):
 
     def writes_exact_keys(self, internal_type: str) -> bool:
         return True
+
+
+@contextmanager
+def _for_statement(name: str, change: Callable[[str], str]) -> Iterator[None]:
+    if connection.get_autocommit() and not connection.connection.info.transaction_status:
+        # Behind a pooler, only a transaction keeps the setting and the statement together.
+        with transaction.atomic():
+            execute("SELECT set_config(%s, %s, true)", [name, change("")])
+            yield
+    else:
+        with altering.setting(name, change):
+            yield
 
 
 def _described(watch: Watch) -> list[Any]:

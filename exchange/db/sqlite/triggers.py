@@ -1,15 +1,17 @@
 """Row triggers, SQLite's only kind, in plain SQL, so that every other client of the file keeps working."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from typing import Any
 
 from django.db import OperationalError, connection, transaction
+from django.db.backends.utils import CursorWrapper
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, VERSION_MARK, Fault, Triggers, Watch, is_newer
-from exchange.db.sqlite import log_triggers
+from exchange.db.sqlite import log_triggers, trace_context
 
 _EVENTS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 _EVERY_BUS = 0
@@ -108,6 +110,11 @@ class SQLiteTriggers(Triggers):
             yield
         finally:
             _amendment.reset(token)
+
+    def trace_context(
+        self, text: str, cursor: CursorWrapper, parameters: Any, *, many: bool
+    ) -> AbstractContextManager[None]:
+        return trace_context.stored(text)
 
     def condition_fault(self, watch: Watch) -> str:
         name = log_triggers.foreign_function(watch.log) if watch.log else ""

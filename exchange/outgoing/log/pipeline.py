@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 
-from exchange import db
+from exchange import db, tracing
 from exchange.db import connections
 from exchange.db.change_log import Changes
 from exchange.db.compiled import Statement
@@ -11,12 +11,12 @@ from exchange.db.snapshot import Snapshot
 from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
 from exchange.models import UnconfirmedSend
-from exchange.outgoing import commit, hooks
+from exchange.outgoing import commit, hooks, trace_contexts
 from exchange.outgoing.batch import NO_TRUNCATE, Batch, Entry, Status
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.log.commit import plan, sendable
-from exchange.outgoing.log.encoder import LogEncoder
+from exchange.outgoing.log.encoder import LogEncoder, change_id
 from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.turn import Turn
@@ -51,19 +51,26 @@ class LogPipeline(Pipeline):
             self.check_stop()
             with self.lease.timed():
                 logged = db.log().read(snapshot, batch.rows)
+                traces = trace_contexts.of_changes(snapshot, batch.rows) if tracing.spans() else {}
                 entries = encoder.encode_changes(feed.source, logged, snapshot) if logged.ids else []
             if is_last:
                 snapshot.close()
             turn.wait()
             if not self._has_gap:
-                self._send_changes(feed, logged, entries, encoder.handler, turn)
+                self._send_changes(feed, logged, entries, encoder.handler, turn, traces)
         except BaseException:
             turn.wait()
             self._has_gap = True
             raise
 
     def _send_changes(
-        self, feed: Feed, logged: Changes, entries: list[Entry], handler: ExportHandler, turn: Turn
+        self,
+        feed: Feed,
+        logged: Changes,
+        entries: list[Entry],
+        handler: ExportHandler,
+        turn: Turn,
+        traces: dict[str, list[str]],
     ) -> None:
         source, outbox, run_id = feed.source, db.outbox(), self.log.record.pk
         sending = sendable(entries, self.history.left.held[source.pk], stops_at_failure=not self.bus.sets_aside)
@@ -74,7 +81,8 @@ class LogPipeline(Pipeline):
         deadline, noted = self.write_ahead(sending, *noting, *outbox.add_matches(source.pk, matched), ordered=True)
         errors: list[BaseException] = []
         try:
-            produce_in_order(self, sending, deadline)
+            with self.traced(sending, lambda entry: traces.get(change_id(entry))):
+                produce_in_order(self, sending, deadline)
         except BaseException as error:
             errors.append(error)
 

@@ -1,0 +1,78 @@
+"""The OpenTelemetry contexts that writers have left in the queue and the log. They are read only while tracing is on.
+
+A row has one context for all of its keys. One that a run has put back has JSON instead, with a list for each key.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+
+import orjson
+
+from exchange import db
+from exchange.db.outbox import Row, json
+from exchange.db.snapshot import Snapshot
+from exchange.models import LoggedChange, QueueRow
+
+#: For one source in one run. Beyond these, messages go without their writers' traces.
+_OBJECTS, _INDIRECT_ROWS, _OBJECTS_PER_ROW = 50_000, 200, 1000
+#: The latest so many writers of an object are kept.
+_WRITERS = 32
+
+
+class QueueContexts:
+    """Each object's writers, oldest first."""
+
+    def __init__(self) -> None:
+        self._writers: dict[str, list[str]] = {}
+        self._indirect_rows = 0
+
+    def read(self, snapshot: Snapshot, page: list[Row], resolve: Callable[[str, list[str]], Generator[str]]) -> None:
+        """`resolve` gives the objects that a `via` and its keys stand for."""
+        stored = _stored(snapshot, QueueRow._meta.db_table, [row.id for row in page])
+        for row in page:
+            if not (text := stored.get(row.id)):
+                continue
+            keys = [key for key in orjson.loads(row.keys) if key is not None]
+            if text.startswith("{"):
+                for key, contexts in _unpacked(text).items():
+                    self._add([key], contexts)
+            elif not row.via:
+                self._add(keys, [text])
+            elif self._indirect_rows < _INDIRECT_ROWS:
+                # The feed resolves a page's rows together, which does not tell whose each object is.
+                self._indirect_rows += 1
+                with closing(resolve(row.via, keys)) as found:
+                    self._add(islice(found, _OBJECTS_PER_ROW), [text])
+
+    def of(self, keys: list[str]) -> dict[str, list[str]]:
+        return {key: self._writers[key] for key in keys if key in self._writers} if self._writers else {}
+
+    def _add(self, keys: Iterable[str], contexts: list[str]) -> None:
+        for key in keys:
+            if key in self._writers or len(self._writers) < _OBJECTS:
+                earlier = (one for one in self._writers.get(key, ()) if one not in contexts)
+                self._writers[key] = [*earlier, *contexts][-_WRITERS:]
+
+
+def of_changes(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, list[str]]:
+    return {one: [text] for one, text in _stored(snapshot, LoggedChange._meta.db_table, ids).items()}
+
+
+def packed(writers: Mapping[str, list[str]] | None, keys: list[str]) -> str:
+    """For a row of these keys that is put back."""
+    return json({key: writers[key] for key in keys if key in writers}) if writers else ""
+
+
+def _unpacked(text: str) -> dict[str, list[str]]:
+    """A client that sets its context in SQL may have stored any text."""
+    try:
+        return {key: list(map(str, contexts)) for key, contexts in orjson.loads(text).items()}
+    except (ValueError, TypeError):
+        return {}
+
+
+def _stored(snapshot: Snapshot, table: str, ids: Sequence[str]) -> dict[str, str]:
+    given = {one.replace("-", ""): one for one in ids}
+    [rows] = snapshot.query(db.outbox().trace_contexts(table, list(given)))
+    return {given[one.replace("-", "")]: text for one, text in rows}

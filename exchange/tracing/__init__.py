@@ -1,0 +1,19 @@
+"""OpenTelemetry. Only `messaging` imports it, and only once the host has."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from exchange.conf import options
+
+if TYPE_CHECKING:
+    from exchange.tracing.messaging import Spans
+
+
+def spans() -> "Spans | None":
+    """None while tracing is off. Ask once for a batch, since the host may set its provider at any time."""
+    # Another thread may be halfway through the import.
+    if not (hasattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider") and options().OPENTELEMETRY):
+        return None
+    from exchange.tracing.messaging import configured
+
+    return configured()
