@@ -188,12 +188,12 @@ def test_the_models_handler_links_its_set(traces, make_bus, make_feed, make_hand
 
 @pytest.mark.postgres
 def test_a_handler_s_writes_in_the_worker_continue_the_trace(traces, make_bus, make_queue, worker):
-    rig, queues = make_bus(Stock), [make_queue(), make_queue(), make_queue()]
+    rig = make_bus(Stock)
     worker()
     with traces.span("request") as request:
-        for number, queue in enumerate(queues):
-            enqueue(queue.subscription.name, {"n": number})
-    wait_until(lambda: len(rig.records()) == 3)
+        for number in range(3):  # The later flows borrow connections that are open already.
+            enqueue(make_queue().subscription.name, {"n": number})
+            wait_until(lambda: len(rig.records()) > number)  # noqa: B023
 
     assert {record.headers["traceparent"][3:35] for record in rig.records()} == {b"%032x" % request.context.trace_id}
 
