@@ -134,7 +134,7 @@ def test_the_reference_has_every_status_serde_permission_and_check():
     assert listed("Serdes") == built_in
 
     permissions = {name for model in ours.__all__ for name, _label in getattr(ours, model)._meta.permissions}
-    assert listed("Permissions") == permissions | {"change_cluster", "change_installation"}
+    assert listed("Permissions") == permissions | {"change_cluster", "change_installation", "delete_loggedchange"}
 
     ids = re.findall(r'[".]([EW]\d{3})"', (CHECKOUT / "exchange/checks.py").read_text())
     assert listed("System checks") == {f"exchange.{number}" for number in ids}

@@ -13,7 +13,7 @@ from exchange.formats.schemas.registry import MemoryRegistry, Reference, Registr
 from exchange.kafka.registry_client import registry_client
 from exchange.models import Cluster
 
-_NOT_FOUND, _NOT_ALLOWED, _CONFLICT, _INVALID = 404, 405, 409, 422
+_NOT_FOUND, _CONFLICT, _INVALID = 404, 409, 422
 
 _IN_TESTS = MemoryRegistry()
 _offline: list[None] = []
@@ -61,8 +61,6 @@ class ClusterRegistry(Registry):
     def get(self, schema_id: int) -> Schema | None:
         with self._asking() as client:
             found = self._unless((_NOT_FOUND,), client.get_schema, schema_id)
-            if found is None:
-                client.get_subjects(limit=1)  # A proxy, or a wrong address, also says "not found".
         return found and _schema(found, schema_id)
 
     def version(self, subject: str, version: int) -> Schema | None:
@@ -73,17 +71,14 @@ class ClusterRegistry(Registry):
     def versions(self, subject: str) -> Iterator[Schema]:
         with self._asking() as client:
             numbers = self._unless((_NOT_FOUND,), client.get_versions, subject)
-            if numbers is None:
-                client.get_subjects(limit=1)
         return filter(None, (self.version(subject, number) for number in sorted(numbers or (), reverse=True)))
 
     def accepts(self, subject: str, schema: Schema) -> bool:
         with self._asking() as client:
-            # The first asks by the subject's own level, which may be transitive. Not every registry has it.
-            for test in (client.test_compatibility_all_versions, client.test_compatibility):
-                if (verdict := self._unless((_NOT_FOUND, _NOT_ALLOWED), test, subject, _theirs(schema))) is not None:
-                    return bool(verdict)
-        raise RegistryUnavailable(f'The schema registry of the cluster "{self._cluster}" cannot test a schema.')
+            try:
+                return bool(client.test_compatibility_all_versions(subject, _theirs(schema)))
+            except RegistryUnavailable:  # That asks by the subject's own level, but not every registry has it.
+                return bool(client.test_compatibility(subject, _theirs(schema)))
 
     def register(self, subject: str, schema: Schema) -> int | None:
         with self._asking(subject) as client:
