@@ -19,7 +19,7 @@ from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import ImportHandler, Message
 from exchange.incoming import inbox
 from exchange.incoming.claims import due_messages
-from exchange.incoming.enqueueing import store_local
+from exchange.incoming.enqueueing import store_local, value_bytes
 from exchange.incoming.processing import processor_for
 from exchange.kafka.consumer import Received
 from exchange.kafka.producer import Producer, Record
@@ -138,7 +138,9 @@ def _decoded(serde: str, data: bytes | None) -> Any:
 
 
 def _encoded(part: str, serde: str, value: Any) -> bytes | None:
-    return value if isinstance(value, bytes) else serialize(part, _serde(serde), value)
+    if isinstance(value, bytes):
+        return value
+    return value_bytes(_serde(serde), value) if part == "value" else serialize(part, _serde(serde), value)
 
 
 def _serde(name: str) -> serdes.Serde:

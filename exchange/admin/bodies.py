@@ -3,12 +3,17 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
 from exchange.admin import display
+from exchange.errors import ExchangeError
+from exchange.formats import jsontext, kinds
+from exchange.incoming.decoded import decode
+from exchange.models import Bus, Subscription
 
 LONGEST_BODY = 20_000
 _LONGEST_BINARY = 1024
@@ -39,6 +44,29 @@ def body(data: bytes | memoryview | None) -> str:
     return format_html(
         '<div class="exchange-body"><pre class="exchange-log">{}</pre><p>{}</p></div>', text, " ".join(notes)
     )
+
+
+def value_of(flow: Bus | Subscription | None, data: bytes | memoryview | None) -> str:
+    """Like `body`, but bytes that only a registry can explain are shown as JSON."""
+    if not (data and flow and kinds.needs_registry(flow.value_serde)):
+        return body(data)
+    names = {"serde": flow.value_serde}
+    try:
+        data, note = _as_json(flow, "value", data), _('Decoded by the serde "%(serde)s", and shown as JSON.') % names
+    except ExchangeError as error:
+        note = _('The serde "%(serde)s" cannot decode these bytes: %(cause)s') % (names | {"cause": str(error)})
+    return format_html('<div>{}<p class="exchange-quiet">{}</p></div>', body(data), note)
+
+
+def key_of(flow: Bus | Subscription | None, data: bytes | memoryview | None) -> str:
+    if data and flow and kinds.needs_registry(flow.key_serde):
+        with suppress(ExchangeError):
+            return inline(_as_json(flow, "key", data))
+    return inline(data)
+
+
+def _as_json(flow: Bus | Subscription, part: str, data: bytes | memoryview) -> bytes:
+    return jsontext.dumps(decode(flow, part, bytes(data)))
 
 
 def inline(data: bytes | memoryview | str | None) -> str:

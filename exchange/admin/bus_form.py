@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
 from exchange.admin.widgets import handlers_of, json_input, picker
+from exchange.formats import kinds
 from exchange.handlers import ExportHandler
 
 FIELDSETS: Any = (
@@ -15,7 +16,10 @@ FIELDSETS: Any = (
     (_("Schedule"), {"fields": ("continuous", "schedule_minutes", "schedule_cron")}),
     (
         _("Messages"),
-        {"classes": ("collapse",), "fields": ("handler", "key_serde", "value_serde", "cloud_events")},
+        {
+            "classes": ("collapse",),
+            "fields": ("handler", "key_serde", "value_serde", "subject_strategy", "cloud_events"),
+        },
     ),
     (
         _("Failures"),
@@ -60,7 +64,7 @@ class BusForm(forms.ModelForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        outgoing = {name: name for name in serdes.registry.classes if name != "ignore"}
+        outgoing = {name: name for name in serdes.registry.classes if not kinds.is_ignored(name)}
         for setting in self.fields.keys() & {"key_serde", "value_serde"}:
             self.fields[setting].widget = picker(outgoing, getattr(self.instance, setting))
         if isinstance(handler := self.fields.get("handler"), forms.ModelChoiceField):
@@ -68,12 +72,15 @@ class BusForm(forms.ModelForm):
             handler.queryset = handlers_of(ExportHandler, self.instance.handler_id)
         for setting in self.fields.keys() & _ON_A_LOG:
             self.fields[setting].help_text = format_lazy("{} {}", self.fields[setting].help_text, _ON_A_LOG[setting])
-        if "sends" in self.fields:
-            self.fields["sends"].required = False
+        for setting in self.fields.keys() & {"sends", "subject_strategy"}:
+            self.fields[setting].required = False
 
     def clean_sends(self) -> str:
         """A program that was written for the first release's form does not give it."""
         return self.cleaned_data["sends"] or self.instance.sends
+
+    def clean_subject_strategy(self) -> str:
+        return self.cleaned_data["subject_strategy"] or self.instance.subject_strategy
 
     def clean_kafka_options(self) -> Any:
         options = self.cleaned_data["kafka_options"]

@@ -29,6 +29,7 @@ def preview_context(bus: Bus, typed: QueryDict) -> dict[str, Any]:
     return {
         "source": source,
         "entry": entry,
+        "is_decoded": bus.needs_registry,
         "message": message,
         "headers": list(message.own_headers().items()) if message else [],
     }

@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from exchange.admin.base import ExchangeAdmin
 from exchange.admin.subpage import subpage
 from exchange.errors import ExchangeError, KafkaUnavailable
+from exchange.formats import kinds
 from exchange.handlers import overrides
 from exchange.kafka import topics
 from exchange.models import Bus, Cluster
@@ -118,7 +119,7 @@ def _listing(cluster: Cluster, search: str, number: str | None) -> dict[str, Any
 def _bus_topics(cluster: Cluster) -> dict[str, BusTopic]:
     wanted: dict[str, BusTopic] = {}
     for bus in cluster.buses.select_related("handler").prefetch_related("sources"):
-        compacted = bool(bus.sources.all()) and bus.key_serde != "null" and not bus.sends_changes
+        compacted = bool(bus.sources.all()) and not kinds.is_null(bus.key_serde) and not bus.sends_changes
         wanted |= {name: BusTopic(name, bus, compacted) for name in _known_topics(bus)}
     return wanted
 

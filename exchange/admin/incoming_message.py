@@ -24,6 +24,7 @@ from exchange.admin.subpage import subpage
 from exchange.admin.subscription import IMPORT
 from exchange.errors import ExchangeError
 from exchange.incoming import decisions
+from exchange.incoming.decoded import inbox_key
 from exchange.incoming.holding import holders_of
 from exchange.incoming.inbox import key_text, unpack_headers
 from exchange.models import Attempt, IncomingMessage
@@ -64,6 +65,10 @@ def _keeps_decision(message: IncomingMessage, history: list[Attempt]) -> bool:
     return IncomingMessage.objects.filter(corrected | Q(status=Status.DISCARDED), pk=message.pk).exists()
 
 
+def _key(message: IncomingMessage, stored: str) -> str:
+    return inbox_key(getattr(message, "subscription", None), stored)
+
+
 class IncomingMessageAdmin(LargeTableAdmin):
     introduction = _("What each subscription has received, and what became of it. Newest first.")
     list_display = ("key_or_id", "outcome", "result", "subscription_link", "received")
@@ -95,7 +100,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         # Not a join: a message can outlive its subscription until the purge.
-        rows = super().get_queryset(request).prefetch_related("subscription")
+        rows = super().get_queryset(request).prefetch_related("subscription__cluster")
         return rows.defer(*_LARGE).annotate(text_start=Left("text", 500))
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
@@ -110,7 +115,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("key or id"))
     def key_or_id(self, obj: IncomingMessage) -> str:
-        return display.code(obj.key) if obj.key else display.code(obj.message_id, 14)
+        return display.code(_key(obj, obj.key)) if obj.key else display.code(obj.message_id, 14)
 
     @admin.display(description=_("status"))
     def outcome(self, obj: IncomingMessage) -> str:
@@ -135,6 +140,11 @@ class IncomingMessageAdmin(LargeTableAdmin):
         return display.moment(obj.created_at)
 
     # The page
+
+    def get_object(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if message := super().get_object(request, *args, **kwargs):
+            message.key = _key(message, message.key)  # For the page's title too. It is never saved.
+        return message
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         fields = ["whole_key", "message_id", "position", "sent"]
@@ -181,7 +191,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
     @admin.display(description=_("original key"))
     def original_key(self, obj: IncomingMessage) -> str:
         if obj.raw_key and hasattr(obj, "subscription"):
-            return format_html('<code class="exchange-code">{}</code>', key_text(obj.subscription, bytes(obj.raw_key)))
+            text = _key(obj, key_text(obj.subscription, bytes(obj.raw_key)))
+            return format_html('<code class="exchange-code">{}</code>', text)
         return bodies.inline(obj.raw_key)
 
     @admin.display(description=_("sent"))
@@ -195,7 +206,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("body"))
     def body(self, obj: IncomingMessage) -> str:
-        return bodies.body(obj.raw_value)
+        return bodies.value_of(getattr(obj, "subscription", None), obj.raw_value)
 
     @admin.display(description=_("original body"))
     def original_body(self, obj: IncomingMessage) -> str:
@@ -203,7 +214,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("corrected body"))
     def corrected_body(self, obj: IncomingMessage) -> str:
-        return bodies.body(obj.corrected_value)
+        return bodies.value_of(getattr(obj, "subscription", None), obj.corrected_value)
 
     # Deciding
 

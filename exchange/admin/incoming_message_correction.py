@@ -1,6 +1,7 @@
 """The form that gives a failed message another key or value."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django import forms
@@ -11,8 +12,12 @@ from django.utils.translation import gettext_lazy as _
 from exchange import serdes
 from exchange.admin import display
 from exchange.admin.widgets import json_input
-from exchange.errors import ExchangeError, MessageError
+from exchange.errors import ExchangeError, SchemaError
+from exchange.formats import jsontext, kinds
+from exchange.formats.schemas.serdes import SchemaSerde
+from exchange.incoming.decoded import decode
 from exchange.incoming.decoding import MAX_BYTES, Decoder
+from exchange.kafka.registry import serde_of
 from exchange.models import IncomingMessage
 
 # Their hexadecimal forms still fit a request of Django's default size.
@@ -44,11 +49,16 @@ class CorrectionForm(forms.Form):
         self._value = _present(message.corrected_value, message.raw_value)
         codec = serdes.registry.classes.get(self._subscription.key_serde)
         self._numbers = codec() if codec and issubclass(codec, serdes.Integer) else None
+        if self._needs_registry("value"):
+            self.fields["value"].help_text = gettext("Write it as JSON, as the handler is to get it.")
         self.initial = self._shown_key(self._key or b"") | self._shown_value(self._value or b"")
 
     def clean(self) -> dict[str, Any]:
-        if not self.errors:
-            self._correct(**self.cleaned_data)
+        try:
+            if not self.errors:
+                self._correct(**self.cleaned_data)
+        except SchemaError as error:
+            raise forms.ValidationError(str(error)) from None
         return self.cleaned_data
 
     def _correct(self, key: str, key_hexadecimal: bool, **body: Any) -> None:
@@ -69,12 +79,14 @@ class CorrectionForm(forms.Form):
     def _check(self, name: str, decode: Callable[[bytes | None], Any], data: bytes | None) -> None:
         try:
             decode(data)
-        except MessageError as error:
+        except ExchangeError as error:
             self.add_error(name, str(error))
 
     def _shown_key(self, key: bytes) -> dict[str, Any]:
         if not key or len(key) > _LONGEST_KEY:
             return {}
+        if text := self._as_json("key", key):
+            return {"key": text}
         if self._numbers and len(key) == self._numbers.layout.size:
             return {"key": str(self._numbers.deserialize(key))}
         if (text := _editable(key)) is None or "\n" in text:
@@ -85,13 +97,38 @@ class CorrectionForm(forms.Form):
         if len(value) > _LONGEST_EDITED:
             self.fields["value"].help_text = gettext("The value is too large to edit here. Upload the corrected one.")
             return {}
-        if (text := _editable(value)) is None:
+        if (text := self._as_json("value", value) or _editable(value)) is None:
             return {"value": value.hex(" "), "hexadecimal": True}
         return {"value": text}
+
+    def _needs_registry(self, part: str) -> bool:
+        return kinds.needs_registry(getattr(self._subscription, f"{part}_serde"))
+
+    def _as_json(self, part: str, data: bytes) -> str | None:
+        if self._needs_registry(part):
+            with suppress(ExchangeError):
+                return jsontext.dumps(decode(self._subscription, part, data)).decode()
+        return None
+
+    def _from_json(self, part: str, text: str, present: bytes | None) -> bytes:
+        """No schema is registered for a correction."""
+        try:
+            value = jsontext.loads(text)
+            written = jsontext.dumps(value)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise forms.ValidationError({part: gettext("This is no JSON: %(cause)s") % {"cause": error}}) from None
+        if present and written.decode() == self._as_json(part, present):
+            return present
+        serde = serde_of(getattr(self._subscription, f"{part}_serde"), self._subscription.cluster)
+        assert isinstance(serde, SchemaSerde)
+        # A key in its producer's own bytes keeps its place among the other messages of its object.
+        return (present and part == "key" and serde.like(present, value)) or serde.untyped(value)
 
     def _key_bytes(self, key: str, hexadecimal: bool) -> bytes:
         if hexadecimal:
             return _from_hexadecimal("key", key)
+        if self._needs_registry("key"):
+            return self._from_json("key", key, self._key)
         try:
             return self._numbers.serialize(int(key)) if self._numbers else key.encode()
         except ValueError:
@@ -108,6 +145,8 @@ class CorrectionForm(forms.Form):
             return None
         if hexadecimal:
             return _from_hexadecimal("value", value)
+        if self._needs_registry("value"):
+            return self._from_json("value", value, self._value)
         # A browser ends every line with CR LF, whatever it was given.
         return (value if b"\r\n" in (self._value or b"") else value.replace("\r\n", "\n")).encode()
 

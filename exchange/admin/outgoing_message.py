@@ -103,8 +103,8 @@ def _from_kafka(request: HttpRequest, row: OutgoingMessage) -> dict[str, Any]:
             "The message at this offset has another ce_id. Unless the handler sets its own, it is not this one: "
             "the topic was made again, or the bus has moved to another cluster."
         )
-        return {"message": message, "problem": doubt}
-    return {"message": message}
+        return {"message": message, "sender": bus, "problem": doubt}
+    return {"message": message, "sender": bus}
 
 
 def registered_again(count: int) -> str:

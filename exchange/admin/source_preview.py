@@ -13,11 +13,12 @@ from exchange.admin import display
 from exchange.admin.auto_now import defeating_fields
 from exchange.admin.reader import BODIES
 from exchange.admin.source import setting_field
+from exchange.admin.source_schemas import as_sent, schemas_context
 from exchange.db.time_limit import brief_reading
 from exchange.errors import ExchangeError, storable
 from exchange.mapping.credentials import is_secret
 from exchange.mapping.document import Document
-from exchange.models import Bus, Handler, Source
+from exchange.models import Bus, Cluster, Handler, Source
 from exchange.outgoing.preview import built_in_message, count_matching
 
 SECONDS = 1.0
@@ -25,9 +26,11 @@ COUNTED = 10_000
 
 
 def answer(request: HttpRequest) -> dict[str, Any]:
-    """Rows are read only if the request has `preview`."""
+    """Rows are read only if the request has `preview`, and the registry is asked only if it has `schemas`."""
     typed = request.POST
     bus = typed_bus(typed)
+    if "schemas" in typed:
+        return {"html": render_to_string("admin/exchange/source/schemas.html", _schemas(bus, typed))}
     context: dict[str, Any] = {"has_handler": bus.handler is not None, "is_log": bus.sends_changes}
     auto_now = []
     try:
@@ -44,10 +47,19 @@ def answer(request: HttpRequest) -> dict[str, Any]:
 
 def typed_bus(typed: QueryDict) -> Bus:
     bus = Bus(name=storable(typed.get("name", "")), idempotent=typed.get("idempotent") == "true")
-    bus.sends = typed.get("sends", bus.sends)
+    for name in ("sends", "topic", "key_serde", "value_serde", "subject_strategy"):
+        setattr(bus, name, storable(typed.get(name) or getattr(bus, name)).strip())
+    with suppress(ValueError, Cluster.DoesNotExist):
+        bus.cluster = Cluster.objects.get(pk=typed.get("cluster", ""))
     with suppress(ValueError, Handler.DoesNotExist):
         bus.handler = Handler.objects.get(pk=typed.get("handler", ""))
     return bus
+
+
+def _schemas(bus: Bus, typed: QueryDict) -> dict[str, Any]:
+    with suppress(ValidationError, TimeoutError):  # The preview tells of these.
+        return schemas_context(bus, _source(bus, typed))
+    return {}
 
 
 def _source(bus: Bus, typed: QueryDict) -> Source:
@@ -70,7 +82,9 @@ def _preview(user: Any, bus: Bus, document: Document, key: str) -> dict[str, Any
             found["count"] = display.number(min(count, COUNTED)) + ("+" if count > COUNTED else "")
         found.setdefault("count", _("too slow to count"))
         with brief_reading(SECONDS):
-            found["key"], found["value"] = built_in_message(document, key, bus.name)
+            message = built_in_message(document, key, bus.name)
+        found["key"], found["value"] = as_sent(bus, document, *message)
+        found["is_decoded"] = bus.needs_registry
     except ExchangeError as error:
         found["problem"] = storable(str(error))
     except TimeoutError:

@@ -17,6 +17,7 @@ from exchange.admin.page import PageAdmin
 from exchange.admin.reader import Reader
 from exchange.admin.waiting import state_badge
 from exchange.errors import storable
+from exchange.incoming.decoded import inbox_key
 from exchange.models import Attempt, Event, ExportRun, IncomingMessage, LoggedChange, OutgoingMessage, Registration
 from exchange.monitoring.trace import LIMIT, Findings
 
@@ -169,7 +170,7 @@ def _incoming_steps(message: Any) -> Iterator[Step]:
         title,
         "busy",
         "",
-        message.key,
+        inbox_key(flow, message.key),
         display.place(message),
         badge=badge,
         stage=_RECEIVED,

@@ -13,8 +13,11 @@ from django.utils.translation import gettext as _
 
 from exchange import topics
 from exchange.edits.streams import Stream, Streams, streams
+from exchange.formats import kinds
+from exchange.formats.schemas.format import child as child_path
+from exchange.formats.schemas.types import Type
 from exchange.mapping.parents import ancestors
-from exchange.models import BusState, LoggedChange, Registration, Source
+from exchange.models import Bus, BusState, LoggedChange, Registration, Source
 from exchange.models.entries import count_entries
 
 # So many stored rows are counted, so that a long queue does not hold up the edit.
@@ -92,12 +95,14 @@ class _Change:
             yield self._kind()
         if (self.old.cluster_id, self.old.topic) != (self.new.cluster_id, self.new.topic):
             yield self._destination()
-        elif (self.old.key, self.old.key_serde) != (self.new.key, self.new.key_serde):
+        elif self.old.key != self.new.key or not self._writes_keys_alike:
             yield self._keys()
         elif self.old.sends_changes and self.new.sends_changes:
             yield from (*self._logged_changes(), *self._logged_rows())
         elif _has_sent(self.old):
             yield from (*self._filter(), *self._fields(), *self._masks(), *self._values())
+        if (self.old.cluster_id, self.old.topic) == (self.new.cluster_id, self.new.topic):
+            yield from self._schemas()
         if self.old.cluster_id == self.new.cluster_id and self.old.servers.isdisjoint(self.new.servers):
             yield self._address()
 
@@ -186,13 +191,32 @@ class _Change:
             '%(model)s gets other keys. Its old keys stay in "%(topic)s" with their last values until they are '
             "removed, and an object appears under its new key only when it changes, or by a backfill."
         )
-        if self.old.sends_changes and self.old.key_serde == self.new.key_serde and self.old.key and self.new.key:
+        if self.old.sends_changes and self._writes_keys_alike and self.old.key and self.new.key:
             waiting = _("Changes that wait are still sent under their old keys.")
-        elif self.old.key_serde == self.new.key_serde and self.old.key and self.new.key:
+        elif self._writes_keys_alike and self.old.key and self.new.key:
             waiting = _("A waiting deletion is still sent under its old key.")
         else:
             waiting = _("A waiting deletion does not reach its old key.")
         return self._of(f"{text} {waiting}", Remedy.BACKFILL, Remedy.REMOVE_OLD_KEYS, bears_on_waiting=True)
+
+    @property
+    def _writes_keys_alike(self) -> bool:
+        return (self.old.key_serde, self.old.key_type) == (self.new.key_serde, self.new.key_type)
+
+    def _schemas(self) -> Iterator[Consequence]:
+        """The registry is not asked, since this runs in the edit's transaction."""
+        old, new, broken = self.old, self.new, set()
+        by_topic = old.bus.subject_strategy == new.bus.subject_strategy == Bus.Subjects.TOPIC
+        if kinds.needs_registry(old.key_serde) and kinds.needs_registry(new.key_serde) and not self._writes_keys_alike:
+            broken.add(_("the key"))
+        if old.value_type and new.value_type:
+            is_another = by_topic and (old.value_type.name, old.form[0]) != (new.value_type.name, new.form[0])
+            broken |= {_("the value")} if is_another else set(_retyped(old.value_type, new.value_type, ""))
+        text = _(
+            'The schema of %(model)s changes incompatibly in: %(names)s. Consumers of "%(topic)s" may fail. If the '
+            "registry refuses it, every run fails and the changes wait. A new topic avoids both."
+        )
+        yield from self._about(text, broken, remedies=())
 
     def _filter(self) -> Iterator[Consequence]:
         if self.old.filter == self.new.filter:
@@ -274,6 +298,17 @@ def _changed(old: dict[str, str], new: dict[str, str], counts: Callable[[str], b
     return {path for path in old | new if old.get(path) != new.get(path) and counts(path)}
 
 
+def _retyped(old: Type, new: Type, path: str) -> Iterator[str]:
+    if (old.kind, old.precision, old.scale) != (new.kind, new.precision, new.scale):
+        yield path or _("the value")
+    elif old.item and new.item:
+        yield from _retyped(old.item, new.item, path)
+    elif old.name == new.name:
+        earlier = dict(old.fields)
+        for name, kind in new.fields:
+            yield from _retyped(earlier.get(name, kind), kind, child_path(path, name))
+
+
 def _renaming(old: str, new: str) -> str:
     """Without the end that both share, so that a renamed relation is told once and not for each of its fields."""
     first, last = old.split("."), new.split(".")
@@ -336,7 +371,7 @@ def _clash(one: Stream, other: Stream) -> _Clash | None:
         return None
     if not (one.document and other.document and one.key and other.key and one.servers & other.servers):
         return None
-    if "null" in (one.key_serde, other.key_serde):
+    if kinds.is_null(one.key_serde) or kinds.is_null(other.key_serde):
         return None
     if one.document.model._meta.db_table == other.document.model._meta.db_table:
         if one.key == other.key and one.filter != other.filter:

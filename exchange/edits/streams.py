@@ -7,7 +7,10 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from exchange.errors import ExchangeError
+from exchange.formats import kinds
+from exchange.formats.schemas.types import Type
 from exchange.handlers import ExportHandler, overrides
+from exchange.mapping import schemas
 from exchange.mapping.document import Document
 from exchange.mapping.filters import by_level
 from exchange.models import Bus, Source
@@ -31,6 +34,10 @@ class Stream:
     #: The key's fields, and how they are written. None where the handler builds the key.
     key: tuple[str, ...] | None
     key_serde: str
+    #: For a built-in key that has a schema. Its bytes change with it.
+    key_type: Type | None
+    #: For a built-in value whose schema is in a registry.
+    value_type: Type | None
     #: The paths in a message, by those in the model's names. None where the handler builds the value, or the source
     #: does not fit its model.
     fields: dict[str, str] | None
@@ -72,6 +79,8 @@ def _stream(source: Source) -> Stream:
     key = document.key.lookups if document else tuple(source.key_fields)
     code = bus.handler if overrides(handler, *_SHAPING_HOOKS) else None
     filters = _filters(source)
+    types_key = kinds.has_schema(bus.key_serde) and not overrides(handler, "message_key")
+    types_value = kinds.needs_registry(bus.value_serde) and not overrides(handler, "message_value")
     return Stream(
         source=source,
         cluster_id=bus.cluster_id,
@@ -82,6 +91,8 @@ def _stream(source: Source) -> Stream:
         watched=frozenset(source.watched_fields if bus.sends_changes else ()),
         key=None if overrides(handler, "message_key") else key,
         key_serde=bus.key_serde,
+        key_type=schemas.key_type(document) if document and types_key else None,
+        value_type=schemas.value_type(document, in_envelope=bus.sends_changes) if document and types_value else None,
         fields=document.paths() if document and not overrides(handler, "message_value") else None,
         filter=filters.pop("", ""),
         narrowings=filters,

@@ -52,8 +52,14 @@ def has_schema(name: str) -> bool:
     return schema_serde(name) is not None
 
 
-def needs_registry(name: str) -> bool:
-    return bool((cls := schema_serde(name)) and cls.needs_registry)
+def needs_registry(*names: str) -> bool:
+    """Whether any of them does."""
+    return any(cls and cls.needs_registry for cls in map(schema_serde, names))
+
+
+def is_binary(name: str) -> bool:
+    """Whether only a registry can explain its bytes."""
+    return name in ("avro", "protobuf")
 
 
 def parses_keys(name: str) -> bool:

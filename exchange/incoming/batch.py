@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
 
 from exchange import db, routing, tracing
-from exchange.errors import MessageError, details, storable, summary
+from exchange.errors import MessageError, SchemaError, details, storable, summary
 from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.failures import record_failure
@@ -59,7 +59,7 @@ class BatchImport:
         self._spans = tracing.spans()
 
     def process(self, claim: Claim, lease: Lease, muted_buses: list[int]) -> None:
-        """Messages that it does not get to stay as they are. Raises Restart."""
+        """Messages that it does not get to stay as they are. Raises Restart and SchemaError."""
         muted = db.triggers().muted(muted_buses) if muted_buses else nullcontext()
         with routing.primary_only(), self._transaction(), muted:
             db.locks().adopt(lease.pk)
@@ -128,6 +128,8 @@ class BatchImport:
         except Restart:
             raise
         except Exception as error:
+            if isinstance(error, SchemaError) and self.takes_sets:
+                raise  # A replica also decodes the messages that wait for these.
             if connection.needs_rollback:
                 raise  # The connection is gone.
             if isinstance(error, DatabaseError) and db.database().is_serialization_failure(error):

@@ -4,16 +4,19 @@ import datetime as dt
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from django.db.models import BinaryField
+from django.db.models.functions import Coalesce, Substr
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from exchange import serdes
 from exchange.changes import NULL
 from exchange.errors import MessageError, SchemaError, summary
 from exchange.formats import kinds
+from exchange.formats.schemas.serdes import HEADER, RegistrySerde
 from exchange.handlers import Message
 from exchange.incoming.inbox import unpack_headers
 from exchange.kafka.registry import serde_of
-from exchange.models import Subscription
+from exchange.models import IncomingMessage, Subscription
 
 MAX_BYTES = 16 * 2**20
 
@@ -57,6 +60,15 @@ class Decoder:
         self.value_type = kind = subscription.handler_class().value_type
         # In a list, since pydantic takes no settings for a dataclass itself.
         self._builder = kind and TypeAdapter(list[kind], config=ConfigDict(val_json_bytes="base64"))  # type: ignore[valid-type]
+
+    def fetch_schemas(self, ids: list[int]) -> None:
+        """Asks the registry for these messages' schemas now, so that no transaction is open while it is slow."""
+        for part, codec in (("key", self.key_serde), ("value", self.value_serde)):
+            if isinstance(codec, RegistrySerde):
+                start = Substr(Coalesce(f"corrected_{part}", f"raw_{part}"), 1, HEADER, output_field=BinaryField())
+                starts = IncomingMessage.objects.filter(pk__any=ids).order_by().values_list(start, flat=True)
+                for header in filter(None, starts.distinct()):
+                    codec.read_or_none(bytes(header))  # It fails for lack of a message, but the schema is kept.
 
     def message(self, stored: Stored) -> Message:
         return Message(

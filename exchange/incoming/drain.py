@@ -10,7 +10,7 @@ from django.db import connection, connections
 from django.db.models import Max
 
 from exchange import db
-from exchange.errors import ExchangeError, FlowHeld
+from exchange.errors import ExchangeError, FlowHeld, SchemaError
 from exchange.incoming.claims import due_messages
 from exchange.incoming.processing import Processor, Refused, processor_for
 from exchange.incoming.receiving import Receiver
@@ -37,7 +37,7 @@ class Drained:
 def consume(
     subscription: Subscription, *, scheduled: bool = False, on_hang: Callable[[ExchangeError], None] | None = None
 ) -> Drained:
-    """Raises FlowHeld, Refused and KafkaUnavailable. A scheduled call skips while anyone else is at work."""
+    """Raises FlowHeld, Refused, KafkaUnavailable and SchemaError. A scheduled call skips while another is at work."""
     no_receiving = "" if subscription.is_local else receiving_hold(subscription)
     no_processing = processing_hold(subscription)
     if no_processing and (no_receiving or subscription.is_local):
@@ -61,6 +61,8 @@ def consume(
             drain.process_due()
         else:
             drain.receive_and_process()
+    if drain.outage:
+        raise drain.outage
     if processor:
         drained.counts = processor.counts
         if (waits := drained.counts[_RETRYING]) and handles_sets(processor.handler):
@@ -77,6 +79,8 @@ class _Drain:
     drained: Drained
     #: Ends the receiving.
     stop: threading.Event = field(default_factory=threading.Event)
+    #: It ends the processing, but receiving needs no registry.
+    outage: SchemaError | None = None
 
     def receive_and_process(self) -> None:
         receiver = Receiver(self.subscription, self.stop)
@@ -135,13 +139,17 @@ class _Drain:
             self.processor.counts += working.result()
 
     def _step(self, up_to: int | None = None) -> bool:
-        if self.processor is None:
+        if self.processor is None or self.outage:
             return False
         # A long drain obeys a pause.
         current = Subscription.objects.get(pk=self.subscription.pk)
         if not current.is_local and receiving_hold(current):
             self.stop.set()
-        return not processing_hold(current) and self.processor.step(up_to)
+        try:
+            return not processing_hold(current) and self.processor.step(up_to)
+        except SchemaError as error:
+            self.outage = error
+            return False
 
     def _receive(self, receiver: Receiver) -> bool:
         if self.processor is None or not db.database().allows_threads():

@@ -6,9 +6,11 @@ from typing import Any
 
 from django.utils import timezone
 
+from exchange import serdes
 from exchange.changes import NULL
-from exchange.errors import ExchangeError
+from exchange.errors import ExchangeError, MessageError
 from exchange.formats.encoding import encode_headers, serialize
+from exchange.formats.schemas.serdes import SchemaSerde
 from exchange.incoming import inbox
 from exchange.kafka.registry import serde_of
 from exchange.models import Subscription
@@ -23,8 +25,18 @@ def store_local(subscription: Subscription, value: Any, key: Any, headers: Mappi
         timestamp=timezone.now(),
         key=inbox.key_text(subscription, raw_key),
         raw_key=raw_key,
-        raw_value=serialize("value", serde_of(subscription.value_serde, None), value),
+        raw_value=value_bytes(serde_of(subscription.value_serde, None), value),
         raw_headers=inbox.pack_headers(encode_headers(headers).items()),
         lane=inbox.lane("", raw_key),
         sequenced="ce_sequence" in headers,
     ).message_id
+
+
+def value_bytes(serde: serdes.Serde, value: Any) -> bytes | None:
+    """For the inbox. A schema that was guessed from a dictionary would lose its nulls."""
+    if not (isinstance(serde, SchemaSerde) and isinstance(value, Mapping | list)):
+        return serialize("value", serde, value)
+    try:
+        return serde.untyped(value)
+    except (TypeError, ValueError) as error:
+        raise MessageError(f'The serde "{serde.name}" cannot write this value: {error}') from error

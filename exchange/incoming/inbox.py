@@ -14,6 +14,8 @@ from django.utils import timezone
 
 from exchange import db, serdes
 from exchange.errors import storable
+from exchange.formats import kinds
+from exchange.formats.schemas.keys import text_in_json
 from exchange.ids import message_ids
 from exchange.incoming import kept_decisions
 from exchange.kafka.consumer import Received
@@ -21,6 +23,7 @@ from exchange.models import IncomingMessage, KeptDecision, Subscription
 
 #: Characters of a key or an id that still fit an index.
 _INDEXED = 500
+_LONGEST_PARSED = 20_000
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _YEAR_9000 = 221_845_392_000_000
 _UNREADABLE = (
@@ -101,13 +104,16 @@ def key_text(subscription: Subscription, key: bytes | None) -> str:
     codec = serdes.registry.classes.get(subscription.key_serde)
     if codec and issubclass(codec, serdes.Integer) and len(key) == codec.layout.size:
         return str(codec().deserialize(key))
-    return _indexed(key)
+    if kinds.is_binary(subscription.key_serde):
+        return _hexadecimal(key)
+    return _of_json(key) if kinds.has_schema(subscription.key_serde) else _indexed(key)
 
 
 def key_texts(key: bytes) -> set[str]:
     """What `key_text` gives with any serde, since a subscription's may have been changed."""
     numbers = [codec for codec in (serdes.Integer, serdes.Long) if len(key) == codec.layout.size]
-    return {_indexed(bytes(key)), *(str(codec().deserialize(key)) for codec in numbers)}
+    texts = {write(bytes(key)) for write in (_indexed, _hexadecimal, _of_json)}
+    return texts | {str(codec().deserialize(key)) for codec in numbers}
 
 
 def pack_headers(headers: Iterable[tuple[str, bytes | None]]) -> str:
@@ -144,3 +150,13 @@ def _epoch() -> dt.datetime:
 
 def _indexed(data: bytes) -> str:
     return storable(data[: 4 * _INDEXED].decode(errors="backslashreplace"))[:_INDEXED]
+
+
+def _hexadecimal(key: bytes) -> str:
+    """Receiving never waits for a registry, so such a key is decoded only where it is shown."""
+    return f"0x{key[:_INDEXED].hex()}"[:_INDEXED]
+
+
+def _of_json(key: bytes) -> str:
+    text = text_in_json(key) if len(key) <= _LONGEST_PARSED else None
+    return storable(text)[:_INDEXED] if text else _indexed(key)

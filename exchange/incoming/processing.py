@@ -12,9 +12,9 @@ from django.db import DatabaseError
 
 from exchange import db
 from exchange.db import connections
-from exchange.errors import ExchangeError, details, summary
+from exchange.errors import ExchangeError, SchemaError, details, summary
 from exchange.incoming.batch import BatchImport, Restart
-from exchange.incoming.claims import abandon, claim_batch
+from exchange.incoming.claims import abandon, claim_batch, due_messages
 from exchange.incoming.decoding import Decoder
 from exchange.incoming.positions import note
 from exchange.incoming.replica.batch import ReplicaImport, handles_sets
@@ -53,9 +53,15 @@ def _start(subscription: Subscription, lease: Lease, stop: threading.Event) -> "
     except Exception as error:
         note(subscription, processing_error=summary(error))
         raise
+    # Only a batch can show that a registry answers again.
+    if not (subscription.needs_registry and due_messages().filter(subscription=subscription).exists()):
+        _clear_error(subscription)
+    return processor
+
+
+def _clear_error(subscription: Subscription) -> None:
     if SubscriptionState.objects.filter(subscription=subscription).exclude(processing_error="").exists():
         note(subscription, processing_error="")
-    return processor
 
 
 class Processor:
@@ -78,16 +84,24 @@ class Processor:
             self._largest = 1  # Or one message's broken foreign key would have the others handled twice.
 
     def step(self, up_to: int | None = None) -> bool:
-        """Process one batch. Returns False if nothing could be processed now."""
+        """Process one batch. Returns False if nothing could be processed now. Raises SchemaError."""
         self.lease.check()
         claim = claim_batch(self.subscription, self.lease, self._size, up_to, past_hot_keys=next(self._alternately))
         if claim is None:
             return False
-        started = monotonic()
         self.lease.on_hang["batch"] = lambda error: self._abandon(claim, error)
         try:
+            self._decoder.fetch_schemas(claim.messages)
+            started = monotonic()
             with self.lease.timed():
                 batch = self._process(claim)
+            if self.subscription.needs_registry:
+                _clear_error(self.subscription)
+        except SchemaError as error:
+            with db.database().transaction():
+                claim.delete()  # One that is left behind would pass for a crash.
+                note(self.subscription, processing_error=summary(error))
+            raise
         except DatabaseError as error:
             if db.database().is_outage(error):
                 raise

@@ -9,7 +9,7 @@ from typing import Any
 from exchange import serdes
 from exchange.errors import RegistryUnavailable, SchemaRefused
 from exchange.formats import kinds
-from exchange.formats.schemas.registry import MemoryRegistry, Reference, Registry, Schema
+from exchange.formats.schemas.registry import LAST_ID, MemoryRegistry, ReadOnlyRegistry, Reference, Registry, Schema
 from exchange.kafka.registry_client import registry_client
 from exchange.models import Cluster
 
@@ -23,6 +23,12 @@ def registry_of(cluster: Cluster | None) -> Registry | None:
     if _offline:
         return _IN_TESTS
     return ClusterRegistry(cluster) if cluster and cluster.registry_url else None
+
+
+def read_only(cluster: Cluster, drafts: MemoryRegistry | None = None) -> Registry | None:
+    """Each call gives one that asks afresh, since a run may have registered a schema meanwhile."""
+    registry = registry_of(cluster)
+    return registry and ReadOnlyRegistry(registry, drafts or MemoryRegistry())
 
 
 def serde_of(name: str, cluster: Cluster | None) -> serdes.Serde:
@@ -59,6 +65,8 @@ class ClusterRegistry(Registry):
         return hash(self._identity)
 
     def get(self, schema_id: int) -> Schema | None:
+        if not 0 < schema_id <= LAST_ID:
+            return None  # A registry's answer to such an id could pass for an outage.
         with self._asking() as client:
             found = self._unless((_NOT_FOUND,), client.get_schema, schema_id)
         return found and _schema(found, schema_id)

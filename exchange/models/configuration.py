@@ -194,6 +194,10 @@ class Flow(Named):
     class Meta:
         abstract = True
 
+    @property
+    def needs_registry(self) -> bool:
+        return kinds.needs_registry(self.key_serde, self.value_serde)
+
     def check_serdes(self, cluster: "Cluster | None") -> None:
         """For `clean`. Those that carry a schema need their libraries, and most a registry."""
         for setting in ("key_serde", "value_serde"):

@@ -27,6 +27,10 @@ KINDS: dict[str, tuple[Any, Any]] = {
         _("The cluster can be reached"),
         _("Check the brokers, and the cluster's address and login. Nothing is lost meanwhile."),
     ),
+    "registry": (
+        _("The schema registry answers"),
+        _("Check the registry, and its address and login in the cluster. Nothing is lost meanwhile."),
+    ),
     "topic": (
         _("The topics exist"),
         _("Create the topic on the cluster's page, or correct its name. A topic that may not be read looks missing."),

@@ -12,6 +12,7 @@ from exchange.errors import ExchangeError, summary
 from exchange.handlers import overrides
 from exchange.incoming.lag import measure_lag
 from exchange.kafka.probe import probe
+from exchange.kafka.registry_client import probe_registry
 from exchange.kafka.topics import topic_names
 from exchange.models import Bus, Cluster, LoggedChange, Subscription
 from exchange.monitoring.backlog import capped_count
@@ -39,6 +40,8 @@ def examine() -> None:
             users[flow.cluster].append(flow)
     for cluster, its_flows in users.items():
         _examine_cluster(cluster, its_flows)
+        if any(flow.needs_registry for flow in its_flows):
+            _examine_registry(cluster)
 
 
 def _excess(bus: Bus) -> str:
@@ -66,6 +69,15 @@ def _examine_cluster(cluster: Cluster, flows: list[Bus | Subscription]) -> None:
             # The last figure stays, with its time. Why a group cannot be read is for receiving to report.
             with suppress(ExchangeError):
                 measure_lag(flow)
+
+
+def _examine_registry(cluster: Cluster) -> None:
+    started, problem = timezone.now(), ""
+    try:
+        probe_registry(cluster)
+    except ExchangeError as error:
+        problem = summary(error)
+    Check("registry", cluster, problem).store(started)
 
 
 def _missing_topics(flow: Bus | Subscription, topics: set[str]) -> list[str]:

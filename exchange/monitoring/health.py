@@ -40,6 +40,8 @@ def _stored_checks(reports: list[FlowReport]) -> Iterator[Check]:
 
     for cluster in dict.fromkeys(flow.cluster for flow in flows if flow.cluster):
         yield (reached := stored(Check("cluster", cluster), examined=not (cluster.paused or is_copy)))
+        if any(flow.cluster == cluster and flow.needs_registry for flow in flows):
+            yield stored(Check("registry", cluster), examined=not (cluster.paused or is_copy))
         for flow in flows:
             if flow.cluster == cluster:
                 yield stored(Check("topic", flow), examined=reached.status == "ok")

@@ -10,10 +10,10 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from exchange import serdes
 from exchange.capture import context
 from exchange.errors import ExchangeError
-from exchange.formats import jsontext
+from exchange.formats import jsontext, kinds
+from exchange.incoming.decoded import decode
 from exchange.kafka import fetch
 from exchange.models import Cluster, LoggedChange, OutgoingMessage
 from exchange.outgoing.log.rows import StoredRows
@@ -78,13 +78,19 @@ def _from_kafka(message: OutgoingMessage, fetched: fetch.Fetched) -> Revision:
     if message.message_id and dict(fetched.headers).get("ce_id") not in (None, str(message.message_id).encode()):
         return Revision(message, message.created_at, problem=_("The message at this offset has another ce_id."))
     # A handler may send anything, a serde may raise anything, and the bus may have sent state at the time.
+    problem = _("This message is no envelope. Its page shows the body.")
     with suppress(Exception):
-        value = serdes.registry.get(message.bus.value_serde)().deserialize(fetched.value or b"")
+        try:
+            value = decode(message.bus, "value", fetched.value or b"")
+        except ExchangeError:
+            if kinds.needs_registry(message.bus.value_serde):
+                problem = _("This message cannot be decoded now. Its page tells why.")
+            raise
         if value["op"] in _OPS:
             made = dt.datetime.fromtimestamp(value["source"]["ts_ms"] / 1000, dt.UTC)
             said = _pairs(value["source"].get("context") or {})
             return Revision(message, made, value["op"], _differences(value["before"], value["after"]), said)
-    return Revision(message, message.created_at, problem=_("This message is no envelope. Its page shows the body."))
+    return Revision(message, message.created_at, problem=problem)
 
 
 def _differences(before: Any, after: Any) -> list[tuple[str, str, str]]:

@@ -15,6 +15,7 @@ from django.db.models.lookups import GreaterThan
 
 from exchange.conf import options
 from exchange.errors import storable
+from exchange.incoming.decoded import inbox_spellings
 from exchange.models import JournalRow, LoggedChange, QueueRow, RetryRow, Source
 from exchange.models.events import EVENT_KEY_START
 from exchange.models.outgoing import INDEXED_KEY_LENGTH, KEY_START
@@ -69,7 +70,8 @@ def find_hashes(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
 
 
 def find_events(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-    keys = [key.encode() for key in spellings(term)]
+    # A key that has a schema waits as JSON.
+    keys = [data for key in spellings(term) for data in (key.encode(), orjson.dumps(key))]
     by_key = Q(key__in=keys, start__in=[key[:INDEXED_KEY_LENGTH] for key in keys])
     return rows.alias(start=EVENT_KEY_START).filter(by_key | Q(message_id__in=uuids(term)))
 
@@ -96,7 +98,8 @@ def find_outgoing_ids(entries: Any, ids: Collection[UUID], topics: Collection[st
 
 
 def find_incoming(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-    return rows.filter(Q(key__in=spellings(term)) | Q(message_id__in=spellings(term) | set(map(str, uuids(term)))))
+    keys = spellings(term) | inbox_spellings(storable(term).strip())
+    return rows.filter(Q(key__in=keys) | Q(message_id__in=spellings(term) | set(map(str, uuids(term)))))
 
 
 def uuids(term: str) -> list[UUID]:

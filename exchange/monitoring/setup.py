@@ -12,6 +12,7 @@ def setup_problem(flow: Bus | Subscription) -> str:
     try:
         for name in (flow.key_serde, flow.value_serde):
             serdes.registry.get(name)
+        flow.check_serdes(flow.cluster)
         if isinstance(flow, Bus):
             flow.check_sources(flow.sources.all())
         else:

@@ -7,10 +7,12 @@ from django import template
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
+from exchange import serdes
 from exchange.admin import bodies, display
 from exchange.admin.base import PAUSE
 from exchange.admin.counts import counted
 from exchange.admin.reader import Reader
+from exchange.formats import kinds
 from exchange.models import Bus
 from exchange.monitoring.backlog import Backlog
 from exchange.operations import copy_guard
@@ -32,7 +34,7 @@ for _shown in (
     "status_badge",
 ):
     register.filter(_shown, getattr(display, _shown))
-for _shown in ("body", "headers", "inline"):
+for _shown in ("body", "headers", "inline", "key_of", "value_of"):
     register.filter(_shown, getattr(bodies, _shown))
 
 
@@ -91,3 +93,8 @@ def switch(context: template.RequestContext, name: str, target: Model, *, small:
         "label": labels.get(name, (_("Pause"), _("Resume")))[paused],
         "question": "" if paused else questions.get(name),
     }
+
+
+@register.simple_tag
+def schema_serdes() -> str:
+    return " ".join(filter(kinds.has_schema, serdes.registry.classes))

@@ -11,6 +11,7 @@ from tablib import Dataset
 
 from exchange.conf import options
 from exchange.errors import ExchangeError
+from exchange.incoming.decoded import inbox_key
 from exchange.models import Event, ExportRun, IncomingMessage, LoggedChange, MessageHash, OutgoingMessage, Registration
 from exchange.transfer.cells import Cell
 
@@ -62,4 +63,6 @@ def list_table(rows: QuerySet[Any], prepare: Callable[[Any], None]) -> Dataset:
     loaded = list(rows.defer(None).defer(*names & _UNREAD)[:limit])
     for row in loaded:
         prepare(row)
+        if isinstance(row, IncomingMessage | MessageHash):
+            row.key = inbox_key(getattr(row, "subscription", None), row.key)
     return resource.export(loaded)

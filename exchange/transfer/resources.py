@@ -119,8 +119,9 @@ class BusResource(ConfigurationResource):
 
     def before_import_row(self, row: dict[str, Any], **kwargs: Any) -> None:
         # Consumers would get another format, so an empty cell keeps the present one.
-        if is_empty(row.get("sends")):
-            row.pop("sends", None)
+        for name in ("sends", "subject_strategy"):
+            if is_empty(row.get(name)):
+                row.pop(name, None)
         super().before_import_row(row, **kwargs)
 
 

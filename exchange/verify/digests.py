@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from exchange.formats import json_nulls
+from exchange.formats import json_nulls, kinds
 
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
@@ -18,7 +18,7 @@ def digest(value_serde: str, value: bytes | None, headers: Mapping[str, Any] | N
     """None for a tombstone. JSON counts as parsed, since PostgreSQL and Python spell it differently."""
     if value is None:
         return None
-    if value_serde == "json":
+    if kinds.is_json(value_serde):
         with suppress(ValueError, TypeError, ArithmeticError, RecursionError):
             value = orjson.dumps(_DECODER.decode(value.decode()), option=orjson.OPT_SORT_KEYS)
     if headers and (nulls := headers.get(json_nulls.HEADER)):

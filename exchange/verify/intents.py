@@ -12,6 +12,7 @@ from exchange.chunks import chunks
 from exchange.db.scratch import Name, Place
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError, summary
+from exchange.kafka.registry import read_only
 from exchange.models import Bus, LoggedChange, Source
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.dry_run import DryRun
@@ -41,8 +42,11 @@ class Intent(NamedTuple):
 class Intentions(DryRun):
     def __init__(self, bus: Bus, sources: list[Source], rows: Rows) -> None:
         self.sources = {source.pk: source_view(source) for source in sources}
+        self._registry = read_only(bus.cluster, rows.drafts)
         # The topic itself says which keys were sent.
-        super().__init__(bus, list(self.sources.values()), STARTED_BY, _REFUSAL, assumes_sent=True)
+        super().__init__(
+            bus, list(self.sources.values()), STARTED_BY, _REFUSAL, assumes_sent=True, registry=self._registry
+        )
         self.bus = bus
         self._rows = rows
         self._current: SourceView | None = None
@@ -64,7 +68,7 @@ class Intentions(DryRun):
 
     def logged_places(self, snapshot: Snapshot) -> Iterator[Place | None]:
         """Where the changes in the log will go. None stands for one that the handler fails for."""
-        encoder = LogEncoder(self._handler)
+        encoder = LogEncoder(self._handler, registry=self._registry)
         for source in self.chosen.values():
             self._turn_to(source)
             changes, after = LoggedChange.objects.filter(source_id=source.pk).order_by("pk"), Q()

@@ -6,11 +6,10 @@ from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import IntegerField
 
-from exchange import serdes
 from exchange.capture.registering import keys_of
 from exchange.chunks import chunks
 from exchange.db.scratch import Name, Place
-from exchange.errors import ExchangeError, storable
+from exchange.errors import ExchangeError, RegistryUnavailable, storable
 from exchange.mapping.keys import Key, Values
 from exchange.models import Bus, OutgoingMessage, SentKey, Source
 from exchange.outgoing import sent_keys
@@ -26,11 +25,11 @@ from exchange.verify.cases import (
 )
 from exchange.verify.contents import OBJECTS, OTHERS
 from exchange.verify.neighbours import default_topic, writes_to
+from exchange.verify.object_keys import ObjectKeys
 
 # A journal row is written after its message, as far as the clocks agree. A later message at the same
 # offset is in a topic that was made anew.
 _CLOCK_SKEW = 1
-_TYPED_KEYS = ("integer", "long", "uuid")
 _CHUNK = 1000
 
 
@@ -58,8 +57,9 @@ class Owners:
         if self.bus.has_own_keys():
             self._trace_sent_keys(cases)
         else:
+            keys = {source.pk: ObjectKeys(self.bus, source) for source in self.sources}
             for case in unclaimed:
-                self._trace_key(case)
+                self._trace_key(case, keys[self._by_topic[case.place.topic]])
         self._require_proof(cases)
         for case in unclaimed:
             if case.stray and (case.stand_in or not self.bus.has_own_keys()):
@@ -67,8 +67,8 @@ class Owners:
                 case.names, case.stand_in = [], None
         self._protect([case for case in cases if case.stray])
 
-    def _trace_key(self, case: Case) -> None:
-        if (text := _key_text(self.bus, case.place.key)) is None:
+    def _trace_key(self, case: Case, keys: ObjectKeys) -> None:
+        if (text := keys.text(case.place.key)) is None:
             case.stray = case.stray or UNREADABLE
         else:
             case.names.append(Name(self._by_topic[case.place.topic], text))
@@ -126,20 +126,11 @@ class Owners:
             try:
                 for case in _with_objects(bus, cases):
                     case.is_in_use = True
+            except RegistryUnavailable:
+                raise
             except (ExchangeError, ValidationError):
                 for case in cases:
                     case.reservation = NEIGHBOUR_BROKEN
-
-
-def _key_text(bus: Bus, key: bytes) -> str | None:
-    """The object's key for which the built-in handler would write these bytes."""
-    serde = serdes.registry.get(bus.key_serde)()
-    try:
-        value = serde.deserialize(key)
-        written = serde.serialize(value if bus.key_serde in _TYPED_KEYS else str(value))
-    except (ValueError, TypeError, NotImplementedError):
-        return None
-    return str(value) if written == key and "\0" not in str(value) else None
 
 
 def _with_objects(bus: Bus, cases: list[Case]) -> Iterator[Case]:
@@ -149,8 +140,8 @@ def _with_objects(bus: Bus, cases: list[Case]) -> Iterator[Case]:
         yield from (by_place[place] for place in held.values_list("destination", flat=True))
         return
     for source in bus.sources.all():
-        topic, document = default_topic(bus, source), source.document()
-        by_text = {_key_text(bus, case.place.key): case for case in cases if case.place.topic == topic}
+        topic, document, keys = default_topic(bus, source), source.document(), ObjectKeys(bus, source)
+        by_text = {keys.text(case.place.key): case for case in cases if case.place.topic == topic}
         parsed = (document.key.parse(text) for text in by_text if text is not None)
         for some in chunks((values for values in parsed if values and _fits(document.key, values)), _CHUNK):
             for condition in document.key.filters(some):

@@ -7,7 +7,9 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from exchange import serdes
-from exchange.db.scratch import Scratch
+from exchange.db.scratch import Name, Scratch
+from exchange.formats import kinds
+from exchange.incoming.decoded import key_text
 from exchange.models import Bus, Subscription, Verification
 
 Kind = Verification.Kind
@@ -79,7 +81,7 @@ def sample(flow: Bus | Subscription, models: dict[int, str], scratch: Scratch, k
     return [
         {
             "topic": place.topic,
-            "key": _printable(_key_text(flow, place.key)) if place.topic else "",
+            "key": _printable(_key_text(flow, place.key, name)) if place.topic else "",
             "object": _printable(f"{models[name.source]} {name.key}") if name else "",
             "detail": _printable(detail),
         }
@@ -87,8 +89,11 @@ def sample(flow: Bus | Subscription, models: dict[int, str], scratch: Scratch, k
     ]
 
 
-def _key_text(flow: Bus | Subscription, key: bytes) -> str:
-    if flow.key_serde in ("integer", "long"):
+def _key_text(flow: Bus | Subscription, key: bytes, name: Name | None) -> str:
+    if kinds.has_schema(flow.key_serde):
+        # A missing object's key may have a schema that no run has registered yet.
+        return key_text(flow, key, name.key if name and isinstance(flow, Bus) and not flow.has_own_keys() else "")
+    if kinds.is_integer(flow.key_serde):
         with suppress(ValueError):
             return str(serdes.registry.get(flow.key_serde)().deserialize(key))
     return key.decode(errors="backslashreplace")

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from exchange import serdes
-from exchange.errors import ExchangeError
-from exchange.formats import envelope, json_nulls, jsontext
+from exchange.changes import NULL
+from exchange.errors import ExchangeError, SchemaError
+from exchange.formats import envelope, json_nulls, jsontext, kinds
+from exchange.formats.schemas.registry import MemoryRegistry
+from exchange.kafka.registry import read_only
 from exchange.mapping.document import Document
 from exchange.models import Bus, LoggedChange, Source
 from exchange.verify.digests import digest
@@ -33,7 +35,11 @@ class Rows:
 
     def __init__(self, bus: Bus, sources: list[Source]) -> None:
         self._bus = bus
-        self._serde = serdes.registry.get(bus.value_serde)()
+        #: The schemas that a run would register first.
+        self.drafts = MemoryRegistry()
+        self._serde = kinds.instance(bus.value_serde, read_only(bus.cluster, self.drafts))
+        #: Bytes that have a schema differ with its id and its order of fields.
+        self._compares_rows = bus.sends_changes or kinds.has_schema(bus.value_serde)
         documents = {default_topic(bus, source): source.document() for source in sources}
         self._watched = {topic: _watched(one) for topic, one in documents.items() if one.watched is not None}
         if bus.sends_changes and bus.has_own_keys() and any(source.watched_fields for source in sources):
@@ -45,12 +51,14 @@ class Rows:
 
     def digest(self, topic: str, value: bytes | None, headers: Mapping[str, Any] | None) -> bytes | None:
         """None for a tombstone and for a delete."""
-        if value is not None and (self._bus.sends_changes or _MARK in value):
+        if value is not None and (self._compares_rows or _MARK in value):
             with suppress(ValueError, TypeError, LookupError):  # Anybody may have written it.
-                if self._is_envelope(decoded := self._decode(value)):
+                if (decoded := self._decode(value)) is NULL:
+                    return None
+                if self._is_envelope(decoded):
                     is_delete = decoded["op"] == LoggedChange.Op.DELETE
                     return None if is_delete else self._of_row(topic, decoded["after"], _nulls(headers, "after"))
-                if self._bus.sends_changes:
+                if self._compares_rows:
                     return self._of_row(topic, decoded, _nulls(headers))
         return digest(self._bus.value_serde, value, headers)
 
@@ -76,19 +84,25 @@ class Rows:
         """The bytes themselves if the serde cannot read them."""
         try:
             return self._serde.deserialize(value)
-        except (ValueError, NotImplementedError):
+        except SchemaError:
+            raise
+        except Exception:
             return value
 
     def _is_envelope(self, value: Any) -> bool:
         if not (isinstance(value, dict) and value.get("op") in _OPS and "after" in value):
             return False
-        return self._bus.sends_changes or value["source"]["connector"] == envelope.CONNECTOR
+        source = value.get("source")
+        return self._bus.sends_changes or (isinstance(source, dict) and source.get("connector") == envelope.CONNECTOR)
 
     def _of_row(self, topic: str, row: Any, paths: list[Any]) -> bytes | None:
         if (names := self._watched.get(topic)) is not None and isinstance(row, dict):
             row = {name: one for name, one in row.items() if name in names}
             paths = [path for path in paths if path[0] in names]
-        return digest("json", jsontext.dumps(row), {json_nulls.HEADER: paths and json_nulls.header(paths)})
+        headers = {json_nulls.HEADER: paths and json_nulls.header(paths)}
+        if self._compares_rows:
+            return digest("json", jsontext.dumps(row), headers)
+        return digest(self._bus.value_serde, self._serde.serialize(row), headers)
 
 
 def _nulls(headers: Mapping[str, Any] | None, *part: str) -> list[Any]:

@@ -16,6 +16,7 @@ from exchange.db.replica_scratch import ReplicaScratch
 from exchange.db.scratch import Scratch
 from exchange.db.snapshot import Rewritten
 from exchange.errors import ExchangeError, FlowHeld, details
+from exchange.formats import kinds
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.incoming.replica.replica import Replica
 from exchange.kafka.consumer import GroupConsumer
@@ -119,7 +120,7 @@ def _require_verifiable(flow: Bus | Subscription, repair: bool) -> None:
 def _require_keys(bus: Bus) -> None:
     if not bus.sources.exists():
         raise ExchangeError(_('"%(bus)s" has no sources, and events cannot be verified. Add a source.') % {"bus": bus})
-    if bus.key_serde == "null":
+    if kinds.is_null(bus.key_serde):
         raise ExchangeError(
             _('The messages of "%(bus)s" have no keys to compare by. Pick a key serde other than "null".')
             % {"bus": bus}

@@ -40,7 +40,7 @@ def test_names_are_typed_with_commas(admin_client, cluster, typed):
     [
         ([GROUP], {"topic": "no spaces"}, "A topic name has"),
         ([GROUP], {"handler": "999"}, "Select a valid choice"),
-        ([GROUP], {"key_serde": "avro"}, 'There is no serde "avro"'),
+        ([GROUP], {"key_serde": "thrift"}, 'There is no serde "thrift"'),
         ([GROUP], {"value_serde": "ignore"}, "for incoming messages only"),
         ([GROUP], {"value_serde": "long"}, 'The value serde "long" cannot write'),
         ([GROUP], {"schedule_cron": "often"}, "not a usable cron expression"),

@@ -126,6 +126,9 @@ def test_a_history_replicates(make_pipe, options, model):
     fields = {name.replace(" ", "_").lower(): kind[1] for name, kind in kinds.items()}
     usual, rare = (", ".join("NULL" if k[at] is None else f"'{k[at]}'" for k in kinds.values()) for at in (2, 3))
     pipe = make_pipe(definition, fields, options, f"INSERT INTO thing VALUES (1, {usual}), (2, {usual})", model)
+    if model.startswith("table:"):  # That serde has to give the same rows.
+        pipe.subscription.key_serde = pipe.subscription.value_serde = "connect-json"
+        pipe.subscription.save()
     run = pipe.source.execute
     run(f"INSERT INTO thing VALUES (3, {rare}), (4, {usual})")
     run(f"""

@@ -45,10 +45,7 @@ class Avro(Format):
         return written
 
     def reader(self, schema: Schema, registry: Registry) -> Callable[[bytes], Any]:
-        named: dict[str, Any] = {}
-        for _name, other in referenced(schema, registry):
-            fastavro.parse_schema(_as_stored(json.loads(other.text)), named)
-        parsed = fastavro.parse_schema(_as_stored(json.loads(schema.text)), named)
+        parsed, named = _parsed(schema, registry)
 
         def read(data: bytes) -> Any:
             value = fastavro.schemaless_reader(buffer := BytesIO(data), parsed, None)
@@ -57,6 +54,24 @@ class Avro(Format):
             return _wire_form(parsed, named, value)
 
         return read
+
+    def imitator(self, schema: Schema, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
+        parsed, _named = _parsed(schema, registry)
+
+        def written(value: Any) -> bytes:
+            if isinstance(value, dict):
+                value = value | {legal(name): one for name, one in value.items()}
+            fastavro.schemaless_writer(buffer := BytesIO(), parsed, value)
+            return buffer.getvalue()
+
+        return written
+
+
+def _parsed(schema: Schema, registry: Registry) -> tuple[Any, dict[str, Any]]:
+    named: dict[str, Any] = {}
+    for _name, other in referenced(schema, registry):
+        fastavro.parse_schema(_as_stored(json.loads(other.text)), named)
+    return fastavro.parse_schema(_as_stored(json.loads(schema.text)), named), named
 
 
 class _ToAvro(Converter):

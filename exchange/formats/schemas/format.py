@@ -30,6 +30,10 @@ class Format(ABC):
     @abstractmethod
     def reader(self, schema: Schema, registry: Registry) -> Callable[[bytes], Any]: ...
 
+    @abstractmethod
+    def imitator(self, schema: Schema, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
+        """Writes values of the sample's type, by any producer's schema. It may fail, or err, for a logical type."""
+
 
 def referenced(schema: Schema, registry: Registry, seen: set[str] | None = None) -> list[tuple[str, Schema]]:
     """The schemas that it names, each after those that it needs itself."""

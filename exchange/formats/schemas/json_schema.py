@@ -42,6 +42,9 @@ class JsonSchema(Format):
     def reader(self, schema: Schema, registry: Registry) -> Callable[[bytes], Any]:
         return Json().deserialize
 
+    def imitator(self, schema: Schema, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
+        return jsontext.dumps
+
 
 def _schema(kind: Type, previous: Any, *, is_null: bool) -> dict[str, Any]:
     if kind.kind == Kind.JSON:

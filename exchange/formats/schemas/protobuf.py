@@ -54,12 +54,19 @@ class Protobuf(Format):
 
         def read(data: bytes) -> Any:
             buffer = BytesIO(data)
-            place = tuple(_zigzag(buffer) for _ in range(_zigzag(buffer))) or (0,)
+            place = _place(buffer)
             if place not in classes:
                 classes[place] = message_factory.GetMessageClass(_message_type(schema.text, references, list(place)))
             return _wire_form(classes[place].FromString(buffer.read()))
 
         return read
+
+    def imitator(self, schema: Schema, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
+        references = tuple((name, other.text) for name, other in referenced(schema, registry))
+        place = _place(buffer := BytesIO(sample))
+        build = message_factory.GetMessageClass(_message_type(schema.text, references, list(place)))
+        start = sample[: buffer.tell()]
+        return lambda value: start + json_format.ParseDict(value, build()).SerializeToString(deterministic=True)
 
 
 class _ToProtobuf(Converter):
@@ -104,6 +111,10 @@ class _ToProtobuf(Converter):
             Kind.DURATION: _duration,
         }
         return own.get(kind.kind)
+
+
+def _place(buffer: BytesIO) -> tuple[int, ...]:
+    return tuple(_zigzag(buffer) for _ in range(_zigzag(buffer))) or (0,)
 
 
 def _zigzag(buffer: BytesIO) -> int:

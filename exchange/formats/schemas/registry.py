@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+#: An id is a signed number of four bytes.
+LAST_ID = 2**31 - 1
+
 
 class Reference(NamedTuple):
     name: str
@@ -68,3 +71,27 @@ class MemoryRegistry(Registry):
             self._schemas.append(stored := schema._replace(id=len(self._schemas) + 1))
             self._subjects[subject].append(stored)
         return stored.id
+
+
+class ReadOnlyRegistry(Registry):
+    """Answers as another does, but puts what is new into `drafts`, under ids that no registry gives."""
+
+    def __init__(self, registry: Registry, drafts: MemoryRegistry) -> None:
+        self._registry, self._drafts = registry, drafts
+
+    def get(self, schema_id: int) -> Schema | None:
+        is_draft = schema_id > LAST_ID
+        return self._drafts.get(schema_id - LAST_ID) if is_draft else self._registry.get(schema_id)
+
+    def version(self, subject: str, version: int) -> Schema | None:
+        return self._registry.version(subject, version)
+
+    def versions(self, subject: str) -> Iterator[Schema]:
+        return self._registry.versions(subject)
+
+    def accepts(self, subject: str, schema: Schema) -> bool:
+        return self._registry.accepts(subject, schema)
+
+    def register(self, subject: str, schema: Schema) -> int | None:
+        known = (draft.id for draft in self._drafts.versions(subject) if draft.text == schema.text)
+        return LAST_ID + (next(known, None) or self._drafts.register(subject, schema) or 0)

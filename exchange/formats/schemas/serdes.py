@@ -20,7 +20,11 @@ from exchange.formats.schemas.registry import Registry, Schema
 from exchange.formats.schemas.types import Kind, Type
 from exchange.serdes import Json, Serde, serde
 
-_MAGIC, _HEADER = b"\0", 5
+#: So many bytes come before a message in Confluent's wire format.
+HEADER = 5
+_MAGIC = b"\0"
+# No registry gives this id. It marks the wire form's JSON, which is only ever stored in the inbox.
+_UNTYPED = _MAGIC + b"\xff" * 4
 # So many of a subject's latest versions are looked at for one that fits already.
 _RECENT = 20
 _NAMED_FIELDS = 5
@@ -53,6 +57,8 @@ class Decoded(dict[str, Any]):
 
     #: For connect-json, the message as it came.
     wrapper: Any = None
+    #: Whether its schema has Kafka Connect's logical types, so that Debezium's values are in the wire form too.
+    has_logical_types = False
 
 
 class SchemaSerde(Serde):
@@ -85,6 +91,33 @@ class SchemaSerde(Serde):
         kind = inferred(value, "Value")
         return self.writer(kind, kind.name or kind.kind).write(jsontext.plain(value))
 
+    def read_or_none(self, data: bytes) -> Any:
+        """For bytes that anybody may have written."""
+        try:
+            return self.deserialize(data)
+        except SchemaError:
+            raise
+        except Exception:  # Each library has errors of its own.
+            return None
+
+    def untyped(self, value: Any) -> bytes:
+        """Bytes for the inbox, which `deserialize` reads back without a schema. They must never go to Kafka."""
+        raise NotImplementedError
+
+    def like(self, sample: bytes, value: Any) -> bytes | None:
+        """The value as the sample's producer would write it. None unless both come out exactly, as simple keys do."""
+        try:
+            write = self._imitator(sample)
+            is_exact = write(self.deserialize(sample)) == sample and self.deserialize(data := write(value)) == value
+        except SchemaError:
+            raise
+        except Exception:
+            return None
+        return data if is_exact else None
+
+    def _imitator(self, sample: bytes) -> Callable[[Any], bytes]:
+        raise NotImplementedError
+
     def _writing(self, kind: Type, subject: str) -> _Writing:
         raise NotImplementedError
 
@@ -103,6 +136,12 @@ class ConnectJson(SchemaSerde):
             value.wrapper = wrapper
         return NULL if wrapper["payload"] is None else value
 
+    def untyped(self, value: Any) -> bytes:
+        return jsontext.dumps({"schema": None, "payload": value})
+
+    def _imitator(self, sample: bytes) -> Callable[[Any], bytes]:
+        return lambda value: jsontext.dumps(jsontext.loads(sample) | {"payload": value})
+
     def _writing(self, kind: Type, subject: str) -> _Writing:
         return _Writing(connect_json.writer(kind, checks=True), connect_json.writer(kind, checks=False))
 
@@ -113,6 +152,7 @@ class RegistrySerde(SchemaSerde):
     needs_registry = True
     #: Its module and class.
     format_path: ClassVar[tuple[str, str]]
+    has_logical_types: ClassVar[bool] = False
 
     @classmethod
     def require_libraries(cls) -> None:
@@ -132,16 +172,32 @@ class RegistrySerde(SchemaSerde):
         return self._explain(subject, schema, latest)
 
     def deserialize(self, data: bytes) -> Any:
-        if len(data) < _HEADER or not data.startswith(_MAGIC):
+        value = _decoded(self.reader(data)(data[HEADER:]))
+        if self.has_logical_types and isinstance(value, Decoded):
+            value.has_logical_types = True
+        return value
+
+    def reader(self, data: bytes) -> Callable[[bytes], Any]:
+        """For what follows the header that `data` begins with. It asks the registry, once in a process."""
+        if len(data) < HEADER or not data.startswith(_MAGIC):
             raise ValueError("it does not begin with a zero byte and a schema's id, as Confluent's wire format does")
-        return _decoded(_reader(self.format, self._registry(), int.from_bytes(data[1:_HEADER]))(data[_HEADER:]))
+        if data.startswith(_UNTYPED):
+            return jsontext.loads
+        return _reader(self.format, self._registry(), int.from_bytes(data[1:HEADER]))
+
+    def untyped(self, value: Any) -> bytes:
+        return _UNTYPED + jsontext.dumps(value)
+
+    def _imitator(self, sample: bytes) -> Callable[[Any], bytes]:
+        write = _imitator(self.format, self._registry(), sample)
+        return lambda value: sample[:HEADER] + write(value)
 
     def _writing(self, kind: Type, subject: str) -> _Writing:
         form, (schema, latest) = self.format, self._resolve(kind, subject)
         checking, trusting = (form.writer(kind, schema.text, checks=checks) for checks in (True, False))
         if (schema_id := schema.id or self._registry().register(subject, schema)) is None:
             raise SchemaRefused(f"{self._explain(subject, schema, latest)} Nothing is lost: the changes wait.")
-        return _Writing(checking, trusting, _MAGIC + schema_id.to_bytes(_HEADER - 1), form.is_json)
+        return _Writing(checking, trusting, _MAGIC + schema_id.to_bytes(HEADER - 1), form.is_json)
 
     def _registry(self) -> Registry:
         if self.registry is None:
@@ -182,6 +238,7 @@ class RegistrySerde(SchemaSerde):
 class AvroSerde(RegistrySerde):
     content_type = "application/avro"
     format_path = ("avro", "Avro")
+    has_logical_types = True
 
 
 @serde("protobuf")
@@ -237,6 +294,13 @@ def _reader(form: Format, registry: Registry, schema_id: int) -> Callable[[bytes
     if schema.kind != form.kind:
         raise ValueError(f"the schema with the id {schema_id} has the format {schema.kind}")
     return form.reader(schema, registry)
+
+
+@lru_cache(maxsize=64)
+def _imitator(form: Format, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
+    if (schema := registry.get(int.from_bytes(sample[1:HEADER]))) is None:
+        raise ValueError("the registry does not have its schema")
+    return form.imitator(schema, registry, sample[HEADER:])
 
 
 def _decoded(value: Any) -> Any:

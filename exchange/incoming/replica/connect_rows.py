@@ -6,9 +6,10 @@ from typing import Any
 
 from exchange.formats import connect, jsontext
 from exchange.formats.connect import Schema
+from exchange.formats.schemas.serdes import Decoded
 from exchange.handlers import PermanentError
-from exchange.incoming.replica.connect_values import is_unavailable, reader
-from exchange.incoming.replica.envelopes import Event, Names
+from exchange.incoming.replica.connect_values import DECODED, is_unavailable, reader
+from exchange.incoming.replica.envelopes import Event, Names, connect_wrapper
 from exchange.incoming.replica.table import Table
 from exchange.mapping.tables.columns import wire_name
 
@@ -32,7 +33,7 @@ class ConnectRows:
                 return [self.read(one, schema and schema["items"]) for one in row]
             if not isinstance(row, dict):
                 return row
-            schemas = connect.fields_of(schema)
+            schemas = dict.fromkeys(row, DECODED) if schema is DECODED else connect.fields_of(schema)
         except connect.UNREADABLE:
             raise PermanentError('The "schema" does not describe the "payload".') from None
         return {
@@ -53,7 +54,8 @@ class ConnectRows:
 
     def record_key(self, key: Any) -> dict[str, Any] | None:
         """None for a key of another kind, and for a record of other fields."""
-        key, schema = parsed_key(key), None
+        key = connect_wrapper(key) or parsed_key(key)
+        schema = DECODED if isinstance(key, Decoded) else None
         if connect.is_wrapper(key):
             key, schema = key["payload"], key["schema"]
             if not isinstance(key, dict) and len(self._key) == 1:

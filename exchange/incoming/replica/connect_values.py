@@ -20,6 +20,10 @@ from exchange.mapping.tables.columns import ColumnField
 
 Reader = Callable[[Schema | None, Any], Any]
 
+#: Stands for the schema of values that a serde has already put into the wire form.
+DECODED: Schema = {"type": "bytes", "name": "decoded"}
+DECODED["items"] = DECODED
+
 _TEXT = "__debezium_unavailable_value"
 _BASE64 = base64.b64encode(_TEXT.encode()).decode()
 _UUID = str(UUID(bytes=hashlib.md5(_TEXT.encode(), usedforsecurity=False).digest(), version=3))
@@ -84,7 +88,7 @@ def _json(schema: Schema | None, value: Any) -> Any:
 def _scalar(kind: AnyField, form: types.Form | None, schema: Schema | None, value: Any) -> Any:
     if form in (types.DECIMAL, types.FLOAT) and isinstance(value, str) and value in connect.NOT_FINITE:
         return connect.NOT_FINITE[value]
-    if schema is None:
+    if schema is None or (schema is DECODED and isinstance(value, int)):
         return _inferred(kind, form, value)
     if form is types.BINARY:
         if schema["type"] != "bytes":

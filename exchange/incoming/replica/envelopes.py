@@ -8,8 +8,10 @@ from django.utils.translation import gettext_noop
 from exchange.changes import NULL
 from exchange.formats import connect
 from exchange.formats.connect import Schema
+from exchange.formats.schemas.serdes import Decoded
+from exchange.formats.schemas.types import is_ours as is_our_record
 from exchange.handlers import Decline, Message, PermanentError
-from exchange.incoming.replica.connect_values import is_unavailable
+from exchange.incoming.replica.connect_values import DECODED, is_unavailable
 from exchange.incoming.replica.values import sent_value
 
 NO_ROW = gettext_noop("It is about no row")
@@ -62,7 +64,19 @@ class Truncated(PermanentError):
 
 def read_event(message: Message, names: Names) -> Event:
     """Raises Decline for a message that is about no row, and PermanentError."""
-    value, schema = sent_value(message), None
+    event = _event(message, connect_wrapper(message.value) or sent_value(message), names)
+    is_decoded = isinstance(message.value, Decoded) and message.value.has_logical_types
+    return event._replace(schema=DECODED) if is_decoded else event
+
+
+def connect_wrapper(value: Any) -> Any:
+    """What another producer sent, if the serde `connect-json` has opened it. Its schema says more than its values."""
+    schema = isinstance(value, Decoded) and value.wrapper and value.wrapper["schema"]
+    return value.wrapper if schema and not is_our_record(str(schema.get("name"))) else None
+
+
+def _event(message: Message, value: Any, names: Names) -> Event:
+    schema = None
     is_wrapped = connect.is_wrapper(value) and _wraps(value, names)
     if is_wrapped:
         schema, payload = value["schema"], value["payload"]

@@ -10,6 +10,8 @@ from django.utils.translation import gettext as _
 
 from exchange.changes import NULL
 from exchange.formats import jsontext
+from exchange.formats.schemas.keys import text_of
+from exchange.formats.schemas.serdes import Decoded
 from exchange.handlers import Message, PermanentError
 from exchange.incoming.replica.change import Change, Fields
 from exchange.incoming.replica.connect_rows import ConnectRows, parsed_key
@@ -90,7 +92,7 @@ class Target:
             if event.is_connect and event.before and (self.by_id or not rows[0].keys() >= self.table.ids):
                 self._require_same_key(event, key)
         else:
-            key = self._key_of(message.key, event)
+            key = self._key_of(self._sent_key(message), event)
             for row in rows:
                 row.update(self._key_fields(key))
         if self.key.is_single and key[0] is None:
@@ -101,6 +103,13 @@ class Target:
     @cached_property
     def _connect(self) -> ConnectRows:
         return ConnectRows(self.table, self.key.lookups, {embed.name: table for embed, table in self.children})
+
+    def _sent_key(self, message: Message) -> Any:
+        """A bus's record key with names that the model lacks counts by its order, as its text would."""
+        key, is_ours = message.key, (message.headers.get("ce_source") or "").startswith("/kafkabus/")
+        if not (is_ours and isinstance(key, Decoded) and len(key) == len(self.key.lookups)):
+            return key
+        return text_of(key) if self._connect.names.every.isdisjoint(key) else key
 
     def _key_of(self, key: Any, event: Event) -> Values:
         """For a deletion, or a row that lacks its key."""

@@ -11,10 +11,13 @@ from exchange import db, serdes
 from exchange.db.locks import Space
 from exchange.db.replica_scratch import Last
 from exchange.db.scratch import Finding, Name
+from exchange.formats.schemas.keys import key_like
+from exchange.formats.schemas.serdes import SchemaSerde
 from exchange.ids import message_ids
 from exchange.incoming import inbox
 from exchange.incoming.drain import consume
 from exchange.incoming.processing import Refused
+from exchange.kafka.registry import serde_of
 from exchange.leases.holder import Role, live_leases
 from exchange.models import Attempt, IncomingMessage, Subscription, Verification
 from exchange.verify.comparison import Stage
@@ -43,6 +46,8 @@ class Repair:
         self.scratch = comparison.scratch
         self._started_by = started_by
         self._error = ""
+        #: A key of each topic, for its schema.
+        self._samples: dict[str, bytes] = {}
 
     def perform(self, differences: int) -> tuple[int, str]:
         """Returns how many differences a second look no longer finds, and why others were left. Raises FlowHeld."""
@@ -80,12 +85,21 @@ class Repair:
 
     def _tombstone(self, name: Name) -> Last | None:
         """The one that the source would send for this row."""
-        codec, key = serdes.registry.get(self.subscription.key_serde)(), name.key.encode()
-        with suppress(ValueError):
-            key = codec.serialize(int(key)) if isinstance(codec, serdes.Integer) else key
         [topic] = self.comparison.topics[name.source]
-        reading = self.comparison.contents.read(Last(0, topic, key))
+        reading = self.comparison.contents.read(Last(0, topic, self._key(topic, name.key)))
         return reading.message if reading.change and reading.name == name else None
+
+    def _key(self, topic: str, text: str) -> bytes | None:
+        codec = serde_of(self.subscription.key_serde, self.subscription.cluster)
+        if isinstance(codec, SchemaSerde):
+            if topic not in self._samples:
+                keys = (one.key for one in self.scratch.kept_after(0) if one.topic == topic and one.key)
+                self._samples[topic] = next(keys, b"")
+            return key_like(codec, self._samples[topic], text)
+        with suppress(ValueError):
+            if isinstance(codec, serdes.Integer):
+                return codec.serialize(int(text))
+        return text.encode()
 
     def _store(self, messages: list[Last], seen: int) -> None:
         """Not as forced, since one that had to wait could then overwrite a newer state."""

@@ -1,10 +1,14 @@
 // Puts an editor on each source of a bus's form. Without it, the settings are typed as text.
 "use strict";
 {
-  const { build, livePreview, Filter, Level, Settings, Tree } = exchangeEditor;
+  const { build, livePreview, page, Filter, Level, Settings, Tree } = exchangeEditor;
   const idempotent = document.getElementById("id_idempotent");
   const sends = document.getElementById("id_sends");
   const handler = document.getElementById("id_handler");
+  // The bus's other settings that decide a schema and its subject.
+  const forSchemas = ["cluster", "topic", "key_serde", "value_serde", "subject_strategy"]
+    .map((name) => document.getElementById(`id_${name}`))
+    .filter(Boolean);
 
   // What is set stays in sight while its section is closed.
   function summarise(section, inputs) {
@@ -55,6 +59,7 @@
     const question = () => ({
       ...Object.fromEntries(inputs.map((input) => [input.dataset.setting, input.value])),
       ...(isOpen() && { preview: "", key: parts.key.value }),
+      ...Object.fromEntries(forSchemas.map((input) => [input.name, input.value])),
       model: model.value,
       idempotent: idempotent.checked,
       handler: handler.value,
@@ -67,8 +72,17 @@
       notices.names.closest("[data-auto-now]").hidden = autoNow.length === 0;
     });
 
+    // In a request of their own, so that a slow registry does not hold up the preview.
+    const schemaParts = { status: parts.verdict, message: parts.schemas };
+    const schemas = livePreview(schemaParts, () => ({ ...question(), schemas: "" }), () => {});
+
     function refresh() {
       summarise(section, inputs);
+      if (model.value && isOpen() && forSchemas.some((input) => page.schemaSerdes.split(" ").includes(input.value))) {
+        schemas();
+      } else {
+        Object.values(schemaParts).forEach((part) => part.replaceChildren());
+      }
       if (model.value && (isOpen() || idempotent.checked || autoNow.length)) {
         preview();
       }
@@ -100,7 +114,7 @@
       }
     });
     idempotent.addEventListener("change", refresh);
-    handler.addEventListener("change", refresh);
+    [handler, ...forSchemas].forEach((input) => input.addEventListener("change", refresh));
     sends.addEventListener("change", reload);
     reload();
   }
