@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["NULL", "Decline", "ExportHandler", "ImportHandler", "Message", "PermanentError", "handler"]
 
 H = TypeVar("H", bound=type)
-registry: Registry[type] = Registry("handler")
+registry: Registry[type] = Registry("handler", replaceable=("export-requests",))
 
 
 def handler(name: str) -> Callable[[H], H]:

@@ -10,14 +10,19 @@ C = TypeVar("C", bound=type)
 
 
 class Registry(Generic[C]):
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, replaceable: tuple[str, ...] = ()) -> None:
+        """`replaceable` are built-in names that came after the first release, so a project may have used them."""
         self.kind = kind
+        self._replaceable = replaceable
         self.classes: dict[str, C] = {}
 
     def add(self, name: str, cls: C) -> None:
         if not isinstance(name, str) or not name:
             raise ImproperlyConfigured(f'A {self.kind} needs a name: write @{self.kind}("name").')
         taken = self.classes.get(name)
+        if taken and name in self._replaceable and _is_built_in(taken) != _is_built_in(cls):
+            self.classes[name] = taken if _is_built_in(cls) else cls
+            return
         # The same path again is a reloaded module, not a clash.
         if taken and _path(taken) != _path(cls):
             raise ImproperlyConfigured(
@@ -33,6 +38,10 @@ class Registry(Generic[C]):
                 f'No {self.kind} is registered as "{name}". Define it in the exchange_handlers.py of an '
                 f"installed app, or pick one of: {', '.join(sorted(self.classes)) or 'none yet'}."
             ) from None
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith(f"{__package__}.")
 
 
 def _path(cls: type) -> str:

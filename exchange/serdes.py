@@ -36,7 +36,7 @@ class Serde:
 
 
 S = TypeVar("S", bound=type[Serde])
-registry: Registry[type[Serde]] = Registry("serde")
+registry: Registry[type[Serde]] = Registry("serde", replaceable=("connect-json", "avro", "protobuf", "json-schema"))
 
 
 def serde(name: str) -> Callable[[S], S]:

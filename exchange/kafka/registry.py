@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from exchange import serdes
 from exchange.errors import RegistryUnavailable, SchemaRefused
 from exchange.formats import kinds
 from exchange.formats.schemas.registry import LAST_ID, MemoryRegistry, ReadOnlyRegistry, Reference, Registry, Schema
-from exchange.kafka.registry_client import registry_client
+from exchange.kafka.registry_client import NoSuchPath, registry_client
 from exchange.models import Cluster
 
 _NOT_FOUND, _CONFLICT, _INVALID = 404, 409, 422
@@ -81,16 +81,38 @@ class ClusterRegistry(Registry):
             numbers = self._unless((_NOT_FOUND,), client.get_versions, subject)
         return filter(None, (self.version(subject, number) for number in sorted(numbers or (), reverse=True)))
 
-    def accepts(self, subject: str, schema: Schema) -> bool:
+    def deleted_last(self, subject: str) -> Schema | None:
         with self._asking() as client:
-            try:
+            every, live = (self._unless((_NOT_FOUND,), client.get_versions, subject, one) for one in (True, False))
+        return self.version(subject, max(every)) if every and max(every) not in (live or ()) else None
+
+    def accepts(self, subject: str, schema: Schema) -> bool:
+        if self._has_another_format(subject, schema):
+            return False
+        with self._asking(subject) as client:
+            # The first asks by the subject's own level, which may be transitive. Not every registry has it.
+            with suppress(NoSuchPath):
                 return bool(client.test_compatibility_all_versions(subject, _theirs(schema)))
-            except RegistryUnavailable:  # That asks by the subject's own level, but not every registry has it.
-                return bool(client.test_compatibility(subject, _theirs(schema)))
+            against = client.get_versions(subject) if self._is_transitive(client, subject) else ["latest"]
+            return all(client.test_compatibility(subject, _theirs(schema), version) for version in against)
+
+    def _is_transitive(self, client: Any, subject: str) -> bool:
+        with suppress(NoSuchPath):
+            for scope in (subject, None):
+                # Apicurio also says NONE of a subject that follows the global level.
+                if (level := self._unless((_NOT_FOUND,), client.get_compatibility, scope)) not in (None, "NONE"):
+                    return str(level).endswith("_TRANSITIVE")
+        return False
 
     def register(self, subject: str, schema: Schema) -> int | None:
+        if self._has_another_format(subject, schema):
+            return None
         with self._asking(subject) as client:
             return self._unless((_CONFLICT,), client.register_schema, subject, _theirs(schema))
+
+    def _has_another_format(self, subject: str, schema: Schema) -> bool:
+        """Apicurio would fail on that as in an outage, at any level."""
+        return next(self.versions(subject), schema).kind != schema.kind
 
     def _unless(self, statuses: tuple[int, ...], ask: Any, *arguments: Any) -> Any:
         try:

@@ -21,6 +21,10 @@ _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSAB
 _NOT_FOUND = range(40401, 40500)
 
 
+class NoSuchPath(RegistryUnavailable):
+    """The address is wrong, or this registry lacks that part of the API."""
+
+
 @sensitive_variables()
 def registry_client(cluster: Cluster) -> "SchemaRegistryClient":
     """Connects on first use, and follows no redirect.
@@ -83,6 +87,8 @@ def _checked(cluster: Cluster, send: Callable[..., Any], *args: Any, **kwargs: A
     else:
         if not (cause := _answer_problem(response)):
             return response
+        if response.status_code in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+            raise NoSuchPath(*_unavailable(cluster, cause).args)
     raise _unavailable(cluster, cause)
 
 

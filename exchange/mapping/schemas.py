@@ -48,7 +48,7 @@ _SOURCE = Type(
 
 def key_type(document: Document) -> Type:
     fields = zip(key_names(document), document.key.fields, strict=True)
-    typed = tuple((name, replace(_stored(stored_as(field), field), null=field.null)) for name, field in fields)
+    typed = tuple((name, _key_field(field)) for name, field in fields)
     return Type(Kind.RECORD, name=f"{_namespace(document.model)}.Key", fields=typed, is_key=True)
 
 
@@ -68,6 +68,12 @@ def value_type(document: Document, *, in_envelope: bool) -> Type:
         fields = (("before", row), ("after", row), ("source", _SOURCE), ("op", _TEXT), ("ts_ms", _NUMBER))
         return Type(Kind.RECORD, name=f"{namespace}.Envelope", fields=fields)
     return _list_of(row) if document.is_set else row
+
+
+def _key_field(field: AnyField) -> Type:
+    """Each integer is a long one. Otherwise a move to BigAutoField would give every object a new key."""
+    own = _stored(stored_as(field), field)
+    return replace(own, kind=Kind.INT64 if own.kind in (Kind.INT16, Kind.INT32) else own.kind, null=field.null)
 
 
 def _namespace(model: type[Model]) -> str:

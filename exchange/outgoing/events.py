@@ -10,7 +10,7 @@ from django.db.models.functions import Length
 from exchange import db
 from exchange.db.outbox import Events
 from exchange.db.snapshot import Snapshot
-from exchange.errors import ExchangeError, MessageError
+from exchange.errors import ExchangeError, MessageError, SchemaRefused
 from exchange.formats.encoding import encode_headers
 from exchange.models import Event
 from exchange.outgoing import journal
@@ -39,6 +39,8 @@ class EventFeed:
         #: Keys with an event that is set aside, or has just failed.
         self._held: set[OrderingKey] = set()
         self._failures_in_a_row = 0
+        #: Why the registry refuses these schemas on this topic. It is asked once in a run.
+        self._refusals: dict[tuple[str, str], str] = {}
 
     def send(self, events: Events) -> bool:
         """Returns whether none is left. Closes the snapshot once it has read the last. Raises GaveWay."""
@@ -95,8 +97,13 @@ class EventFeed:
         topic = self._bus.topic.replace("*", event.topic_suffix or "event")
         entry = Entry(topic, None, None, headers, message_id, object_key=event.key_text)
         try:
+            if self._refusals and (refusal := self._refusals.get((event.schemas, topic))):
+                raise MessageError(refusal)
             entry.key, entry.value = (written(self._bus, event, topic, part) for part in (KEY, VALUE))
-        except MessageError as error:
+        except (MessageError, SchemaRefused) as error:
+            # Its schema is stored with it, so no deploy can help, and other keys' events must not wait for one.
+            if isinstance(error, SchemaRefused):
+                self._refusals[event.schemas, topic] = str(error)
             entry.refusal = str(error)
             self._held.add(_ordering_key(event))
         return entry
@@ -126,7 +133,7 @@ class EventFeed:
             return None
         return ExchangeError(
             f"Kafka refused the event {refused[0].message_id}: {decided[refused[0]].refusal}\n"
-            "It stays, and holds back the later events of its key. Raise the topic's limit, or delete the event."
+            "It stays, and holds back the later events of its key. Remove the cause, or delete the event."
         )
 
 

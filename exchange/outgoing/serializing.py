@@ -18,7 +18,7 @@ from exchange.mapping import schemas
 from exchange.models import Bus
 
 KEY, VALUE = "key", "value"
-_FROM_TEXT: dict[Kind, Callable[[str], Any]] = {Kind.INT64: int, Kind.INT32: int, Kind.STRING: str, Kind.UUID: str}
+_FROM_TEXT: dict[Kind, Callable[[str], Any]] = {Kind.INT64: int, Kind.STRING: str, Kind.UUID: str}
 
 
 def subject_of(bus: Bus, topic: str, part: str, kind: Type) -> str:
@@ -32,8 +32,9 @@ def subject_of(bus: Bus, topic: str, part: str, kind: Type) -> str:
 
 def type_of(handler: ExportHandler, source: SourceView, part: str, *, in_envelope: bool) -> Type:
     """Raises SchemaError."""
-    hint = handler.key_schema(source) if part == KEY else handler.value_schema(source)
-    if hint is not None:
+    if not callable(hook := getattr(handler, f"{part}_schema")):
+        raise SchemaError(f"The handler's {part}_schema has to be a method that gives a type.")
+    if (hint := hook(source)) is not None:
         try:
             return declared(hint, is_key=part == KEY)
         except TypeError as error:

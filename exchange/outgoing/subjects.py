@@ -35,6 +35,9 @@ class Subject:
     def refusal(self) -> str:
         return self.serde.refusal(self.kind, self.name) if self.is_known else ""
 
+    def news(self) -> str:
+        return self.serde.news(self.kind, self.name) if self.is_known else ""
+
 
 def subjects(bus: Bus, sources: Iterable[Source] | None = None) -> Iterator[Subject]:
     """Of these sources, which need not be saved, or of all. Raises ExchangeError."""

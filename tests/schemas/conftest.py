@@ -2,6 +2,7 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from exchange.formats.schemas import serdes
+from exchange.formats.schemas.types import Kind, Type
 from exchange.incoming import decoded as shown
 from exchange.kafka.registry import serde_of
 from exchange.models import Cluster
@@ -64,3 +65,7 @@ def point_to(url):
 @pytest.fixture(autouse=True)
 def _forget_failures():
     shown._failures.clear()
+
+
+def record(**fields):
+    return Type(Kind.RECORD, name="kafkabus.shop.Thing.Value", fields=tuple(fields.items()))

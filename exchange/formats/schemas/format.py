@@ -15,6 +15,8 @@ class Format(ABC):
     kind: str
     #: Whether its bytes are the wire form's JSON.
     is_json = False
+    #: Whether its messages know a field by a number, which must never pass to another.
+    numbers_fields = False
 
     @abstractmethod
     def text(self, kind: Type, previous: str | None) -> str:

@@ -2,10 +2,12 @@
 
 import dataclasses
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
@@ -38,21 +40,46 @@ def declared(hint: Any, *, is_key: bool = False) -> Type:
 
 def inferred(value: Any, name: str, *, is_key: bool = False) -> Type:
     """A dictionary is a record called `name`. What is null or an empty list there has no type, and is left out."""
-    if isinstance(value, Mapping):
-        known = {str(field): one for field, one in value.items() if one is not None and one != []}
-        fields = tuple((field, inferred(one, f"{name}_{legal(field)}")) for field, one in known.items())
-        return Type(Kind.RECORD, name=f"{NAMESPACE}.{name}", fields=fields)
-    if isinstance(value, list | tuple):
-        items = [item for item in value if item is not None] or [""]
-        if all(isinstance(item, Mapping) for item in items):
-            items = [{field: one for item in items for field, one in item.items() if one is not None}]
-        return Type(Kind.ARRAY, item=inferred(items[0], name))
+    if isinstance(value, Mapping | list | tuple):
+        return _distinct(_common([value], name), {})
     return declared(type(value), is_key=is_key)
+
+
+def _common(values: list[Any], name: str) -> Type:
+    """The type that holds each of them: a list's items, or one field of those."""
+    if all(isinstance(value, Mapping) for value in values):
+        members = defaultdict(list)
+        for field, one in chain.from_iterable(value.items() for value in values):
+            if one is not None and one != []:
+                members[str(field)].append(one)
+        if "" in members:
+            raise TypeError("a field needs a name")
+        # Sorted, since another order would be another schema, and in a key another partition.
+        fields = tuple((field, _common(members[field], f"{name}_{legal(field)}")) for field in sorted(members))
+        return Type(Kind.RECORD, name=f"{NAMESPACE}.{name}", fields=fields)
+    if all(isinstance(value, list | tuple) for value in values):
+        items = [item for item in chain.from_iterable(values) if item is not None]
+        return Type(Kind.ARRAY, item=_common(items or [""], name))
+    found = {declared(cls) for cls in set(map(type, values))}
+    if {one.kind for one in found} == {Kind.INT64, Kind.FLOAT}:
+        return declared(float)
+    return found.pop() if len(found) == 1 else Type(Kind.JSON)
 
 
 @lru_cache(maxsize=1024)
 def _declared(hint: Any, is_key: bool) -> Type:
-    return _of(hint, (), is_key=is_key)
+    return _distinct(_of(hint, (), is_key=is_key), {})
+
+
+def _distinct(kind: Type, seen: dict[str, Any]) -> Type:
+    """A format knows a record by its name. So of two that share one, as Order.Item and Bill.Item, one is Item_."""
+    name = kind.name
+    while name and seen.setdefault(name, kind.fields) != kind.fields:
+        name += "_"
+    if not (kind.fields or kind.item or name):
+        return kind
+    fields = tuple((field, _distinct(one, seen)) for field, one in kind.fields)
+    return dataclasses.replace(kind, name=name, fields=fields, item=kind.item and _distinct(kind.item, seen))
 
 
 def _of(hint: Any, above: tuple[type, ...], *, is_key: bool = False) -> Type:

@@ -16,9 +16,10 @@ import confluent_kafka.schema_registry.common.protobuf  # noqa: F401, TID251  # 
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet
+from google.protobuf.message import Message
 from grpc_tools import protoc  # type: ignore[import-untyped]
 
-from exchange.formats.schemas.types import NAMESPACE, Kind, Type, legal
+from exchange.formats.schemas.types import NAMESPACE, Kind, Type, is_ours, legal, original
 
 #: The JSON names of a message's only field, where that message is a box for what Protobuf cannot say otherwise: a
 #: value or a list that is null or stands alone, and a text that is JSON.
@@ -31,32 +32,53 @@ _SCALARS = {
     Kind.INT64: "int64",
     Kind.FLOAT: "double",
     Kind.BYTES: "bytes",
-    Kind.TIMESTAMP: "google.protobuf.Timestamp",
-    Kind.DURATION: "google.protobuf.Duration",
+    Kind.TIMESTAMP: ".google.protobuf.Timestamp",
+    Kind.DURATION: ".google.protobuf.Duration",
     Kind.MAP: "map<string, string>",
 }
 _IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"']+)["']""")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+=*")
 _STANDARD = ("google/protobuf/", "google/type/", "confluent/")
 _FILE = "kafkabus.proto"
+# Confluent's registry may spell out a map's entry, which protoc forbids. So an option without effect stands in.
+_MAP_ENTRY = re.compile(r"\boption\s+map_entry\s*=\s*true\b")
+_STAND_IN = "deprecated_legacy_json_field_conflicts"
+# Such a field would hide the method of Python's messages.
+_METHODS = frozenset(name for name in dir(Message) if name[0].isupper())
+# A message cannot have these names: they are those of our boxes, or words of the language.
+_TAKEN = re.compile(
+    "Json|Root|double|float|[us]?int(32|64)|s?fixed(32|64)|bool|string|bytes|group|map|message|enum|oneof|option|"
+    "optional|repeated|required|reserved|extend|extensions"
+)
+_JAVA_KEYWORD = re.compile(
+    r"\b(_|abstract|assert|boolean|break|byte|case|catch|char|class|const|continue|default|do|double|else|enum|extends|"
+    "false|final|finally|float|for|goto|if|implements|import|instanceof|int|interface|long|native|new|null|package|"
+    "private|protected|public|return|short|static|strictfp|super|switch|synchronized|this|throw|throws|transient|true|"
+    r"try|void|volatile|while)\b"
+)
 
 
 @dataclass
 class _Message:
     previous: DescriptorProto
-    #: Each line but for its name and number, by the field's name in the wire form.
+    #: Each line but for its name and number, by the field's JSON name.
     fields: dict[str, str] = field(default_factory=dict)
 
     def lines(self) -> Iterable[str]:
         before = {one.json_name: one for one in self.previous.field}
         last = max([0, *(span.end - 1 for span in self.previous.reserved_range), *(f.number for f in before.values())])
-        for wire_name, declared in (self.fields | self.dropped()).items():
-            if wire_name in before:
-                name, number = before[wire_name].name, before[wire_name].number
+        every, taken = self.fields | self.dropped(), {_camel_case(one.name) for one in before.values()}
+        for known_as, declared in every.items():
+            if known_as in before:
+                name, number = before[known_as].name, before[known_as].number
             else:
-                name, number = legal(wire_name.removeprefix("@")), (last := last + 1)
-            note = "" if wire_name in self.fields else ", deprecated = true"
-            yield f"{declared} {name} = {number} [json_name = {orjson.dumps(wire_name).decode()}{note}];"
+                name, number = _field_name(known_as), (last := last + 1)
+                # protoc minds names that are equal in camel case, even if neither is used in JSON.
+                while _camel_case(name) in taken or name in _METHODS or (name != known_as and name in every):
+                    name += f"_{number}"
+                taken.add(_camel_case(name))
+            note = "" if known_as in self.fields else ", deprecated = true"
+            yield f"{declared} {name} = {number} [json_name = {orjson.dumps(known_as).decode()}{note}];"
 
     def dropped(self) -> dict[str, str]:
         return {one.json_name: self._declared(one) for one in self.previous.field if one.json_name not in self.fields}
@@ -66,7 +88,20 @@ class _Message:
         if any(inner.name == name and inner.options.map_entry for inner in self.previous.nested_type):
             return _SCALARS[Kind.MAP]
         label = "repeated " if one.label == one.LABEL_REPEATED else "optional " if one.proto3_optional else ""
-        return label + (one.type_name[1:] if one.type_name.startswith(".google.") else name)
+        return label + (one.type_name if one.type_name.startswith(".google.") else name)
+
+
+def json_name(name: str) -> str:
+    """A field's name in the wire form, unless that would mean something else here or holds an escape."""
+    return legal(name) if name in (BOXED, BOXED_JSON) or name.startswith("[") or original(name) != name else name
+
+
+def _field_name(known_as: str) -> str:
+    return known_as[1:] if known_as in (BOXED, BOXED_JSON) else legal(original(known_as))
+
+
+def _camel_case(name: str) -> str:
+    return re.sub("_+(.?)", lambda found: found[1].upper(), name)
 
 
 def scalar_name(number: Any) -> str:
@@ -81,7 +116,9 @@ class ProtoText:
 
     def __init__(self, root: Type, previous: str | None) -> None:
         self._package = (root.name or (root.item and root.item.name) or "").rpartition(".")[0] or NAMESPACE
-        self._previous = {one.name: one for one in compiled(previous).file[-1].message_type} if previous else {}
+        file = compiled(previous).file[-1] if previous else FileDescriptorProto()
+        # Another producer's messages are not those that ours follow on.
+        self._previous = {one.name: one for one in file.message_type if is_ours(f"{file.package}.")}
         self._messages: dict[str, _Message] = {}
         if root.kind == Kind.RECORD:
             self._record(root)
@@ -96,17 +133,20 @@ class ProtoText:
             for name, message in self._messages.items()
         ]
         used = {line.split()[-1] for one in self._messages.values() for line in (one.fields | one.dropped()).values()}
-        imports = [f'import "{name.lower().replace(".", "/")}.proto";' for name in sorted(used) if "." in name]
-        return "\n\n".join(['syntax = "proto3";', f"package {self._package};", *imports, *messages]) + "\n"
+        imports = [f'import "{name[1:].lower().replace(".", "/")}.proto";' for name in sorted(used) if "." in name]
+        java = _JAVA_KEYWORD.sub(r"\1_", self._package)  # PostgreSQL's usual schema is "public".
+        options = [f'option java_package = "{java}";'] if java != self._package else []
+        return "\n\n".join(['syntax = "proto3";', f"package {self._package};", *imports, *options, *messages]) + "\n"
 
     def _message(self, name: str) -> _Message:
         return self._messages.setdefault(name, _Message(self._previous.get(name, DescriptorProto())))
 
     def _record(self, kind: Type) -> str:
         own = kind.name.removeprefix(f"{self._package}.").removeprefix(f"{NAMESPACE}.").replace(".", "__")
-        message = self._message(own)
+        own += "_" if _TAKEN.fullmatch(own) else ""
+        fields = self._message(own).fields
         for name, one in kind.fields:
-            message.fields[name] = self._declared(one, f"{own}__{legal(name)}", is_null=one.null or not kind.is_key)
+            fields[json_name(name)] = self._declared(one, f"{own}__{legal(name)}", is_null=one.null or not kind.is_key)
         return own
 
     def _declared(self, kind: Type, box: str, *, is_null: bool) -> str:
@@ -154,7 +194,18 @@ def compiled(text: str, references: tuple[tuple[str, str], ...] = ()) -> FileDes
                 _add_standard(descriptor_pool.Default().FindFileByName(imported), files)
         files[name] = ready or _compile(source, FileDescriptorSet(file=files.values()))
         files[name].name = name
+        _complete(files[name].message_type)
     return FileDescriptorSet(file=files.values())
+
+
+def _complete(messages: Iterable[DescriptorProto]) -> None:
+    for message in messages:
+        if message.name.endswith("Entry") and getattr(message.options, _STAND_IN):
+            message.options.Clear()
+            message.options.map_entry = True
+        for one in message.field:
+            one.json_name = one.json_name or _camel_case(one.name)
+        _complete(message.nested_type)
 
 
 def _add_standard(file: FileDescriptor, files: dict[str, FileDescriptorProto]) -> None:
@@ -166,7 +217,7 @@ def _add_standard(file: FileDescriptor, files: dict[str, FileDescriptorProto]) -
 def _compile(source: str, known: FileDescriptorSet) -> FileDescriptorProto:
     with tempfile.TemporaryDirectory() as folder:
         file, given, result = (Path(folder, name) for name in (_FILE, "known", "result"))
-        file.write_bytes(source.encode())
+        file.write_bytes(_MAP_ENTRY.sub(f"option {_STAND_IN} = true", source).encode())
         given.write_bytes(known.SerializeToString())
         options = [f"--proto_path={folder}", f"--descriptor_set_in={given}", f"--descriptor_set_out={result}"]
         if protoc.main(["protoc", *options, str(file)]):

@@ -14,9 +14,9 @@ from exchange.formats import connect, jsontext
 from exchange.formats.schemas import converting
 from exchange.formats.schemas.converting import Convert, Converter
 from exchange.formats.schemas.format import Format, child, referenced
-from exchange.formats.schemas.proto_files import BOXED, BOXED_JSON, ProtoText, compiled, scalar_name
+from exchange.formats.schemas.proto_files import BOXED, BOXED_JSON, ProtoText, compiled, json_name, scalar_name
 from exchange.formats.schemas.registry import Registry, Schema
-from exchange.formats.schemas.types import Kind, Type, is_ours
+from exchange.formats.schemas.types import Kind, Type, is_ours, original
 
 _FIRST_MESSAGE = b"\0"
 
@@ -34,6 +34,7 @@ _SCALARS: dict[str, Callable[[Any], Any]] = {
 
 class Protobuf(Format):
     kind = "PROTOBUF"
+    numbers_fields = True
 
     def text(self, kind: Type, previous: str | None) -> str:
         return str(ProtoText(kind, previous))
@@ -95,12 +96,12 @@ class _ToProtobuf(Converter):
         return items
 
     def member(self, name: str, kind: Type) -> Convert | None:
-        field = next(one for one in self._message.fields if one.json_name == name)
+        field = next(one for one in self._message.fields if one.json_name == json_name(name))
         inner = _ToProtobuf(field.message_type)
         return inner.repeated(kind) if field.is_repeated and kind.kind == Kind.ARRAY else inner.of(kind)
 
     def names(self, record: Type) -> Mapping[str, str]:
-        return {one.json_name: one.name for one in self._message.fields}
+        return {original(one.json_name): one.name for one in self._message.fields}
 
     def scalar(self, kind: Type) -> Convert | None:
         own: dict[Kind, Convert] = {
@@ -167,7 +168,7 @@ def _wire_form(message: Any) -> Any:
 
 
 def _name(field: Any) -> str:
-    return field.json_name if is_ours(field.full_name) else field.name
+    return original(field.json_name) if is_ours(field.full_name) else field.name
 
 
 def _is_dropped(field: Any) -> bool:

@@ -38,6 +38,10 @@ class Registry(ABC):
     def versions(self, subject: str) -> Iterator[Schema]:
         """The newest first."""
 
+    def deleted_last(self, subject: str) -> Schema | None:
+        """The last version that the subject was given, if that is soft-deleted."""
+        return None
+
     @abstractmethod
     def accepts(self, subject: str, schema: Schema) -> bool: ...
 
@@ -88,6 +92,9 @@ class ReadOnlyRegistry(Registry):
 
     def versions(self, subject: str) -> Iterator[Schema]:
         return self._registry.versions(subject)
+
+    def deleted_last(self, subject: str) -> Schema | None:
+        return self._registry.deleted_last(subject)
 
     def accepts(self, subject: str, schema: Schema) -> bool:
         return self._registry.accepts(subject, schema)

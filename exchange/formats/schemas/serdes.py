@@ -1,7 +1,8 @@
 """The four serdes. A format's libraries are optional, and imported at its first use."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
 from itertools import islice
@@ -9,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import orjson
 
-from exchange import serdes
 from exchange.changes import NULL
 from exchange.errors import MessageError, RegistryUnavailable, SchemaError, SchemaRefused
 from exchange.formats import connect, jsontext
@@ -28,8 +28,11 @@ _UNTYPED = _MAGIC + b"\xff" * 4
 # So many of a subject's latest versions are looked at for one that fits already.
 _RECENT = 20
 _NAMED_FIELDS = 5
+_WHOLE = "the message"
 # By subject. A run's threads all begin at once, and Apicurio fails two first registrations that meet.
 _registering: dict[str, threading.Lock] = {}
+
+_Fields = dict[str, str]
 
 
 class Writer(NamedTuple):
@@ -81,10 +84,15 @@ class SchemaSerde(Serde):
         """Why the registry would refuse that schema, or nothing. It registers nothing."""
         return ""
 
+    def news(self, kind: Type, subject: str) -> str:
+        """How that schema differs from the subject's latest. Nothing if it is registered, or the first."""
+        return ""
+
     def writer(self, kind: Type, subject: str) -> Writer:
         """It registers the schema, once in a process."""
         with _registering.setdefault(subject, threading.Lock()):
-            return _writer(self.name, self.registry, kind, subject)
+            cls: type = type(self)
+            return _writer(cls, self.registry, kind, subject)
 
     def serialize(self, value: Any) -> bytes:
         """For a value that has neither a declared type nor a topic."""
@@ -163,13 +171,23 @@ class RegistrySerde(SchemaSerde):
         return _format(self.name, *self.format_path)
 
     def schema(self, kind: Type, subject: str) -> str:
-        return self._resolve(kind, subject)[0].text if self.registry else self.format.text(kind, None)
+        with _naming(self.name, subject):
+            # A registry may give back what it has in a form that people cannot read.
+            return self.format.text(kind, self._resolve(kind, subject)[0].text if self.registry else None)
 
     def refusal(self, kind: Type, subject: str) -> str:
-        schema, latest = self._resolve(kind, subject)
-        if schema.id or not latest or self._registry().accepts(subject, schema):
-            return ""
-        return self._explain(subject, schema, latest)
+        with _naming(self.name, subject):
+            schema, latest = self._resolve(kind, subject)
+            self.format.writer(kind, schema.text, checks=True)  # It fails here if it would in a run.
+            if schema.id or not latest or self._registry().accepts(subject, schema):
+                return ""
+            return self._explain(subject, schema, latest)
+
+    def news(self, kind: Type, subject: str) -> str:
+        with _naming(self.name, subject):
+            schema, latest = self._resolve(kind, subject)
+            found = [one for by in (_changed, _added_or_gone) for one in self._compare(latest, schema, by)]
+            return "" if schema.id else _listed(found)
 
     def deserialize(self, data: bytes) -> Any:
         value = _decoded(self.reader(data)(data[HEADER:]))
@@ -220,18 +238,28 @@ class RegistrySerde(SchemaSerde):
                     form.describe(earlier.text).items()
                 ):
                     return earlier, latest
+        deleted = self._registry().deleted_last(subject) if form.numbers_fields else None
+        if deleted and deleted.kind == form.kind and not deleted.references:
+            previous = deleted.text  # The topic may still hold its messages.
         return Schema(form.kind, form.text(kind, previous)), latest
 
     def _explain(self, subject: str, schema: Schema, latest: Schema | None) -> str:
-        form, causes = self.format, ["it does not suit one of the subject's versions"]
+        start = f'The registry refuses the new schema of the subject "{subject}"'
         if latest and latest.kind != schema.kind:
-            causes = [f"the subject has the format {latest.kind}"]
-        elif latest and not latest.references:
-            causes = _differences(form.describe(latest.text), form.describe(schema.text)) or causes
-        return (
-            f'The registry refuses the new schema of the subject "{subject}": {"; ".join(causes[:_NAMED_FIELDS])}. '
-            "Send the field under a new name, use a new topic, or lower the subject's compatibility level."
-        )
+            return f"{start}: the subject has the format {latest.kind}. Use a new topic, or delete the subject."
+        # Changed fields are the likely cause, at a transitive level in any version. Only a strict level minds others.
+        versions = islice(self._registry().versions(subject), _RECENT)
+        changed = next(filter(None, (self._compare(one, schema, _changed) for one in versions)), [])
+        causes = changed or self._compare(latest, schema, _added_or_gone) or ["it does not suit one of its versions"]
+        remedy = "Send the field under a new name" if changed else "Undo the change"
+        if causes[0].startswith(_WHOLE):
+            remedy = "Give the bus a subject_strategy with the record's name"
+        return f"{start}: {_listed(causes)}. {remedy}, use a new topic, or lower the subject's compatibility level."
+
+    def _compare(self, old: Schema | None, new: Schema, by: Callable[[_Fields, _Fields], list[str]]) -> list[str]:
+        if not old or old.references or old.kind != new.kind:
+            return []
+        return by(self.format.describe(old.text), self.format.describe(new.text))
 
 
 @serde("avro")
@@ -261,14 +289,18 @@ def _format(extra: str, module: str, name: str) -> Format:
         raise SchemaError(f'The serde "{extra}" needs more packages ({error}). Run: {command}') from None
 
 
-@lru_cache(maxsize=1024)
-def _writer(name: str, registry: Registry | None, kind: Type, subject: str) -> Writer:
-    cls = serdes.registry.get(name)
-    assert issubclass(cls, SchemaSerde)
+@contextmanager
+def _naming(name: str, subject: str) -> Iterator[None]:
     try:
-        checking, trusting, start, is_json = cls(registry)._writing(kind, subject)
+        yield
     except connect.UNREADABLE as error:
         raise SchemaError(f'The serde "{name}" has no schema for the subject "{subject}": {error}') from error
+
+
+@lru_cache(maxsize=1024)
+def _writer(cls: type[SchemaSerde], registry: Registry | None, kind: Type, subject: str) -> Writer:
+    with _naming(name := cls.name, subject):
+        checking, trusting, start, is_json = cls(registry)._writing(kind, subject)
     write, write_trusted = _framed(name, start, checking), _framed(name, start, trusting)
     if is_json:
         return Writer(write, start.__add__, write_trusted)
@@ -307,14 +339,24 @@ def _decoded(value: Any) -> Any:
     return Decoded(value) if isinstance(value, dict) else value
 
 
-def _differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    """Changed fields are the likely cause. Only a strict level minds the others."""
-
-    def named(path: str) -> str:
-        return f'the field "{path}"' if path else "the message"
-
-    changed = [
-        f"{named(path)} was {old[path]} and is now {now}" for path, now in new.items() if old.get(path, now) != now
+def _changed(old: _Fields, new: _Fields) -> list[str]:
+    return [
+        f"{_named(path)} was {old[path]} and is now {now}" for path, now in new.items() if old.get(path, now) != now
     ]
-    added = [f"{named(path)} is new" for path in new if path not in old]
-    return changed or [*added, *(f"{named(path)} is gone" for path in old if path not in new)]
+
+
+def _added_or_gone(old: _Fields, new: _Fields) -> list[str]:
+    return [
+        f"{_named(path)} is {state}"
+        for state, only in (("new", new.keys() - old.keys()), ("gone", old.keys() - new.keys()))
+        for path in sorted(only)
+        if path.rpartition(".")[0] not in only
+    ]
+
+
+def _named(path: str) -> str:
+    return f'the field "{path}"' if path else _WHOLE
+
+
+def _listed(causes: list[str]) -> str:
+    return "; ".join(causes[:_NAMED_FIELDS])

@@ -1,5 +1,6 @@
 import json
 from argparse import ArgumentParser
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.core.management.base import CommandError
 from exchange.errors import RegistryUnavailable
 from exchange.management.base import ExchangeCommand
 from exchange.models import Bus
+from exchange.outgoing.serializing import KEY
 from exchange.outgoing.subjects import Subject, subjects
 
 _NO_ANSWER = 2
@@ -25,7 +27,7 @@ class Command(ExchangeCommand):
         if not (found := [subject for bus in buses for subject in subjects(bus)]):
             self.stdout.write("No source is sent with a serde that carries a schema.")
         try:
-            refusals = [self._check(one) if options["check"] else self._print(one) for one in found]
+            refusals = [self._check(one, found) if options["check"] else self._print(one) for one in found]
         except RegistryUnavailable as error:
             raise CommandError(str(error), returncode=_NO_ANSWER) from error
         if any(refusals):
@@ -38,12 +40,24 @@ class Command(ExchangeCommand):
         self.stdout.write(f"# {subject.name} ({subject.serde.name}, {subject.source.model._meta.label})\n{text}\n\n")
         return ""
 
-    def _check(self, subject: Subject) -> str:
+    def _check(self, subject: Subject, every: list[Subject]) -> str:
         refusal = subject.refusal()
         verdict = "refused" if refusal else "accepted"
         if not subject.serde.needs_registry:
             verdict = f'not checked, as "{subject.serde.name}" has no registry'
         elif not subject.is_known:
             verdict = "not checked, as the handler picks the topic"
+        elif not refusal:
+            verdict += "".join(f"\n  Note: {note}." for note in _notes(subject, every))
         self.stdout.write(f"{subject.name}: {verdict}")
         return refusal
+
+
+def _notes(subject: Subject, every: list[Subject]) -> Iterator[str]:
+    """What may break consumers although the registry takes it, such as a decimal's new scale."""
+    if news := subject.news():
+        yield news
+        if subject.part == KEY:
+            yield "every object gets a new key, and its old messages stay. Use a new topic"
+    if any(one.name == subject.name and one.kind != subject.kind and one.serde.needs_registry for one in every):
+        yield "another source has this subject too, and each is checked alone. See the bus's subject_strategy"
