@@ -17,7 +17,8 @@ from django.db import connection, models
 from google.protobuf import message_factory
 
 from exchange.api import enqueue
-from exchange.formats.schemas import proto_files
+from exchange.errors import RegistryUnavailable
+from exchange.formats.schemas import proto_files, serdes
 from exchange.handlers import NULL, ImportHandler
 from exchange.kafka.registry import ClusterRegistry
 from exchange.models import Attempt, Claim
@@ -29,6 +30,7 @@ from tests.incoming.mirrors import fill, pointer
 from tests.sample.models import Product, Seat, Tag
 from tests.schemas.conftest import DOWN, point_to
 from tests.support.buses import sql
+from tests.support.waiting import wait_until
 
 
 def failing():
@@ -67,6 +69,27 @@ def test_an_outage_costs_nothing(registered, registry_url, make_typed, make_copy
     assert set(in_transaction.values()) == {False}
     examine()
     assert failing() == set()
+
+
+@pytest.mark.once
+@pytest.mark.postgres
+def test_the_worker_resumes_by_itself(registered, make_typed, make_copy, worker, monkeypatch):
+    rig = make_typed("avro", Tag, continuous=False)
+    Tag.objects.create(pk=1, name="a")
+    rig.export()
+    Tag.objects.all().delete()
+    feed = make_copy("avro", Tag, rig.bus.topic, max_attempts=1)
+
+    def fail(self, schema_id):
+        raise RegistryUnavailable("The schema registry is down.")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(ClusterRegistry, "get", fail)
+        serdes._reader.cache_clear()
+        worker()
+        wait_until(lambda: failing() == {"setup"})
+    wait_until(lambda: feed.statuses() == ["processed"] and not failing())
+    assert not Attempt.objects.exists()
 
 
 @pytest.mark.parametrize("sends", ["state", "changes"])

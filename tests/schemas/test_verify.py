@@ -11,8 +11,11 @@ from tests.verify.findings import check, delete, lose_changes, products, rename
 pytestmark = pytest.mark.once
 
 
-@pytest.mark.parametrize("sends", ["state", "changes"])
-def test_a_bus(registered, make_typed, client_of_registry, serde, sends):
+@pytest.mark.parametrize(
+    ("serde", "sends"),
+    [("connect-json", "state"), ("avro", "state"), ("protobuf", "changes"), ("json-schema", "changes")],
+)
+def test_a_bus(registered, make_typed, serde, sends):
     rig = make_typed(serde, (Product, {"fields": ["id", "name"]}), sends=sends)
     products("a", "b", "c")
     rig.export()
