@@ -3,13 +3,14 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from exchange.management.base import COMMAND_LINE, ExchangeCommand
+from exchange.management.base import COMMAND_LINE
+from exchange.management.exporting import ExportingCommand
 from exchange.models import Bus
 from exchange.outgoing.backfill import start_backfill
 from exchange.transfer.reading import parse_json
 
 
-class Command(ExchangeCommand):
+class Command(ExportingCommand):
     help = "Have the bus's following runs send every existing object, or a part of them, repeats included."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -18,6 +19,7 @@ class Command(ExchangeCommand):
         parser.add_argument(
             "--filter", default="{}", metavar="JSON", help='only the objects that match, such as {"id__gte": 1000}'
         )
+        parser.add_argument("--now", action="store_true", help="start those runs, and wait until they have ended")
 
     def handle(self, *_: Any, **options: Any) -> None:
         bus = Bus.named(options["bus"])
@@ -26,4 +28,7 @@ class Command(ExchangeCommand):
         except ValueError as error:
             raise CommandError(f"--filter is not valid JSON: {error}") from None
         rows = start_backfill(bus, COMMAND_LINE, source=options["source"], filter=given)
-        self.stdout.write(f'The next runs of "{bus}" send about {rows} rows. exchange_export starts them now.')
+        if options["now"]:
+            self.export(bus, options["verbosity"])
+        else:
+            self.stdout.write(f'The next runs of "{bus}" send about {rows} rows. exchange_export starts them now.')

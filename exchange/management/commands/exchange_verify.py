@@ -1,11 +1,15 @@
+import datetime as dt
 from argparse import ArgumentParser
+from functools import partial
 from typing import Any
 
 from django.core.management.base import CommandError
 from django.db import DatabaseError
+from django.utils import timezone
 
 from exchange.errors import ExchangeError
 from exchange.management.base import COMMAND_LINE, ExchangeCommand
+from exchange.management.progress import Progress
 from exchange.models import Bus, Subscription, Verification
 from exchange.verify.report import sections
 from exchange.verify.verifying import verify
@@ -49,7 +53,8 @@ class Command(ExchangeCommand):
             if options["strays"] and isinstance(flow, Subscription):
                 raise ExchangeError(f'"{flow}" is a subscription, and --strays is for a bus.')
             unnamed = _STRAYS.get(options["strays"]) or _UNNAMED.get(options["unnamed"], "")
-            record = verify(flow, COMMAND_LINE, repair=options["repair"], unnamed=unnamed)
+            with self.showing(partial(_progress, flow, timezone.now()), options["verbosity"]):
+                record = verify(flow, COMMAND_LINE, repair=options["repair"], unnamed=unnamed)
         except (ExchangeError, DatabaseError) as error:
             raise CommandError(str(error), returncode=_NO_ANSWER) from error
         cause = record.error.partition("\n\n")[0]
@@ -84,6 +89,11 @@ def _flow(name: str) -> Bus | Subscription:
         return found
     names = ", ".join(str(flow) for kind in (Bus, Subscription) for flow in kind.objects.all()[:50]) or "none yet"
     raise ExchangeError(f'There is no bus named "{name}", and no such subscription. The admin has: {names}.')
+
+
+def _progress(flow: Bus | Subscription, since: dt.datetime) -> Progress:
+    record = flow.verifications.filter(started_by=COMMAND_LINE, started_at__gte=since).order_by("pk").first()
+    return Progress(record.get_stage_display(), record.done, record.total) if record else Progress("")
 
 
 def _doubt(record: Verification) -> str:
