@@ -3,13 +3,10 @@
 from datetime import timedelta
 from pathlib import Path
 
-import environ
-
 from kafkabus import environment
 from kafkabus.databases import databases_from_environment
 from kafkabus.environment import variable
-
-env = environ.Env()
+from kafkabus.mail import mail_settings
 
 PACKAGE_DIR = Path(__file__).resolve().parent
 BASE_DIR = PACKAGE_DIR.parent
@@ -110,9 +107,7 @@ ADMINS = environment.admins()
 DEFAULT_EXCEPTION_REPORTER_FILTER = "exchange.error_reports.WithoutSecrets"
 DEFAULT_FROM_EMAIL = SERVER_EMAIL = variable("FROM_EMAIL", "kafkabus@localhost")
 EMAIL_SUBJECT_PREFIX = "[kafkabus] "
-if variable("EMAIL_URL", ""):
-    # Without a time-out, a silent mail server would hold the worker that sends an alert for ever.
-    globals().update(env.email_url(), EMAIL_TIMEOUT=30)
+globals().update(mail_settings())
 
 EXCHANGE = environment.exchange_options()
 

@@ -1,6 +1,10 @@
 import datetime as dt
+import subprocess
 
 import pytest
+from aiosmtpd.controller import Controller
+from aiosmtpd.handlers import Mailbox
+from aiosmtpd.smtp import AuthResult
 from django.utils import timezone
 from django_q.models import Schedule
 
@@ -8,6 +12,7 @@ from exchange.models import CheckState, Heartbeat, Subscription
 from exchange.monitoring import alerts, tasks
 from exchange.monitoring.check import Check
 from exchange.monitoring.tasks import watch
+from scripts.servers import free_port
 
 pytestmark = pytest.mark.usefixtures("db", "offline")
 
@@ -93,3 +98,47 @@ def test_alerts_go_out_although_the_slow_checks_broke(signals, monkeypatch):
         watch()
 
     assert signals == [("scheduler", "failing")]
+
+
+@pytest.mark.once
+@pytest.mark.filterwarnings("ignore:Requiring AUTH", "ignore:Session.login_data")
+def test_a_mail_waits_for_the_smtp_server_and_arrives_once(manage, tmp_path):
+    def authenticate(_server, _session, _envelope, _mechanism, login):
+        return AuthResult(success=login == (b"bus", b"p@ss"), handled=False)
+
+    port = free_port()
+    env = {
+        "EMAIL_URL": f"smtp://bus:p%40ss@127.0.0.1:{port}",
+        "ADMINS": "ann@example.com",
+        "FROM_EMAIL": "bus@example.com",
+    }
+    env["PYTHONWARNINGS"] = "error:The EMAIL_"
+    server = Controller(
+        Mailbox(tmp_path / "mail"),
+        "127.0.0.1",
+        port,
+        authenticator=authenticate,
+        auth_required=True,
+        auth_require_tls=False,
+    )
+
+    def watch_twice():
+        script = "from exchange.monitoring.tasks import watch; watch(); watch()"
+        process = manage("shell", "-v0", "-c", script, env=env, stderr=subprocess.PIPE)
+        _, log = process.communicate()
+        assert process.returncode == 0, log
+        return log
+
+    log = watch_twice()
+    assert log.count("An alert was not mailed") == 2
+    assert "ConnectionRefusedError" in log
+
+    server.start()
+    try:
+        watch_twice()
+    finally:
+        server.stop()
+    [mail] = server.handler.mailbox
+    assert (mail["X-MailFrom"], mail["X-RcptTo"]) == ("bus@example.com", "ann@example.com")
+    assert mail["Subject"] == "[kafkabus] Check failed: The scheduler is running"
+    assert b"Start manage.py qcluster" in mail.get_payload(decode=True)
