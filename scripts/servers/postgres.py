@@ -1,5 +1,6 @@
 """A private PostgreSQL cluster."""
 
+import os
 import secrets
 import shutil
 import signal
@@ -17,6 +18,8 @@ NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 
 def find_programs() -> Path:
     """The folder of the server's programs. Debian and Red Hat keep it off the PATH."""
+    if named := os.environ.get("POSTGRES_PROGRAMS"):
+        return Path(named)
     on_path = shutil.which("initdb")
     candidates = [Path(on_path).resolve().parent] if on_path else []
     for pattern in ("lib/postgresql/*/bin", "pgsql-*/bin"):
