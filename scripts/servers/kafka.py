@@ -1,4 +1,4 @@
-"""One Apache Kafka node that is its own KRaft controller."""
+"""One Apache Kafka node. It is its own KRaft controller, unless it joins others."""
 
 import signal
 from collections.abc import Mapping, Sequence
@@ -60,6 +60,8 @@ class Kafka(Server):
         ]
         super().__init__(settings)
         self._controller_port = free_port()
+        self.node_id = 1
+        self._voters = [self]
         self._properties = self.folder / "server.properties"
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._scram = scram or {}
@@ -74,23 +76,28 @@ class Kafka(Server):
     def environment(self) -> dict[str, str]:
         return {"KAFKA_BOOTSTRAP_SERVERS": self.bootstrap_servers}
 
+    def join(self, nodes: Sequence["Kafka"]) -> None:
+        """Be one of these nodes, which form a cluster. None is ready until most of them have been started."""
+        self.node_id, self._voters = nodes.index(self) + 1, list(nodes)
+
     def _prepare(self) -> None:
         controller = f"{HOST}:{self._controller_port}"
         listeners = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
+        voters = [f"{node.node_id}@{HOST}:{node._controller_port}" for node in self._voters]
         settings = {
-            "node.id": 1,
+            "node.id": self.node_id,
             "process.roles": "broker,controller",
             "listeners": f"{listeners},CONTROLLER://{controller}",
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(map(":".join, self._protocols.items())),
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": ",".join(voters),
             "log.dirs": self.data,
             **self.settings,
         }
         self._properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         if not self.data.exists():
-            options = [f"--cluster-id=kafkabus{self.port:013}A", f"--config={self._properties}"]
+            options = [f"--cluster-id=kafkabus{self._voters[0].port:013}A", f"--config={self._properties}"]
             options += [
                 f"--add-scram=SCRAM-SHA-{bits}=[name={user},password={password}]"
                 for user, password in self._scram.items()

@@ -89,6 +89,11 @@ class Server(ABC):
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
     def start(self) -> None:
         """Block until the server takes clients. Raises ServerError, with its log, if it never does."""
         if self.running:
