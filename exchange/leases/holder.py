@@ -80,9 +80,9 @@ class Holder:
             number, started = self._show_life(), monotonic()
             try:
                 with db.database().transaction():
-                    row = LeaseRow.objects.create(
-                        role=role, flow_id=flow.pk, slot=slot, holder=number, expires_at=_expiry()
-                    )
+                    row = LeaseRow(role=role, flow_id=flow.pk, slot=slot, holder=number, expires_at=_expiry())
+                    # Django 6's save() would read the expiry back, which psycopg can do only under DateStyle ISO.
+                    LeaseRow.objects.bulk_create([row])
             except IntegrityError:
                 continue  # Another process was faster.
             lease = Lease(row.pk, slot, flow.time_limit)
