@@ -127,7 +127,7 @@ def test_a_missing_link_changes_no_order(make_log, make_thing):
     assert brief(rig) == [("1", "c", None, "a"), ("1", "d", "b", None), ("1", None)]
 
 
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="There the newest trigger fires first.")
+@pytest.mark.sqlite  # There the newest trigger fires first.
 def test_a_newer_trigger_of_the_host_on_sqlite(make_log, make_thing):
     thing = make_thing()
     rig = make_log(thing)

@@ -1,4 +1,4 @@
-"""Which tests a pass runs: the markers `postgres`, `kafka` and `once`."""
+"""Which tests a pass runs: the markers `postgres`, `sqlite`, `kafka` and `once`."""
 
 import os
 
@@ -21,9 +21,7 @@ def pytest_report_header():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    unwanted = set()
-    if connection.vendor != "postgresql":
-        unwanted.add("postgres")
+    unwanted = {"sqlite" if connection.vendor == "postgresql" else "postgres"}
     if config.getoption("--without-once"):
         unwanted.add("once")
     kept, deselected = [], []
