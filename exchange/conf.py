@@ -22,8 +22,7 @@ class Options:
     DOWNLOAD_LIMIT: int = 10_000
     CHANGE_LOG_LIMIT: int = 1_000_000
     WORKER_CONNECTIONS: int = 10
-    OPENTELEMETRY: bool = True
-    OPENTELEMETRY_WRITES: bool = False
+    OPENTELEMETRY: bool | None = None
 
 
 def options() -> Options:

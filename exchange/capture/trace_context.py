@@ -25,7 +25,7 @@ def trace_writes(connection: BaseDatabaseWrapper, **_: Any) -> None:
 
 def _wanted() -> bool:
     try:
-        return options().OPENTELEMETRY_WRITES
+        return bool(options().OPENTELEMETRY)
     except TypeError:  # A system check names the unknown option.
         return False
 

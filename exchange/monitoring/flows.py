@@ -165,9 +165,14 @@ class FlowReport:
         return text.partition("\n")[0][:1000]
 
     @cached_property
-    def setup_error(self) -> str:
+    def start_error(self) -> str:
         """Why the flow cannot start."""
-        text = setup_problem(self.flow) or (self._noted.processing_error if self._noted else "")
+        return setup_problem(self.flow)
+
+    @cached_property
+    def setup_error(self) -> str:
+        """That, or why a subscription cannot process what it receives."""
+        text = self.start_error or (self._noted.processing_error if self._noted else "")
         return text.partition("\n")[0][:1000]
 
     @cached_property

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def spans() -> "Spans | None":
     """None while tracing is off. Ask once for a batch, since the host may set its provider at any time."""
     # Another thread may be halfway through the import.
-    if not (hasattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider") and options().OPENTELEMETRY):
+    if not hasattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider") or options().OPENTELEMETRY is False:
         return None
     from exchange.tracing.messaging import configured
 

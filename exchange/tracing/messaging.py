@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 KAFKA, LOCAL_QUEUE = "kafka", "kafkabus"
 #: An SDK keeps no more, unless it is told to.
 _LINKS = 128
+#: What W3C asks to be passed on. Any caller of the host can send 16 kB, which each changed row would store.
+_LONGEST_STATE = 512
 _PARENT, _STATE = "traceparent", "tracestate"
 _W3C = TraceContextTextMapPropagator()
 
@@ -43,7 +45,12 @@ class Spans:
     def current_context(self) -> str:
         """Empty unless a sampled span is current."""
         span = trace.get_current_span()
-        return _context_in(_headers_of(span)) if span.get_span_context().trace_flags.sampled else ""
+        if not span.get_span_context().trace_flags.sampled:
+            return ""
+        headers = _headers_of(span)
+        if len(state := headers.get(_STATE, "")) > _LONGEST_STATE:
+            headers[_STATE] = state[: _LONGEST_STATE + 1].rpartition(",")[0]
+        return _context_in(headers)
 
     def create(
         self, destination: str, headers: Mapping[str, Any], store: Callable[[Mapping[str, Any]], str], *, is_local: bool

@@ -38,7 +38,7 @@ def failing():
 
 
 @pytest.mark.once
-def test_an_outage_costs_nothing(registered, registry_url, make_typed, make_copy, monkeypatch):
+def test_an_outage_costs_nothing(registered, registry_url, make_typed, make_copy, monkeypatch, admin_client):
     rig = make_typed("avro", Tag, sends="changes")
     Tag.objects.create(pk=1, name="a")
     Tag.objects.update(name="b")
@@ -56,6 +56,8 @@ def test_an_outage_costs_nothing(registered, registry_url, make_typed, make_copy
     assert Attempt.objects.count() == Claim.objects.count() == 0
     examine()
     assert failing() == {"setup", "registry"}
+    page = admin_client.get(f"/admin/exchange/subscription/{feed.subscription.pk}/change/").text
+    assert ("schema registry" in page, "It cannot start" in page) == (True, False)
 
     point_to(registry_url)
     get, in_transaction = ClusterRegistry.get, {}

@@ -31,6 +31,6 @@ def traces(monkeypatch, settings, transactional_db):
     made = Traces()
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", made.provider)  # set_tracer_provider() cannot be undone.
     monkeypatch.setattr(connections["default"], "execute_wrappers", [])
-    settings.EXCHANGE = {**getattr(settings, "EXCHANGE", {}), "OPENTELEMETRY_WRITES": True}
+    settings.EXCHANGE = {**getattr(settings, "EXCHANGE", {}), "OPENTELEMETRY": True}
     trace_writes(connection=connections["default"])
     return made

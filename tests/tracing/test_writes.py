@@ -76,3 +76,23 @@ def test_a_malformed_stored_context_harms_nothing(traced, text):
     QueueRow.objects.update(trace_context=text)
 
     assert ["traceparent" in message.headers for message in run_export("state")] == [False]
+
+
+def test_a_caller_s_tracestate_is_stored_as_text_and_cut(traced):
+    entries = [("a", "'); %s %(x)s \\' $$ --"), *((f"k{n}", "x" * 200) for n in range(30))]
+    caller = trace.SpanContext(7, 8, True, trace.TraceFlags(1), trace.TraceState(entries))
+    with trace.use_span(trace.NonRecordingSpan(caller)):
+        Tag.objects.create(pk=1)
+
+    assert LoggedChange.objects.get().trace_context.partition(" ")[2] == trace.TraceState(entries[:3]).to_header()
+
+
+def test_an_sdk_alone_leaves_statements_as_they_are(traces, traced, settings):
+    del settings.EXCHANGE["OPENTELEMETRY"]
+    connection.execute_wrappers.clear()
+    connection.close()
+    with traces.span("request"):
+        Tag.objects.create(pk=1)
+    assert traced() == set()
+    run_export("state")
+    assert traces.named("send")

@@ -10,7 +10,7 @@ from typing import Any
 import fastavro
 
 from exchange.formats import connect, jsontext
-from exchange.formats.schemas import avro_rows, connect_json, converting
+from exchange.formats.schemas import avro_limits, avro_rows, connect_json, converting
 from exchange.formats.schemas.converting import Convert, Converter
 from exchange.formats.schemas.format import Format, child, referenced
 from exchange.formats.schemas.registry import Registry, Schema
@@ -46,8 +46,11 @@ class Avro(Format):
 
     def reader(self, schema: Schema, registry: Registry) -> Callable[[bytes], Any]:
         parsed, named = _parsed(schema, registry)
+        check = avro_limits.checker(parsed, named)
 
         def read(data: bytes) -> Any:
+            if check:
+                check(data)
             value = fastavro.schemaless_reader(buffer := BytesIO(data), parsed, None)
             if buffer.read(1):
                 raise ValueError("there are more bytes than its schema has fields for")
