@@ -41,6 +41,8 @@ class Stored(NamedTuple):
     corrected_key: bytes | None
     requeued: bool
     status: str = "new"
+    #: None unless the raw key and value came from Kafka.
+    fingerprint: int | None = None
 
     @property
     def was_blocked(self) -> bool:
@@ -71,6 +73,11 @@ class Decoder:
                     codec.read_or_none(bytes(header))  # It fails for lack of a message, but the schema is kept.
 
     def message(self, stored: Stored) -> Message:
+        if stored.fingerprint is not None:
+            if stored.corrected_key is None:
+                _check_received("key", self.key_serde, stored.raw_key)
+            if stored.corrected_value is None:
+                _check_received("value", self.value_serde, stored.raw_value)
         return Message(
             stored.message_id,
             self.key(stored.raw_key if stored.corrected_key is None else stored.corrected_key),
@@ -98,6 +105,11 @@ class Decoder:
             faults = [summary(error)]
         assert self.value_type
         raise MessageError(f"The value is no {self.value_type.__name__}. {'; '.join(faults)}")
+
+
+def _check_received(part: str, codec: serdes.Serde, data: bytes | None) -> None:
+    if isinstance(codec, RegistrySerde) and codec.refuses_from_kafka(data):
+        raise MessageError(f'The serde "{codec.name}" cannot read the {part}: no schema has the id -1.')
 
 
 def _deserialize(part: str, codec: serdes.Serde, data: bytes | None) -> Any:

@@ -20,12 +20,14 @@ from exchange.api import enqueue
 from exchange.errors import RegistryUnavailable
 from exchange.formats.schemas import proto_files, serdes
 from exchange.handlers import NULL, ImportHandler
+from exchange.incoming import decisions
 from exchange.kafka.registry import ClusterRegistry
 from exchange.models import Attempt, Claim
 from exchange.monitoring.examination import examine
 from exchange.monitoring.flows import flow_reports
 from exchange.monitoring.health import checklist
 from exchange.testing import deliver, run_export, run_import
+from exchange.verify.verifying import verify
 from tests.incoming.mirrors import fill, pointer
 from tests.sample.models import Product, Seat, Tag
 from tests.schemas.conftest import DOWN, point_to
@@ -92,6 +94,24 @@ def test_the_worker_resumes_by_itself(registered, make_typed, make_copy, worker,
         wait_until(lambda: failing() == {"setup"})
     wait_until(lambda: feed.statuses() == ["processed"] and not failing())
     assert not Attempt.objects.exists()
+
+
+@pytest.mark.once
+def test_only_a_correction_can_do_without_a_schema(registered, make_copy):
+    feed, untyped = make_copy("avro", Tag), serdes.AvroSerde().untyped
+    key, value = untyped({"id": 1}), untyped({"id": 1, "name": "a"})
+    feed.send((key, value))
+    feed.consume()
+    assert "no schema has the id -1" in feed.messages().get().text
+    verify(feed.subscription, "test", repair=True)
+    decisions.correct(feed.messages().get(), None, "test", key=key)
+    feed.consume()
+    assert (feed.statuses(), Tag.objects.count()) == (["dead"], 0)
+
+    decisions.correct(feed.messages().get(), untyped({"id": 1, "name": "b"}), "test")
+    feed.consume()
+    Tag.objects.update(name="x")
+    assert (verify(feed.subscription, "test", repair=True).status, Tag.objects.get().name) == ("repaired", "b")
 
 
 @pytest.mark.parametrize("sends", ["state", "changes"])

@@ -16,7 +16,7 @@ from exchange.formats import connect, jsontext
 from exchange.formats.schemas import connect_json
 from exchange.formats.schemas.format import Format
 from exchange.formats.schemas.inferring import inferred
-from exchange.formats.schemas.registry import Registry, Schema
+from exchange.formats.schemas.registry import MemoryRegistry, Registry, Schema
 from exchange.formats.schemas.types import Kind, Type
 from exchange.serdes import Json, Serde, serde
 
@@ -205,6 +205,10 @@ class RegistrySerde(SchemaSerde):
 
     def untyped(self, value: Any) -> bytes:
         return _UNTYPED + jsontext.dumps(value)
+
+    def refuses_from_kafka(self, data: bytes | None) -> bool:
+        """No producer may do without a schema, as `untyped` does. In `exchange.testing`, a test may."""
+        return data is not None and data[:HEADER] == _UNTYPED and not isinstance(self.registry, MemoryRegistry)
 
     def _imitator(self, sample: bytes) -> Callable[[Any], bytes]:
         write = _imitator(self.format, self._registry(), sample)

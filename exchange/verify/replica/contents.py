@@ -193,6 +193,7 @@ def _item(message: Last) -> Item:
 
 
 def _stored(message: Last, lane: UUID | None = None) -> Stored:
+    is_uncorrected = message.fingerprint == inbox.fingerprint(message.key, message.value, message.timestamp)
     return Stored(
         pk=0,
         message_id="",
@@ -210,4 +211,5 @@ def _stored(message: Last, lane: UUID | None = None) -> Stored:
         attempts=0,
         corrected_key=None,
         requeued=False,
+        fingerprint=message.fingerprint if is_uncorrected else None,
     )
