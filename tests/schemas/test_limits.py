@@ -1,4 +1,4 @@
-"""A few bytes of Avro can neither crash nor stall the process that reads them."""
+"""Bad bytes can neither crash nor stall the process that reads them."""
 
 import json
 from io import BytesIO
@@ -7,7 +7,7 @@ import fastavro
 import pytest
 
 from exchange.formats.schemas.registry import MemoryRegistry, Schema
-from exchange.formats.schemas.serdes import AvroSerde
+from exchange.formats.schemas.serdes import AvroSerde, ProtobufSerde
 
 ENDLESS = b"\xfe\xff\xff\xff\xff\x0f\0"
 
@@ -29,8 +29,9 @@ def read(schema, data):
         (record("Node", all={"type": "map", "values": "Node"}), b"\2\0" * 500_000, "levels deep"),
         ({"type": "array", "items": "null"}, ENDLESS, "take no bytes"),
         (record("Both", one=record("Empty"), all={"type": "array", "items": "Empty"}), ENDLESS, "take no bytes"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 5}, b"\x80\x80\x10" + b"\1" * 2**17, "digits"),
     ],
-    ids=["union", "map", "nulls", "records"],
+    ids=["union", "map", "nulls", "records", "decimal"],
 )
 def test_beyond_the_limits(schema, data, cause):
     with pytest.raises(ValueError, match=cause):
@@ -48,3 +49,11 @@ def test_a_tree_within_them():
     leaf = scalars | {"size": "L", "counts": {"a": [None, None]}, "children": []}
     fastavro.schemaless_writer(buffer := BytesIO(), schema, tree := leaf | {"children": [leaf, leaf]})
     assert read(schema, buffer.getvalue()) == tree
+
+
+@pytest.mark.parametrize("place", [b"\1", b"\2\1"])
+def test_a_negative_place_names_no_protobuf_message(place):
+    registry = MemoryRegistry()
+    registry.register("subject", Schema("PROTOBUF", 'syntax = "proto3"; message Row { int32 id = 1; }'))
+    with pytest.raises(ValueError, match="which of the schema's messages"):
+        ProtobufSerde(registry).deserialize(b"\0\0\0\0\1" + place)

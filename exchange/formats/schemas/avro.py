@@ -49,8 +49,7 @@ class Avro(Format):
         check = avro_limits.checker(parsed, named)
 
         def read(data: bytes) -> Any:
-            if check:
-                check(data)
+            check(data)
             value = fastavro.schemaless_reader(buffer := BytesIO(data), parsed, None)
             if buffer.read(1):
                 raise ValueError("there are more bytes than its schema has fields for")

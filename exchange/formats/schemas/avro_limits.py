@@ -7,13 +7,22 @@ from typing import Any
 from fastavro.io.binary_decoder import BinaryDecoder
 
 _DEPTH, _EMPTY_ITEMS = 100, 100_000
+#: Enough for any of PostgreSQL's. The time to read one grows with the square of its length.
+_DECIMAL_BYTES = 65_536
 _SIZES = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 _RECORDS = ("record", "error")
 
 
-def checker(schema: Any, named: dict[str, Any]) -> Callable[[bytes], None] | None:
-    """It raises ValueError. None for the usual schema, whose messages cannot pass the limits."""
-    return (lambda data: _Scan(data, named).skip(schema, 0)) if _needs_check(schema, named, (), set()) else None
+def checker(schema: Any, named: dict[str, Any]) -> Callable[[bytes], None]:
+    """It raises ValueError. Scanning is slow, so it passes over the messages that cannot reach a limit."""
+    always = _needs_check(schema, named, (), set())
+    has_decimal = "'logicalType': 'decimal'" in repr((schema, named))
+
+    def check(data: bytes) -> None:
+        if always or (has_decimal and len(data) > _DECIMAL_BYTES):
+            _Scan(data, named).skip(schema, 0)
+
+    return check
 
 
 def _needs_check(schema: Any, named: dict[str, Any], above: tuple[str, ...], seen: set[str]) -> bool:
@@ -56,6 +65,7 @@ class _Scan:
         if depth > _DEPTH:
             raise ValueError(f"it is nested more than {_DEPTH} levels deep")
         kind, schema = _kind(schema, self._named)
+        start = self._buffer.tell()
         if kind == "union":
             self.skip(schema[self._decoder.read_long()], depth)
         elif kind in _RECORDS:
@@ -69,6 +79,8 @@ class _Scan:
             self._decoder.read_long()
         else:
             self._decoder.read_fixed(schema["size"] if kind == "fixed" else _SIZES[kind])
+        if kind != "union" and schema.get("logicalType") == "decimal" and self._buffer.tell() - start > _DECIMAL_BYTES:
+            raise ValueError("the decimal has too many digits")
 
     def _skip_items(self, parts: list[Any], depth: int) -> None:
         self._decoder.read_array_start()

@@ -123,8 +123,10 @@ def _zigzag(buffer: BytesIO) -> int:
     for shift in range(0, 35, 7):
         [byte] = buffer.read(1)
         number |= (byte & 0x7F) << shift
+        if number & 1:  # Negative.
+            break
         if byte < 0x80:
-            return (number >> 1) ^ -(number & 1)
+            return number >> 1
     raise ValueError("it does not say which of the schema's messages it is")
 
 
