@@ -49,7 +49,7 @@ def secret_key(*, production: bool) -> str:
 
 def exchange_options() -> dict[str, Any]:
     """Each option of the EXCHANGE setting that has a variable of its name."""
-    defaults = dataclasses.asdict(Options())
+    defaults = dataclasses.asdict(Options(OPENTELEMETRY=False))  # Its own default, None, tells no type.
     return {name: variable(name, default) for name, default in defaults.items() if os.environ.get(name)}
 
 

@@ -114,7 +114,9 @@ def test_options_are_read_by_their_type(monkeypatch):
     monkeypatch.setenv("MONITORING_TOKEN", "$ecret")
     monkeypatch.setenv("ALLOWED_MODELS", "shop.*, crm.Customer")
     monkeypatch.setenv("KAFKA", '{"linger.ms": 5}')
+    monkeypatch.setenv("OPENTELEMETRY", "false")
     assert environment.exchange_options() == {
+        "OPENTELEMETRY": False,
         "MONITORING_TOKEN": "$ecret",
         "ALLOWED_MODELS": ["shop.*", "crm.Customer"],
         "KAFKA": {"linger.ms": 5},
