@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import datetime as dt
 import re
+import shlex
 import subprocess
 import sys
 from decimal import Decimal
@@ -26,7 +27,7 @@ from tests.support.processes import CHECKOUT
 pytestmark = pytest.mark.once
 
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
-PAGES = sorted(DOCS.glob("*.md"))
+PAGES = sorted(DOCS.rglob("*.md"))
 
 
 def prose(page):
@@ -88,18 +89,18 @@ def test_the_examples_do_what_the_pages_say(tmp_path, spawn):
     (tmp_path / "shop_project.py").write_text("".join(f"{name} = {value!r}\n" for name, value in settings.items()))
 
     options = ("--ds=shop_project", "--no-migrations", "--noconftest", "-p", "no:cacheprovider")
-    command = (sys.executable, "-m", "pytest", *options, "tests/manual_examples.py")
+    command = (sys.executable, "-m", "pytest", *options, "tests/manual_examples.py", "tests/how_to_examples.py")
     child = spawn(*command, env={"PYTHONPATH": str(tmp_path)}, stdout=subprocess.PIPE)
     output = child.communicate()[0]
 
     assert child.returncode == 0, output
 
 
-@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def test_the_readme_s_links_lead_somewhere():
+    """MkDocs checks those of the other pages."""
     broken = [
         f"{target.name}#{anchor}"
-        for target, anchor in links(page)
+        for target, anchor in links(README)
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
@@ -107,6 +108,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_to_every_page():
     assert set(PAGES) - {target for target, _anchor in links(README)} == set()
+
+
+def test_the_commands_in_the_examples_take_those_arguments():
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    calls = re.findall(r"^[^`|\n]*(?:manage\.py|kafkabus) (exchange_\w+)([^<>|&`\n]*)", text, re.MULTILINE)
+
+    assert calls
+    for name, arguments in calls:
+        parser = load_command_class("exchange", name).create_parser("manage.py", name)
+        parser.parse_args(shlex.split(arguments, comments=True))
 
 
 def test_the_reference_has_every_command_with_its_flags():

@@ -1,4 +1,4 @@
-"""Follows docs/install.md, with the page's own commands and snippets."""
+"""Follows docs/install.md and docs/tutorial.md, with the pages' own commands and snippets."""
 
 import json
 import re
@@ -53,9 +53,9 @@ END
 """
 
 
-def blocks(heading, replacements):
+def blocks(heading, replacements, page="install.md"):
     """(language, text) of each code block under the heading, with the test's servers for the example's."""
-    section = (CHECKOUT / "docs/install.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    section = (CHECKOUT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     for example, actual in replacements.items():
         assert example in section
         section = section.replace(example, actual)
@@ -94,6 +94,21 @@ def test_in_a_project_with_its_own_user_model_and_admin_site(terminal, bootstrap
     terminal.run(PROJECT + as_script(steps) + VISIT)
 
     assert messages(read_topic(topic)) == [(b"1", {"id": 1, "name": "Sencha"})]
+
+
+def test_the_tutorial(terminal, bootstrap_servers, topic):
+    steps = [
+        step
+        for heading in ("Send a message", "Make a replica")
+        for step in blocks(heading, {'"products"': f'"{topic}"'}, "tutorial.md")
+    ]
+    terminal.env["BROKER"] = bootstrap_servers
+
+    output = terminal.run(as_script(steps))
+
+    message, replicated = (text for language, text in steps if language == "text")
+    assert message in output
+    assert output.endswith(replicated)
 
 
 @pytest.mark.postgres
