@@ -17,6 +17,7 @@ from exchange.admin.outgoing_message import OutgoingMessageAdmin
 from exchange.admin.overview import OverviewAdmin
 from exchange.admin.registration import RegistrationAdmin
 from exchange.admin.retention import RetentionAdmin
+from exchange.admin.sections import group_entries
 from exchange.admin.source_list import SourceAdmin
 from exchange.admin.subscription import SubscriptionAdmin
 from exchange.admin.trace import TraceAdmin
@@ -50,6 +51,7 @@ def register_on(site: admin.AdminSite) -> None:
     for model, screen in _SCREENS.items():
         if not site.is_registered(model):
             site.register(model, screen)
+    group_entries(site)
 
 
 register_on(admin.site)

@@ -19,6 +19,7 @@ from exchange.admin.bus_backfill import BackfillForm
 from exchange.admin.bus_form import FIELDSETS, BusForm
 from exchange.admin.bus_preview import preview_context
 from exchange.admin.bus_status import BusStatus
+from exchange.admin.first_export import FirstExport
 from exchange.admin.reader import Reader
 from exchange.admin.review import Refusal, ReviewedEdits
 from exchange.admin.source import SourceInline
@@ -37,7 +38,7 @@ from exchange.transfer.writing import cell_text
 _CHANGE = "exchange.change_bus"
 
 
-class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
+class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
     accusative = pgettext_lazy("after a verb", "bus")
     form = BusForm
     fieldsets = FIELDSETS
@@ -148,7 +149,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, ReviewedEdits):
         except ValidationError as error:  # Of a source that the form has not seen.
             raise Refusal(" ".join(error.messages)) from None
         bus = form.instance
-        if not change and bus.sources.exists():
+        if not change and bus.sources.exists() and not self.sends_existing_rows(request):
             text = gettext("Changes are sent from now on. The topic gets the existing objects only by a backfill.")
             self.message_user(request, text, messages.INFO)
         # Whoever goes on editing sees the same on the page, with the remedy.

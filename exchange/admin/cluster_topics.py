@@ -21,6 +21,7 @@ from exchange.kafka import topics
 from exchange.models import Bus, Cluster
 from exchange.topics import default_suffix, validate_topic
 
+CREATE_TOPIC = "exchange.create_topic"
 _PER_PAGE = 100
 
 
@@ -81,11 +82,11 @@ class ClusterTopics(ExchangeAdmin):
         return subpage(self, request, "cluster/topics.html", title, original=cluster, **context)
 
     def new_topic_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        if not request.user.has_perm("exchange.create_topic"):
+        if not request.user.has_perm(CREATE_TOPIC):
             raise PermissionDenied
         cluster = self._object(request, object_id)
         name = request.GET.get("name", "")
-        wanted = _bus_topics(cluster).get(name)
+        wanted = _wanted_topics(cluster).get(name)
         initial = {"name": name, "compacted": wanted and wanted.compacted}
         form = TopicForm(request.POST if request.method == "POST" else None, initial=initial)
         if form.is_valid():
@@ -104,7 +105,7 @@ class ClusterTopics(ExchangeAdmin):
 
 
 def _listing(cluster: Cluster, search: str, number: str | None) -> dict[str, Any]:
-    existing, wanted = topics.list_topics(cluster), _bus_topics(cluster)
+    existing, wanted = topics.list_topics(cluster), _wanted_topics(cluster)
     found = [topic for topic in existing if search.lower() in topic.name.lower()]
     shown = Paginator(found, _PER_PAGE).get_page(number)
     policies = topics.cleanup_policies(cluster, [topic.name for topic in shown])
@@ -116,12 +117,14 @@ def _listing(cluster: Cluster, search: str, number: str | None) -> dict[str, Any
     }
 
 
-def _bus_topics(cluster: Cluster) -> dict[str, BusTopic]:
-    wanted: dict[str, BusTopic] = {}
-    for bus in cluster.buses.select_related("handler").prefetch_related("sources"):
-        compacted = bool(bus.sources.all()) and not kinds.is_null(bus.key_serde) and not bus.sends_changes
-        wanted |= {name: BusTopic(name, bus, compacted) for name in _known_topics(bus)}
-    return wanted
+def _wanted_topics(cluster: Cluster) -> dict[str, BusTopic]:
+    buses = cluster.buses.select_related("handler").prefetch_related("sources")
+    return {topic.name: topic for bus in buses for topic in bus_topics(bus)}
+
+
+def bus_topics(bus: Bus) -> list[BusTopic]:
+    compacted = bool(bus.sources.all()) and not kinds.is_null(bus.key_serde) and not bus.sends_changes
+    return [BusTopic(name, bus, compacted) for name in dict.fromkeys(_known_topics(bus))]
 
 
 def _known_topics(bus: Bus) -> list[str]:

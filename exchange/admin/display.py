@@ -10,6 +10,7 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import pgettext
 
+from exchange.admin.causes import translated
 from exchange.monitoring import backlog
 from exchange.monitoring.flows import State
 
@@ -135,13 +136,14 @@ def starter(name: str) -> str:
 
 
 def headline(text: str, length: int = 400) -> str:
-    """A log text's first line. Texts are stored in English, and the fixed ones have a translation."""
-    return Truncator(_(text.partition("\n")[0])).chars(length)
+    """A log text's first line, in the reader's language."""
+    return Truncator(translated(text.partition("\n")[0])).chars(length)
 
 
 def log_block(text: str) -> str:
-    first, newline, rest = text.partition("\n")
-    whole = _(first) + newline + rest
+    # The cause and its remedy come first, and a traceback after an empty line.
+    lines = text.split("\n", 2)
+    whole = "\n".join([*map(translated, lines[:2]), *lines[2:]])
     if len(whole) > _LONGEST_TEXT:
         # A traceback or a log says the most at its two ends.
         whole = f"{whole[: _LONGEST_TEXT // 2]}\n…\n{whole[-_LONGEST_TEXT // 2 :]}"
