@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 from exchange.admin.base import PAUSE
 from exchange.admin.charts import PERIODS, Traffic
 from exchange.admin.checklist import checklist_lines, remedy_link
+from exchange.admin.flow_map import lanes
 from exchange.admin.page import PageAdmin
 from exchange.models import Cluster, Heartbeat, Installation, Overview, Trace
 from exchange.monitoring import rollups
@@ -52,12 +53,14 @@ class OverviewAdmin(PageAdmin):
         period = request.GET.get("period", "")
         traffic = Traffic(status.flows, period if period in PERIODS else "hour", chosen)
         reached = {check.subject: check for check in status.checks if check.kind == "cluster"}
+        buses, subscriptions = traffic.rows("bus"), traffic.rows("subscription")
         return {
             "status": status,
             "installation": Installation.get(),
             "traffic": traffic,
-            "buses": traffic.rows("bus"),
-            "subscriptions": traffic.rows("subscription"),
+            "buses": buses,
+            "subscriptions": subscriptions,
+            "lanes": lanes(buses + subscriptions),
             "clusters": [(cluster, reached.get(cluster)) for cluster in Cluster.objects.all()],
             "failures": [(check, *remedy_link(self, check, status)) for check in status.failing],
             "checklist": checklist_lines(status.checks),

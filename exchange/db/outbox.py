@@ -18,7 +18,7 @@ PAGE_ROWS, PAGE_BYTES = 2000, 2**20
 SEQUENCE_BLOCK = 1000
 JOURNAL_COLUMNS = """
 bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id,
-size, keys, partitions, offsets, message_ids
+size, keys, partitions, offsets, message_ids, written_ms
 """
 #: All events but those that are set aside, and the others of their keys.
 EVENT_IS_DUE = """
@@ -59,6 +59,8 @@ class Row(NamedTuple):
     attempts: int
     #: With `id`, its place in the queue.
     xid: int
+    #: Since 1970.
+    written_ms: int
 
 
 class Events(NamedTuple):

@@ -31,7 +31,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        lock_tables("bus", "cluster", "event", "queue", "change"),
+        lock_tables("bus", "cluster", "event", "queue", "change", "outgoingmessage", "tally", "sample"),
         migrations.SeparateDatabaseAndState(
             database_operations=[migrations.RunPython(add_trace_context, drop_trace_context)],
             state_operations=[
@@ -189,4 +189,7 @@ class Migration(migrations.Migration):
             name="schemas",
             field=models.TextField(db_default="", default="", editable=False),
         ),
+        migrations.AddField("journalrow", "written_ms", models.BigIntegerField(blank=True, null=True)),
+        migrations.AddField("sample", "delays", models.JSONField(null=True)),
+        migrations.AddField("tally", "delays", models.JSONField(null=True)),
     ]

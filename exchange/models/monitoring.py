@@ -19,6 +19,8 @@ class Sample(models.Model):
     waiting = models.PositiveBigIntegerField(null=True)
     #: The greatest age of a waiting item that was seen, in seconds.
     delay = models.FloatField(null=True)
+    #: Of the exported messages: an `exchange.monitoring.delays.Delays`.
+    delays = models.JSONField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -35,6 +37,8 @@ class Tally(models.Model):
     last_id = models.BigIntegerField(default=0)
     #: Messages by flow id since the start. Samples expire, and a Prometheus counter must not fall.
     totals = models.JSONField(default=dict)
+    #: Likewise, the `Delays` of each bus.
+    delays = models.JSONField(null=True)
     rolled_at = models.DateTimeField(null=True)
 
     class Meta:

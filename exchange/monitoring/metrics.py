@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from exchange.models import Tally
 from exchange.monitoring import rollups
+from exchange.monitoring.delays import Delays
 from exchange.monitoring.flows import FlowReport
 from exchange.monitoring.status import Status
 
@@ -41,6 +42,14 @@ class Metrics(Collector):
         for report in status.flows:
             messages.add_metric(_labels(report), totals.get(report.kind, {}).get(str(report.flow.pk), 0))
         yield messages
+
+        stored = Tally.objects.filter(kind="bus").values_list("delays", flat=True).first() or {}
+        meaning = "From the writing of a change or an event until Kafka has its message."
+        histogram = HistogramMetricFamily("exchange_export_delay_seconds", meaning, labels=_FLOW)
+        for report in status.of_kind("bus"):
+            delays = Delays.load(stored.get(str(report.flow.pk)))
+            histogram.add_metric(_labels(report), delays.buckets(), delays.seconds)
+        yield histogram
 
         for name, (meaning, measure) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"exchange_{name}", meaning, labels=_FLOW)

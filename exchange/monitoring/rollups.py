@@ -1,8 +1,10 @@
 """Per-minute samples for charts and counters, made from rows that the flows write anyway."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from django.db import transaction
@@ -12,6 +14,7 @@ from django.utils import timezone
 
 from exchange.models import IncomingMessage, JournalRow, Sample, Tally
 from exchange.models.entries import entries_in_row
+from exchange.monitoring.delays import Delays
 from exchange.monitoring.flows import FlowReport
 
 KEPT = dt.timedelta(hours=25)
@@ -73,13 +76,19 @@ def _count_some(kind: str) -> bool:
         step = ids.filter(pk__lt=first + _ROWS_AT_ONCE)
         if (last := step.filter(created_at__lt=timezone.now() - SETTLING).last()) is None:
             return False
-        counts = _by_minute(model.objects.filter(pk__range=(first, last), **wanted), kind)
+        rows = model.objects.filter(pk__range=(first, last), **wanted)
+        counts, delays = _by_minute(rows, kind), _delays_by_minute(rows) if model is JournalRow else {}
         recent = {place for place in counts if place[0] > timezone.now() - KEPT}
         with _samples(kind, recent) as samples:
             for place in recent:
                 samples[place].messages += counts[place]
+            for place in recent & delays.keys():
+                samples[place].delays = asdict(Delays.load(samples[place].delays) + delays[place])
         for (_minute, flow_id), count in counts.items():
             tally.totals[str(flow_id)] = tally.totals.get(str(flow_id), 0) + count
+        tally.delays = tally.delays or {}
+        for (_minute, flow_id), seen in delays.items():
+            tally.delays[str(flow_id)] = asdict(Delays.load(tally.delays.get(str(flow_id))) + seen)
         tally.last_id = last
         return not step.filter(pk__gt=last).exists()
 
@@ -88,6 +97,16 @@ def _by_minute(rows: QuerySet[Any], flow: str) -> dict[tuple[dt.datetime, int], 
     count = Sum(entries_in_row(rows.model))
     groups = rows.values_list(TruncMinute("created_at", tzinfo=dt.UTC), flow).annotate(count=count)
     return {(minute, flow_id): count for minute, flow_id, count in groups}
+
+
+def _delays_by_minute(rows: QuerySet[Any]) -> dict[tuple[dt.datetime, int], Delays]:
+    """A batch's rows of the journal are written as soon as Kafka has acknowledged it."""
+    found: dict[tuple[dt.datetime, int], Delays] = defaultdict(Delays)
+    batches = rows.exclude(written_ms=None).values_list("bus", "created_at", "written_ms").annotate(Sum("size"))
+    for bus_id, sent_at, written_ms, count in batches:
+        seconds = max(sent_at.timestamp() - written_ms / 1000, 0)
+        found[sent_at.replace(second=0, microsecond=0), bus_id].observe(seconds, count)
+    return found
 
 
 @contextmanager
@@ -106,7 +125,7 @@ def _samples(kind: str, places: set[tuple[dt.datetime, int]]) -> Iterator[dict[t
     """The samples of these minutes and flows, made where missing and saved at the end."""
     samples = {(minute, pk): Sample(kind=kind, minute=minute, flow_id=pk) for minute, pk in places}
     stored = Sample.objects.filter(kind=kind, minute__in={minute for minute, _pk in places})
-    for values in stored.values("minute", "flow_id", "messages", "waiting", "delay"):
+    for values in stored.values("minute", "flow_id", "messages", "waiting", "delay", "delays"):
         if (place := (values["minute"], values["flow_id"])) in samples:
             samples[place] = Sample(kind=kind, **values)
     yield samples
@@ -114,5 +133,5 @@ def _samples(kind: str, places: set[tuple[dt.datetime, int]]) -> Iterator[dict[t
         samples.values(),
         update_conflicts=True,
         unique_fields=("minute", "kind", "flow_id"),
-        update_fields=("messages", "waiting", "delay"),
+        update_fields=("messages", "waiting", "delay", "delays"),
     )

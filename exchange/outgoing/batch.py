@@ -39,9 +39,11 @@ class Batch:
     attempts: int = 0
     #: By key, the OpenTelemetry contexts of the writers.
     traces: dict[str, list[str]] | None = None
+    #: When the oldest of these changes was written, in milliseconds since 1970.
+    written_ms: int | None = None
 
     def dumps(self) -> bytes:
-        return orjson.dumps([self.keys, self.rows, self.forced, self.attempts, self.traces])
+        return orjson.dumps([self.keys, self.rows, self.forced, self.attempts, self.traces, self.written_ms])
 
     @classmethod
     def loads(cls, data: bytes | str) -> "Batch":

@@ -86,7 +86,7 @@ def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[
     ]
     if dropped:
         statements.append(outbox.drop_rows(dropped))
-    return Batch(left, kept, batch.forced, batch.attempts, batch.traces), statements
+    return Batch(left, kept, batch.forced, batch.attempts, batch.traces, batch.written_ms), statements
 
 
 def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = False) -> ExchangeError:

@@ -142,7 +142,7 @@ class QueueFeed(SpooledFeed):
             elif len(keys) > self._size:
                 yield from self._replace([row], keys)
             else:
-                yield Batch(keys, [row.id], row.forced, row.attempts)
+                yield Batch(keys, [row.id], row.forced, row.attempts, written_ms=row.written_ms)
         for via, alike in indirect.items():
             texts = [key for _, keys in alike for key in keys]
             with closing(_resolve(self.source, via, texts, snapshot, deduplicator.is_known)) as found:
@@ -167,7 +167,7 @@ class QueueFeed(SpooledFeed):
             )
             pickle.dump(storing, self._edits)
             self._widen(len(some))
-            yield Batch(some, [new_id], forced, attempts)
+            yield Batch(some, [new_id], forced, attempts, written_ms=rows[0].written_ms)
         pickle.dump(db.outbox().drop_rows([row.id for row in rows]), self._edits)
 
     def _stored_edits(self) -> Iterator[Statement]:
@@ -180,6 +180,8 @@ class QueueFeed(SpooledFeed):
         batch = None
         for part in parts:
             if batch and self._fits(batch, part):
+                if part.keys and part.written_ms and batch.written_ms:
+                    batch.written_ms = min(batch.written_ms, part.written_ms)
                 batch.keys += part.keys
                 batch.rows += part.rows
             else:

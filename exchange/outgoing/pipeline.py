@@ -170,7 +170,7 @@ class Pipeline:
             statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
         if sent_keys and not self.history.has_unconfirmed:
             statements += sent_keys.forget_left(sending)
-        self._commit(feed, plan.decided, statements, keys)
+        self._commit(feed, plan.decided, statements, keys, batch.written_ms)
         raise_all(errors + self._report(handler, source, plan, sending))
         hooks.after_batch(self.lease, handler, source, entries)
         return plan.rest
@@ -193,11 +193,19 @@ class Pipeline:
         return [*([plan.failure] if plan.failure else []), *hooks.after_objects(self.lease, handler, sent)]
 
     def _commit(
-        self, feed: Feed, decided: list[Entry], statements: list[Statement], sent: list[str], *, of_log: bool = False
+        self,
+        feed: Feed,
+        decided: list[Entry],
+        statements: list[Statement],
+        sent: list[str],
+        written_ms: int | None,
+        *,
+        of_log: bool = False,
     ) -> None:
         run_id, model = self.log.record.pk, feed.source.model._meta.label
         try:
-            self.log.commit(self.lease, statements + journal.record(self.bus.pk, run_id, model, decided), decided)
+            recording = journal.record(self.bus.pk, run_id, model, decided, written_ms)
+            self.log.commit(self.lease, statements + recording, decided)
         except (LeaseLost, Cancelled, Error):
             with suppress(Error):  # The unconfirmed send that was written ahead is still there.
                 db.database().reconnect_if_broken()

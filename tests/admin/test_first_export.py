@@ -25,7 +25,7 @@ def test_one_save_creates_the_topic_and_sends_the_rows(admin_client, cluster, se
     assert "Created the topic" in add(admin_client, cluster, sends=sends)
 
     bus = Bus.objects.get()
-    assert export(bus).exported == 1
+    assert export(bus).exported == Group.objects.count()
     # The built-in broker has no settings.
     assert topics.cleanup_policies(cluster, [bus.topic]).get(bus.topic, policy) == policy
 

@@ -115,3 +115,21 @@ def test_check_now_is_left_to_a_worker(admin_client):
     Heartbeat.beat(Heartbeat.QCLUSTER)
     admin_client.post(url(Overview, "check"))
     assert OrmQ.objects.get().task["func"] == "exchange.monitoring.tasks.watch"
+
+
+def test_the_map_joins_a_subscription_to_the_bus_whose_topic_it_reads(admin_client, bus, subscription):
+    def lanes():
+        found = admin_client.get(url(Overview)).context["lanes"]
+        return [(lane.topic, len(lane.buses), len(lane.subscriptions)) for lane in found]
+
+    assert lanes() == [("groups", 1, 0), ("stock", 0, 1)]
+    subscription.topic = "gro*"
+    subscription.handler.implementation = "models"
+    subscription.handler.parameters = {"topics": {"groups": {"model": "auth.Group"}}}
+    subscription.handler.save()
+    subscription.save()
+
+    assert lanes() == [("groups", 1, 1)]
+    page = text(admin_client.get(url(Overview)))
+    assert "auth.Group 0 waiting groups On request 0/min groups test 0/min stock" in page
+    assert "gro* 0 waiting auth.Group" in page

@@ -27,7 +27,7 @@ WHERE pg_current_xact_id_if_assigned() IS NULL
 
 # octet_length() reads only a header, so keys beyond the page are not fetched.
 _PAGE = f"""
-SELECT id::text, keys, via, forced, attempts, xid FROM (
+SELECT id::text, keys, via, forced, attempts, xid, (date_part('epoch', created_at) * 1000)::bigint FROM (
     SELECT *, sum(octet_length(keys)) OVER (ORDER BY xid, id ROWS UNBOUNDED PRECEDING) - octet_length(keys) AS before
     FROM exchange_queue WHERE source_id = %s AND {{start}} ORDER BY xid, id LIMIT {PAGE_ROWS}
 ) AS page WHERE before < {PAGE_BYTES}
@@ -85,7 +85,8 @@ ON CONFLICT (source_id, key) DO UPDATE SET digest = excluded.digest, created_at 
 _ADD_TO_JOURNAL = Frequent(f"""
 INSERT INTO exchange_outgoingmessage ({JOURNAL_COLUMNS})
 SELECT (r ->> 0)::bigint, (r ->> 1)::bigint, r ->> 2, r ->> 3, r ->> 4, r ->> 5, r ->> 6, (r ->> 7)::int,
-       (r ->> 8)::bigint, (r ->> 9)::uuid, (r ->> 10)::int, r ->> 11, r ->> 12, r ->> 13, r ->> 14
+       (r ->> 8)::bigint, (r ->> 9)::uuid, (r ->> 10)::int, r ->> 11, r ->> 12, r ->> 13, r ->> 14,
+       (r ->> 15)::bigint
 FROM jsonb_array_elements(%s::jsonb) AS r
 """)
 

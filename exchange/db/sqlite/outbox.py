@@ -18,7 +18,7 @@ _VERSION = (
 
 # Rows are numbered as they are written. The plus keeps SQLite from using the source's index and then sorting.
 _PAGE = f"""
-SELECT id, keys, via, forced, attempts, place FROM (
+SELECT id, keys, via, forced, attempts, place, CAST((julianday(created_at) - 2440587.5) * 86400000 AS integer) FROM (
     SELECT *, sum(length(keys)) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) - length(keys) AS earlier FROM (
         SELECT *, rowid AS place FROM exchange_queue
         WHERE +source_id = %s AND rowid > %s ORDER BY rowid LIMIT {PAGE_ROWS}
