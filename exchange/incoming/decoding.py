@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db.models import BinaryField
 from django.db.models.functions import Coalesce, Substr
+from django.utils.translation import gettext_noop
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from exchange import serdes
@@ -109,7 +110,10 @@ class Decoder:
 
 def _check_received(part: str, codec: serdes.Serde, data: bytes | None) -> None:
     if isinstance(codec, RegistrySerde) and codec.refuses_from_kafka(data):
-        raise MessageError(f'The serde "{codec.name}" cannot read the {part}: no schema has the id -1.')
+        raise MessageError(
+            gettext_noop('The serde "%(name)s" cannot read the %(part)s: no schema has the id -1.')
+            % {"name": codec.name, "part": part}
+        )
 
 
 def _deserialize(part: str, codec: serdes.Serde, data: bytes | None) -> Any:
@@ -124,4 +128,7 @@ def _deserialize(part: str, codec: serdes.Serde, data: bytes | None) -> Any:
     except SchemaError:
         raise
     except Exception as error:
-        raise MessageError(f'The serde "{codec.name}" cannot read the {part}: {summary(error)[:500]}') from None
+        raise MessageError(
+            gettext_noop('The serde "%(name)s" cannot read the %(part)s: %(error)s')
+            % {"name": codec.name, "part": part, "error": summary(error)[:500]}
+        ) from None

@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from functools import partial
 from time import monotonic
 
+from django.utils.translation import gettext_noop
+
 from exchange import db
 from exchange.db.locks import Space
 from exchange.errors import ExchangeError, KafkaUnavailable, summary
@@ -94,8 +96,11 @@ class Receiver:
         while any(known[partition] < end for partition, end in ends.items()) and not self.stop.is_set():
             if monotonic() > deadline:
                 raise KafkaUnavailable(
-                    f'The group "{self.subscription.group_id}" has read nothing for {patience} s. '
-                    "Check that no other program is a member of it."
+                    gettext_noop(
+                        'The group "%(group_id)s" has read nothing for %(patience)s s. Check that no other program '
+                        "is a member of it."
+                    )
+                    % {"group_id": self.subscription.group_id, "patience": patience}
                 )
             if not joined:
                 consumer.join(partial(self._starts, consumer))

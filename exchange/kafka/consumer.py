@@ -17,6 +17,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient
+from django.utils.translation import gettext_noop
 
 from exchange.client_options import uses_consumer_protocol, without_conflicts
 from exchange.db import connections
@@ -129,8 +130,11 @@ class GroupConsumer:
             if missing_ok and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 return []
             raise KafkaUnavailable(
-                f'The topic "{pattern}" is not available on the cluster "{self.subscription.cluster}": '
-                f"{error.str()}. Create it, or correct the subscription's topic."
+                gettext_noop(
+                    'The topic "%(pattern)s" is not available on the cluster "%(cluster)s": %(error)s. Create '
+                    "it, or correct the subscription's topic."
+                )
+                % {"pattern": pattern, "cluster": self.subscription.cluster, "error": error.str()}
             )
         return sorted(Partition(n, p) for n, topic in topics.items() if n.startswith(prefix) for p in topic.partitions)
 
@@ -273,8 +277,11 @@ class GroupConsumer:
     def _unavailable(self, cause: str) -> KafkaUnavailable:
         detail = f" ({self._last_error})" if self._last_error else ""
         return KafkaUnavailable(
-            f'Cannot read "{self.subscription.topic}" from the cluster "{self.subscription.cluster}": '
-            f"{cause}{detail}. Nothing is lost: check the brokers and the address."
+            gettext_noop(
+                'Cannot read "%(topic)s" from the cluster "%(cluster)s": %(cause)s. Nothing is lost: check '
+                "the brokers and the address."
+            )
+            % {"topic": self.subscription.topic, "cluster": self.subscription.cluster, "cause": f"{cause}{detail}"}
         )
 
 

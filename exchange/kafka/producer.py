@@ -11,6 +11,7 @@ from typing import Any
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
+from django.utils.translation import gettext_noop
 
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
@@ -150,8 +151,11 @@ class Producer:
         while error := self._topic_error(topic, start + self.timeout):
             if time.monotonic() > start + min(self.timeout, _TOPIC_PATIENCE) - 2 * _POLL:
                 raise KafkaUnavailable(
-                    f'The topic "{topic}" is not available on the cluster "{self.cluster}": {error.str()}. '
-                    "Create it, or correct the bus's topic."
+                    gettext_noop(
+                        'The topic "%(topic)s" is not available on the cluster "%(cluster)s": %(error)s. Create it,'
+                        " or correct the bus's topic."
+                    )
+                    % {"topic": topic, "cluster": self.cluster, "error": error.str()}
                 )
             time.sleep(_POLL)
         if not self._topics:
@@ -320,8 +324,11 @@ class Producer:
             self._poll(self._client.poll)  # Brings the client's own error, which names the cause.
         detail = f" ({self._last_error})" if self._last_error not in ("", cause) else ""
         return KafkaUnavailable(
-            f'The cluster "{self.cluster}" at {self.cluster.bootstrap_servers} failed: {cause}{detail}. '
-            "Nothing is lost: check the brokers and the address, and the next run goes on."
+            gettext_noop(
+                'The cluster "%(cluster)s" at %(address)s failed: %(cause)s. Nothing is lost: check the '
+                "brokers and the address, and the next run goes on."
+            )
+            % {"cluster": self.cluster, "address": self.cluster.bootstrap_servers, "cause": f"{cause}{detail}"}
         )
 
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
+from django.utils.translation import gettext_noop
+
 from exchange import serdes
 from exchange.errors import RegistryUnavailable, SchemaRefused
 from exchange.formats import kinds
@@ -135,13 +137,19 @@ class ClusterRegistry(Registry):
             status = getattr(error, "http_status_code", None)
             if status == _INVALID and registered:
                 raise SchemaRefused(
-                    f'The registry calls the schema of the subject "{registered}" invalid, or takes no new ones. '
-                    "Nothing is lost: the changes wait. exchange_schemas prints the schema."
+                    gettext_noop(
+                        'The registry calls the schema of the subject "%(registered)s" invalid, or takes no new '
+                        "ones. Nothing is lost: the changes wait. exchange_schemas prints the schema."
+                    )
+                    % {"registered": registered}
                 ) from None
             cause = f"HTTP status {status}" if status else type(error).__name__
             raise RegistryUnavailable(
-                f'The schema registry of the cluster "{self._cluster}" failed: {cause}. Nothing is lost: test the '
-                "cluster in the admin, and the messages go on once it answers."
+                gettext_noop(
+                    'The schema registry of the cluster "%(cluster)s" failed: %(cause)s. Nothing is lost: test '
+                    "the cluster in the admin, and the messages go on once it answers."
+                )
+                % {"cluster": self._cluster, "cause": cause}
             ) from None
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from django.utils.translation import gettext_noop
+
 from exchange import db
 from exchange.changes import SourceView
 from exchange.chunks import chunks
@@ -43,7 +45,10 @@ def judge(entries: Iterable[Entry]) -> list[str]:
         records = (*tombstones, entry)
         if refused := next((record for record in records if record.refusal), None):
             size = len(refused.key or b"") + len(refused.value or b"")
-            entry.error = MessageError(f"Kafka refused the message of {size} bytes: {refused.refusal}")
+            entry.error = MessageError(
+                gettext_noop("Kafka refused the message of %(size)s bytes: %(refusal)s")
+                % {"size": size, "refusal": refused.refusal}
+            )
             entry.end(Status.FAILED, str(entry.error))
         if any(record.unconfirmed for record in records):
             unconfirmed.append(entry.object_key)
@@ -93,11 +98,16 @@ def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = Fal
     assert first.error
     cause = f"{source.model._meta.label} {first.object_key[:_QUOTED_KEY]}: {summary(first.error)}"
     if bus.sets_aside:
-        remedy = f"{bus.failure_streak} objects failed in a row, so the run stopped. Check the handler."
+        remedy = gettext_noop("%(count)s objects failed in a row, so the run stopped. Check the handler.")
+        remedy %= {"count": bus.failure_streak}
     elif of_log:
-        remedy = "The change stays in the log. Remove the cause, delete the change, or let the bus set failures aside."
+        remedy = gettext_noop(
+            "The change stays in the log. Remove the cause, delete the change, or let the bus set failures aside."
+        )
     else:
-        remedy = "It stays registered. Correct the object or the handler, or let the bus set failures aside."
+        remedy = gettext_noop(
+            "It stays registered. Correct the object or the handler, or let the bus set failures aside."
+        )
     failure = ExchangeError(f"{cause}\n{remedy}")
     failure.__cause__ = first.error
     return failure

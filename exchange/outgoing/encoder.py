@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from django.db import connection, transaction
+from django.utils.translation import gettext_noop
 
 from exchange import changes, db, routing
 from exchange.capture import matches
@@ -271,7 +272,10 @@ def _require_usable(key: str, read: reading.Read[Any]) -> None:
 
 def require_short(key: str) -> None:
     if len(key.encode()) > MAX_KEY_BYTES:
-        raise MessageError(f"The object's key is longer than {MAX_KEY_BYTES} bytes. Pick shorter key fields.")
+        raise MessageError(
+            gettext_noop("The object's key is longer than %(limit)s bytes. Pick shorter key fields.")
+            % {"limit": MAX_KEY_BYTES}
+        )
 
 
 def _not_matching(key: str) -> Entry:

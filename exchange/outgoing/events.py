@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.db.models.functions import Length
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.outbox import Events
@@ -23,6 +24,8 @@ from exchange.outgoing.serializing import KEY, VALUE
 
 _PAGE = 1000
 _PAGE_BYTES = 16 * 2**20
+_REFUSED = gettext_noop("Kafka refused the event %(id)s: %(cause)s")
+_STAYS = gettext_noop("It stays, and holds back the later events of its key. Remove the cause, or delete the event.")
 
 OrderingKey = tuple[str, bytes | None]
 
@@ -135,8 +138,7 @@ class EventFeed:
         if not stops:
             return None
         return ExchangeError(
-            f"Kafka refused the event {refused[0].message_id}: {decided[refused[0]].refusal}\n"
-            "It stays, and holds back the later events of its key. Remove the cause, or delete the event."
+            _REFUSED % {"id": refused[0].message_id, "cause": decided[refused[0]].refusal} + f"\n{_STAYS}"
         )
 
 
@@ -145,7 +147,7 @@ def _judge(entry: Entry) -> bool:
     if entry.partition is not None:
         entry.status = Status.EXPORTED
     elif entry.refusal:
-        entry.end(Status.FAILED, f"Kafka refused the message: {entry.refusal}")
+        entry.end(Status.FAILED, gettext_noop("Kafka refused the message: %(cause)s") % {"cause": entry.refusal})
     return bool(entry.status)
 
 

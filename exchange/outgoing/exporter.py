@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from django.db import Error, connection
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.capture import triggers
@@ -133,7 +134,11 @@ class Exporter:
             if not isinstance(result.error, Reconfigured):
                 break
             self._config = None
-            result.error = None if restarts_left else ExchangeError("The bus keeps being edited. The next run goes on.")
+            result.error = (
+                None
+                if restarts_left
+                else ExchangeError(gettext_noop("The bus keeps being edited. The next run goes on."))
+            )
         if isinstance(result.error, FlowHeld | Bus.DoesNotExist):
             if not log.is_open:
                 raise result.error

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from django.utils.translation import gettext_noop
+
 from exchange.db.objects import Reader
 from exchange.db.postgresql.documents import Renderer
 from exchange.db.reading import is_about_values, with_reader, with_renderer
@@ -123,7 +125,10 @@ def _load(document: Document, keys: list[str], limit: int, reader: Reader) -> Re
             return _load_halves(document, keys, limit, reader)
         read = Read({}, {} if reader.is_impossible(keys[0]) else {keys[0]: error})
     if reason := reader.uncertainty():
-        unsure = MessageError(f"The object was not found, but may exist. {reason} Correct the model or the column.")
+        unsure = MessageError(
+            gettext_noop("The object was not found, but may exist. %(reason)s Correct the model or the column.")
+            % {"reason": reason}
+        )
         missing = (key for key in keys[: len(keys) - len(read.deferred)] if key not in read.found)
         read.failed = dict.fromkeys(missing, unsure) | read.failed
     return read
@@ -147,7 +152,9 @@ def _instances(reader: Reader, keys: list[str]) -> Read[list[Any]]:
                 raise row
             read.failed[key] = row
         elif key in read.found and not reader.is_set:
-            read.failed[key] = MessageError("Several rows have this key. Remove the duplicates, or pick another key.")
+            read.failed[key] = MessageError(
+                gettext_noop("Several rows have this key. Remove the duplicates, or pick another key.")
+            )
         else:
             read.found.setdefault(key, []).append(row)
             if tags:

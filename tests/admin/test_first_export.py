@@ -20,7 +20,7 @@ def add(client, cluster, **fields):
 @pytest.mark.parametrize(("sends", "policy"), [("state", "compact"), ("changes", "delete")])
 def test_one_save_creates_the_topic_and_sends_the_rows(admin_client, cluster, sends, policy):
     Group.objects.create(name="old")
-    assert "Create the missing topics" in text(admin_client.get(url(Bus, "add")))
+    assert "Create its topics" in text(admin_client.get(url(Bus, "add")))
 
     assert "Created the topic" in add(admin_client, cluster, sends=sends)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from django.db import DataError, IntegrityError, transaction
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.handlers import PermanentError
@@ -56,10 +57,10 @@ def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]
                 known |= {edit: _way(edit, causes[row]) for edit in edits for row in edit.rows if row in causes}
         raise IntegrityError(next(iter(causes.values())))
     except DataError as error:
-        raise PermanentError(f"The database refuses a value: {error}") from None
+        raise PermanentError(gettext_noop("The database refuses a value: %(error)s") % {"error": error}) from None
     except IntegrityError as error:
         if db.database().is_invalid_row(error):
-            raise PermanentError(f"The database refuses a value: {error}") from None
+            raise PermanentError(gettext_noop("The database refuses a value: %(error)s") % {"error": error}) from None
         if len(edits) > 1 or not db.database().is_conflict(error):
             raise
         return {edits[0]: [_way(edits[0], str(error))]}  # A constraint that is checked only at the end.

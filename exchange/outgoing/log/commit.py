@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from django.utils.translation import gettext_noop
+
 from exchange import db
 from exchange.changes import SourceView
 from exchange.chunks import chunks
@@ -70,7 +72,9 @@ def plan(bus: Bus, history: History, source: SourceView, logged: Changes, entrie
     if (
         set_aside and verdicts.is_incomplete
     ):  # A handler has given two objects one key, and Kafka has refused the first.
-        failure = ExchangeError("Some changes stood behind one that is now set aside. The next run goes on.")
+        failure = ExchangeError(
+            gettext_noop("Some changes stood behind one that is now set aside. The next run goes on.")
+        )
     for entry in set_aside:
         made = attempts[change_id(entry)] + 1
         statements.append(
