@@ -50,7 +50,7 @@ def _without_forbidden(site: AdminSite, request: HttpRequest, page: str) -> str:
         if view == ["add"]:
             return bool(screen.has_add_permission(request))
         # Other pages have permissions of their own, which their links ask for.
-        return view not in ([], ["changelist"], ["change"]) or bool(screen.has_view_permission(request))
+        return view not in ([], ["changelist"], ["change"], ["topics"]) or bool(screen.has_view_permission(request))
 
     def replacement(link: re.Match[str]) -> str:
         if "/exchange/" not in link["path"] or may_open(link["path"]):
