@@ -13,7 +13,7 @@ from django.utils import translation
 from django.utils.text import capfirst
 
 from exchange import models
-from exchange.admin.display import headline
+from exchange.admin.shared.display import headline
 from exchange.management.base import COMMAND_LINE
 from exchange.testing import deliver
 from tests.admin.pages import text, url

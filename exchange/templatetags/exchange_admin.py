@@ -8,10 +8,10 @@ from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from exchange import serdes
-from exchange.admin import bodies, display
-from exchange.admin.base import PAUSE
-from exchange.admin.counts import counted
-from exchange.admin.reader import Reader
+from exchange.admin.shared import bodies, display
+from exchange.admin.shared.base import PAUSE
+from exchange.admin.shared.counts import counted
+from exchange.admin.shared.reader import Reader
 from exchange.formats import kinds
 from exchange.models import Bus
 from exchange.monitoring.backlog import Backlog

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import template
 
-from exchange.admin.verification import card
+from exchange.admin.overview.verification import card
 from exchange.models import Bus, Subscription
 from exchange.verify.verifying import is_replica
 

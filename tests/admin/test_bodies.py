@@ -5,7 +5,7 @@ import pytest
 from django.contrib.auth.models import Group
 
 from exchange import handlers
-from exchange.admin import bodies
+from exchange.admin.shared import bodies
 from exchange.kafka import fetch
 from exchange.models import Bus, Cluster, Handler, OutgoingMessage, Registration
 from exchange.outgoing.exporter import export

@@ -2,7 +2,7 @@ import pytest
 from django.contrib.auth.models import User
 from django_q.models import OrmQ
 
-from exchange.admin import bulk
+from exchange.admin.shared import bulk
 from exchange.models import Event, MessageHash, Registration
 from exchange.monitoring import backlog
 from tests.admin.pages import act, choose, confirm, history, text, url

@@ -1,7 +1,7 @@
 import pytest
 from django.utils import translation
 
-from exchange.admin.display import headline
+from exchange.admin.shared.display import headline
 
 REFUSED = 'Kafka did not create "%(name)s": %(detail)s'
 

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django_q.models import OrmQ
 
-from exchange.admin import bulk
+from exchange.admin.shared import bulk
 from exchange.handlers import NULL, ImportHandler
 from exchange.incoming.inbox import pack_headers
 from exchange.models import Attempt, Handler, IncomingMessage, Subscription

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 from django_q.models import OrmQ
 
-from exchange.admin import bulk
+from exchange.admin.shared import bulk
 from exchange.models import JournalRow, OutgoingMessage, Registration, RetryRow, Tally
 from exchange.monitoring import backlog, rollups
 from exchange.monitoring.backlog import Backlog

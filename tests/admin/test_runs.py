@@ -31,7 +31,7 @@ def test_a_run_that_stays_queued_is_explained_despite_a_heartbeat(admin_client, 
 
 
 def test_a_run_that_waits_its_turn_blames_no_worker(admin_client, bus, monkeypatch):
-    monkeypatch.setattr("exchange.admin.bus.notice_dead_runs", lambda: None)
+    monkeypatch.setattr("exchange.admin.outgoing.bus.notice_dead_runs", lambda: None)
     bus.runs.create(status="running", total=4000, exported=1500)
 
     page = press(admin_client, bus, "export")

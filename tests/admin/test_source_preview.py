@@ -10,7 +10,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils.html import strip_tags
 
-from exchange.admin import source_preview
+from exchange.admin.outgoing import source_preview
 from exchange.db.time_limit import brief_reading
 from exchange.models import Bus, Source
 from tests.admin.pages import bus_form, text, url

@@ -10,9 +10,9 @@ from django.utils import timezone
 from django_q.models import OrmQ
 
 from exchange import handlers, tasks
-from exchange.admin import subscription as screen
-from exchange.admin import subscription_status
-from exchange.admin.subscription_form import FIELDSETS
+from exchange.admin.incoming import subscription as screen
+from exchange.admin.incoming import subscription_status
+from exchange.admin.incoming.subscription_form import FIELDSETS
 from exchange.incoming.positions import note
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.models import Cluster, Handler, Heartbeat, IncomingMessage, Seek, Subscription, SubscriptionState

@@ -6,7 +6,7 @@ from django.core.management import CommandError, call_command
 from django.forms import model_to_dict
 from django.views.debug import ExceptionReporter
 
-from exchange.admin.cluster import ClusterAdmin
+from exchange.admin.setup.cluster import ClusterAdmin
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
 from exchange.models import Cluster

@@ -9,7 +9,7 @@ from django.test import Client
 from django.test.utils import setup_test_environment
 from django_q.models import OrmQ
 
-from exchange.admin import bulk
+from exchange.admin.shared import bulk
 from exchange.models import Bus, Cluster, ExportRun, MessageHash, OutgoingMessage, Registration
 from tests.admin.host.models import Member
 from tests.admin.pages import confirm

@@ -2,7 +2,7 @@
 "use strict";
 {
   const isObject = (value) => value?.constructor === Object;
-  // As NamesField in admin/widgets.py.
+  // As NamesField in admin/shared/widgets.py.
   const quoted = (name) => (/[\s,;[\]']/.test(name) ? `"${name}"` : name);
 
   // Null for what cannot be written back as it is, such as an integer too long for JavaScript.

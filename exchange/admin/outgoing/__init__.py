@@ -1,0 +1,1 @@
+"""Buses, their sources, and what they register and send."""

@@ -1,0 +1,63 @@
+"""Why a change or an event that has not been set aside is not going out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+
+from exchange.admin.shared import display
+from exchange.admin.shared.reader import Reader
+from exchange.models import Bus, Event, ExportRun, LoggedChange, Registration
+from exchange.monitoring.flows import FlowReport
+
+Waiting = Registration | Event | LoggedChange
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    label: str
+    tone: str
+    #: As much of it as the reader may see.
+    cause: str
+    run: ExportRun | None = None
+
+
+class Obstacles:
+    """One page's."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        self._reader = Reader.of(request)
+        self._reports: dict[Bus, FlowReport] = {}
+
+    def note(self, row: Any) -> None:
+        """Leave it on the row, for `obstacle_of`."""
+        # A logged change keeps its count of attempts while it is tried again.
+        if isinstance(row, Waiting) and not (row.due_at if isinstance(row, LoggedChange) else row.attempts):
+            vars(row)["obstacle"] = self._find(row)
+
+    def _find(self, row: Waiting) -> Obstacle | None:
+        # A row can outlive its flow until the purge.
+        if (bus := getattr(getattr(row, "source", row), "bus", None)) is None:
+            return None
+        report = self._reports.setdefault(bus, FlowReport(bus))
+        if report.hold:
+            return Obstacle(_("Held"), "warn", report.hold)
+        run = report.last_failure
+        if isinstance(row, LoggedChange) and row.state == LoggedChange.State.HELD:
+            return Obstacle(_("Held"), "warn", _("An earlier change of its key is set aside."))
+        if isinstance(row, LoggedChange) and row.state == LoggedChange.State.SENT:
+            return Obstacle(_("Sent"), "busy", _("It will be sent again, since an earlier message may arrive late."))
+        if report.setup_error or (run and run.finished_at and row.created_at <= run.finished_at):
+            cause = display.headline(self._reader.cause(bus, report.cause))
+            label = _("Stops the bus") if row.pk in report.stopping_changes else _("Cannot be sent")
+            return Obstacle(label, "bad", cause, None if report.setup_error else run)
+        if isinstance(row, Event) and row.key is not None and report.backlog.failed:
+            failed = bus.events.filter(due_at__isnull=False, pk__lt=row.pk)
+            if failed.filter(key=row.key, topic_suffix=row.topic_suffix).exists():
+                return Obstacle(_("Held"), "warn", _("An earlier event of its key is set aside."))
+        return None
+
+
+def obstacle_of(row: Waiting) -> Obstacle | None:
+    return vars(row).get("obstacle")

@@ -1,0 +1,1 @@
+"""Clusters, handlers, retention and the installation."""
