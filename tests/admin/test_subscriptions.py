@@ -103,7 +103,7 @@ def test_a_subscription_and_a_local_queue_are_added(admin_client, handler, bus):
     [
         ({"cluster": ""}, "Pick the topic's cluster"),
         ({"topic": ""}, "Name a topic"),
-        ({"value_serde": "avro"}, 'There is no serde "avro"'),
+        ({"value_serde": "thrift"}, 'There is no serde "thrift"'),
         ({"kafka_options": "[1]"}, "JSON object"),
     ],
 )
