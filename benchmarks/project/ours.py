@@ -1,5 +1,6 @@
 """kafkabus as a contender. It tunes the garbage collector as its commands and its worker do."""
 
+from importlib import import_module
 from typing import Any
 
 from django.conf import settings
@@ -35,6 +36,8 @@ def export_backlog(
     if registry_url:
         Cluster.objects.update(registry_url=registry_url)
         bus.key_serde = bus.value_serde = "avro"
+        for library in ("confluent_kafka.schema_registry", "fastavro"):  # As Django's start-up, it is not timed.
+            import_module(library)
     bus.save()
     if batch_size:
         bus.sources.update(batch_size=batch_size)

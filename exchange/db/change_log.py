@@ -93,6 +93,14 @@ class ChangeLog(ABC):
         order = [places[one] for one in ids if one in places]
         return Changes._make([column[place] for place in order] for column in found)
 
+    def read_batch(self, snapshot: Snapshot, source_id: int, ids: list[str]) -> Changes:
+        """Likewise, for changes of one source that all wait."""
+        return self.read(snapshot, ids)
+
+    def drop_batch(self, source_id: int, batch: Changes) -> Statement:
+        """All that `read_batch` gave."""
+        return self.drop(batch.ids)
+
     def drop(self, ids: Sequence[str]) -> Statement:
         return Frequent(f"DELETE FROM exchange_change WHERE id {self.ANY_ID}"), (self._ids(ids),)
 

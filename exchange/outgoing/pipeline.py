@@ -99,6 +99,11 @@ class Pipeline:
             self.producers.get(self.bus, ordered=ordered).require_topic(topic)
         return monotonic() + self.bus.timeout, self.lease.write_ahead(*statements)
 
+    def renewed(self, deadline: float, records: Sequence[Record], *, ordered: bool = False) -> float:
+        """A new deadline, if the wait for a turn has used up much of this one."""
+        is_near = monotonic() > deadline - self.bus.timeout / 2
+        return self.write_ahead(records, ordered=ordered)[0] if is_near else deadline
+
     def produce(
         self,
         records: Sequence[Record],
@@ -148,8 +153,7 @@ class Pipeline:
         try:
             if turn:
                 turn.wait()
-                if monotonic() > deadline - self.bus.timeout / 2:  # The wait has used up much of the time.
-                    deadline, _ = self.write_ahead(records)
+                deadline = self.renewed(deadline, records)
             with self.traced(sending, lambda entry: batch.traces.get(entry.object_key) if batch.traces else None):
                 self.produce(records, deadline, turn.end if turn else None)
         except BaseException as error:

@@ -9,6 +9,7 @@ from django.db import IntegrityError, OperationalError, connection, models, tran
 
 from exchange.api import without_capture
 from exchange.capture import triggers
+from exchange.handlers import ExportHandler
 from exchange.models import LoggedChange
 from exchange.outgoing.backfill import start_backfill
 from tests.change_log.logs import brief, replay
@@ -150,6 +151,23 @@ def test_a_transaction_that_began_first_and_wrote_last(make_log, make_thing, oth
     sql("COMMIT", on=early)
     rig.export()
     assert [one[3] for one in brief(rig) if one[0] == "1"] == ["a", "b", "c"]
+
+
+@postgres
+def test_a_late_commit_amid_a_large_batch_is_kept(make_log, make_thing, make_handler, other_connection):
+    thing = make_thing()
+    rig, other, late = make_log(thing), make_log(thing), other_connection()
+    sql("INSERT INTO thing SELECT n, 'a' FROM generate_series(1, 110) AS n")
+    sql("BEGIN; INSERT INTO thing VALUES (0, 'late')", on=late)
+    sql("UPDATE thing SET name = 'b'")
+
+    class Committing(ExportHandler):
+        def before_source(self, source):
+            sql("COMMIT", on=late)
+
+    rig.set(handler=make_handler(Committing))
+    assert (rig.export().exported, rig.export().exported, other.export().exported) == (220, 1, 221)
+    assert replay(rig.records()) == rows(thing)
 
 
 @postgres

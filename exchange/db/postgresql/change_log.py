@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
+from uuid import UUID
 
 import orjson
 from django.db import connection
@@ -42,12 +43,22 @@ SELECT transaction_id, key, id::text, op, old_version, new_version, may_be_late 
 """
 
 # Each row of a result costs the client far more than a part of a text does. No JSON has a bare control character.
-_READ = Frequent(f"""
+_SELECT = """
 SELECT json_agg(key)::text, string_agg(concat_ws(
     E'\\x1f', id, coalesce(old_row, 'null'), coalesce(new_row, 'null'), transaction_id,
     floor(date_part('epoch', created_at) * 1000)::bigint, translate(context, E'\\x1f', ' '), op, layout, attempts
-), E'\\x1f') FROM exchange_change WHERE id {PostgreSQLOutbox.ANY_ROW_ID}
-""")
+), E'\\x1f') FROM exchange_change
+"""
+_READ = Frequent(f"{_SELECT} WHERE id {PostgreSQLOutbox.ANY_ROW_ID}")
+
+# One scan of the primary key costs a fraction of a probe for each id. The sum keeps the planner off the other index.
+_IN_RANGE = "WHERE id BETWEEN %s::uuid AND %s::uuid AND source_id + 0 = %s AND state = ''"
+_READ_RANGE = Frequent(f"{_SELECT} {_IN_RANGE}")
+# A snapshot sees all of a transaction or nothing, so this spares what has been committed since.
+_DROP_RANGE = Frequent(f"DELETE FROM exchange_change {_IN_RANGE} AND transaction_id = ANY(%s::bigint[])")
+_FEWEST_FOR_A_RANGE, _MOST_TRANSACTIONS = 200, 50
+# Ids begin with the WAL's position. Where so few bytes lie between them, few other sources' changes can.
+_WAL_BYTES_EACH = 4096
 _PARTS = len(Changes._fields) - 1
 
 _LOCATION = """
@@ -55,6 +66,10 @@ SELECT current_database(), nspname, relname FROM pg_class JOIN pg_namespace ON p
 WHERE pg_class.oid = to_regclass(%s)
 """
 _JSON_NULL = orjson.loads(NEEDS_PYTHON)
+
+
+class _Range(Changes):
+    """All that the snapshot has of a source between two ids."""
 
 
 class PostgreSQLChangeLog(ChangeLog):
@@ -77,14 +92,35 @@ class PostgreSQLChangeLog(ChangeLog):
         described = getattr(field, "described", None)
         return _loader(stored_as(field), described.type if described else "")
 
+    def read_batch(self, snapshot: Snapshot, source_id: int, ids: list[str]) -> Changes:
+        distance = _position(ids[-1]) - _position(ids[0])
+        if len(ids) >= _FEWEST_FOR_A_RANGE and 0 < distance < _WAL_BYTES_EACH * len(ids):
+            found = _changes(snapshot, (_READ_RANGE, (ids[0], ids[-1], source_id)))
+            if found.ids == ids:
+                return _Range._make(found)
+        return self.read(snapshot, ids)
+
+    def drop_batch(self, source_id: int, batch: Changes) -> Statement:
+        if not isinstance(batch, _Range) or len(transactions := set(batch.transactions)) > _MOST_TRANSACTIONS:
+            return self.drop(batch.ids)
+        return _DROP_RANGE, (batch.ids[0], batch.ids[-1], source_id, self._ids([one.decode() for one in transactions]))
+
     def _read(self, snapshot: Snapshot, ids: Sequence[str]) -> Changes:
-        [[(keys, text)]] = snapshot.query((_READ, (self._ids(ids),)))
-        parts = text.encode().split(b"\x1f") if text else []
-        found, *columns = (parts[start::_PARTS] for start in range(_PARTS))
-        return Changes(list(map(bytes.decode, found)), orjson.loads(keys or "[]"), *columns)
+        return _changes(snapshot, (_READ, (self._ids(ids),)))
 
     def _ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
+
+
+def _changes(snapshot: Snapshot, statement: Statement) -> Changes:
+    [[(keys, text)]] = snapshot.query(statement)
+    parts = text.encode().split(b"\x1f") if text else []
+    found, *columns = (parts[start::_PARTS] for start in range(_PARTS))
+    return Changes(list(map(bytes.decode, found)), orjson.loads(keys or "[]"), *columns)
+
+
+def _position(change_id: str) -> int:
+    return UUID(change_id).int >> 64
 
 
 def _loader(kind: Any, column_type: str) -> Callable[[Any], Any]:

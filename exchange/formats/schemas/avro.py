@@ -34,9 +34,10 @@ class Avro(Format):
 
     def writer(self, kind: Type, text: str, *, checks: bool) -> Callable[[Any], bytes]:
         schema, write = fastavro.parse_schema(_as_stored(json.loads(text))), fastavro.schemaless_writer
-        convert = _ToAvro(checks=checks).of(kind) or (lambda value: value)
-        if not checks and (write_row := avro_rows.writer(json.loads(text))):
-            return lambda value: write_row(convert(value))
+        converter = _ToAvro(checks=checks)
+        if not checks and (write_row := avro_rows.writer(json.loads(text), kind, converter)):
+            return write_row
+        convert = converter.of(kind) or (lambda value: value)
 
         def written(value: Any) -> bytes:
             write(buffer := BytesIO(), schema, convert(value))

@@ -7,13 +7,20 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from exchange.formats import connect
+from exchange.formats.schemas.converting import Convert, Converter, Unfit
+from exchange.formats.schemas.types import Kind, Type
+
 _NULL, _PRESENT = b"\0", b"\2"
 _DOUBLE = struct.Struct("<d")
 _SMALL = 1024
 
 
 def _long(number: int) -> bytes:
-    number, data = (number << 1) ^ (number >> 63), bytearray()
+    number = (number << 1) ^ (number >> 63)
+    if 2**14 <= number < 2**21:  # Most ids, without the loop.
+        return bytes((number & 0x7F | 0x80, number >> 7 & 0x7F | 0x80, number >> 14))
+    data = bytearray()
     while number > 0x7F:
         data.append(number & 0x7F | 0x80)
         number >>= 7
@@ -35,7 +42,7 @@ def _encoders(tag: bytes) -> dict[str, Callable[[Any], bytes]]:
         "int": long,
         "long": long,
         "string": string,
-        "bytes": lambda data: long(len(data)) + data,
+        "bytes": lambda data: (small[len(data)] if len(data) < _SMALL else long(len(data))) + data,
         "boolean": (tag + b"\0", tag + b"\1").__getitem__,
         "double": lambda number: tag + _DOUBLE.pack(number),
     }
@@ -44,14 +51,31 @@ def _encoders(tag: bytes) -> dict[str, Callable[[Any], bytes]]:
 _REQUIRED, _OPTIONAL = _encoders(b""), _encoders(_PRESENT)
 
 
-def writer(schema: Any) -> Callable[[dict[str, Any]], bytes] | None:
-    """For one of our own schemas, and values that are known to fit it. None if it is no such record."""
-    if not (isinstance(schema, dict) and schema["type"] == "record"):
+def writer(schema: Any, kind: Type, converter: Converter) -> Callable[[dict[str, Any]], bytes] | None:
+    """For the type's own schema, and values in the wire form that are known to fit it. None if it is no such record."""
+    if kind.kind != Kind.RECORD:
         return None
     steps = []
-    for field in schema["fields"]:
-        encoders, kind = (_OPTIONAL, field["type"][1]) if "default" in field else (_REQUIRED, field["type"])
-        if not (encode := encoders.get(kind["type"] if isinstance(kind, dict) else kind)):
+    for field, (name, one) in zip(schema["fields"], kind.fields, strict=True):
+        encoders, stored = (_OPTIONAL, field["type"][1]) if "default" in field else (_REQUIRED, field["type"])
+        if not (encode := encoders.get(stored["type"] if isinstance(stored, dict) else stored)):
             return None
-        steps.append((field["name"], encode))
-    return lambda row: b"".join([_NULL if (value := row[name]) is None else encode(value) for name, encode in steps])
+        steps.append((name, _converting(name, convert, encode) if (convert := converter.scalar(one)) else encode))
+
+    def write(row: dict[str, Any]) -> bytes:
+        data = b""
+        for name, encode in steps:
+            data += _NULL if (value := row[name]) is None else encode(value)
+        return data
+
+    return write
+
+
+def _converting(name: str, convert: Convert, encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    def written(value: Any) -> bytes:
+        try:
+            return encode(convert(value))
+        except connect.UNREADABLE as error:
+            raise Unfit(str(error), (name,)) from None
+
+    return written

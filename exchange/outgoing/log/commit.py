@@ -58,7 +58,7 @@ def plan(bus: Bus, history: History, source: SourceView, logged: Changes, entrie
     """It also notes in `history` which keys are held or kept from now on."""
     held = history.left.held[source.pk]
     verdicts = _verdicts(logged, entries, held)
-    decided, statements = verdicts.decided + verdicts.failed, _settle(bus, history, source, verdicts)
+    decided, statements = verdicts.decided + verdicts.failed, _settle(bus, history, source, logged, verdicts)
     attempts = dict(zip(logged.ids, map(int, logged.attempts), strict=True)) if verdicts.failed else {}
     may_set_aside = False
     if bus.sets_aside:
@@ -105,7 +105,7 @@ def _verdicts(logged: Changes, entries: list[Entry], held: set[str]) -> _Verdict
     return verdicts
 
 
-def _settle(bus: Bus, history: History, source: SourceView, verdicts: _Verdicts) -> list[Statement]:
+def _settle(bus: Bus, history: History, source: SourceView, logged: Changes, verdicts: _Verdicts) -> list[Statement]:
     outbox, done, statements = db.outbox(), verdicts.done, []
     unconfirmed, kept = history.unconfirmed.get(source.pk, set()), history.left.kept[source.pk]
     has_more_to_do = unconfirmed or source.document.filter or history.repeats.any_stored or not bus.sends_changes
@@ -122,7 +122,7 @@ def _settle(bus: Bus, history: History, source: SourceView, verdicts: _Verdicts)
         statements.append(outbox.drop_hashes(source.pk, list(last)))
     if not bus.sends_changes:
         statements += _registering(source.pk, (key for key, entry in last.items() if not entry.deleted))
-    return [*statements, db.log().drop(done)]
+    return [*statements, db.log().drop_batch(source.pk, logged) if done == logged.ids else db.log().drop(done)]
 
 
 def _registering(source_id: int, keys: Iterable[str]) -> list[Statement]:

@@ -12,7 +12,7 @@ from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
 from exchange.models import UnconfirmedSend
 from exchange.outgoing import commit, hooks, trace_contexts
-from exchange.outgoing.batch import NO_TRUNCATE, Batch, Entry, Status
+from exchange.outgoing.batch import NO_TRUNCATE, Batch, Entry, Status, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.log.commit import plan, sendable
@@ -50,14 +50,12 @@ class LogPipeline(Pipeline):
         try:
             self.check_stop()
             with self.lease.timed():
-                logged = db.log().read(snapshot, batch.rows)
+                logged = db.log().read_batch(snapshot, feed.source.pk, batch.rows)
                 traces = trace_contexts.of_changes(snapshot, batch.rows) if tracing.spans() else {}
                 entries = encoder.encode_changes(feed.source, logged, snapshot) if logged.ids else []
             if is_last:
                 snapshot.close()
-            turn.wait()
-            if not self._has_gap:
-                self._send_changes(feed, logged, entries, encoder.handler, turn, traces)
+            self._send_changes(feed, logged, entries, encoder.handler, turn, traces)
         except BaseException:
             turn.wait()
             self._has_gap = True
@@ -73,14 +71,21 @@ class LogPipeline(Pipeline):
         traces: dict[str, list[str]],
     ) -> None:
         source, outbox, run_id = feed.source, db.outbox(), self.log.record.pk
-        sending = sendable(entries, self.history.left.held[source.pk], stops_at_failure=not self.bus.sets_aside)
-        self.cloud_events.stamp(source, sending, keeps_ids=True)
-        keys = list(logged.keys) if sending is entries else [entry.object_key for entry in sending]
+        built = unsent(entries)
+        keys = list(logged.keys) if len(built) == len(entries) else [entry.object_key for entry in built]
         noting = [outbox.add_unconfirmed(run_id, source.pk, keys, of_log=True)] if keys else []
-        matched = {entry.object_key for entry in sending if not entry.deleted} if source.document.filter else set()
-        deadline, noted = self.write_ahead(sending, *noting, *outbox.add_matches(source.pk, matched), ordered=True)
+        matched = {entry.object_key for entry in built if not entry.deleted} if source.document.filter else set()
+        deadline, noted = self.write_ahead(built, *noting, *outbox.add_matches(source.pk, matched), ordered=True)
+        statements: list[Statement] = [outbox.drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
+        self.cloud_events.stamp(source, built, keeps_ids=True)
+        turn.wait()
+        if self._has_gap:
+            self.lease.commit(*statements)
+            return
+        sending = sendable(entries, self.history.left.held[source.pk], stops_at_failure=not self.bus.sets_aside)
         errors: list[BaseException] = []
         try:
+            deadline = self.renewed(deadline, sending, ordered=True)
             with self.traced(sending, lambda entry: traces.get(change_id(entry))):
                 produce_in_order(self, sending, deadline)
         except BaseException as error:
@@ -90,7 +95,6 @@ class LogPipeline(Pipeline):
         if b"t" in logged.ops:
             _excuse_truncates(logged, sending)
         planned = plan(self.bus, self.history, source, logged, entries)
-        statements: list[Statement] = [outbox.drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
         statements += [outbox.add_unconfirmed(run_id, source.pk, unconfirmed, of_log=True)] if unconfirmed else []
         self._has_gap = self._has_gap or bool(errors or planned.failure)
         connections.release()
