@@ -107,7 +107,7 @@ def publish(results: Results) -> None:
         raise BenchmarkError("There are no results to report. Run the benchmark first.")
     if not _BETWEEN_MARKERS.search(page):
         raise BenchmarkError(f"{PAGE} has lost <!-- figures --> or <!-- end of figures -->. Put them back.")
-    parts = [tables(results)]
+    parts = [tables(results, with_targets=False)]
     if panels := {title: bars for title, *source in _PANELS if (bars := list(_bars(results, *source)))}:
         CHART.parent.mkdir(exist_ok=True)
         CHART.write_text(chart.draw(panels))
@@ -115,12 +115,14 @@ def publish(results: Results) -> None:
     PAGE.write_text(_BETWEEN_MARKERS.sub(lambda _: "\n" + "\n\n".join(parts) + "\n\n", page))
 
 
-def tables(results: Results) -> str:
-    verdicts = []
+def tables(results: Results, *, with_targets: bool = True) -> str:
+    """The targets are for whoever runs the benchmark. The manual gives only what was measured."""
+    summary = []
     for target in TARGETS:
         with suppress(KeyError):
-            verdicts.append(target.row(results))
-    parts = [_markdown(["Measure", "Target", "Measured", "Result"], verdicts)] if verdicts else []
+            summary.append(target.row(results) if with_targets else [target.title, target.measured(results)])
+    headings = ["Measure", "Target", "Measured", "Result"] if with_targets else ["In brief", "Measured"]
+    parts = [_markdown(headings, summary)] if summary else []
     parts += [_table(results, table) for table in _TABLES if table.measure in results.measures]
     return "\n\n".join([*parts, *_conditions(results)])
 

@@ -22,12 +22,14 @@ class Target:
 
     def row(self, results: Results) -> list[str]:
         """Raises KeyError if it was not measured."""
+        is_met = self.counts(results) and _BOUNDS[self.bound](self.figure(results), self.limit)
+        target = f"{self.bound} {self.limit:g}{self.unit}"
+        return [self.title, target, self.measured(results), "met" if is_met else "**missed**"]
+
+    def measured(self, results: Results) -> str:
+        """Raises KeyError if it was not."""
         value = self.figure(results)
-        verdict = "met" if _BOUNDS[self.bound](value, self.limit) else "**missed**"
-        if not self.counts(results):
-            verdict = "**void**"
-        digits = 2 if value < 10 else 1
-        return [self.title, f"{self.bound} {self.limit:g}{self.unit}", f"{value:,.{digits}f}{self.unit}", verdict]
+        return f"{value:,.{2 if value < 10 else 1}f}{self.unit}" if self.counts(results) else "**void**"
 
 
 def _ratio(*names: str) -> Callable[[Results], float]:

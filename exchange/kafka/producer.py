@@ -55,10 +55,10 @@ class Record:
     headers: dict[str, Any] | None = None
     #: Its `ce_id`, for the journal.
     message_id: str | None = None
-    #: These three are known once Kafka has acknowledged it.
+    #: These three are known once Kafka has acknowledged it. Its time is asked for only if that starts as None.
     partition: int | None = None
     offset: int = 0
-    milliseconds: int = 0
+    milliseconds: int | None = None
     #: Why Kafka will never take it.
     refusal: str = ""
     #: Whether it may be in the topic, or may yet get there, though it was not acknowledged.
@@ -95,7 +95,8 @@ class _Delivery:
         if error is None:
             # The message itself is not kept: it holds a copy of the value and the headers.
             record.partition, record.offset = message.partition(), message.offset()
-            record.milliseconds = message.timestamp()[1]
+            if record.milliseconds is None:
+                record.milliseconds = message.timestamp()[1]
             record.unconfirmed = False
         elif error.code() in _REFUSALS:
             record.refusal = error.str()

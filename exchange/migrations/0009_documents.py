@@ -7,11 +7,11 @@ from exchange.migrations._locking import lock_tables
 
 
 def hold_back(apps: Any, schema_editor: Any) -> None:
-    """Earlier code knows no filter or mask, and would send what they hide."""
+    """Earlier code knows no filter, mask or new name, and would send what they hide or change."""
     buses, backfills = (
         apps.get_model("exchange", name).objects.using(schema_editor.connection.alias) for name in ("Bus", "Backfill")
     )
-    sources = apps.get_model("exchange", "Source").objects.using(buses.db).exclude(filter={}, mask={})
+    sources = apps.get_model("exchange", "Source").objects.using(buses.db).exclude(filter={}, mask={}, rename={})
     buses.filter(pk__in=sources.values("bus")).update(enabled=False)
     backfills.exclude(filter={}).delete()
 

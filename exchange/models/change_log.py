@@ -3,6 +3,7 @@
 from django.db import models
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from exchange.models.fields import loose_key
 from exchange.models.outgoing import TransactionId, queue_id, writer_id, writer_trace
@@ -12,9 +13,9 @@ class LoggedChange(models.Model):
     """One row's insert, update or delete, as its trigger stored it. A changed key is a delete and an insert."""
 
     class Op(models.TextChoices):
-        CREATE = "c", _("Insert")
-        UPDATE = "u", _("Update")
-        DELETE = "d", _("Delete")
+        CREATE = "c", pgettext_lazy("of a row", "Insert")
+        UPDATE = "u", pgettext_lazy("of a row", "Update")
+        DELETE = "d", pgettext_lazy("of a row", "Delete")
         TRUNCATE = "t", _("Truncate")
         #: It gets a tombstone, and no other message.
         TRUNCATED = "x", _("Removed by a truncate")

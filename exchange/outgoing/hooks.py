@@ -72,6 +72,7 @@ def after_batch(lease: Lease, handler: ExportHandler, source: SourceView, entrie
 
 def _metadata(entry: Entry) -> Metadata:
     assert entry.partition is not None
+    assert entry.milliseconds is not None
     return Metadata(
         topic=entry.topic,
         partition=entry.partition,

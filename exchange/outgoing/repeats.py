@@ -52,25 +52,30 @@ class RepeatCheck:
     ) -> list[Statement]:
         if not self.any_stored:
             return []
-        sent, void = {}, []
-        for entry in entries:
+        is_whole = len(hashes.fresh) == len(entries) and {entry.status for entry in entries} == {Status.EXPORTED}
+        sent, void = hashes.fresh if is_whole else {}, []
+        for entry in () if is_whole else entries:
             if entry.status == Status.EXPORTED and self._valid_since:
                 sent[entry.object_key] = hashes.fresh[entry.object_key]
             elif entry.status != Status.CANCELLED and (entry.topic or batch.forced or entry.text == KEY_TAKEN):
                 # Sent with the flag off, sent in part, or owed to the topic: the stored hash may not be the last one.
                 void.append(entry.object_key)
-        are_new = keys_are_unique and not batch.forced and hashes.stored.keys().isdisjoint(sent)
+        are_new = keys_are_unique and not batch.forced and not (hashes.stored.keys() & sent.keys())
         statements = db.outbox().store_hashes(source_id, sent, are_new=are_new) if sent else []
         return [*statements, db.outbox().drop_hashes(source_id, void)] if void else statements
 
     def _digests(self, entries: list[Entry]) -> dict[str, bytes]:
         starts = {topic: b"%b %b" % (self._cluster, topic.encode()) for topic in {entry.topic for entry in entries}}
+        templates = {topic: start.replace(b"%", b"%%") + b" %d %d %b%b" for topic, start in starts.items()}
         digests = {}
         for entry in entries:
             key, value = entry.key, entry.value
             # The lengths tell null from empty, and the end of the key from the start of the value.
-            key_length, value_length = -1 if key is None else len(key), -1 if value is None else len(value)
-            text = b"%b %d %d %b%b" % (starts[entry.topic], key_length, value_length, key or b"", value or b"")
+            if key is None or value is None:
+                lengths = -1 if key is None else len(key), -1 if value is None else len(value)
+                text = templates[entry.topic] % (*lengths, key or b"", value or b"")
+            else:
+                text = templates[entry.topic] % (len(key), len(value), key, value)
             if entry.headers and (nulls := entry.headers.get(json_nulls.HEADER)):
                 text += nulls
             digests[entry.object_key] = sha256(text).digest()
