@@ -166,7 +166,7 @@ def test_a_handler_that_cannot_be_made_fails_until_it_can(admin_client, make_han
     queue = Subscription.objects.create(name="local", handler=make_handler(Fussy))
     with pytest.raises(KeyError):
         consume(queue)
-    assert "It cannot start. KeyError: 'LEDGER_URL'" in text(admin_client.get(url(queue, "change")))
+    assert "Nothing can be processed. KeyError: 'LEDGER_URL'" in text(admin_client.get(url(queue, "change")))
 
     del Fussy.__init__
     consume(queue)
