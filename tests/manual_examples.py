@@ -205,7 +205,7 @@ def test_a_request_has_orders_sent(cluster):
 def test_a_change_log(cluster):
     run(AUDIT_BUS)
     Order.objects.create(customer=Customer.objects.create(), status="paid")
-    exec(WITH_CONTEXT, {"Order": Order})
+    run(WITH_CONTEXT)
     shown, sent = json.loads(ENVELOPE), run_export("audit")[1].value
     assert (sent.keys(), sent["source"].keys()) == (shown.keys(), shown["source"].keys())
     assert sent["source"]["context"] == {"user": "42", "reason": "refund"}
@@ -213,7 +213,7 @@ def test_a_change_log(cluster):
     Bus.objects.update(handler=handler("transitions"))
     Order.objects.update(status="paid")
     Order.objects.update(status="paid")
-    exec(WITH_CONTEXT, {"Order": Order})
+    run(WITH_CONTEXT)
     assert [message.value for message in run_export("audit")] == [
         {"from": "cancelled", "to": "paid", "by": None},
         {"from": "paid", "to": "cancelled", "by": "42"},

@@ -87,6 +87,9 @@ def test_the_examples_do_what_the_pages_say(tmp_path, spawn):
         "Q_CLUSTER": {"orm": "default", "timeout": 60, "retry": 120},
     }
     (tmp_path / "shop_project.py").write_text("".join(f"{name} = {value!r}\n" for name, value in settings.items()))
+    # The pages import from the reader's own app.
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/models.py").write_text("from kafkabus.demo.models import *\n")
 
     options = ("--ds=shop_project", "--no-migrations", "--noconftest", "-p", "no:cacheprovider")
     command = (sys.executable, "-m", "pytest", *options, "tests/manual_examples.py", "tests/how_to_examples.py")
