@@ -31,5 +31,7 @@ def caseless(transactional_db):
     """The name of a collation under which "a" equals "A"."""
     if connection.vendor == "sqlite":
         return "NOCASE"
+    if not sql("SELECT 1 FROM pg_collation WHERE collprovider = 'i' LIMIT 1"):
+        pytest.skip("This build of PostgreSQL has no ICU, and so no such collation.")
     sql("CREATE COLLATION IF NOT EXISTS caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     return "caseless"

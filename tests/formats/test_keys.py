@@ -111,7 +111,7 @@ def test_a_foreign_key_whose_collation_is_not_its_targets(make_model):
     owner = make_model("Owner", 'id text COLLATE "C" PRIMARY KEY', id=models.TextField(primary_key=True))
     part = make_model(
         "Part",
-        'id int PRIMARY KEY, owner_id text COLLATE "und-x-icu"',
+        'id int PRIMARY KEY, owner_id text COLLATE "POSIX"',
         owner=models.ForeignKey(owner, models.DO_NOTHING, related_name="parts"),
     )
     sql("INSERT INTO owner VALUES ('a'); INSERT INTO part VALUES (1, 'a')")
