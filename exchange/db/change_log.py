@@ -16,13 +16,6 @@ from exchange.mapping.fields import AnyField
 FIRST_PAGE = 1000
 
 
-class Listed(NamedTuple):
-    id: str
-    #: Of both rows.
-    size: int
-    may_be_late: bool
-
-
 class Versions(NamedTuple):
     """What tells the true order of one transaction's changes of one key."""
 
@@ -56,7 +49,10 @@ class ChangeLog(ABC):
 
     @abstractmethod
     def first_page(self, source_id: int, after: Position | None) -> Statement:
-        """Gives rows like Listed: all that wait, in the order of logging, if they are fewer than FIRST_PAGE."""
+        """All that wait, in the order of logging, if they are fewer than FIRST_PAGE.
+
+        A row has the change's id, the size of both its rows, and whether it may be out of turn.
+        """
 
     @abstractmethod
     def listing(self, source_id: int, after: Position | None) -> Statement:

@@ -5,13 +5,13 @@ A rule looks at one stream before and after. A new setting of a source needs a f
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 from functools import cached_property
 
-from django.db import models
 from django.utils.translation import gettext as _
 
 from exchange import topics
+from exchange.edits.clashes import Clash, clash_of
 from exchange.edits.streams import Stream, Streams, streams
 from exchange.formats import kinds
 from exchange.formats.schemas.format import child as child_path
@@ -37,14 +37,6 @@ class Weight(StrEnum):
     WARNING = "warning"
     #: No form saves it. A file does, with a warning, because the first release could export it.
     REFUSAL = "refusal"
-
-
-class _Clash(Enum):
-    """What differs between two buses' streams on one topic."""
-
-    MODELS = auto()
-    FILTERS = auto()
-    CONTENTS = auto()
 
 
 @dataclass(frozen=True)
@@ -342,15 +334,15 @@ def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequen
     if old == new:
         return
     for pk, other in after.items():
-        clash = _clash(new, other)
-        if clash and not (old and pk in before and _clash(old, before[pk]) == clash):
-            weight = Weight.REFUSAL if clash == _Clash.MODELS else Weight.WARNING
-            if clash == _Clash.MODELS:
+        clash = clash_of(new, other)
+        if clash and not (old and pk in before and clash_of(old, before[pk]) == clash):
+            weight = Weight.REFUSAL if clash == Clash.MODELS else Weight.WARNING
+            if clash == Clash.MODELS:
                 text = _(
                     'The bus "%(bus)s" sends %(other)s to "%(topic)s", where equal keys of %(model)s would overwrite '
                     "it. Pick another topic, or a handler with its own message_key."
                 )
-            elif clash == _Clash.FILTERS:
+            elif clash == Clash.FILTERS:
                 text = _(
                     'The bus "%(bus)s" sends %(other)s to "%(topic)s" too, with another filter. When an object leaves '
                     "one filter, its tombstone can overwrite the other bus's message. Pick another topic."
@@ -363,26 +355,6 @@ def _sharing(new: Stream, before: Streams, after: Streams) -> Iterator[Consequen
             names = {"bus": other.bus, "other": other.source.model, "topic": new.topic, "model": new.source.model}
             was_there = pk in before and (before[pk].topic, before[pk].servers) == (other.topic, other.servers)
             yield Consequence(new.source, text % names, weight=weight, intrudes=was_there)
-
-
-def _clash(one: Stream, other: Stream) -> _Clash | None:
-    """Within one bus, `Bus.check_sources` decides."""
-    if one.topic != other.topic or one.bus == other.bus or one.topic.endswith("*"):
-        return None
-    if not (one.document and other.document and one.key and other.key and one.servers & other.servers):
-        return None
-    if kinds.is_null(one.key_serde) or kinds.is_null(other.key_serde):
-        return None
-    if one.document.model._meta.db_table == other.document.model._meta.db_table:
-        if one.key == other.key and one.filter != other.filter:
-            return _Clash.FILTERS
-        first, second = (
-            (each.sends_changes, each.key, each.fields, each.narrowings, each.masks) for each in (one, other)
-        )
-        return None if first == second else _Clash.CONTENTS
-    # Random keys never meet, unless one model takes its key from the other.
-    parts = [*one.document.key.fields, *other.document.key.fields]
-    return None if all(isinstance(part, models.UUIDField) for part in parts) else _Clash.MODELS
 
 
 def _children_first(before: Streams, after: Streams) -> Iterator[Consequence]:

@@ -30,7 +30,7 @@ class History:
     has_backfill: bool = False
     #: Whether a run in doubt has no more unconfirmed sends.
     has_doubtful_runs: bool = False
-    #: By source, the keys of such messages.
+    #: By source, the keys whose messages may still arrive late.
     unconfirmed: Mapping[int, Set[str]] = field(default_factory=dict)
     #: Whether logged changes may wait, as they do for a while after a switch to state.
     has_log: bool = False
