@@ -72,6 +72,7 @@ def test_a_key_in_the_bus_serde(make_log):
     assert [(key, value["after"]["id"]) for key, value in named.messages()] == [(str(thing.pk), str(thing.pk))]
 
 
+@pytest.mark.kafka
 def test_upserts_cascades_and_savepoints(make_log):
     rig = make_log(Product)
     category = Category.objects.create()
@@ -179,6 +180,7 @@ def test_a_context_from_sql(make_log):
     assert [value["source"]["context"] for _, value in rig.messages()] == [{"user": "dba"}, {"text": "no   JSON"}]
 
 
+@pytest.mark.kafka
 def test_a_backfill_follows_the_changes_that_wait(make_log):
     Tag.objects.bulk_create(Tag(pk=pk, name="old") for pk in (1, 2))
     rig = make_log(Tag)
@@ -204,6 +206,7 @@ def test_a_large_backlog_stays_in_order(make_log, monkeypatch):
     assert replay(rig.records()) == {str(pk): {"id": pk, "name": "7"} for pk in range(1, 601)}
 
 
+@pytest.mark.kafka
 def test_switching_loses_nothing(make_bus):
     rig = make_bus(Tag, idempotent=True)
 

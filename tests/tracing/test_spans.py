@@ -43,6 +43,7 @@ class Working(ImportHandler):
                 raise Decline
 
 
+@pytest.mark.kafka
 def test_from_a_request_through_kafka_to_the_handler(traces, make_bus, make_feed, client, settings):
     settings.ROOT_URLCONF = __name__
     rigs = [make_bus(name="events"), make_bus(Category), make_bus(Tag, sends="changes")]
@@ -170,6 +171,7 @@ def test_a_local_queue_with_failures_and_malformed_headers(traces, make_queue):
     assert [(span.parent, span.status.is_unset) for span in traces.named("process")[2:]] == [(None, True)] * 4
 
 
+@pytest.mark.kafka
 def test_the_models_handler_links_its_set(traces, make_bus, make_feed, make_handler):
     rig = make_bus(Tag)
     for name in "abcdefghijkl":

@@ -26,6 +26,7 @@ def switch(rig, sends):
     rig.bus.save()
 
 
+@pytest.mark.kafka
 def test_muted_writes_are_found_and_repaired(make_log):
     rig = make_log(Product)
     products("kept", "renamed", "deleted", "gone")
@@ -56,6 +57,7 @@ def test_a_delete_counts_without_its_tombstone_and_rubbish_is_stale(make_log, pr
     assert check(rig, "different") == {"stale": ["2"]}
 
 
+@pytest.mark.kafka
 def test_a_gap_is_reported_and_a_repeat_is_none(make_log, produce):
     rig = make_log(Product)
     products("muted update", "muted delete", "repeated", "backfilled")
