@@ -224,3 +224,13 @@ def test_a_choice_is_picked_by_its_label_and_a_stale_preview_is_never_shown(edit
 
     expect(preview).to_contain_text("Matching objects: 2")
     assert save(source)["filter"] == {"rank": 2}
+
+
+def test_a_half_written_condition_stays_when_a_list_is_embedded(editor):
+    source = editor("documents.Item")
+    objects = source.locator("[data-kind=objects]")
+    objects.get_by_role("button", name="Condition", exact=True).click()
+    expect(control(objects, "Field")).to_be_visible()
+    control(source, "Embed: values").check()
+    expect(source.get_by_role("button", name="Narrow the list “values”")).to_be_visible()
+    expect(control(objects, "Field")).to_be_visible()

@@ -28,14 +28,33 @@
         levels.map(async (level) => {
           const own = Object.entries(filter).filter(([key]) => owner(key) === level);
           const entries = own.map(([key, value]) => [key.slice(level.prefix.length), value]);
-          return { level, kind: level === top ? "objects" : "list", terms: await lookups.read(level.model, entries) };
+          const kind = level === top ? "objects" : "list";
+          return this.#drawn(level, entries) ?? { level, kind, terms: await lookups.read(level.model, entries) };
         }),
       );
       if (state === this.#shown) {
         this.#groups = groups;
-        const isShown = (group) => group.kind === "objects" || group.terms.length > 0;
-        this.element.replaceChildren(...groups.map((group) => (isShown(group) ? this.#whole(group) : this.#offer(group))));
+        this.#show(groups);
       }
+    }
+
+    // The group that already shows these entries. It is kept, since it may also have a half-written row.
+    #drawn({ prefix, model }, entries) {
+      const group = this.#groups.find(({ level }) => level.prefix === prefix && level.model === model);
+      const isSame = group && JSON.stringify(lookups.write(group.terms)) === JSON.stringify(Object.fromEntries(entries));
+      return isSame ? group : null;
+    }
+
+    // A kept group is not moved, or it would lose the focus.
+    #show(groups) {
+      const isWhole = (group) => group.kind === "objects" || group.terms.length > 0;
+      const elements = groups.map((group) => group.element ?? (isWhole(group) ? this.#whole(group) : this.#offer(group)));
+      [...this.element.children].filter((child) => !elements.includes(child)).forEach((child) => child.remove());
+      elements.forEach((element, index) => {
+        if (this.element.children[index] !== element) {
+          this.element.insertBefore(element, this.element.children[index] ?? null);
+        }
+      });
     }
 
     get #state() {
@@ -58,7 +77,7 @@
         root.replaceWith(element);
         element.querySelector("[data-part=condition]").click();
       });
-      return root;
+      return (group.element = root);
     }
 
     #whole(group) {
@@ -69,7 +88,7 @@
         offer.focus();
         this.#save();
       });
-      return element;
+      return (group.element = element);
     }
 
     #group(group, level, remove) {
