@@ -23,13 +23,13 @@ size, keys, partitions, offsets, message_ids, written_ms
 #: All events but those that are set aside, and the others of their keys.
 EVENT_IS_DUE = """
 (event.due_at IS NULL OR event.due_at <= {now}) AND NOT EXISTS (
-    SELECT 1 FROM exchange_event AS ahead WHERE ahead.bus_id = event.bus_id AND ahead.due_at > {now}
+    SELECT 1 FROM exchange_event AS ahead WHERE {same_bus} AND ahead.due_at > {now}
     AND ahead.topic_suffix = event.topic_suffix AND ahead.key = event.key
 )
 """
 EVENTS = """
 SELECT min(id), max(id), count(*), count(*) FILTER (WHERE {is_due})
-FROM exchange_event AS event WHERE bus_id + 0 = %s
+FROM exchange_event AS event WHERE coalesce(bus_id, 0) = %s
 """
 _ROWS_PER_INSERT = 500
 

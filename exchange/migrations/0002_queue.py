@@ -177,7 +177,13 @@ class Migration(migrations.Migration):
             options={
                 "db_table": "exchange_queue",
                 "default_permissions": (),
-                "indexes": [models.Index(fields=["source", "xid", "id"], name="exchange_queue_source")],
+                "indexes": [
+                    models.Index(
+                        fields=["source", "xid", "id"],
+                        condition=models.Q(source__isnull=False),
+                        name="exchange_queue_source",
+                    )
+                ],
             },
         ),
         migrations.AddField("JournalRow", "size", models.IntegerField(blank=True, null=True)),

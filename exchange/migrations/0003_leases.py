@@ -9,7 +9,7 @@ from typing import Any
 import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
-from django.db.models.functions import Now
+from django.db.models.functions import Coalesce, Now
 
 from exchange.migrations._locking import lock_tables
 from exchange.models.outgoing import TransactionId
@@ -134,6 +134,14 @@ class Migration(migrations.Migration):
         migrations.AddField(
             "Event", "xid", models.BigIntegerField(db_default=TransactionId(), editable=False, serialize=False)
         ),
-        migrations.AddIndex("Event", models.Index(models.F("bus") + 0, "xid", name="exchange_event_since")),
+        migrations.AddIndex(
+            "Event",
+            models.Index(Coalesce("bus", 0, output_field=models.BigIntegerField()), "xid", name="exchange_event_since"),
+        ),
+        migrations.RemoveIndex("Event", "exchange_event_of_bus"),
+        migrations.AddIndex(
+            "Event",
+            models.Index(fields=["bus", "id"], condition=models.Q(bus__isnull=False), name="exchange_event_of_bus"),
+        ),
         migrations.RunPython(allow_slow_handlers, migrations.RunPython.noop),
     ]

@@ -1,7 +1,7 @@
 import uuid
 
 from django.db import models
-from django.db.models.functions import Now, Substr
+from django.db.models.functions import Coalesce, Now, Substr
 from django.utils.translation import gettext_lazy as _
 
 from exchange.errors import storable
@@ -35,9 +35,10 @@ class Event(models.Model):
         verbose_name = _("event")
         verbose_name_plural = _("events")
         indexes = (
-            models.Index(fields=("bus", "id"), name="exchange_event_of_bus"),
-            # Only this index fits a poll that says `bus_id + 0`. The one above would lead it through every dead row.
-            models.Index(models.F("bus") + 0, "xid", name="exchange_event_since"),
+            # The condition bars this index to a lookup by id alone, as on the queue.
+            models.Index(fields=("bus", "id"), condition=models.Q(bus__isnull=False), name="exchange_event_of_bus"),
+            # A poll names its bus in this way, so that only this index fits. The one above holds every dead row.
+            models.Index(Coalesce("bus", 0, output_field=models.BigIntegerField()), "xid", name="exchange_event_since"),
             models.Index(EVENT_KEY_START, name="exchange_event_key"),
             models.Index(fields=("message_id",), name="exchange_event_id"),
             models.Index(

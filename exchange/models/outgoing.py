@@ -102,7 +102,13 @@ class QueueRow(RegistrationColumns):
     class Meta:
         db_table = "exchange_queue"
         default_permissions = ()
-        indexes = (models.Index(fields=("source", "xid", "id"), name="exchange_queue_source"),)
+        indexes = (
+            # The condition always holds. It bars this index to a lookup by id alone, which would read all of it.
+            # The planner sees no cost in that if the last vacuum found the queue empty.
+            models.Index(
+                fields=("source", "xid", "id"), condition=models.Q(source__isnull=False), name="exchange_queue_source"
+            ),
+        )
 
     def __str__(self) -> str:
         return str(self.pk)

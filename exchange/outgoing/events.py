@@ -1,11 +1,12 @@
 """The feed of published events: last in a run, one key's in order, never merged and never cancelled."""
 
+import datetime as dt
 import json
 from collections import defaultdict
 from typing import Any
 
-from django.db.models import QuerySet
-from django.db.models.functions import Length
+from django.db.models import BigIntegerField, F, QuerySet
+from django.db.models.functions import Coalesce, Length
 from django.utils.translation import gettext_noop
 
 from exchange import db
@@ -51,7 +52,7 @@ class EventFeed:
         with self._snapshot.reading():
             # One time for all pages: an event that came due between two would let its successors pass it.
             now = db.database().clock()
-            self._held = {_ordering_key(event) for event in waiting.filter(due_at__gt=now).only("topic_suffix", "key")}
+            self._held = set(map(_ordering_key, _set_aside(self._bus.pk, now)))
         log.log(f"Events: started, {events.total} waiting")
         done, after, last = 0, events.first_id - 1, events.last_id
         while after < last and (page := self._page(waiting.filter(pk__gt=after, pk__lte=last))):
@@ -140,6 +141,12 @@ class EventFeed:
         return ExchangeError(
             _REFUSED % {"id": refused[0].message_id, "cause": decided[refused[0]].refusal} + f"\n{_STAYS}"
         )
+
+
+def _set_aside(bus_id: int, now: dt.datetime) -> QuerySet[Event]:
+    # Only the small index of set-aside events fits this. With `bus=`, the planner may read all events of the bus.
+    events = Event.objects.alias(difference=Coalesce(F("bus") - bus_id, 1, output_field=BigIntegerField()))
+    return events.filter(difference=0, due_at__gt=now).order_by().only("topic_suffix", "key")
 
 
 def _judge(entry: Entry) -> bool:

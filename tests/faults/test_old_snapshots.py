@@ -5,7 +5,7 @@ from django.db import connection
 
 from exchange.api import publish
 from exchange.models import Event, LeaseRow
-from exchange.outgoing.continuous import buses_with_changes
+from exchange.outgoing.continuous import buses_with_changes, buses_with_leftovers
 from tests.faults.scenes import assert_in_step, name_it
 from tests.sample.models import Category
 from tests.support import wait_until
@@ -18,41 +18,47 @@ SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_ty
 AND pid <> pg_backend_pid() AND application_name <> 'old'
 """
 PAGES = """
-SELECT sum(heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit) FROM pg_statio_user_tables
-WHERE relname IN ('exchange_queue', 'exchange_event')
+SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit FROM pg_statio_user_tables WHERE relname = %s
 """
+OLD_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_name = 'old'"
 
 
-def pages_read():
+def pages_read(table):
     """A session reports its counts when it ends."""
     connection.close()
     wait_until(lambda: not sql(OTHERS))
-    return sql(PAGES)[0][0]
+    return sql(PAGES, [table])[0][0]
 
 
-def cost_of(rig, change):
-    before = pages_read()
+def cost_of(rig, table, change):
+    """The pages of the table that are read to find one change and send it."""
+    assert sql("SELECT pg_relation_size(%s) / 8192", [table])[0][0] > 200
+    before = pages_read(table)
     assert not buses_with_changes([rig.bus.pk], {})
+    assert not buses_with_leftovers()
     change()
     assert buses_with_changes([rig.bus.pk], {})
     assert rig.export().exported == 1
-    return pages_read() - before
+    return pages_read(table) - before
 
 
-@pytest.fixture
-def no_autovacuum(transactional_db):
-    """Its reads would be counted too."""
-    for table in ("exchange_queue", "exchange_event"):
-        sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+@pytest.fixture(params=[(0, -1), (20, 0)], ids=["never vacuumed", "vacuumed when empty"])
+def statistics(request, transactional_db):
+    """The planner takes a table with pages and no rows to stay empty, and then any index looks as good as another."""
+    tables = ("exchange_queue", "exchange_event", "exchange_change")
+    for table in tables:
+        sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")  # Its reads would be counted too.
+        sql(f"TRUNCATE {table}")
+        sql("UPDATE pg_class SET relpages = %s, reltuples = %s WHERE oid = %s::regclass", [*request.param, table])
     yield
-    for table in ("exchange_queue", "exchange_event"):
+    for table in tables:
         sql(f"ALTER TABLE {table} RESET (autovacuum_enabled)")
 
 
 @pytest.mark.parametrize("opening", ["SELECT 1", "SELECT pg_current_xact_id()"], ids=["reader", "writer"])
-def test_one_change_reads_few_pages_of_the_queue(make_bus, no_autovacuum, other_connection, opening):
-    rig, old, unrelated = make_bus(Category), other_connection(), other_connection()
-    sql(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_name = 'old'; {opening}", on=old)
+def test_one_change_reads_few_pages_of_the_queue(make_bus, statistics, other_connection, opening):
+    rig, unrelated = make_bus(Category), other_connection()
+    sql(f"{OLD_SNAPSHOT}; {opening}", on=other_connection())
     sql("SET application_name = 'old'; BEGIN; SELECT pg_current_xact_id()", on=unrelated)
     name_it("A")
     sql(
@@ -62,17 +68,23 @@ def test_one_change_reads_few_pages_of_the_queue(make_bus, no_autovacuum, other_
     )
     rig.export()
     sql("COMMIT", on=unrelated)
-    assert sql("SELECT pg_relation_size('exchange_queue') / 8192")[0][0] > 200
-    assert cost_of(rig, lambda: name_it("changed")) < 100
+    assert cost_of(rig, "exchange_queue", lambda: name_it("changed")) < 100
 
 
-def test_one_event_reads_few_pages_too(make_bus, no_autovacuum, other_connection):
+def test_one_event_reads_few_pages_too(make_bus, statistics, other_connection):
     rig = make_bus(name="orders")
-    sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_name = 'old'; SELECT 1", on=other_connection())
-    Event.objects.bulk_create(Event(bus=rig.bus, type="event", value=b"x" * 200) for _ in range(8000))
+    sql(f"{OLD_SNAPSHOT}; SELECT 1", on=other_connection())
+    Event.objects.bulk_create(Event(bus=rig.bus, type="event", value=b"x" * 100) for _ in range(10000))
     rig.export()
-    assert sql("SELECT pg_relation_size('exchange_event') / 8192")[0][0] > 200
-    assert cost_of(rig, lambda: publish("orders", 1)) < 100
+    assert cost_of(rig, "exchange_event", lambda: publish("orders", 1)) < 100
+
+
+def test_one_logged_change_reads_few_pages_too(make_bus, statistics, other_connection):
+    rig = make_bus(Category, sends="changes")
+    sql(f"{OLD_SNAPSHOT}; SELECT 1", on=other_connection())
+    sql("INSERT INTO sample_category (id, name) SELECT n, n FROM generate_series(100, 20100) AS n")
+    rig.export()
+    assert cost_of(rig, "exchange_change", lambda: name_it("changed")) < 100
 
 
 def test_events_behind_a_deleted_one_are_found(make_bus, worker):

@@ -40,9 +40,12 @@ SINCE_POSITION = f"""xid >= (
 )"""
 _AFTER_POSITION = Frequent(_PAGE.format(start=SINCE_POSITION.format(rows="exchange_queue WHERE source_id = %s")))
 
-_IS_DUE = EVENT_IS_DUE.format(now="statement_timestamp()")
+# A plain equality would let the planner read all events of the bus by their index, the deleted ones too.
+_IS_DUE = EVENT_IS_DUE.format(same_bus="coalesce(ahead.bus_id - event.bus_id, 1) = 0", now="statement_timestamp()")
 _EVENTS = Frequent(
-    EVENTS.format(is_due=_IS_DUE) + " AND " + SINCE_POSITION.format(rows="exchange_event WHERE bus_id + 0 = %s")
+    EVENTS.format(is_due=_IS_DUE)
+    + " AND "
+    + SINCE_POSITION.format(rows="exchange_event WHERE coalesce(bus_id, 0) = %s")
 )
 
 # Each span of transactions is one probe of an index. OFFSET keeps the planner from reading the queue in any other way.
@@ -62,7 +65,7 @@ SELECT id FROM (
             WHERE source_id = source.id AND xid BETWEEN first AND last AND state = '' OFFSET 0
         ) OFFSET 0
     ) OR EXISTS (
-        SELECT FROM exchange_event AS event WHERE bus_id + 0 = bus.id AND {_IS_DUE}
+        SELECT FROM exchange_event AS event WHERE coalesce(bus_id, 0) = bus.id AND {_IS_DUE}
         AND xid BETWEEN CASE WHEN (at ->> 'events_left')::boolean THEN 0 ELSE first END AND last OFFSET 0
     ) OFFSET 0
 )

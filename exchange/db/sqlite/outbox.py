@@ -26,7 +26,7 @@ SELECT id, keys, via, forced, attempts, place, CAST((julianday(created_at) - 244
 ) WHERE earlier < {PAGE_BYTES} ORDER BY place
 """
 
-_IS_DUE = EVENT_IS_DUE.format(now="strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')")
+_IS_DUE = EVENT_IS_DUE.format(same_bus="ahead.bus_id = event.bus_id", now="strftime('%%Y-%%m-%%d %%H:%%M:%%f', 'now')")
 
 _WAITING_BUSES = f"""
 SELECT bus.value FROM json_each(%s) AS bus WHERE EXISTS (
