@@ -26,7 +26,7 @@ class ExchangeConfig(AppConfig):
     def ready(self) -> None:
         if not apps.is_installed("django_q"):
             raise ImproperlyConfigured('"exchange" runs its schedules on django-q2: add "django_q" to INSTALLED_APPS.')
-        from exchange import routing
+        from exchange.db import routing
 
         for module in _WIRING:
             import_module(f"exchange.{module}")

@@ -12,10 +12,10 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import DEFAULT_DB_ALIAS, connection, router
 
-from exchange.client_options import RESERVED
 from exchange.conf import Options
 from exchange.edits.migrations import pending_notices
-from exchange.topics import TABLE_PREFIX
+from exchange.mapping.topics import TABLE_PREFIX
+from exchange.models.client_options import RESERVED
 from exchange.transfer.whole import unknown_names
 
 _SHORTEST_KEY = 32

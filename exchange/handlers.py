@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from exchange.changes import NULL, Batch, Change, Metadata, RunView, SourceView
 from exchange.formats import envelope, kinds
 from exchange.mapping.schemas import key_record
-from exchange.registry import Registry
+from exchange.plugins.changes import NULL, Batch, Change, Metadata, RunView, SourceView
+from exchange.plugins.registry import ClassRegistry
 
 if TYPE_CHECKING:
     from exchange.models import Bus, Subscription
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["NULL", "Decline", "ExportHandler", "ImportHandler", "Message", "PermanentError", "handler"]
 
 H = TypeVar("H", bound=type)
-registry: Registry[type] = Registry("handler", replaceable=("export-requests",))
+registry: ClassRegistry[type] = ClassRegistry("handler", replaceable=("export-requests",))
 
 
 def handler(name: str) -> Callable[[H], H]:

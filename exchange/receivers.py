@@ -17,11 +17,11 @@ from exchange.capture.history import Plan
 from exchange.db import views
 from exchange.edits.migrations import notices
 from exchange.errors import TableUnavailable
+from exchange.flows import copy_guard, purge, schedules
 from exchange.incoming.starting import start_from_now
 from exchange.leases.holder import end_leases
 from exchange.models import Bus, RetryRow, Subscription
 from exchange.monitoring import presence
-from exchange.operations import copy_guard, purge, schedules
 from exchange.transfer.startup import require_usable_file
 
 logger = logging.getLogger("exchange")

@@ -4,12 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from exchange.errors import FlowHeld
+from exchange.flows.schedules import is_due_this_year
 from exchange.incoming import requests as imports
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Subscription
 from exchange.monitoring import presence
 from exchange.operations import cleanup
-from exchange.operations.schedules import is_due_this_year
 from exchange.outgoing import helpers
 from exchange.outgoing import requests as runs
 from exchange.outgoing.exporter import export

@@ -11,10 +11,11 @@ from django.core import mail
 from django.db import connection
 from django.db.models import Max, Q
 
-from exchange import db, serdes
-from exchange.changes import NULL
+from exchange import db
 from exchange.conf import options
 from exchange.errors import Cancelled, ExchangeError, FlowHeld
+from exchange.flows.holds import processing_hold
+from exchange.formats import serdes
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.handlers import ImportHandler, Message
 from exchange.incoming import inbox
@@ -26,11 +27,11 @@ from exchange.kafka.producer import Producer, Record
 from exchange.kafka.recorder import Recorder
 from exchange.kafka.registry import offline, serde_of
 from exchange.leases.holder import Holder
+from exchange.mapping.topics import covers
 from exchange.models import Bus, IncomingMessage, Subscription
-from exchange.operations.holds import processing_hold
 from exchange.outgoing.exporter import Exporter
 from exchange.outgoing.producers import ProducerCache
-from exchange.topics import covers
+from exchange.plugins.changes import NULL
 
 __all__ = ["Outcome", "SentMessage", "deliver", "run_export", "run_import"]
 

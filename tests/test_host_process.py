@@ -9,7 +9,7 @@ from django.apps import apps
 from django.core.management import call_command
 from django.db import router
 
-from exchange import routing
+from exchange.db import routing
 from exchange.models import Bus, Source
 from tests.sample.models import Category
 from tests.support.database import database_url

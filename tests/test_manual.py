@@ -18,9 +18,8 @@ from django.db import connection, models
 from psycopg.types.range import Range
 
 from exchange import models as ours
-from exchange import serdes
 from exchange.conf import Options
-from exchange.formats import jsontext, temporal
+from exchange.formats import jsontext, serdes, temporal
 from exchange.mapping.fields import exported
 from tests.support.processes import CHECKOUT
 

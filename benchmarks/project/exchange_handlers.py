@@ -1,8 +1,8 @@
 from typing import Any
 
 from benchmarks.project import catalog
-from exchange.changes import Batch, Change
 from exchange.handlers import NULL, ExportHandler, handler
+from exchange.plugins.changes import Batch, Change
 
 
 @handler("instances")

@@ -7,8 +7,8 @@ from django.conf import settings
 
 from benchmarks.project.models import Item
 from benchmarks.project.stopwatch import stopwatch
-from exchange import garbage
 from exchange.incoming.drain import consume
+from exchange.management import garbage
 from exchange.models import Bus, Cluster, Event, Handler, LoggedChange, Registration, Subscription
 from exchange.outgoing.exporter import export
 

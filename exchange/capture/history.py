@@ -14,7 +14,7 @@ from exchange.mapping.watchable import find_model
 Plan = Sequence[tuple[migrations.Migration, bool]]
 
 
-class Kind(Enum):
+class StepKind(Enum):
     MODEL = auto()
     FIELD = auto()
     #: A reverse relation has one name in a dotted path, and another in a `__` lookup.
@@ -22,8 +22,8 @@ class Kind(Enum):
     QUERY_NAME = auto()
 
 
-class Step(NamedTuple):
-    kind: Kind
+class MigrationStep(NamedTuple):
+    kind: StepKind
     #: The lower-case label, in the code, of the model that has the name.
     owner: str
     #: Empty for a field that is added.
@@ -38,17 +38,17 @@ class Traced(NamedTuple):
     is_gone: bool = False
 
 
-class History(NamedTuple):
+class MigrationHistory(NamedTuple):
     """The code has the names that come after all migrations, whichever of them run, and whichever way."""
 
     #: The plan's steps, as they are when it runs forwards.
-    steps: Sequence[Step]
+    steps: Sequence[MigrationStep]
     #: From there to the code.
-    later: Sequence[Step]
+    later: Sequence[MigrationStep]
     is_backwards: bool
 
     @classmethod
-    def of(cls, plan: Plan) -> "History":
+    def of(cls, plan: Plan) -> "MigrationHistory":
         is_backwards = any(backwards for _, backwards in plan)  # Django runs a plan in one direction only.
         planned = [migration for migration, _ in plan][:: -1 if is_backwards else 1]
         executor = MigrationExecutor(connection)
@@ -57,47 +57,47 @@ class History(NamedTuple):
         later = rewinder.rewind([migration for migration, _ in pending if migration not in planned])
         return cls(rewinder.rewind(planned), later, is_backwards)
 
-    def reversed(self) -> "History":
+    def reversed(self) -> "MigrationHistory":
         return self._replace(is_backwards=not self.is_backwards)
 
     def label(self, label: str) -> tuple[str, type[Model] | None]:
         """A model's label after the plan, and the model in the code."""
-        after, in_code = self._trace(label, {Kind.MODEL}, {""})
+        after, in_code = self._trace(label, {StepKind.MODEL}, {""})
         return after.name, find_model(in_code)
 
-    def name(self, model: type[Model], name: str, reverse: Kind) -> tuple[Traced, str]:
+    def name(self, model: type[Model], name: str, reverse: StepKind) -> tuple[Traced, str]:
         """A name on this model after the plan, and in the code."""
-        return self._trace(name, {Kind.FIELD, reverse}, _owners(model))
+        return self._trace(name, {StepKind.FIELD, reverse}, _owners(model))
 
     def adds(self, model: type[Model], name: str) -> bool:
         """Whether the code's field of this name is new since the start of a forward plan."""
-        own = [s for s in (*self.steps, *self.later) if s.kind == Kind.FIELD and s.owner in _owners(model)]
+        own = [s for s in (*self.steps, *self.later) if s.kind == StepKind.FIELD and s.owner in _owners(model)]
         return not self.is_backwards and _through(_undone(own), name).is_gone
 
     def removed(self, model: type[Model]) -> list[str]:
         """The fields that a forward plan takes from the model for good, by their names before it."""
-        own = [step for step in self.steps if step.kind == Kind.FIELD and step.owner in _owners(model)]
+        own = [step for step in self.steps if step.kind == StepKind.FIELD and step.owner in _owners(model)]
         present = {field.name for field in model._meta.get_fields()}
         gone = (_through(_undone(own[:place]), step.old) for place, step in enumerate(own) if not step.new)
         found = [one.name for one in gone if not one.is_gone]
         return [name for name in found if present.isdisjoint({name, _through(own, name).name})]
 
-    def _trace(self, name: str, kinds: set[Kind], owners: set[str]) -> tuple[Traced, str]:
+    def _trace(self, name: str, kinds: set[StepKind], owners: set[str]) -> tuple[Traced, str]:
         steps, later = ([s for s in some if s.kind in kinds and s.owner in owners] for some in (self.steps, self.later))
         after = _through(_undone(steps) if self.is_backwards else steps, name)
         return after, _through(later, name if self.is_backwards else after.name).name
 
 
-def _through(steps: Iterable[Step], name: str) -> Traced:
+def _through(steps: Iterable[MigrationStep], name: str) -> Traced:
     for step in steps:
-        if step.old == name or (step.kind == Kind.MODEL and step.old.lower() == name.lower()):
+        if step.old == name or (step.kind == StepKind.MODEL and step.old.lower() == name.lower()):
             if not step.new:
                 return Traced(name, is_gone=True)
             name = step.new
     return Traced(name)
 
 
-def _undone(steps: Sequence[Step]) -> list[Step]:
+def _undone(steps: Sequence[MigrationStep]) -> list[MigrationStep]:
     return [step._replace(old=step.new, new=step.old) for step in reversed(steps)]
 
 
@@ -114,13 +114,13 @@ class _Reverse(NamedTuple):
     name: str
     definition: Any
 
-    def names(self) -> dict[Kind, str]:
+    def names(self) -> dict[StepKind, str]:
         app, _, model = self.label.partition(".")
         given, parts = self.definition.deconstruct()[3], {"app_label": app, "class": model, "model_name": model}
         related = (given.get("related_name") or self.in_code.model._meta.default_related_name or "") % parts
         return {
-            Kind.ACCESSOR: related or model + ("" if self.definition.one_to_one else "_set"),
-            Kind.QUERY_NAME: (given.get("related_query_name") or "") % parts or related or model,
+            StepKind.ACCESSOR: related or model + ("" if self.definition.one_to_one else "_set"),
+            StepKind.QUERY_NAME: (given.get("related_query_name") or "") % parts or related or model,
         }
 
 
@@ -138,44 +138,44 @@ class _Rewinder:
             if isinstance(field.related_model, type)
         ]
 
-    def rewind(self, latest: Sequence[migrations.Migration]) -> list[Step]:
+    def rewind(self, latest: Sequence[migrations.Migration]) -> list[MigrationStep]:
         """Their steps, in the order in which they run."""
-        found: list[Step] = []
+        found: list[MigrationStep] = []
         for migration in reversed(latest):
             operations = list(_flat(migration.operations))
             while operations:
                 found += self._undo(migration, operations.pop(), operations)
         return found[::-1]
 
-    def _undo(self, migration: migrations.Migration, operation: Any, earlier: list[Any]) -> Iterator[Step]:
+    def _undo(self, migration: migrations.Migration, operation: Any, earlier: list[Any]) -> Iterator[MigrationStep]:
         app = migration.app_label
         if isinstance(operation, migrations.RenameModel):
             old, new = f"{app}.{operation.old_name}", f"{app}.{operation.new_name}"
             self._labels |= {new.lower(): "?", old.lower(): self._labels.get(new.lower(), new.lower())}
-            yield Step(Kind.MODEL, "", old, new)
+            yield MigrationStep(StepKind.MODEL, "", old, new)
             yield from self._change(new.lower(), None, label=old.lower())
             return
         label = f"{app}.{getattr(operation, 'model_name', '')}".lower()
         owner = self._labels.get(label, label)
         match operation:
             case migrations.AddField():
-                yield Step(Kind.FIELD, owner, "", operation.name)
+                yield MigrationStep(StepKind.FIELD, owner, "", operation.name)
             case migrations.RemoveField():
-                yield Step(Kind.FIELD, owner, operation.name, "")
+                yield MigrationStep(StepKind.FIELD, owner, operation.name, "")
             case migrations.RenameField():
-                yield Step(Kind.FIELD, owner, operation.old_name, operation.new_name)
+                yield MigrationStep(StepKind.FIELD, owner, operation.old_name, operation.new_name)
                 yield from self._change(label, operation.new_name, name=operation.old_name)
             case migrations.AlterField() if operation.field.is_relation:
                 if (before := self._definition(migration, operation, earlier)) and before.is_relation:
                     yield from self._change(label, operation.name, definition=before)
 
-    def _change(self, of_model: str, of_field: str | None, **before: Any) -> Iterator[Step]:
+    def _change(self, of_model: str, of_field: str | None, **before: Any) -> Iterator[MigrationStep]:
         for place, new in enumerate(self._reverses):
             if new.label == of_model and of_field in (None, new.name):
                 old = self._reverses[place] = new._replace(**before)
                 target = new.in_code.related_model._meta.concrete_model._meta.label_lower
                 names = ((kind, name, new.names()[kind]) for kind, name in old.names().items())
-                yield from (Step(kind, target, first, last) for kind, first, last in names if first != last)
+                yield from (MigrationStep(kind, target, first, last) for kind, first, last in names if first != last)
 
     def _definition(self, migration: migrations.Migration, altering: Any, earlier: list[Any]) -> Any:
         """The field as it was before. The operation holds only what it becomes."""

@@ -9,20 +9,20 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
+from more_itertools import chunked
 
 from exchange import db
 from exchange.capture import paging
 from exchange.capture.registering import key_of_via, register_keys
-from exchange.chunks import chunks
 from exchange.db.base import fetch
 from exchange.errors import ExchangeError
+from exchange.flows.purge import purge
 from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.mapping.rows import all_rows
 from exchange.models import BusState, Match, MatchScan, QueueRow, Registration, Source
 from exchange.models.outgoing import KEYS_PER_ROW
-from exchange.operations.purge import purge
 
 # The edit itself reads so many pages, which keeps a form quick. The bus's next run reads the rest.
 _PAGES_IN_EDIT = 5
@@ -35,7 +35,7 @@ def remembered(source_id: int, keys: Collection[str]) -> set[str]:
 def remember(source_id: int, keys: Iterable[str]) -> None:
     """Does nothing for a source without a filter."""
     if Source.objects.filter(pk=source_id).exclude(filter={}).exists():
-        for some in chunks((key for key in keys if len(key.encode()) <= MAX_KEY_BYTES), paging.ROWS):
+        for some in chunked((key for key in keys if len(key.encode()) <= MAX_KEY_BYTES), paging.ROWS):
             db.database().query(*db.outbox().add_matches(source_id, some))
 
 

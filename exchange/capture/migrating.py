@@ -7,10 +7,10 @@ from django.db.models import Model
 
 from exchange import db
 from exchange.capture import triggers
-from exchange.capture.history import History, Plan
+from exchange.capture.history import MigrationHistory, Plan
 from exchange.capture.renames import carried_filter, follow
+from exchange.flows.purge import purge_orphans
 from exchange.models import Backfill, Bus, Installation, Source
-from exchange.operations.purge import purge_orphans
 
 _QUEUE, _LOG = "0002_queue", "0010_change_log"
 
@@ -45,7 +45,7 @@ def carry_names(plan: Plan) -> None:
     """It goes round the signals, which would take a filter with a renamed key for a new filter."""
     if not (plan and (sources := stored_sources())):
         return
-    history, settings = History.of(plan), _settings()
+    history, settings = MigrationHistory.of(plan), _settings()
     partial: Any = Backfill.objects.filter(finished_at=None).exclude(filter={})
     has_filters = "filter" in _columns(Backfill)
     for source in sources:

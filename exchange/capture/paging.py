@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from django.db.models import F, Q, QuerySet, Value
 from django.db.models.lookups import Exact, GreaterThan
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.db.snapshot import Snapshot
 from exchange.mapping.keys import Key
@@ -81,7 +81,7 @@ def matching_keys(
     rows: QuerySet[Any], key: Key, texts: Iterable[str], wanted: Key, reading: Reading, *, is_loose: bool = False
 ) -> Iterator[str]:
     """The `wanted` key of the rows whose `key` is one of these. An unreadable one means all, unless it is loose."""
-    for some in chunks(texts, KEYS_PER_ROW):
+    for some in chunked(texts, KEYS_PER_ROW):
         values = [parsed for parsed in map(key.parse, some) if parsed is not None]
         if len(values) < len(some) and not is_loose:
             yield from all_keys(rows, wanted, reading)

@@ -8,9 +8,9 @@ import orjson
 from django.core.exceptions import FieldDoesNotExist
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
+from more_itertools import chunked
 
 from exchange import tracing
-from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.errors import ExchangeError
 from exchange.mapping.keys import Key, Values
@@ -56,7 +56,7 @@ def keys_of(key: Key, rows: QuerySet[Any]) -> Iterator[str]:
 def register_keys(source_id: int, keys: Iterable[str], **columns: Any) -> int:
     """`keys` are canonical texts; `columns` are further fields of QueueRow, the same for all. Returns how many."""
     count = 0
-    for chunk in chunks(keys, KEYS_PER_ROW):
+    for chunk in chunked(keys, KEYS_PER_ROW):
         # JSON can spell a NUL, but PostgreSQL could then read none of the row's keys.
         if connection.features.prohibits_null_characters_in_text_exception and "\0" in "".join(chunk):
             raise ValueError("A key cannot contain the character NUL.")

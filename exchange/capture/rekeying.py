@@ -7,10 +7,10 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
+from more_itertools import chunked
 
 from exchange import db
 from exchange.capture import matches
-from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.mapping.keys import Key
 from exchange.mapping.rows import all_rows
@@ -77,7 +77,7 @@ def _delete(rows: QuerySet[Any]) -> None:
 
 
 def _in_batches(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
-    for ids in chunks(rows.values_list("pk", flat=True).iterator(), _ROWS_AT_ONCE):
+    for ids in chunked(rows.values_list("pk", flat=True).iterator(), _ROWS_AT_ONCE):
         yield rows.model.objects.filter(pk__in=ids)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.core.exceptions import FieldDoesNotExist
 from django.db.models import Model
 
-from exchange.capture.history import History, Kind
+from exchange.capture.history import MigrationHistory, StepKind
 from exchange.mapping.filters import ANY, NOT
 from exchange.mapping.names import split
 from exchange.mapping.relations import relations
@@ -23,7 +23,9 @@ class Segment(NamedTuple):
     taken: str = ""
 
 
-def walk(history: History, model: type[Model] | None, names: Iterable[str], reverse: Kind) -> list[Segment]:
+def walk(
+    history: MigrationHistory, model: type[Model] | None, names: Iterable[str], reverse: StepKind
+) -> list[Segment]:
     """Whatever follows a column or an unknown name stays as it is, such as a lookup or a key inside JSON."""
     found = []
     for name in names:
@@ -32,31 +34,31 @@ def walk(history: History, model: type[Model] | None, names: Iterable[str], reve
     return found
 
 
-def carried_path(history: History, model: type[Model] | None, path: str) -> str:
-    return _joined(walk(history, model, path.split("."), Kind.ACCESSOR))
+def carried_path(history: MigrationHistory, model: type[Model] | None, path: str) -> str:
+    return _joined(walk(history, model, path.split("."), StepKind.ACCESSOR))
 
 
-def carried_filter(history: History, model: type[Model] | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def carried_filter(history: MigrationHistory, model: type[Model] | None, given: Mapping[str, Any]) -> dict[str, Any]:
     found = {}
     for key, value in given.items():
         *above, last = key.split(".")
-        lists = walk(history, model, above, Kind.ACCESSOR)
+        lists = walk(history, model, above, StepKind.ACCESSOR)
         inner = getattr(lists[-1].field, "related_model", None) if lists else model
         if last == ANY:
             term: Any = [carried_filter(history, inner, one) for one in value]
         elif last == NOT:
             term = carried_filter(history, inner, value)
         else:
-            last, term = _joined(walk(history, inner, last.split("__"), Kind.QUERY_NAME), "__"), value
+            last, term = _joined(walk(history, inner, last.split("__"), StepKind.QUERY_NAME), "__"), value
         found[_joined([*lists, Segment(last)])] = term
     return found
 
 
-def follow(source: Source, history: History) -> None:
+def follow(source: Source, history: MigrationHistory) -> None:
     """Change the instance's names to those after the plan. Nothing is stored."""
     source.model, model = history.label(source.model)
     paths = {
-        path: walk(history, model, path.split("."), Kind.ACCESSOR)
+        path: walk(history, model, path.split("."), StepKind.ACCESSOR)
         for setting in (*Source.NAME_LISTS, "mask", "rename")
         for path in getattr(source, setting)
     }
@@ -76,7 +78,7 @@ def follow(source: Source, history: History) -> None:
     source.filter = carried_filter(history, model, source.filter)
 
 
-def _segment(history: History, model: type[Model], name: str, reverse: Kind) -> Segment:
+def _segment(history: MigrationHistory, model: type[Model], name: str, reverse: StepKind) -> Segment:
     after, in_code = history.name(model, name, reverse)
     field = _field(model, in_code, reverse)
     if name.endswith("_id") and after == (name, False) and getattr(field, "name", None) != in_code:
@@ -89,8 +91,8 @@ def _segment(history: History, model: type[Model], name: str, reverse: Kind) -> 
     return Segment(after.name, field, after.is_gone and not field)
 
 
-def _field(model: type[Model], name: str, reverse: Kind) -> Any:
-    if reverse == Kind.ACCESSOR and (relation := relations(model).get(name)):
+def _field(model: type[Model], name: str, reverse: StepKind) -> Any:
+    if reverse == StepKind.ACCESSOR and (relation := relations(model).get(name)):
         return relation.field
     try:
         return model._meta.pk if name == "pk" else model._meta.get_field(name)

@@ -13,7 +13,6 @@ from django.db.models import QuerySet
 from exchange.capture import matches
 from exchange.capture.paging import Reading, all_keys, matching_keys
 from exchange.capture.registering import key_of_via
-from exchange.changes import SourceView
 from exchange.mapping.document import Document
 from exchange.mapping.filters import Filter
 from exchange.mapping.keys import Key
@@ -21,6 +20,7 @@ from exchange.mapping.relations import Join, content_type_ids, relation
 from exchange.mapping.routes import TYPED
 from exchange.mapping.rows import all_rows
 from exchange.models import QueueRow
+from exchange.plugins.changes import SourceView
 
 
 class _Step(NamedTuple):

@@ -12,12 +12,12 @@ from exchange import db
 from exchange.capture import editing, matches, triggers
 from exchange.capture.rekeying import leave_key
 from exchange.db.filters import check_filter
+from exchange.flows.purge import purge_on_commit
 from exchange.leases.holder import end_leases
 from exchange.mapping.filters import by_level
 from exchange.mapping.keys import Key
 from exchange.models import Bus, Source
 from exchange.models.bus import source_cleaned
-from exchange.operations.purge import purge_on_commit
 
 
 @receiver(source_cleaned)

@@ -11,8 +11,8 @@ from exchange import db
 from exchange.capture.watches import is_log, source_id, watches
 from exchange.db.capture import Fault, Watch
 from exchange.errors import TableUnavailable
+from exchange.mapping.topics import TABLE_PREFIX
 from exchange.models import Bus, Installation, Source
-from exchange.topics import TABLE_PREFIX
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db import connection
 
 
-class Name(NamedTuple):
+class TableName(NamedTuple):
     schema: str
     table: str
 
@@ -16,7 +16,7 @@ class Name(NamedTuple):
         return f"{self.schema}.{self.table}"
 
 
-class Kind(Enum):
+class RelationKind(Enum):
     TABLE = "table"
     #: Or a foreign or virtual table: anything whose rows change where no trigger sees it.
     VIEW = "view"
@@ -45,18 +45,18 @@ class Column(NamedTuple):
     is_fixed: bool = False
 
 
-class Reference(NamedTuple):
+class ForeignKeyConstraint(NamedTuple):
     """A foreign key of one column."""
 
     column: str
     #: Empty if it has no name on the table itself.
     constraint: str
-    target: Name
+    target: TableName
     target_column: str
 
 
 class Description(NamedTuple):
-    name: Name
+    name: TableName
     db_table: str
     #: Whether its name finds it without the schema.
     is_visible: bool
@@ -64,21 +64,21 @@ class Description(NamedTuple):
     primary_key: list[str]
     #: The columns of each unique index that has neither an expression nor a condition.
     unique: list[list[str]]
-    references: list[Reference]
+    references: list[ForeignKeyConstraint]
 
 
 class Catalog(ABC):
     """No method locks a table."""
 
     @abstractmethod
-    def kinds(self) -> dict[Name, Kind]:
+    def kinds(self) -> dict[TableName, RelationKind]:
         """Everything that has rows."""
 
     @abstractmethod
-    def describe(self, names: Collection[Name]) -> list[Description]: ...
+    def describe(self, names: Collection[TableName]) -> list[Description]: ...
 
     @abstractmethod
-    def versions(self, names: Collection[Name]) -> tuple[str, tuple[Any, ...]]:
+    def versions(self, names: Collection[TableName]) -> tuple[str, tuple[Any, ...]]:
         """A cheap query for each table's schema, its name, and a text that changes with its description."""
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from psycopg.sql import Identifier
 
-from exchange.catalog.base import Catalog, Column, Description, Kind, Name, Reference, fetch
+from exchange.catalog.base import Catalog, Column, Description, ForeignKeyConstraint, RelationKind, TableName, fetch
 
 _KINDS = """
 SELECT nspname, relname, CASE
@@ -89,20 +89,20 @@ SELECT n.nspname, t.relname, pg_table_is_visible(t.oid),
 
 
 class PostgreSQLCatalog(Catalog):
-    def kinds(self) -> dict[Name, Kind]:
-        return {Name(schema, table): Kind(kind) for schema, table, kind in fetch(_KINDS)}
+    def kinds(self) -> dict[TableName, RelationKind]:
+        return {TableName(schema, table): RelationKind(kind) for schema, table, kind in fetch(_KINDS)}
 
-    def describe(self, names: Collection[Name]) -> list[Description]:
+    def describe(self, names: Collection[TableName]) -> list[Description]:
         return [
-            _description(Name(schema, table), is_visible, *map(json.loads, parts))
+            _description(TableName(schema, table), is_visible, *map(json.loads, parts))
             for schema, table, is_visible, *parts in fetch(_DESCRIPTIONS, [json.dumps(list(names))])
         ]
 
-    def versions(self, names: Collection[Name]) -> tuple[str, tuple[Any, ...]]:
+    def versions(self, names: Collection[TableName]) -> tuple[str, tuple[Any, ...]]:
         return _VERSIONS, (json.dumps(list(names)),)
 
 
-def _description(name: Name, is_visible: bool, columns: Any, indexes: Any, references: Any) -> Description:
+def _description(name: TableName, is_visible: bool, columns: Any, indexes: Any, references: Any) -> Description:
     return Description(
         name=name,
         db_table=Identifier(*name).as_string(),
@@ -110,7 +110,9 @@ def _description(name: Name, is_visible: bool, columns: Any, indexes: Any, refer
         columns=[_column(*column) for column in columns],
         primary_key=next((parts for is_primary, parts in indexes if is_primary), []),
         unique=[parts for _is_primary, parts in indexes],
-        references=[Reference(near, called, Name(*target), far) for near, called, *target, far in references],
+        references=[
+            ForeignKeyConstraint(near, called, TableName(*target), far) for near, called, *target, far in references
+        ],
     )
 
 

@@ -3,7 +3,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from exchange.catalog.base import Catalog, Column, Description, Kind, Name, Reference, fetch
+from exchange.catalog.base import Catalog, Column, Description, ForeignKeyConstraint, RelationKind, TableName, fetch
 
 _SCHEMA = "main"
 
@@ -50,17 +50,17 @@ _TYPES = {
 
 
 class SQLiteCatalog(Catalog):
-    def kinds(self) -> dict[Name, Kind]:
-        return {Name(_SCHEMA, table): Kind(kind) for table, kind in fetch(_KINDS)}
+    def kinds(self) -> dict[TableName, RelationKind]:
+        return {TableName(_SCHEMA, table): RelationKind(kind) for table, kind in fetch(_KINDS)}
 
-    def describe(self, names: Collection[Name]) -> list[Description]:
+    def describe(self, names: Collection[TableName]) -> list[Description]:
         return [table for table in map(_description, sorted(names)) if table.columns]
 
-    def versions(self, names: Collection[Name]) -> tuple[str, tuple[Any, ...]]:
+    def versions(self, names: Collection[TableName]) -> tuple[str, tuple[Any, ...]]:
         return _VERSIONS, (json.dumps([name.table for name in names]),)
 
 
-def _description(name: Name) -> Description:
+def _description(name: TableName) -> Description:
     rows = fetch(_COLUMNS, [name.table])
     primary_key = [column for place, column in sorted((row[5], row[0]) for row in rows) if place]
     columns = []
@@ -80,5 +80,8 @@ def _description(name: Name) -> Description:
             )
         )
     unique = [*filter(None, [primary_key]), *(json.loads(parts) for (parts,) in fetch(UNIQUE, [name.table]))]
-    references = [Reference(near, "", Name(_SCHEMA, to), far) for near, to, far in fetch(_REFERENCES, [name.table])]
+    references = [
+        ForeignKeyConstraint(near, "", TableName(_SCHEMA, to), far)
+        for near, to, far in fetch(_REFERENCES, [name.table])
+    ]
     return Description(name, name.table, True, columns, primary_key, unique, references)

@@ -16,7 +16,7 @@ from exchange.mapping.fields import AnyField
 FIRST_PAGE = 1000
 
 
-class Versions(NamedTuple):
+class RowVersions(NamedTuple):
     """What tells the true order of one transaction's changes of one key."""
 
     transaction_id: int
@@ -58,7 +58,7 @@ class ChangeLog(ABC):
     def listing(self, source_id: int, after: Position | None) -> Statement:
         """Likewise, however many there are."""
 
-    def versions(self, source_id: int, after: Position | None) -> Iterator[Versions]:
+    def versions(self, source_id: int, after: Position | None) -> Iterator[RowVersions]:
         """Of the keys whose changes may be out of turn, by transaction, key and id. Call it while reading."""
         return iter(())
 

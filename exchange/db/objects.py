@@ -35,7 +35,7 @@ _EQUAL: dict[str, Any] = {"template": "%(expressions)s", "arg_joiner": " = ", "o
 MAX_EMBEDDED_ROWS = 250_000
 
 
-class Reader(ABC):
+class ObjectReader(ABC):
     """Threads share one. It needs a transaction, which stays usable after a statement has failed."""
 
     #: How many times its text a JSON value or an array takes, once Python has parsed it.

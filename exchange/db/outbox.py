@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import orjson
 from django.db import connection
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.db.compiled import Frequent, Statement
 from exchange.models.outgoing import INDEXED_KEY_LENGTH
 
@@ -49,7 +49,7 @@ class Position(NamedTuple):
     events_left: bool = False
 
 
-class Row(NamedTuple):
+class QueuedKeys(NamedTuple):
     """Of the queue."""
 
     id: str
@@ -92,7 +92,7 @@ class Outbox(ABC):
         """Gives a row like Position for the snapshot that it runs in, or none."""
 
     @abstractmethod
-    def page(self, source_id: int, after: Row | Position | None) -> Statement:
+    def page(self, source_id: int, after: QueuedKeys | Position | None) -> Statement:
         """Gives the next Rows, oldest first."""
 
     @abstractmethod
@@ -227,7 +227,7 @@ def json(value: Any) -> str:
 
 def _insert(target: str, rows: Sequence[tuple[Any, ...]]) -> list[Statement]:
     statements = []
-    for some in chunks(rows, _ROWS_PER_INSERT):
+    for some in chunked(rows, _ROWS_PER_INSERT):
         marks = ", ".join([f"({', '.join(['%s'] * len(some[0]))})"] * len(some))
         statements.append((f"INSERT INTO {target} VALUES {marks}", tuple(value for row in some for value in row)))
     return statements

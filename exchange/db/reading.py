@@ -6,21 +6,21 @@ from typing import TypeVar
 from django.db import DatabaseError, DataError, connection
 
 from exchange import db
-from exchange.db.objects import Reader
+from exchange.db.objects import ObjectReader
 from exchange.db.postgresql.documents import Renderer
 from exchange.db.postgresql.objects import Outdated, PostgreSQLReader
 from exchange.db.sqlite.objects import SQLiteReader
 from exchange.mapping.document import Document
 
 T = TypeVar("T")
-C = TypeVar("C", bound=Reader | Renderer)
+C = TypeVar("C", bound=ObjectReader | Renderer)
 
 
-def reader_class() -> type[Reader]:
+def reader_class() -> type[ObjectReader]:
     return PostgreSQLReader if connection.vendor == "postgresql" else SQLiteReader
 
 
-def with_reader(document: Document, read: Callable[[Reader], T]) -> T:
+def with_reader(document: Document, read: Callable[[ObjectReader], T]) -> T:
     return _with(reader_class(), document, read)
 
 

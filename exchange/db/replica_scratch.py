@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from exchange.db.scratch import Name, Place, Scratch
+from exchange.db.scratch import Destination, ObjectName, Scratch
 
 # One by one, since a script would commit.
 _SCHEMA = (
@@ -65,8 +65,8 @@ class Last(NamedTuple):
     value: bytes | None = None
 
     @property
-    def place(self) -> Place:
-        return Place(self.topic, f"{self.partition}:{self.offset}".encode() if self.key is None else self.key)
+    def place(self) -> Destination:
+        return Destination(self.topic, f"{self.partition}:{self.offset}".encode() if self.key is None else self.key)
 
     def follows(self, other: "Last") -> bool:
         if (self.topic, self.partition) == (other.topic, other.partition):
@@ -90,7 +90,7 @@ class ReplicaScratch(Scratch):
         if not message.subject or self._db.execute(_ADVANCE, (message.subject, message.sequence)).rowcount:
             self._db.execute(_KEEP, message[1:])
 
-    def holds(self, place: Place) -> bool:
+    def holds(self, place: Destination) -> bool:
         return bool(self._db.execute("SELECT 1 FROM last WHERE topic = ? AND key = ?", place).fetchone())
 
     def kept_after(self, message_id: int) -> Iterator[Last]:
@@ -103,10 +103,10 @@ class ReplicaScratch(Scratch):
         self._db.execute("UPDATE last SET value = NULL WHERE id = ?", [message.id])
         return message._replace(value=None)
 
-    def name(self, namings: Iterable[tuple[Name, Last]]) -> None:
+    def name(self, namings: Iterable[tuple[ObjectName, Last]]) -> None:
         self._db.executemany("INSERT INTO naming VALUES (?, ?, ?)", ((*name, one.id) for name, one in namings))
 
-    def naming(self, name: Name) -> Last | None:
+    def naming(self, name: ObjectName) -> Last | None:
         """The row's last message, without its headers and value. Several keys may name one row."""
         latest = None
         for message in map(Last._make, self._db.execute(_NAMING, name)):
@@ -114,19 +114,19 @@ class ReplicaScratch(Scratch):
                 latest = message
         return latest
 
-    def unnamed(self) -> Iterator[Name]:
+    def unnamed(self) -> Iterator[ObjectName]:
         """Those of the added objects that no message names."""
-        return map(Name._make, self._db.execute(_UNNAMED))
+        return map(ObjectName._make, self._db.execute(_UNNAMED))
 
-    def suspect(self, names: Iterable[Name]) -> None:
+    def suspect(self, names: Iterable[ObjectName]) -> None:
         self._db.executemany("INSERT OR IGNORE INTO claim VALUES ('', '', ?, ?)", names)
 
-    def suspected(self) -> tuple[Iterator[Name], int]:
+    def suspected(self) -> tuple[Iterator[ObjectName], int]:
         """With their number."""
         (count,) = self._db.execute("SELECT count(*) FROM claim").fetchone()
-        return map(Name._make, self._db.execute("SELECT source, object FROM claim")), count
+        return map(ObjectName._make, self._db.execute("SELECT source, object FROM claim")), count
 
-    def suspect_again(self, kind: str) -> tuple[Iterator[Name], int]:
+    def suspect_again(self, kind: str) -> tuple[Iterator[ObjectName], int]:
         """The suspects become the rows with a finding of this kind."""
         self._db.execute("DELETE FROM claim")
         self._db.execute(
@@ -134,8 +134,8 @@ class ReplicaScratch(Scratch):
         )
         return self.suspected()
 
-    def acquit(self, place: Place) -> None:
+    def acquit(self, place: Destination) -> None:
         self._db.execute("DELETE FROM finding WHERE topic = ? AND key = ?", place)
 
-    def prescribed(self) -> Iterator[Name]:
-        return map(Name._make, self._db.execute("SELECT source, object FROM remedy"))
+    def prescribed(self) -> Iterator[ObjectName]:
+        return map(ObjectName._make, self._db.execute("SELECT source, object FROM remedy"))

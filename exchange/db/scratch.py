@@ -51,21 +51,21 @@ INSERT OR IGNORE INTO finding SELECT topic, key, ?, 0, '', 'partition ' || parti
 """
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     topic: str
     key: bytes
 
 
-class Name(NamedTuple):
+class ObjectName(NamedTuple):
     """Of an object: its source's id and its key's text."""
 
     source: int
     key: str
 
     @property
-    def nowhere(self) -> Place:
+    def nowhere(self) -> Destination:
         """Stands in for the place of an object that has no message."""
-        return Place("", f"{self.source} {self.key}".encode())
+        return Destination("", f"{self.source} {self.key}".encode())
 
 
 class Seen(NamedTuple):
@@ -99,9 +99,9 @@ class Link(NamedTuple):
 
 
 class Finding(NamedTuple):
-    place: Place
+    place: Destination
     kind: str
-    name: Name | None = None
+    name: ObjectName | None = None
     detail: str = ""
 
 
@@ -126,7 +126,7 @@ class Scratch:
         """A finding for each key whose links do not join up, except in these topics."""
         self._db.execute(_RECORD_GAPS.format(", ".join("?" * len(left_out))), [kind, *left_out])
 
-    def last(self, place: Place) -> list[Seen]:
+    def last(self, place: Destination) -> list[Seen]:
         """Within a partition, the oldest first."""
         return sorted(map(Seen._make, self._db.execute(_LAST, place)), key=lambda seen: seen.offset)
 
@@ -134,13 +134,13 @@ class Scratch:
         rows = ((source, key) for key in keys)
         return self._db.executemany("INSERT OR IGNORE INTO object VALUES (?, ?)", rows).rowcount
 
-    def objects(self) -> Iterator[Name]:
-        return map(Name._make, self._db.execute("SELECT source, key FROM object ORDER BY rowid"))
+    def objects(self) -> Iterator[ObjectName]:
+        return map(ObjectName._make, self._db.execute("SELECT source, key FROM object ORDER BY rowid"))
 
-    def match(self, place: Place) -> None:
+    def match(self, place: Destination) -> None:
         self._db.execute("UPDATE message SET matched = 1 WHERE topic = ? AND key = ?", place)
 
-    def claim(self, place: Place, name: Name) -> None:
+    def claim(self, place: Destination, name: ObjectName) -> None:
         """Note that the object's message belongs at this place, and was not found there."""
         self._db.execute("INSERT OR IGNORE INTO claim VALUES (?, ?, ?, ?)", (*place, *name))
 
@@ -159,11 +159,11 @@ class Scratch:
         self._db.execute(f"DELETE FROM claim WHERE (topic, key) NOT IN (SELECT topic, key {found})", [*kinds])
         self._db.execute(f"INSERT OR IGNORE INTO claim SELECT topic, key, source, object {found}", [*kinds])
 
-    def suspects(self) -> Iterator[tuple[Place, list[Name]]]:
+    def suspects(self) -> Iterator[tuple[Destination, list[ObjectName]]]:
         """Each with the objects that claim it."""
         rows = self._db.execute("SELECT topic, key, source, object FROM claim ORDER BY topic, key")
-        for place, claims in groupby(rows, lambda row: Place(*row[:2])):
-            yield place, [Name(source, key) for _topic, _key, source, key in claims if source]
+        for place, claims in groupby(rows, lambda row: Destination(*row[:2])):
+            yield place, [ObjectName(source, key) for _topic, _key, source, key in claims if source]
 
     def record(self, finding: Finding) -> None:
         row = (*finding.place, str(finding.kind), *(finding.name or (0, "")), finding.detail)
@@ -176,12 +176,12 @@ class Scratch:
         # By length first, so that numbers come in their order.
         query = "SELECT * FROM finding WHERE kind = ? ORDER BY topic, length(key), key LIMIT ?"
         for topic, key, _kind, source, name, detail in self._db.execute(query, [kind, limit]):
-            yield Finding(Place(topic, key), kind, Name(source, name) if source else None, detail)
+            yield Finding(Destination(topic, key), kind, ObjectName(source, name) if source else None, detail)
 
-    def prescribe(self, name: Name, place: Place) -> None:
+    def prescribe(self, name: ObjectName, place: Destination) -> None:
         """Note that sending this object mends this place."""
         self._db.execute("INSERT OR IGNORE INTO remedy VALUES (?, ?, ?, ?)", (*name, *place))
 
-    def remedies(self, source: int) -> Iterator[tuple[str, Place]]:
+    def remedies(self, source: int) -> Iterator[tuple[str, Destination]]:
         for name, topic, key in self._db.execute("SELECT object, topic, key FROM remedy WHERE source = ?", [source]):
-            yield name, Place(topic, key)
+            yield name, Destination(topic, key)

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from django.db import OperationalError, connection
 
-from exchange import db, routing
+from exchange import db
+from exchange.db import routing
 from exchange.db.base import fetch
 
 _QUERY_CANCELED, _SQLITE_INTERRUPT = "57014", 9

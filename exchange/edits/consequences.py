@@ -10,12 +10,12 @@ from functools import cached_property
 
 from django.utils.translation import gettext as _
 
-from exchange import topics
 from exchange.edits.clashes import Clash, clash_of
 from exchange.edits.streams import Stream, Streams, streams
 from exchange.formats import kinds
 from exchange.formats.schemas.format import child as child_path
 from exchange.formats.schemas.types import Type
+from exchange.mapping import topics
 from exchange.mapping.parents import ancestors
 from exchange.models import Bus, BusState, LoggedChange, Registration, Source
 from exchange.models.entries import count_entries

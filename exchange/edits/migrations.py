@@ -8,14 +8,14 @@ from django.core.exceptions import ValidationError
 from django.db import DatabaseError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
-from exchange.capture.history import History, Plan
+from exchange.capture.history import MigrationHistory, Plan
 from exchange.capture.migrating import stored_sources
 from exchange.capture.renames import carried_path, follow
 from exchange.mapping.document import Document
 from exchange.mapping.names import split
 from exchange.mapping.rows import Row
+from exchange.mapping.topics import default_suffix
 from exchange.models import Bus, Source
-from exchange.topics import default_suffix
 
 _REMEDY = "the consumers, and backfill to change the messages that are in the topic."
 
@@ -35,7 +35,7 @@ def notices(plan: Plan) -> list[str]:
     # Going backwards, the code knows only the names from before the plan.
     if any(backwards for _, backwards in plan) or not (sources := stored_sources()):
         return []
-    history = History.of(plan)
+    history = MigrationHistory.of(plan)
     buses = {pk: (name, topic) for pk, name, topic in Bus.objects.values_list("pk", "name", "topic")}
     return [
         f'The bus "{buses[source.bus_id][0]}": {text}'
@@ -44,7 +44,7 @@ def notices(plan: Plan) -> list[str]:
     ]
 
 
-def _notices(before: Source, topic: str, history: History) -> Iterator[str]:
+def _notices(before: Source, topic: str, history: MigrationHistory) -> Iterator[str]:
     source = copy(before)
     follow(source, history)
     try:
@@ -85,7 +85,7 @@ def _entry(path: str, name: str) -> str:
     return json.dumps({path: name}, ensure_ascii=False)
 
 
-def _removed(before: Source, document: Document, history: History) -> Iterator[str]:
+def _removed(before: Source, document: Document, history: MigrationHistory) -> Iterator[str]:
     for prefix, row in document.rows():
         start = prefix and carried_path(history.reversed(), document.model, prefix[:-1]) + "."
         for name in history.removed(row.model):

@@ -13,8 +13,8 @@ from exchange.handlers import ExportHandler, overrides
 from exchange.mapping import schemas
 from exchange.mapping.document import Document
 from exchange.mapping.filters import by_level
+from exchange.mapping.topics import default_suffix
 from exchange.models import Bus, Source
-from exchange.topics import default_suffix
 
 _SHAPING_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix")
 

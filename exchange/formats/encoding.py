@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from exchange import serdes
-from exchange.changes import NULL
 from exchange.errors import MessageError
+from exchange.formats import serdes
+from exchange.plugins.changes import NULL
 
 
 def serialize(part: str, serde: serdes.Serde, value: Any) -> bytes | None:

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from exchange.changes import Change
 from exchange.formats import jsontext
+from exchange.plugins.changes import Change
 
 CONNECTOR = "kafkabus"
 #: The `op` of a row that is sent as it is now, such as by a backfill.

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from exchange import serdes
+from exchange.formats import serdes
 from exchange.formats.schemas.registry import Registry
 from exchange.formats.schemas.serdes import SchemaSerde
 

@@ -10,7 +10,8 @@ from django.db import DatabaseError, connection, transaction
 from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
 
-from exchange import db, routing, tracing
+from exchange import db, tracing
+from exchange.db import routing
 from exchange.errors import MessageError, SchemaError, details, storable, summary
 from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.decoding import Decoder, Stored

@@ -10,7 +10,7 @@ from exchange import db
 from exchange.db.compiled import rows_of
 from exchange.incoming.claims import due_messages
 from exchange.incoming.failures import logger_of
-from exchange.incoming.processing import Processor, Refused, processor_for
+from exchange.incoming.processing import Processor, SubscriptionTaken, processor_for
 from exchange.incoming.receiving import Receiver
 from exchange.incoming.replica import dependencies
 from exchange.leases.job_context import JobContext
@@ -46,7 +46,7 @@ def process_continuously(subscription: Subscription, job: JobContext) -> None:
                 _serve(processor, job.wanted, job.stop)
                 return
         if subscription.mode == Subscription.Mode.EXCLUSIVE:
-            logger_of(subscription).error("%s", Refused(subscription))
+            logger_of(subscription).error("%s", SubscriptionTaken(subscription))
             job.stop.wait(_REFUSED)
         else:
             job.stop.wait(_STANDBY)

@@ -7,9 +7,9 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
+from more_itertools import chunked
 
 from exchange import db
-from exchange.chunks import chunks
 from exchange.errors import ExchangeError
 from exchange.incoming import inbox, kept_decisions
 from exchange.incoming.decoding import Decoder
@@ -72,7 +72,7 @@ def _decide(
     messages: QuerySet[IncomingMessage], statuses: Collection[str], by: str, text: str, changes: dict[str, Any]
 ) -> int:
     count = 0
-    for ids in chunks(list(messages.filter(status__in=statuses).order_by("pk").values_list("pk", flat=True)), _CHUNK):
+    for ids in chunked(list(messages.filter(status__in=statuses).order_by("pk").values_list("pk", flat=True)), _CHUNK):
         with transaction.atomic():
             # Waits for a batch that is under way, and then looks at the status again.
             rows = IncomingMessage.objects.filter(pk__any=ids, status__in=statuses).order_by("pk")

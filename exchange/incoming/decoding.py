@@ -9,15 +9,14 @@ from django.db.models.functions import Coalesce, Substr
 from django.utils.translation import gettext_noop
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from exchange import serdes
-from exchange.changes import NULL
 from exchange.errors import MessageError, SchemaError, summary
-from exchange.formats import kinds
+from exchange.formats import kinds, serdes
 from exchange.formats.schemas.serdes import HEADER, RegistrySerde
 from exchange.handlers import Message
 from exchange.incoming.inbox import unpack_headers
 from exchange.kafka.registry import serde_of
 from exchange.models import IncomingMessage, Subscription
+from exchange.plugins.changes import NULL
 
 MAX_BYTES = 16 * 2**20
 

@@ -11,14 +11,14 @@ from django.db.models import Max
 
 from exchange import db
 from exchange.errors import ExchangeError, FlowHeld, SchemaError
+from exchange.flows.holds import processing_hold, receiving_hold
 from exchange.incoming.claims import due_messages
-from exchange.incoming.processing import Processor, Refused, processor_for
+from exchange.incoming.processing import Processor, SubscriptionTaken, processor_for
 from exchange.incoming.receiving import Receiver
 from exchange.incoming.replica import dependencies
 from exchange.incoming.replica.batch import handles_sets
 from exchange.leases.holder import Holder
 from exchange.models import IncomingMessage, Subscription
-from exchange.operations.holds import processing_hold, receiving_hold
 
 _POLL = 0.05
 _LARGE_BACKLOG = 5000
@@ -51,7 +51,7 @@ def consume(
             if scheduled:
                 return drained
             if subscription.mode == Subscription.Mode.EXCLUSIVE:
-                raise Refused(subscription)
+                raise SubscriptionTaken(subscription)
             drained.notes.append("Another worker is processing.")
         if not (scheduled or no_processing):
             with db.database().transaction():  # Whoever asks may have just supplied a missing row.

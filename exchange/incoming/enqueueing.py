@@ -6,14 +6,14 @@ from typing import Any
 
 from django.utils import timezone
 
-from exchange import serdes
-from exchange.changes import NULL
 from exchange.errors import ExchangeError, MessageError
+from exchange.formats import serdes
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.formats.schemas.serdes import SchemaSerde
 from exchange.incoming import inbox
 from exchange.kafka.registry import serde_of
 from exchange.models import Subscription
+from exchange.plugins.changes import NULL
 
 
 def store_local(subscription: Subscription, value: Any, key: Any, headers: Mapping[str, Any]) -> str:

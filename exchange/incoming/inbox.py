@@ -12,11 +12,11 @@ import orjson
 from django.conf import settings
 from django.utils import timezone
 
-from exchange import db, serdes
+from exchange import db
 from exchange.errors import storable
-from exchange.formats import kinds
+from exchange.formats import kinds, serdes
+from exchange.formats.ids import message_ids
 from exchange.formats.schemas.keys import text_in_json
-from exchange.ids import message_ids
 from exchange.incoming import kept_decisions
 from exchange.kafka.consumer import Received
 from exchange.models import IncomingMessage, KeptDecision, Subscription
@@ -35,7 +35,7 @@ _FIELDS = (
     *("key", "raw_key", "raw_value", "raw_headers"),
     *("lane", "fingerprint", "identity", "sequenced", "rewind", "forced", "status", "text", "finished_at"),
 )
-_SOUGHT = itemgetter(*map(_FIELDS.index, (*kept_decisions.Place._fields, "identity", "rewind")))
+_SOUGHT = itemgetter(*map(_FIELDS.index, (*kept_decisions.MessagePosition._fields, "identity", "rewind")))
 
 
 def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], *, decided: bool = False) -> int:
@@ -128,9 +128,9 @@ def unpack_headers(packed: str) -> dict[str, Any]:
     }
 
 
-def _sought(row: tuple[Any, ...]) -> tuple[kept_decisions.Place, UUID | None]:
+def _sought(row: tuple[Any, ...]) -> tuple[kept_decisions.MessagePosition, UUID | None]:
     *place, identity, rewind = _SOUGHT(row)
-    return kept_decisions.Place._make(place), UUID(identity) if identity and rewind else None
+    return kept_decisions.MessagePosition._make(place), UUID(identity) if identity and rewind else None
 
 
 def _as_decided(subscription: Subscription, row: tuple[Any, ...], decision: KeptDecision | None) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from exchange.models import IncomingMessage, KeptDecision, Subscription
 Status = IncomingMessage.Status
 
 
-class Place(NamedTuple):
+class MessagePosition(NamedTuple):
     """What a message shares with each copy that a rewind brings."""
 
     topic: str
@@ -26,11 +26,11 @@ def kept_for(subscription: Subscription) -> QuerySet[KeptDecision]:
     return KeptDecision.objects.filter(subscription=subscription)
 
 
-def find(subscription_id: int, messages: Sequence[tuple[Place, UUID | None]]) -> list[KeptDecision | None]:
+def find(subscription_id: int, messages: Sequence[tuple[MessagePosition, UUID | None]]) -> list[KeptDecision | None]:
     """For each message, by its place or else by its identity: a producer may have sent it twice."""
     kept = KeptDecision.objects.filter(subscription=subscription_id)
     by_place = {
-        Place(one.topic, one.partition, one.offset, one.fingerprint): one
+        MessagePosition(one.topic, one.partition, one.offset, one.fingerprint): one
         for partition, offsets in _by_partition([place for place, _identity in messages])
         for one in kept.filter(**partition, offset__any=offsets)
     }
@@ -54,11 +54,11 @@ def forget_before(subscription: Subscription, beginnings: Offsets) -> None:
 
 def _keep(subscription_id: int, rows: QuerySet[IncomingMessage], by: str) -> None:
     fields = ("identity", "status", "corrected_key", "corrected_value")
-    messages = list(rows.order_by("pk").values_list(*Place._fields, *fields, named=True))
-    places = [Place._make(message[: len(Place._fields)]) for message in messages]
+    messages = list(rows.order_by("pk").values_list(*MessagePosition._fields, *fields, named=True))
+    places = [MessagePosition._make(message[: len(MessagePosition._fields)]) for message in messages]
     earlier = find(subscription_id, [(place, one.identity) for place, one in zip(places, messages, strict=True)])
     processed = _processed(subscription_id, places)
-    decisions: dict[Place, KeptDecision] = {}
+    decisions: dict[MessagePosition, KeptDecision] = {}
     for message, place, known in zip(messages, places, earlier, strict=True):
         is_corrected = message.corrected_key is not None or message.corrected_value is not None
         # After a rewind a message has copies. Clearing one away says nothing against another that was put right.
@@ -66,7 +66,7 @@ def _keep(subscription_id: int, rows: QuerySet[IncomingMessage], by: str) -> Non
             continue
         discarded = message.status == Status.DISCARDED and place not in processed
         if known or discarded or is_corrected:
-            first = Place(known.topic, known.partition, known.offset, known.fingerprint) if known else place
+            first = MessagePosition(known.topic, known.partition, known.offset, known.fingerprint) if known else place
             decisions[first] = KeptDecision(
                 subscription_id=subscription_id,
                 **first._asdict(),
@@ -79,22 +79,24 @@ def _keep(subscription_id: int, rows: QuerySet[IncomingMessage], by: str) -> Non
     KeptDecision.objects.bulk_create(
         decisions.values(),
         update_conflicts=True,
-        unique_fields=("subscription", *Place._fields),
+        unique_fields=("subscription", *MessagePosition._fields),
         update_fields=("corrected_key", "corrected_value", "discarded", "by"),
     )
 
 
-def _processed(subscription_id: int, places: list[Place]) -> set[Place]:
+def _processed(subscription_id: int, places: list[MessagePosition]) -> set[MessagePosition]:
     inbox = IncomingMessage.objects.filter(subscription=subscription_id)
     return {
-        Place._make(place)
+        MessagePosition._make(place)
         for partition, offsets in _by_partition(places)
-        for status, *place in inbox.filter(**partition, offset__in=offsets).values_list("status", *Place._fields)
+        for status, *place in inbox.filter(**partition, offset__in=offsets).values_list(
+            "status", *MessagePosition._fields
+        )
         if status == Status.PROCESSED
     }
 
 
-def _by_partition(places: list[Place]) -> Iterator[tuple[dict[str, object], list[int]]]:
+def _by_partition(places: list[MessagePosition]) -> Iterator[tuple[dict[str, object], list[int]]]:
     offsets = defaultdict(list)
     for place in places:
         offsets[place.topic, place.partition].append(place.offset)

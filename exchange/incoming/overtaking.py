@@ -8,8 +8,8 @@ from typing import Any
 
 from django.db.models import Max, Q, QuerySet
 from django.utils.translation import gettext_noop
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.incoming.inbox import key_texts
 from exchange.models import IncomingMessage
 
@@ -45,7 +45,7 @@ def overtaken(ids: list[int]) -> set[int]:
 def mark_overtaken(messages: QuerySet[IncomingMessage]) -> None:
     """Call it before processed messages are removed or reopened, since they then tell nothing."""
     unmarked = messages.filter(_MAY_RETURN, blocked=False, overtaken=False, lane__isnull=False)
-    for ids in chunks(list(unmarked.values_list("pk", flat=True)), _CHUNK):
+    for ids in chunked(list(unmarked.values_list("pk", flat=True)), _CHUNK):
         IncomingMessage.objects.filter(pk__any=list(overtaken(ids))).update(overtaken=True)
 
 

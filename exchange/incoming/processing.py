@@ -32,7 +32,7 @@ _LARGEST_BATCH = 50
 _FREE_CONFLICTS = 20
 
 
-class Refused(ExchangeError):
+class SubscriptionTaken(ExchangeError):
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(f'"{subscription}" is exclusive, and another worker has it. Stop one, or pick "failover".')
 

@@ -47,7 +47,7 @@ class Item:
 
 
 @dataclass
-class Verdict:
+class Admission:
     """Holds only if every admitted message is then handled."""
 
     admitted: list[Item] = field(default_factory=list)
@@ -62,7 +62,7 @@ class Register:
 
     def __init__(self, subscription: Subscription, items: list[Item]) -> None:
         self.subscription = subscription
-        self._accepted = Verdict()
+        self._accepted = Admission()
         subjects = list({item.subject for item in items if item.subject})
         versions = Version.objects.filter(subscription=subscription, subject__probed=subjects)
         self._stored = {subject.hex: text for subject, text in versions.values_list("subject", "sequence")}
@@ -77,8 +77,8 @@ class Register:
             )
             self._digests = {lane: bytes(known) for lane, known in hashes.values_list("lane", "digest")}
 
-    def screen(self, items: list[Item]) -> Verdict:
-        verdict = Verdict()
+    def screen(self, items: list[Item]) -> Admission:
+        verdict = Admission()
         for item in items:
             if reason := self._objection(item, verdict):
                 verdict.cancelled.append((item, reason))
@@ -86,7 +86,7 @@ class Register:
                 verdict.admitted.append(item)
         return verdict
 
-    def accept(self, verdict: Verdict) -> None:
+    def accept(self, verdict: Admission) -> None:
         self._accepted.versions |= verdict.versions
         self._accepted.hashes |= verdict.hashes
         self._digests |= {lane: known for lane, (known, _key) in verdict.hashes.items()}
@@ -103,7 +103,7 @@ class Register:
             rows = [(pk, lane, *known) for lane, known in hashes.items()]
             db.database().insert(MessageHash, ("subscription", "lane", "digest", "key"), rows)
 
-    def _objection(self, item: Item, verdict: Verdict) -> str:
+    def _objection(self, item: Item, verdict: Admission) -> str:
         stored, lane = item.stored, item.stored.lane
         if lane is None:
             return ""

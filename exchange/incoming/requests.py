@@ -5,10 +5,10 @@ from django.db.models.functions import Now
 
 from exchange import db
 from exchange.errors import ExchangeError, summary
+from exchange.flows.schedules import queue_task
 from exchange.incoming.drain import consume
 from exchange.incoming.positions import note, state_of
 from exchange.models import Subscription, SubscriptionState
-from exchange.operations.schedules import queue_task
 
 
 def request_import(subscription: Subscription) -> None:

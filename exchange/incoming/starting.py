@@ -6,11 +6,11 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from exchange.errors import KafkaUnavailable
+from exchange.flows import copy_guard
 from exchange.incoming.failures import logger_of
 from exchange.incoming.positions import apply_start, has_started
 from exchange.kafka.consumer import GroupConsumer
 from exchange.models import Subscription
-from exchange.operations import copy_guard
 
 # Whoever saved is waiting.
 _TIMEOUT = 5

@@ -7,11 +7,11 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from exchange.client_options import RESERVED, validate_client_options, without_conflicts
 from exchange.conf import options
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.oauth import TokenCallback
 from exchange.models import Cluster
+from exchange.models.client_options import RESERVED, validate_client_options, without_conflicts
 
 logger = logging.getLogger("exchange.kafka")
 # A cluster's options go to its producers and consumers alike, and each would warn of the other's.

@@ -19,13 +19,13 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 from django.utils.translation import gettext_noop
 
-from exchange.client_options import uses_consumer_protocol, without_conflicts
 from exchange.db import connections
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.builtin import is_builtin
 from exchange.kafka.config import client_config
 from exchange.kafka.oauth import explained
 from exchange.models import Subscription
+from exchange.models.client_options import uses_consumer_protocol, without_conflicts
 
 _POLL = 0.02
 _IDLE_POLL = 0.5

@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from exchange.errors import KafkaUnavailable, summary
 from exchange.kafka.client_credentials import request_token
 from exchange.models.cluster import Cluster, parse_extensions, validate_provider
-from exchange.secrets import Revealed
+from exchange.models.secrets import Revealed
 from exchange.tokens import Token, providers
 
 logger = logging.getLogger("exchange.kafka")

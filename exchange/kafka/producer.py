@@ -78,7 +78,7 @@ class Record:
         return _RECORD_OVERHEAD + len(self.key or b"") + len(self.value or b"") + headers
 
 
-class Refused(Exception):
+class RecordRefused(Exception):
     """The broker refused some record of an ordered producer, which has written nothing after it and is now spent."""
 
 
@@ -192,7 +192,7 @@ class Producer:
         if self._ordered and (delivery.refused or "gap-less" in self._last_error + delivery.outage):
             for record in delivery.refused:
                 record.refusal = ""
-            raise Refused
+            raise RecordRefused
         if delivery.outage:
             raise self._unavailable(delivery.outage)
         if len(delivery.refused) > 1:

@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class ReadRecord:
     topic: str
     partition: int
     offset: int
@@ -95,7 +95,7 @@ class TopicReader:
         self._fetch_watermarks()
         self._positions[self.topic] = {partition: marks.high for partition, marks in self.watermarks.items()}
 
-    def read(self) -> Iterator[Record]:
+    def read(self) -> Iterator[ReadRecord]:
         """The unread messages up to the present end, in order within each partition. Memory stays flat."""
         self._fetch_watermarks()
         positions, ends = self._positions[self.topic], {}
@@ -157,8 +157,8 @@ class TopicReader:
         )
 
 
-def _record(message: Any) -> Record:
-    return Record(
+def _record(message: Any) -> ReadRecord:
+    return ReadRecord(
         topic=message.topic(),
         partition=message.partition(),
         offset=message.offset(),

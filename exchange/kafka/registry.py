@@ -8,9 +8,8 @@ from typing import Any
 
 from django.utils.translation import gettext_noop
 
-from exchange import serdes
 from exchange.errors import RegistryUnavailable, SchemaRefused
-from exchange.formats import kinds
+from exchange.formats import kinds, serdes
 from exchange.formats.schemas.registry import LAST_ID, MemoryRegistry, ReadOnlyRegistry, Reference, Registry, Schema
 from exchange.kafka.registry_client import NoSuchPath, registry_client
 from exchange.models import Cluster

@@ -8,8 +8,8 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError
 from django.db import OperationalError, ProgrammingError
 
-from exchange import garbage
 from exchange.errors import ExchangeError
+from exchange.management import garbage
 from exchange.management.progress import Progress, progress_bar
 
 #: Who a run or a backfill was started by, if not by a user of the admin.

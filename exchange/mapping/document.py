@@ -21,12 +21,12 @@ from exchange.mapping.masks import HASH
 from exchange.mapping.names import by_name, pick, split
 from exchange.mapping.relations import relations_along
 from exchange.mapping.removed import was_removed
+from exchange.mapping.renamed_columns import Positions, exposed, positions, was_dropped
 from exchange.mapping.rows import Row, all_rows
 from exchange.mapping.tables.models import is_keyless, is_table
-from exchange.mapping.tables.renames import Positions, exposed, positions, was_dropped
+from exchange.mapping.tolerance import TOLERATED
 from exchange.mapping.tree import Tree
 from exchange.mapping.watchable import watchable_model
-from exchange.tolerance import TOLERATED
 
 
 class Document:

@@ -12,11 +12,11 @@ from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from exchange.catalog.base import Kind
+from exchange.catalog.base import RelationKind
 from exchange.conf import options
 from exchange.mapping.tables.finding import allowed_kinds, is_allowed, table_models
 from exchange.mapping.tables.models import TableModel, bare_name, is_keyless, is_table, keyed
-from exchange.topics import TABLE_PREFIX
+from exchange.mapping.topics import TABLE_PREFIX
 
 # SQLite's triggers read it. It has no model.
 _MUTED = "exchange_muted"
@@ -108,13 +108,13 @@ def _absence(label: str) -> str:
         return _('There is no model "%(label)s". Write it as app.Model.') % names
     name = label.removeprefix(TABLE_PREFIX)
     match {str(one): kind for one, kind in allowed_kinds().items()}.get(name):
-        case Kind.VIEW:
+        case RelationKind.VIEW:
             return _("%(label)s is a view or a foreign table, which no trigger can watch. Name its tables.") % names
-        case Kind.PARTITION:
+        case RelationKind.PARTITION:
             return _("%(label)s is a partition. Name the table that it is a part of.") % names
-        case Kind.SYSTEM:
+        case RelationKind.SYSTEM:
             return _("%(label)s is one of the database's own catalogues.") % names
-        case Kind.DENIED:
+        case RelationKind.DENIED:
             return _("%(label)s is in a schema that this database role may not use. Grant it USAGE.") % names
     # What the setting leaves out gets the same answer whether or not it exists.
     text = _('There is no table "%(label)s". Write it as table:schema.name.') % names

@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 import exchange.models.cluster
 import exchange.models.outgoing
-import exchange.secrets
+import exchange.models.secrets
 from exchange.migrations._locking import lock_tables
 
 TRACED = {"queuerow": "exchange_queue", "loggedchange": "exchange_change"}
@@ -64,7 +64,9 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="cluster",
             name="registry_password",
-            field=exchange.secrets.SecretField(blank=True, db_default="", default="", verbose_name="registry password"),
+            field=exchange.models.secrets.SecretField(
+                blank=True, db_default="", default="", verbose_name="registry password"
+            ),
         ),
         migrations.AddField(
             model_name="cluster",
@@ -111,7 +113,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="cluster",
             name="oauth_client_secret",
-            field=exchange.secrets.SecretField(
+            field=exchange.models.secrets.SecretField(
                 blank=True,
                 db_default="",
                 default="",

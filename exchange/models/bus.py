@@ -8,15 +8,14 @@ from django.db import models, transaction
 from django.dispatch import Signal
 from django.utils.translation import gettext_lazy as _
 
-from exchange import serdes
 from exchange.errors import ExchangeError
-from exchange.formats import kinds
+from exchange.formats import kinds, serdes
 from exchange.handlers import ExportHandler, overrides
 from exchange.mapping.document import Document
+from exchange.mapping.tolerance import TOLERATED, tolerating
+from exchange.mapping.topics import validate_topic
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
-from exchange.tolerance import TOLERATED, tolerating
-from exchange.topics import validate_topic
 
 #: Sent with `source`. Capture raises ValidationError for what only the database can tell.
 source_cleaned = Signal()

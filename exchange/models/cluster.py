@@ -9,10 +9,10 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from exchange.certificates import check_pair, validate_certificates
-from exchange.client_options import validate_client_options
+from exchange.models.certificates import check_pair, validate_certificates
+from exchange.models.client_options import validate_client_options
 from exchange.models.configuration import Named
-from exchange.secrets import Secret, SecretField, SecretUnreadable
+from exchange.models.secrets import Secret, SecretField, SecretUnreadable
 from exchange.tokens import providers
 
 _SERVER = re.compile(r"(\[[0-9a-fA-F:.]+\]|[a-zA-Z0-9._-]+)(:(?P<port>[0-9]{1,5}))?")

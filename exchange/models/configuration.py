@@ -11,11 +11,11 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from exchange import handlers, serdes
-from exchange.client_options import validate_client_options
+from exchange import handlers
 from exchange.errors import ExchangeError
-from exchange.formats import kinds
-from exchange.tolerance import TOLERATED
+from exchange.formats import kinds, serdes
+from exchange.mapping.tolerance import TOLERATED
+from exchange.models.client_options import validate_client_options
 
 if TYPE_CHECKING:
     from exchange.models.cluster import Cluster

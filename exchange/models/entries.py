@@ -15,7 +15,7 @@ from django.db.models.functions import Coalesce
 from django.db.models.lookups import In, IntegerFieldExact, Lookup
 
 
-class Entry(models.Model):
+class ViewModel(models.Model):
     #: The models of the stored rows.
     STORED_IN: ClassVar[tuple[type[models.Model], ...]]
     #: The fields that the entries of one row have in common.
@@ -55,7 +55,7 @@ class Entry(models.Model):
         return {name: getattr(self, name) for name in names}
 
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=ViewModel)
 
 
 class EntryQuerySet(models.QuerySet[E]):

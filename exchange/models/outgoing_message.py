@@ -6,9 +6,9 @@ import orjson
 from django.core.management.color import no_style
 from django.db import connection, models
 from django.utils.translation import gettext_lazy as _
+from more_itertools import chunked
 
-from exchange.chunks import chunks
-from exchange.models.entries import Entry, EntryManager, drop_keys, find_ids_through_rows
+from exchange.models.entries import EntryManager, ViewModel, drop_keys, find_ids_through_rows
 from exchange.models.fields import loose_key
 from exchange.models.outgoing import JOURNAL_KEY_BYTES, KEYS_PER_ROW, JournalRow, MessageColumns
 
@@ -17,7 +17,7 @@ _FIRST_ID = 10**14
 
 
 @find_ids_through_rows
-class OutgoingMessage(MessageColumns, Entry):
+class OutgoingMessage(MessageColumns, ViewModel):
     STORED_IN = (JournalRow,)
     SHARED = ("bus", "run", "model", "status", "text", "topic", "created_at")
 
@@ -45,7 +45,7 @@ class OutgoingMessage(MessageColumns, Entry):
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
         count = 0
-        for some in chunks((pk for pk in ids if pk < _FIRST_ID), KEYS_PER_ROW):
+        for some in chunked((pk for pk in ids if pk < _FIRST_ID), KEYS_PER_ROW):
             count += JournalRow.objects.filter(pk__in=some, size=None).delete()[0]
         return count + drop_keys(JournalRow, (_place(pk) for pk in ids if pk >= _FIRST_ID))
 

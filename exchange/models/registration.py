@@ -5,15 +5,15 @@ from typing import Any
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+from more_itertools import chunked
 
-from exchange.chunks import chunks
-from exchange.models.entries import Entry, EntryManager, drop_keys, find_ids_through_rows
+from exchange.models.entries import EntryManager, ViewModel, drop_keys, find_ids_through_rows
 from exchange.models.fields import loose_key
 from exchange.models.outgoing import KEYS_PER_ROW, QueueRow, RegistrationColumns, RetryRow, registration_id
 
 
 @find_ids_through_rows
-class Registration(RegistrationColumns, Entry):
+class Registration(RegistrationColumns, ViewModel):
     STORED_IN = (QueueRow, RetryRow)
     SHARED = ("source", "via", "forced", "attempts", "created_at")
 
@@ -42,7 +42,7 @@ class Registration(RegistrationColumns, Entry):
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
         count = 0
-        for some in chunks(ids, KEYS_PER_ROW):
+        for some in chunked(ids, KEYS_PER_ROW):
             count += RetryRow.objects.filter(pk__in=some).delete()[0]
         return count + drop_keys(QueueRow, map(_place, ids))
 

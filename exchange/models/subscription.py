@@ -9,10 +9,10 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.errors import ExchangeError
 from exchange.handlers import ImportHandler
+from exchange.mapping.topics import validate_topic
 from exchange.models.bus import Bus
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
-from exchange.topics import validate_topic
 
 GROUP_PREFIX = "kafkabus-"
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from exchange import db
 from exchange.models import Bus, Event, IncomingMessage, LoggedChange, QueueRow, Registration, RetryRow, Subscription
 from exchange.models.entries import entries_in_row
-from exchange.outgoing.log import holding
+from exchange.outgoing import holding
 
 COUNT_CAP = 10_000
 # Up to so many rows of the queue, their keys are counted. Beyond, the rest is taken to be like them.

@@ -9,17 +9,17 @@ from django.utils.translation import gettext as _
 from exchange.capture import triggers
 from exchange.conf import options
 from exchange.errors import ExchangeError, summary
+from exchange.flows import copy_guard
+from exchange.flows.holds import export_hold
 from exchange.handlers import overrides
 from exchange.incoming.lag import measure_lag
 from exchange.kafka.probe import probe
 from exchange.kafka.registry_client import probe_registry
 from exchange.kafka.topics import topic_names
+from exchange.mapping.topics import default_suffix
 from exchange.models import Bus, Cluster, LoggedChange, Subscription
 from exchange.monitoring.backlog import capped_count
 from exchange.monitoring.check import Check
-from exchange.operations import copy_guard
-from exchange.operations.holds import export_hold
-from exchange.topics import default_suffix
 
 
 def examine() -> None:

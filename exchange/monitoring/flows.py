@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
+from exchange.flows import holds
 from exchange.models import (
     Bus,
     CheckState,
@@ -25,7 +26,6 @@ from exchange.monitoring.backlog import COUNT_CAP, Backlog
 from exchange.monitoring.check import Check, is_fresh
 from exchange.monitoring.lookup import change_id_of
 from exchange.monitoring.setup import setup_problem
-from exchange.operations import holds
 
 _MOST_STOPPING = 100
 

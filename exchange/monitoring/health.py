@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
+from exchange.flows import copy_guard
 from exchange.models import Bus, CheckState, Heartbeat
 from exchange.monitoring import backlog
 from exchange.monitoring.check import KINDS, Check
 from exchange.monitoring.flows import FlowReport
-from exchange.operations import copy_guard
 
 
 def checklist(reports: list[FlowReport]) -> list[Check]:

@@ -2,8 +2,8 @@
 
 from django.core.exceptions import ValidationError
 
-from exchange import serdes
 from exchange.errors import summary
+from exchange.formats import serdes
 from exchange.models import Bus, Subscription
 
 

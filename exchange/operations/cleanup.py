@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from more_itertools import chunked
 
 from exchange import db
-from exchange.chunks import chunks
+from exchange.flows.purge import purge_orphans
 from exchange.incoming.overtaking import mark_overtaken
 from exchange.models import (
     Attempt,
@@ -21,7 +22,6 @@ from exchange.models import (
     Subscription,
 )
 from exchange.models.entries import entries_in_row
-from exchange.operations.purge import purge_orphans
 from exchange.outgoing.upkeep import tidy_buses
 
 _ROWS_AT_ONCE = 5000
@@ -73,7 +73,7 @@ def _delete(rows: QuerySet[Any]) -> int:
     count = 0
     for stretch in _stretches(rows):
         found = list(stretch.order_by("pk").values_list("pk", entries_in_row(rows.model)))
-        for some in chunks(found, max(_MESSAGES_AT_ONCE // max((size for _pk, size in found), default=1), 1)):
+        for some in chunked(found, max(_MESSAGES_AT_ONCE // max((size for _pk, size in found), default=1), 1)):
             # Through the filter again: a hash may have been renewed meanwhile.
             deleted = rows.filter(pk__range=(some[0][0], some[-1][0])).delete()[0]
             count += sum(size for _pk, size in some) if rows.model is JournalRow else deleted

@@ -19,9 +19,9 @@ from exchange.mapping.fields import AnyField
 from exchange.mapping.names import split
 from exchange.mapping.relations import relations_along
 from exchange.mapping.rows import Row
+from exchange.mapping.topics import overlap
 from exchange.mapping.watchable import find_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
-from exchange.topics import overlap
 
 REASON = _(
     "Only a superuser may set this up or change it. It writes users, permissions or scheduled tasks, or sends "

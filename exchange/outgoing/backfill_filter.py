@@ -11,7 +11,7 @@ from exchange.mapping.document import Document
 from exchange.mapping.embeds import Links
 from exchange.mapping.filters import Filter, Lookup, by_level
 from exchange.models import Backfill, Source
-from exchange.operations.hidden import Hidden
+from exchange.outgoing.hidden import Hidden
 
 
 def rows_to_send(document: Document, given: Any) -> QuerySet[Any]:

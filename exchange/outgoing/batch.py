@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import orjson
 from django.utils.translation import gettext_noop
 
-from exchange.changes import Change
 from exchange.kafka.producer import Record
 from exchange.models import OutgoingMessage
+from exchange.plugins.changes import Change
 
 
-class Status:
+class MessageStatus:
     """OutgoingMessage's statuses as plain strings: an enumeration's members are slow to reach, for each object."""
 
     EXPORTED = OutgoingMessage.Status.EXPORTED.value
@@ -29,7 +29,7 @@ KEY_TAKEN = gettext_noop("Deleted, but another object now has its key")
 
 
 @dataclass(slots=True)
-class Batch:
+class KeyBatch:
     keys: list[str]
     #: The rows of the queue that these keys come from, or logged changes. The commit deletes them.
     rows: list[str]
@@ -46,7 +46,7 @@ class Batch:
         return orjson.dumps([self.keys, self.rows, self.forced, self.attempts, self.traces, self.written_ms])
 
     @classmethod
-    def loads(cls, data: bytes | str) -> "Batch":
+    def loads(cls, data: bytes | str) -> "KeyBatch":
         return cls(*orjson.loads(data))
 
 

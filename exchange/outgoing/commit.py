@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from django.utils.translation import gettext_noop
+from more_itertools import chunked
 
 from exchange import db
-from exchange.changes import SourceView
-from exchange.chunks import chunks
 from exchange.db.compiled import Statement
 from exchange.errors import ExchangeError, MessageError, summary
 from exchange.models import Bus, QueueRow
 from exchange.models.outgoing import KEYS_PER_ROW
 from exchange.outgoing import retries, trace_contexts
-from exchange.outgoing.batch import Batch, Entry, Status
-from exchange.outgoing.history import History
+from exchange.outgoing.batch import Entry, KeyBatch, MessageStatus
+from exchange.outgoing.history import EarlierRuns
+from exchange.plugins.changes import SourceView
 
 _QUOTED_KEY = 500
 
@@ -23,7 +23,7 @@ _QUOTED_KEY = 500
 class Commit:
     statements: list[Statement]
     #: What stays in the queue.
-    rest: Batch
+    rest: KeyBatch
     #: The entries for the journal.
     decided: list[Entry]
     set_aside: list[Entry]
@@ -40,7 +40,7 @@ def judge(entries: Iterable[Entry]) -> list[str]:
     for entry in entries:
         tombstones = entry.tombstones
         if entry.partition is not None and (not tombstones or all(t.partition is not None for t in tombstones)):
-            entry.status = Status.EXPORTED
+            entry.status = MessageStatus.EXPORTED
             continue
         records = (*tombstones, entry)
         if refused := next((record for record in records if record.refusal), None):
@@ -49,19 +49,21 @@ def judge(entries: Iterable[Entry]) -> list[str]:
                 gettext_noop("Kafka refused the message of %(size)s bytes: %(refusal)s")
                 % {"size": size, "refusal": refused.refusal}
             )
-            entry.end(Status.FAILED, str(entry.error))
+            entry.end(MessageStatus.FAILED, str(entry.error))
         if any(record.unconfirmed for record in records):
             unconfirmed.append(entry.object_key)
     return unconfirmed
 
 
-def plan(bus: Bus, history: History, source: SourceView, batch: Batch, entries: list[Entry]) -> Commit:
+def plan(bus: Bus, history: EarlierRuns, source: SourceView, batch: KeyBatch, entries: list[Entry]) -> Commit:
     """`entries` are those of the batch's first keys."""
-    others = [entry for entry in entries if entry.status != Status.EXPORTED]  # Few, so that later passes are short.
-    failed = [entry for entry in others if entry.status == Status.FAILED]
+    others = [
+        entry for entry in entries if entry.status != MessageStatus.EXPORTED
+    ]  # Few, so that later passes are short.
+    failed = [entry for entry in others if entry.status == MessageStatus.FAILED]
     decided = [entry for entry in entries if entry.status] if others else entries
     may_set_aside, statements = history.breaker.count(batch, entries) if bus.sets_aside else (False, [])
-    staying = ("",) if may_set_aside else ("", Status.FAILED)
+    staying = ("",) if may_set_aside else ("", MessageStatus.FAILED)
     left = [entry.object_key for entry in others if entry.status in staying] + batch.keys[len(entries) :]
     rest, queue_edits = _shrink(source.pk, batch, left)
     statements += queue_edits
@@ -72,9 +74,9 @@ def plan(bus: Bus, history: History, source: SourceView, batch: Batch, entries: 
     return Commit(statements, rest, decided, [], failure_of(bus, source, failed[0]) if failed else None)
 
 
-def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[Statement]]:
+def _shrink(source_id: int, batch: KeyBatch, left: list[str]) -> tuple[KeyBatch, list[Statement]]:
     """The keys that are left go back into the batch's oldest rows, and so keep their place in the queue."""
-    outbox, parts = db.outbox(), list(chunks(left, KEYS_PER_ROW))
+    outbox, parts = db.outbox(), list(chunked(left, KEYS_PER_ROW))
     kept, dropped = batch.rows[: len(parts)], batch.rows[len(parts) :]
     statements = [
         outbox.store_row(
@@ -91,7 +93,7 @@ def _shrink(source_id: int, batch: Batch, left: list[str]) -> tuple[Batch, list[
     ]
     if dropped:
         statements.append(outbox.drop_rows(dropped))
-    return Batch(left, kept, batch.forced, batch.attempts, batch.traces, batch.written_ms), statements
+    return KeyBatch(left, kept, batch.forced, batch.attempts, batch.traces, batch.written_ms), statements
 
 
 def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = False) -> ExchangeError:

@@ -7,13 +7,13 @@ from django.core.exceptions import ValidationError
 
 from exchange import db
 from exchange.errors import ExchangeError
+from exchange.flows.holds import require_free
 from exchange.mapping.document import Document
 from exchange.mapping.parents import parents_first
 from exchange.mapping.routes import Routes
-from exchange.mapping.tables.finding import Versions
+from exchange.mapping.tables.finding import TableVersions
 from exchange.mapping.tables.models import is_table
 from exchange.models import Bus, Source
-from exchange.operations.holds import require_free
 from exchange.outgoing.headers import ce_source
 
 
@@ -26,7 +26,7 @@ class Config:
     broken: dict[int, str]
     version: list[list[Any]]
     #: Of the tables without models, whose columns can change under a running worker.
-    tables: Versions
+    tables: TableVersions
 
     @classmethod
     def read(cls, bus_id: int) -> Self:
@@ -48,7 +48,9 @@ class Config:
             raise ExchangeError(" ".join(error.messages)) from None
         on_tables = (document for _, document in sources if is_table(document.model))
         routes = (route for document in on_tables for route in Routes(document, has_handler=False).used)
-        return cls(bus, source_header, sources, broken, version, Versions(route.fields[0].model for route in routes))
+        return cls(
+            bus, source_header, sources, broken, version, TableVersions(route.fields[0].model for route in routes)
+        )
 
     @property
     def source_ids(self) -> list[int]:

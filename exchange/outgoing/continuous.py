@@ -16,9 +16,8 @@ from exchange.leases.holder import Role, live_leases
 from exchange.leases.job_context import JobContext
 from exchange.leases.lease import Lease
 from exchange.models import Backfill, Bus, ExportRun, UnconfirmedSend
-from exchange.outgoing import recovery
+from exchange.outgoing import holding, recovery
 from exchange.outgoing.exporter import Exporter, Result
-from exchange.outgoing.log import holding
 from exchange.outgoing.retries import due_retries
 from exchange.outgoing.shared_log import STARTED_BY, SharedLog
 

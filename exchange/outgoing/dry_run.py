@@ -7,7 +7,6 @@ from typing import Any, Self
 from django.db import transaction
 
 from exchange import db
-from exchange.changes import RunView, SourceView
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.formats.schemas.registry import Registry
@@ -16,6 +15,7 @@ from exchange.models import Bus
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.hooks import chosen_sources, new_handler
+from exchange.plugins.changes import RunView, SourceView
 
 
 @contextmanager

@@ -5,14 +5,14 @@ from typing import Any
 
 from django.db.models import Model
 
-from exchange.db.objects import Reader
+from exchange.db.objects import ObjectReader
 from exchange.db.reading import is_about_values
 from exchange.mapping.embeds import Embed
 from exchange.mapping.rows import EMBEDDED
 
 
 class EmbeddedRows:
-    def __init__(self, reader: Reader, keys: list[str]) -> None:
+    def __init__(self, reader: ObjectReader, keys: list[str]) -> None:
         self._reader, self._keys = reader, keys
         #: By their owners' tags. None where some object's rows cannot be read, and each object then reads its own.
         self._found: dict[Embed, dict[Any, list[Any]] | None] = {}

@@ -9,9 +9,9 @@ from typing import Any
 from django.db import connection, transaction
 from django.utils.translation import gettext_noop
 
-from exchange import changes, db, routing
+from exchange import db
 from exchange.capture import matches
-from exchange.changes import Change, SourceView
+from exchange.db import routing
 from exchange.db.change_log import ChangeLog
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError, SchemaError, details
@@ -21,12 +21,14 @@ from exchange.formats.schemas.registry import Registry
 from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, ExportHandler, overrides
 from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES
+from exchange.mapping.topics import with_suffix
 from exchange.outgoing import reading
-from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
+from exchange.outgoing.batch import NOT_MATCHING, Entry, MessageStatus
 from exchange.outgoing.concealing import concealed, concealing
 from exchange.outgoing.prefetching import prefetch
 from exchange.outgoing.serializing import Serializer
-from exchange.topics import with_suffix
+from exchange.plugins import changes
+from exchange.plugins.changes import Change, SourceView
 
 
 class Encoder:
@@ -98,7 +100,7 @@ class Encoder:
                     entry.value = rewrite(entry.value)
             except MessageError as error:
                 entry.topic, entry.value, entry.error = "", None, error
-                entry.end(Status.FAILED, str(error))
+                entry.end(MessageStatus.FAILED, str(error))
 
     def _can_render(self) -> bool:
         serde = self.bus.value_serde
@@ -205,7 +207,7 @@ class Encoder:
     def _entry(self, change: Change) -> Entry:
         handler = self.handler
         if handler.before_object(change) is False:
-            return Entry("", None, None, object_key=change.key_text, status=Status.SKIPPED)
+            return Entry("", None, None, object_key=change.key_text, status=MessageStatus.SKIPPED)
         topic, key = self.bus.topic, None
         if not (change.deleted and self._has_own_keys):
             topic, key = self._destination(change)
@@ -279,11 +281,11 @@ def require_short(key: str) -> None:
 
 
 def _not_matching(key: str) -> Entry:
-    return Entry("", None, None, object_key=key, status=Status.SKIPPED, text=NOT_MATCHING)
+    return Entry("", None, None, object_key=key, status=MessageStatus.SKIPPED, text=NOT_MATCHING)
 
 
 def failed(key: str, error: Exception) -> Entry:
-    return Entry("", None, None, object_key=key, status=Status.FAILED, text=details(error), error=error)
+    return Entry("", None, None, object_key=key, status=MessageStatus.FAILED, text=details(error), error=error)
 
 
 def recover(error: Exception, savepoint: str | None) -> None:

@@ -16,7 +16,7 @@ from exchange.errors import ExchangeError, MessageError, SchemaRefused
 from exchange.formats.encoding import encode_headers
 from exchange.models import Event
 from exchange.outgoing import journal
-from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.batch import Entry, MessageStatus
 from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.publishing import written
@@ -152,9 +152,9 @@ def _set_aside(bus_id: int, now: dt.datetime) -> QuerySet[Event]:
 def _judge(entry: Entry) -> bool:
     """Returns whether Kafka has answered."""
     if entry.partition is not None:
-        entry.status = Status.EXPORTED
+        entry.status = MessageStatus.EXPORTED
     elif entry.refusal:
-        entry.end(Status.FAILED, gettext_noop("Kafka refused the message: %(cause)s") % {"cause": entry.refusal})
+        entry.end(MessageStatus.FAILED, gettext_noop("Kafka refused the message: %(cause)s") % {"cause": entry.refusal})
     return bool(entry.status)
 
 

@@ -13,7 +13,6 @@ from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.capture import triggers
-from exchange.changes import RunView
 from exchange.db import connections
 from exchange.db.outbox import SEQUENCE_BLOCK, Position
 from exchange.db.snapshot import Rewritten
@@ -28,8 +27,9 @@ from exchange.outgoing.headers import CloudEvents
 from exchange.outgoing.hooks import call_hook, new_handler
 from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.producers import ProducerCache
-from exchange.outgoing.run import Backlog, Reconfigured, Run, choose_sources
+from exchange.outgoing.run import Pending, Reconfigured, Run, choose_sources
 from exchange.outgoing.run_log import RunLog
+from exchange.plugins.changes import RunView
 
 _RESTARTS = 5
 # Seconds. Runs that follow one another see to these things only so often.
@@ -82,7 +82,7 @@ class Exporter:
         self._stop = stop or threading.Event()
         self._snapshots = connections.another(for_snapshots=True)
         self._config: Config | None = None
-        self._history: history.History | None = None
+        self._history: history.EarlierRuns | None = None
         self._sequences: Iterator[int] = iter(())
         self._due = dict.fromkeys(("recovery", "position", "triggers"), 0.0)
 
@@ -187,7 +187,7 @@ class Exporter:
             backfill.register_next(lease, bus)
         for restarts_left in reversed(range(_RESTARTS)):
             with closing(db.database().take_snapshot(self._snapshots, lease.pk)) as snapshot:
-                if not (backlog := Backlog(config, snapshot, self.position, has_log=past.has_log)):
+                if not (backlog := Pending(config, snapshot, self.position, has_log=past.has_log)):
                     break
                 result.found_work = True
                 log.open()

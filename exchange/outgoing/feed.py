@@ -7,14 +7,14 @@ from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import Any, Protocol
 
+from more_itertools import chunked
+
 from exchange import db, tracing
 from exchange.capture.paging import Reading, checked, matching_keys
 from exchange.capture.registering import key_of_via
 from exchange.capture.resolving import affected
-from exchange.changes import SourceView
-from exchange.chunks import chunks
 from exchange.db.compiled import Statement
-from exchange.db.outbox import Row
+from exchange.db.outbox import QueuedKeys
 from exchange.db.snapshot import Snapshot
 from exchange.formats import kinds
 from exchange.leases.lease import Lease
@@ -22,8 +22,9 @@ from exchange.mapping.rows import all_rows
 from exchange.models import Bus, QueueRow
 from exchange.models.outgoing import KEYS_PER_ROW, queue_id
 from exchange.outgoing import queue
-from exchange.outgoing.batch import Batch
+from exchange.outgoing.batch import KeyBatch
 from exchange.outgoing.trace_contexts import QueueContexts, packed
+from exchange.plugins.changes import SourceView
 
 #: From this many objects on, batches are joined and threads overlap, where no hook can tell.
 LARGE = 5000
@@ -43,10 +44,10 @@ class Feed(Protocol):
     def is_exhausted(self) -> bool:
         """Whether it is known to have no more batches."""
 
-    def take(self) -> Batch | None:
+    def take(self) -> KeyBatch | None:
         """None once there are no more."""
 
-    def progress(self, rest: Batch) -> list[Statement]:
+    def progress(self, rest: KeyBatch) -> list[Statement]:
         """For the commit of this thread's batch, of which `rest` is still to be sent."""
 
 
@@ -68,20 +69,20 @@ class SpooledFeed:
     def is_exhausted(self) -> bool:
         return not self.left
 
-    def take(self) -> Batch | None:
+    def take(self) -> KeyBatch | None:
         with self._taking:
             if not self.left:
                 return None
             self.left -= 1
-            return Batch.loads(self._batches.readline())
+            return KeyBatch.loads(self._batches.readline())
 
-    def progress(self, rest: Batch) -> list[Statement]:
+    def progress(self, rest: KeyBatch) -> list[Statement]:
         return []
 
     def close(self) -> None:
         self._batches.close()
 
-    def _add(self, batch: Batch, objects: int) -> None:
+    def _add(self, batch: KeyBatch, objects: int) -> None:
         self._batches.write(batch.dumps() + b"\n")
         self.objects += objects
         self.left += 1
@@ -99,7 +100,7 @@ class QueueFeed(SpooledFeed):
         self._edits = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
         self._traces = QueueContexts() if tracing.spans() else None
 
-    def take(self) -> Batch | None:
+    def take(self) -> KeyBatch | None:
         if (batch := super().take()) and self._traces:
             batch.traces = self._traces.of(batch.keys)
         return batch
@@ -114,7 +115,7 @@ class QueueFeed(SpooledFeed):
                     self.has_unique_keys &= not batch.forced  # Such a key may have come before, unforced.
                     lease.progress()
         self._batches.seek(0)
-        for edits in chunks(self._stored_edits(), _EDITS_PER_COMMIT):
+        for edits in chunked(self._stored_edits(), _EDITS_PER_COMMIT):
             lease.commit(*edits)
 
     def close(self) -> None:
@@ -122,8 +123,8 @@ class QueueFeed(SpooledFeed):
         self._edits.close()
 
     def _parts(
-        self, pages: Iterable[list[Row]], deduplicator: queue.Deduplicator, snapshot: Snapshot
-    ) -> Generator[Batch]:
+        self, pages: Iterable[list[QueuedKeys]], deduplicator: queue.Deduplicator, snapshot: Snapshot
+    ) -> Generator[KeyBatch]:
         """One for each row of the queue, or several for a row that has to be replaced."""
         for page in pages:
             if self._traces:
@@ -132,9 +133,11 @@ class QueueFeed(SpooledFeed):
                 )
             yield from self._parts_of(page, deduplicator, snapshot)
 
-    def _parts_of(self, page: list[Row], deduplicator: queue.Deduplicator, snapshot: Snapshot) -> Iterator[Batch]:
+    def _parts_of(
+        self, page: list[QueuedKeys], deduplicator: queue.Deduplicator, snapshot: Snapshot
+    ) -> Iterator[KeyBatch]:
         rows = list(deduplicator.rows(page))
-        indirect: dict[str, list[tuple[Row, list[str]]]] = {}
+        indirect: dict[str, list[tuple[QueuedKeys, list[str]]]] = {}
         self._widen(sum(len(keys) for _, keys, _ in rows))
         for row, keys, _ in rows:
             if row.via:
@@ -142,17 +145,17 @@ class QueueFeed(SpooledFeed):
             elif len(keys) > self._size:
                 yield from self._replace([row], keys)
             else:
-                yield Batch(keys, [row.id], row.forced, row.attempts, written_ms=row.written_ms)
+                yield KeyBatch(keys, [row.id], row.forced, row.attempts, written_ms=row.written_ms)
         for via, alike in indirect.items():
             texts = [key for _, keys in alike for key in keys]
             with closing(_resolve(self.source, via, texts, snapshot, deduplicator.is_known)) as found:
-                new = (key for some in chunks(found, KEYS_PER_ROW) for key in deduplicator.new(some))
+                new = (key for some in chunked(found, KEYS_PER_ROW) for key in deduplicator.new(some))
                 yield from self._replace([row for row, _ in alike], new)
 
-    def _replace(self, rows: list[Row], keys: Iterable[str]) -> Iterator[Batch]:
+    def _replace(self, rows: list[QueuedKeys], keys: Iterable[str]) -> Iterator[KeyBatch]:
         """A row goes with one batch's commit, so these keys get rows of their own. The queue is edited afterwards."""
         forced, attempts = any(row.forced for row in rows), min(row.attempts for row in rows)
-        for some in chunks(keys, min(self._size, KEYS_PER_ROW)):
+        for some in chunked(keys, min(self._size, KEYS_PER_ROW)):
             new_id = queue_id().hex
             traces = packed(self._traces.of(some), some) if self._traces else None
             storing = db.outbox().store_row(
@@ -167,7 +170,7 @@ class QueueFeed(SpooledFeed):
             )
             pickle.dump(storing, self._edits)
             self._widen(len(some))
-            yield Batch(some, [new_id], forced, attempts, written_ms=rows[0].written_ms)
+            yield KeyBatch(some, [new_id], forced, attempts, written_ms=rows[0].written_ms)
         pickle.dump(db.outbox().drop_rows([row.id for row in rows]), self._edits)
 
     def _stored_edits(self) -> Iterator[Statement]:
@@ -176,7 +179,7 @@ class QueueFeed(SpooledFeed):
         while self._edits.tell() < end:
             yield pickle.load(self._edits)
 
-    def _joined(self, parts: Iterable[Batch]) -> Iterator[Batch]:
+    def _joined(self, parts: Iterable[KeyBatch]) -> Iterator[KeyBatch]:
         batch = None
         for part in parts:
             if batch and self._fits(batch, part):
@@ -191,7 +194,7 @@ class QueueFeed(SpooledFeed):
         if batch:
             yield batch
 
-    def _fits(self, batch: Batch, part: Batch) -> bool:
+    def _fits(self, batch: KeyBatch, part: KeyBatch) -> bool:
         is_alike = not part.keys or (batch.forced, batch.attempts) == (part.forced, part.attempts)
         has_room = len(batch.keys) + len(part.keys) <= self._size
         return is_alike and has_room and len(batch.rows) < max(self._size, _JOINED_OBJECTS)

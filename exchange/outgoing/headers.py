@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from exchange import serdes
-from exchange.changes import SourceView
-from exchange.ids import message_ids
+from exchange.formats import serdes
+from exchange.formats.ids import message_ids
 from exchange.kafka.producer import Record, SharedHeaders
 from exchange.mapping.tables.models import is_table
 from exchange.models import Bus, Installation
+from exchange.plugins.changes import SourceView
 
 
 def ce_source(bus: Bus) -> str:

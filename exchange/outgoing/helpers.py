@@ -12,20 +12,19 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from django.db.models import QuerySet
+from more_itertools import chunked
 
 from exchange import db
-from exchange.changes import SourceView
-from exchange.chunks import chunks
 from exchange.db import connections
 from exchange.db.compiled import Statement
 from exchange.errors import Cancelled
+from exchange.flows.schedules import queue_task
 from exchange.handlers import ExportHandler
 from exchange.leases.holder import Holder, Role, live_leases
 from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun, Heartbeat, SharedBatch
-from exchange.operations.schedules import queue_task
 from exchange.outgoing import history, recovery
-from exchange.outgoing.batch import Batch
+from exchange.outgoing.batch import KeyBatch
 from exchange.outgoing.feed import QueueFeed
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import new_handler, source_view
@@ -33,6 +32,7 @@ from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sender import Sender
+from exchange.plugins.changes import SourceView
 
 #: Fewer are done before a helper would arrive.
 FEWEST_BATCHES = 4
@@ -53,14 +53,14 @@ class SharedFeed:
         self._to_the_end = to_the_end
         self._taken = threading.local()
 
-    def take(self) -> Batch | None:
+    def take(self) -> KeyBatch | None:
         lease = self._pipeline.lease
         while True:
             with lease.transaction():
                 if row := self.rows.filter(taken_by=None).order_by("pk").select_for_update(skip_locked=True).first():
                     self.rows.filter(pk=row.pk).update(taken_by=lease.pk)
                     self._taken.pk = row.pk
-                    return Batch.loads(row.batch)
+                    return KeyBatch.loads(row.batch)
                 holders = set(self.rows.exclude(taken_by=lease.pk).values_list("taken_by", flat=True))
             if not (self._to_the_end and holders):
                 return None
@@ -71,7 +71,7 @@ class SharedFeed:
             connections.release()
             time.sleep(_POLL)
 
-    def progress(self, rest: Batch) -> list[Statement]:
+    def progress(self, rest: KeyBatch) -> list[Statement]:
         """What a helper fails to send stays. The run then tries it itself, and so learns of the error."""
         if rest.rows:
             return [db.outbox().change_shared_batch(self._taken.pk, rest.dumps().decode())]
@@ -88,7 +88,7 @@ def can_share(pipeline: Pipeline, handler: ExportHandler) -> bool:
 def shared(pipeline: Pipeline, feed: QueueFeed, handler: ExportHandler, snapshot_name: str) -> Iterator[SharedFeed]:
     """Ends only when no helper is sending any more, which keeps the barrier."""
     bus, source, sequence = pipeline.bus, feed.source, pipeline.cloud_events.sequence
-    for batches in chunks(iter(feed.take, None), 100):
+    for batches in chunked(iter(feed.take, None), 100):
         with pipeline.lease.transaction():
             rows = ((bus.pk, sequence, source.pk, batch.dumps().decode()) for batch in batches)
             db.database().insert(SharedBatch, ("bus", "sequence", "source_id", "batch"), rows)

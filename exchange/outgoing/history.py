@@ -12,14 +12,13 @@ from exchange.capture import matches
 from exchange.db.compiled import any_of, rows_of
 from exchange.leases.lease import Lease
 from exchange.models import Bus, BusState, Retention, RetryRow
-from exchange.outgoing import backfill, recovery, retries
-from exchange.outgoing.log import holding
+from exchange.outgoing import backfill, holding, recovery, retries
 from exchange.outgoing.repeats import RepeatCheck, sources_with_hashes
 from exchange.outgoing.retries import CircuitBreaker
 
 
 @dataclass(frozen=True)
-class History:
+class EarlierRuns:
     """What a batch has to know of earlier runs."""
 
     repeats: RepeatCheck
@@ -37,7 +36,7 @@ class History:
     left: holding.Left = field(default_factory=holding.Left)
 
 
-def recover(lease: Lease, bus: Bus) -> History:
+def recover(lease: Lease, bus: Bus) -> EarlierRuns:
     """Puts whatever is due into the queue."""
     questions = (
         recovery.unconfirmed,
@@ -63,16 +62,16 @@ def recover(lease: Lease, bus: Bus) -> History:
     repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=any_hashes, unconfirmed=unconfirmed)
     breaker = CircuitBreaker(bus, streak[0][0] if streak else 0)
     has_log = bus.sends_changes or any_logged
-    return History(
+    return EarlierRuns(
         repeats, breaker, bool(unconfirmed), any_set_aside, any_backfill, any_doubtful, unconfirmed, has_log, left
     )
 
 
-def of_helper(bus: Bus) -> History:
+def of_helper(bus: Bus) -> EarlierRuns:
     """A helper leaves recovery to the run, which has dropped the hashes of unconfirmed objects."""
     repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=True, unconfirmed={})
     breaker, left = CircuitBreaker(bus, _streak(bus.pk).get()[0]), holding.Left(holding.held_keys(bus.pk))
-    return History(repeats, breaker, has_unconfirmed=True, has_set_aside=True, left=left)
+    return EarlierRuns(repeats, breaker, has_unconfirmed=True, has_set_aside=True, left=left)
 
 
 def _oldest_hash(bus: Bus) -> dt.datetime | None:

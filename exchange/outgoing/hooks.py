@@ -7,14 +7,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from exchange import db
-from exchange.changes import Batch, Metadata, SourceView
 from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler, overrides
 from exchange.leases.lease import Lease
 from exchange.mapping.document import Document
 from exchange.models import Bus, Source
-from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.batch import Entry, MessageStatus
 from exchange.outgoing.concealing import concealed, concealing
+from exchange.plugins.changes import Batch, Metadata, SourceView
 
 
 def new_handler(bus: Bus, context: dict[str, Any]) -> ExportHandler:
@@ -54,7 +54,7 @@ def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) ->
         return []
     errors: list[BaseException] = []
     for entry in entries:
-        if entry.status == Status.EXPORTED and entry.change:
+        if entry.status == MessageStatus.EXPORTED and entry.change:
             try:
                 call_hook(lease, handler, "after_object", entry.change, _metadata(entry))
             except Exception as error:

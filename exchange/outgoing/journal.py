@@ -8,7 +8,7 @@ from exchange.db.compiled import Statement
 from exchange.db.outbox import json
 from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.models.outgoing import KEYS_PER_ROW
-from exchange.outgoing.batch import NOT_MATCHING, Entry, Status
+from exchange.outgoing.batch import NOT_MATCHING, Entry, MessageStatus
 
 # A search by key reads every shared row, so there must be few. Smaller groups are found through the index.
 _FEWEST_TO_SHARE = 16
@@ -19,7 +19,7 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry], written_m
     for entry in entries:
         groups[entry.status, entry.text, entry.topic].append(entry)
     rows: list[tuple[Any, ...]] = []
-    groups.pop((Status.SKIPPED, NOT_MATCHING, ""), None)  # To this bus, those objects do not exist.
+    groups.pop((MessageStatus.SKIPPED, NOT_MATCHING, ""), None)  # To this bus, those objects do not exist.
     for shared, alike in groups.items():
         for start in range(0, len(alike), KEYS_PER_ROW):
             some = alike[start : start + KEYS_PER_ROW]
@@ -30,7 +30,7 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry], written_m
 
 def _alone(entry: Entry) -> tuple[Any, ...]:
     key = entry.object_key
-    position = (entry.partition, entry.offset) if entry.status == Status.EXPORTED else (None, None)
+    position = (entry.partition, entry.offset) if entry.status == MessageStatus.EXPORTED else (None, None)
     is_indexable = len(key.encode()) <= MAX_KEY_BYTES
     keys = None if is_indexable else json([key])
     return key if is_indexable else "", *position, _stored(entry.message_id), 1, keys, None, None, None
@@ -38,7 +38,7 @@ def _alone(entry: Entry) -> tuple[Any, ...]:
 
 def _together(entries: list[Entry]) -> tuple[Any, ...]:
     partitions = offsets = ids = None
-    if entries[0].status == Status.EXPORTED:
+    if entries[0].status == MessageStatus.EXPORTED:
         partitions = json([entry.partition for entry in entries])
         offsets = json([entry.offset for entry in entries])
     first, last = entries[0].message_id, entries[-1].message_id

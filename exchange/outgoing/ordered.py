@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from exchange.kafka.producer import Record, Refused
+from exchange.kafka.producer import Record, RecordRefused
 from exchange.outgoing.pipeline import Pipeline
 
 
@@ -11,7 +11,7 @@ def produce_in_order(pipeline: Pipeline, records: Sequence[Record], deadline: fl
     """Afterwards each is acknowledged or refused, or stands behind a refused one of its key."""
     try:
         pipeline.produce(records, deadline, ordered=True)
-    except Refused:
+    except RecordRefused:
         pipeline.producers.close()
         _find_refused(pipeline, [record for record in records if record.partition is None])
 

@@ -9,7 +9,6 @@ from time import monotonic
 from django.db import Error
 
 from exchange import db, tracing
-from exchange.changes import SourceView
 from exchange.db import connections
 from exchange.db.compiled import Statement
 from exchange.db.snapshot import Snapshot
@@ -19,15 +18,16 @@ from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import Bus, UnconfirmedSend
 from exchange.outgoing import commit, hooks, journal, recovery
-from exchange.outgoing.batch import CHANGE_WAITS, Batch, Entry, Status, unsent
+from exchange.outgoing.batch import CHANGE_WAITS, Entry, KeyBatch, MessageStatus, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.headers import CloudEvents
-from exchange.outgoing.history import History
+from exchange.outgoing.history import EarlierRuns
 from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sent_keys import SentKeys, with_tombstones
 from exchange.outgoing.turn import Turn
+from exchange.plugins.changes import SourceView
 
 # How long a run may keep its snapshot while other buses of the worker wait for one.
 _TIME_SLICE = 2
@@ -44,7 +44,7 @@ class Pipeline:
     bus: Bus
     lease: Lease
     log: RunLog
-    history: History
+    history: EarlierRuns
     cloud_events: CloudEvents
     producers: ProducerCache
     #: Set to end the run before its next batch.
@@ -57,7 +57,7 @@ class Pipeline:
     def send(
         self,
         feed: Feed,
-        batch: Batch,
+        batch: KeyBatch,
         encoder: Encoder,
         snapshot: Snapshot,
         turn: Turn | None,
@@ -127,7 +127,9 @@ class Pipeline:
             (record, writers(entry) or ()) for entry in entries for record in (*entry.tombstones, entry)
         )
 
-    def _send(self, feed: Feed, batch: Batch, entries: list[Entry], handler: ExportHandler, turn: Turn | None) -> Batch:
+    def _send(
+        self, feed: Feed, batch: KeyBatch, entries: list[Entry], handler: ExportHandler, turn: Turn | None
+    ) -> KeyBatch:
         """Returns what is left of the batch."""
         source, repeats, run_id = feed.source, self.history.repeats, self.log.record.pk
         sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
@@ -168,7 +170,7 @@ class Pipeline:
         ]
         statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
         if source.document.filter:
-            gone = [one.object_key for one in plan.decided if one.deleted and one.status != Status.FAILED]
+            gone = [one.object_key for one in plan.decided if one.deleted and one.status != MessageStatus.FAILED]
             statements += db.outbox().drop_matches(source.pk, gone)
         if unconfirmed:
             statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
@@ -186,7 +188,7 @@ class Pipeline:
         }
         for entry in entries if waiting else ():
             if entry.object_key in waiting and not entry.status:
-                entry.end(Status.SKIPPED, CHANGE_WAITS)
+                entry.end(MessageStatus.SKIPPED, CHANGE_WAITS)
 
     def _report(
         self, handler: ExportHandler, source: SourceView, plan: commit.Commit, sent: list[Entry]

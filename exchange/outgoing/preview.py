@@ -8,7 +8,6 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from exchange import db
-from exchange.changes import SourceView
 from exchange.db.reading import is_about_values
 from exchange.errors import ExchangeError
 from exchange.formats import envelope, jsontext, kinds
@@ -16,13 +15,14 @@ from exchange.formats.schemas.registry import MemoryRegistry, Registry
 from exchange.mapping.document import Document
 from exchange.models import Bus, SentKey, Source
 from exchange.outgoing import reading
-from exchange.outgoing.batch import NEVER_SENT, Entry, Status
+from exchange.outgoing.batch import NEVER_SENT, Entry, MessageStatus
 from exchange.outgoing.concealing import concealed
 from exchange.outgoing.dry_run import DryRun, undone
 from exchange.outgoing.encoder import location
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
 from exchange.outgoing.sent_keys import message_key
+from exchange.plugins.changes import SourceView
 
 #: `run.started_by`, by which a handler can tell a preview from a run.
 STARTED_BY = "preview"
@@ -118,7 +118,7 @@ def _complete(source: Source, view: SourceView, entry: Entry) -> None:
     if entry.deleted and bus.has_own_keys():
         sent = SentKey.objects.filter(source=source, key=entry.object_key).order_by("held", "pk").last()
         if sent is None:
-            entry.end(Status.SKIPPED, NEVER_SENT)
+            entry.end(MessageStatus.SKIPPED, NEVER_SENT)
             return
         entry.topic, entry.key = sent.topic, message_key(sent)
     CloudEvents(bus, ce_source(bus), int(db.database().clock().timestamp() * 1_000_000)).stamp(view, [entry])

@@ -9,19 +9,18 @@ from uuid import UUID
 
 import orjson
 
-from exchange import serdes
-from exchange.changes import NULL
 from exchange.errors import MessageError
-from exchange.formats import connect, jsontext, kinds
+from exchange.formats import connect, jsontext, kinds, serdes
 from exchange.formats.encoding import encode_headers, serialize
 from exchange.formats.schemas import connect_json
 from exchange.formats.schemas.inferring import inferred
 from exchange.formats.schemas.serdes import SchemaSerde
 from exchange.formats.schemas.types import Type, legal
 from exchange.kafka.registry import serde_of
+from exchange.mapping.topics import with_suffix
 from exchange.models import Bus, Event
 from exchange.outgoing.serializing import KEY, VALUE, subject_of
-from exchange.topics import with_suffix
+from exchange.plugins.changes import NULL
 
 _TYPE_LENGTH = 190
 

@@ -11,27 +11,27 @@ from django.db.models import QuerySet
 from exchange import db
 from exchange.db.compiled import Statement, rows_of
 from exchange.db.key_set import KeySet
-from exchange.db.outbox import PAGE_BYTES, PAGE_ROWS, Position, Row
+from exchange.db.outbox import PAGE_BYTES, PAGE_ROWS, Position, QueuedKeys
 from exchange.leases.lease import Lease
 from exchange.models import Bus, BusState
 
 Query = Callable[[Statement], list[list[Any]]]
 
 
-def pages(query: Query, source_id: int, first: list[Any]) -> Iterator[list[Row]]:
-    page = list(map(Row._make, first))
+def pages(query: Query, source_id: int, first: list[Any]) -> Iterator[list[QueuedKeys]]:
+    page = list(map(QueuedKeys._make, first))
     while page:
         yield page
         if len(page) < PAGE_ROWS and sum(len(row.keys.encode()) for row in page) < PAGE_BYTES:
             return
-        page = list(map(Row._make, query(db.outbox().page(source_id, page[-1]))[0]))
+        page = list(map(QueuedKeys._make, query(db.outbox().page(source_id, page[-1]))[0]))
 
 
 class Deduplicator:
     def __init__(self) -> None:
         self._seen, self._seen_forced, self._seen_indirect = KeySet(), KeySet(), KeySet()
 
-    def rows(self, page: list[Row]) -> Iterator[tuple[Row, list[str], bool]]:
+    def rows(self, page: list[QueuedKeys]) -> Iterator[tuple[QueuedKeys, list[str], bool]]:
         """Each row, its new keys, and whether those are all that it holds.
 
         Forced rows come first, so that an object goes once, and is forced. Retries come last, so that a new change
@@ -43,7 +43,7 @@ class Deduplicator:
             new = self.new(keys if None not in keys else [key for key in keys if key is not None], row)
             yield row, new, len(new) == len(keys)
 
-    def new(self, keys: list[str], row: Row | None = None) -> list[str]:
+    def new(self, keys: list[str], row: QueuedKeys | None = None) -> list[str]:
         if row and row.via:
             return [key.partition(" ")[2] for key in self._seen_indirect.add([f"{row.via} {key}" for key in keys])]
         if row and row.forced and not row.attempts:

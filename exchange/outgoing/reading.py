@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from django.utils.translation import gettext_noop
 
-from exchange.db.objects import Reader
+from exchange.db.objects import ObjectReader
 from exchange.db.postgresql.documents import Renderer
 from exchange.db.reading import is_about_values, with_reader, with_renderer
 from exchange.errors import MessageError
@@ -112,7 +112,7 @@ def _fitting(document: Document, measure: Callable[[Sequence[str], int], int], k
     return max(count, 1)
 
 
-def _load(document: Document, keys: list[str], limit: int, reader: Reader) -> Read[list[Any]]:
+def _load(document: Document, keys: list[str], limit: int, reader: ObjectReader) -> Read[list[Any]]:
     """A statement that fails for one key or value is tried on halves, until that object is alone."""
     try:
         count = _fitting(document, reader.fitting, keys, limit)
@@ -134,7 +134,7 @@ def _load(document: Document, keys: list[str], limit: int, reader: Reader) -> Re
     return read
 
 
-def _load_halves(document: Document, keys: list[str], limit: int, reader: Reader) -> Read[list[Any]]:
+def _load_halves(document: Document, keys: list[str], limit: int, reader: ObjectReader) -> Read[list[Any]]:
     middle = len(keys) // 2
     first = _load(document, keys[:middle], limit // 2, reader)
     if first.deferred:
@@ -143,7 +143,7 @@ def _load_halves(document: Document, keys: list[str], limit: int, reader: Reader
     return Read(first.found | second.found, first.failed | second.failed, second.deferred)
 
 
-def _instances(reader: Reader, keys: list[str]) -> Read[list[Any]]:
+def _instances(reader: ObjectReader, keys: list[str]) -> Read[list[Any]]:
     embedded = EmbeddedRows(reader, keys)
     read: Read[list[Any]] = Read({})
     for key, row, tags in reader.rows(keys):

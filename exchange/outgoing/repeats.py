@@ -11,7 +11,7 @@ from exchange import db
 from exchange.db.compiled import Statement
 from exchange.formats import json_nulls
 from exchange.models import Bus, MessageHash, Source
-from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Batch, Entry, Status, unsent
+from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Entry, KeyBatch, MessageStatus, unsent
 
 
 class Hashes(NamedTuple):
@@ -34,7 +34,7 @@ class RepeatCheck:
         self._valid_since = valid_since
         self._unconfirmed = unconfirmed
 
-    def cancel(self, source_id: int, batch: Batch, entries: list[Entry]) -> tuple[list[Entry], Hashes]:
+    def cancel(self, source_id: int, batch: KeyBatch, entries: list[Entry]) -> tuple[list[Entry], Hashes]:
         """Returns the entries that are no repeats."""
         if not self._valid_since or not entries:
             return entries, Hashes({}, {})
@@ -44,20 +44,20 @@ class RepeatCheck:
         for entry in entries if stored else ():
             key = entry.object_key
             if digests[key] == stored.get(key) and not entry.tombstones and key not in unconfirmed:
-                entry.end(Status.CANCELLED, ALREADY_EXPORTED)
+                entry.end(MessageStatus.CANCELLED, ALREADY_EXPORTED)
         return unsent(entries) if stored else entries, Hashes(digests, stored)
 
     def store(
-        self, source_id: int, batch: Batch, entries: list[Entry], hashes: Hashes, *, keys_are_unique: bool
+        self, source_id: int, batch: KeyBatch, entries: list[Entry], hashes: Hashes, *, keys_are_unique: bool
     ) -> list[Statement]:
         if not self.any_stored:
             return []
-        is_whole = len(hashes.fresh) == len(entries) and {entry.status for entry in entries} == {Status.EXPORTED}
+        is_whole = len(hashes.fresh) == len(entries) and {entry.status for entry in entries} == {MessageStatus.EXPORTED}
         sent, void = hashes.fresh if is_whole else {}, []
         for entry in () if is_whole else entries:
-            if entry.status == Status.EXPORTED and self._valid_since:
+            if entry.status == MessageStatus.EXPORTED and self._valid_since:
                 sent[entry.object_key] = hashes.fresh[entry.object_key]
-            elif entry.status != Status.CANCELLED and (entry.topic or batch.forced or entry.text == KEY_TAKEN):
+            elif entry.status != MessageStatus.CANCELLED and (entry.topic or batch.forced or entry.text == KEY_TAKEN):
                 # Sent with the flag off, sent in part, or owed to the topic: the stored hash may not be the last one.
                 void.append(entry.object_key)
         are_new = keys_are_unique and not batch.forced and not (hashes.stored.keys() & sent.keys())

@@ -4,10 +4,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from exchange.errors import FlowHeld
+from exchange.flows.holds import require_free
+from exchange.flows.schedules import queue_task
 from exchange.leases.holder import Holder, Role, live_leases
 from exchange.models import Bus, ExportRun, LeaseRow
-from exchange.operations.holds import require_free
-from exchange.operations.schedules import queue_task
 from exchange.outgoing import recovery
 from exchange.outgoing.exporter import export
 

@@ -7,9 +7,9 @@ from django.db import transaction
 from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 from django.db.models.functions import Length
 from django.db.models.lookups import Exact
+from more_itertools import chunked
 
 from exchange.capture.registering import register_keys
-from exchange.chunks import chunks
 from exchange.models import JournalRow, MessageHash, OutgoingMessage, Registration, RetryRow, Source
 
 _CHUNK = 5000
@@ -55,7 +55,7 @@ def _completions(source_id: int, start: str) -> list[str]:
 
 def _force(objects: Iterable[tuple[int, str]]) -> int:
     count = 0
-    for chunk in chunks(objects, _CHUNK):
+    for chunk in chunked(objects, _CHUNK):
         keys = defaultdict(list)
         for source_id, key in chunk:
             keys[source_id].append(key)

@@ -14,7 +14,7 @@ from exchange.db.compiled import Statement
 from exchange.leases.lease import Lease
 from exchange.models import Bus, RetryRow
 from exchange.models.outgoing import KEYS_PER_ROW, registration_id
-from exchange.outgoing.batch import Batch, Entry, Status
+from exchange.outgoing.batch import Entry, KeyBatch, MessageStatus
 
 
 def next_attempt(bus: Bus, attempts: int) -> dt.datetime:
@@ -23,7 +23,7 @@ def next_attempt(bus: Bus, attempts: int) -> dt.datetime:
     return db.database().clock() + bus.backoff(attempts)
 
 
-def set_aside(bus: Bus, source_id: int, batch: Batch, failed: list[Entry]) -> list[Statement]:
+def set_aside(bus: Bus, source_id: int, batch: KeyBatch, failed: list[Entry]) -> list[Statement]:
     attempts = batch.attempts + 1
     due_at = next_attempt(bus, attempts)
     rows = [(registration_id().hex, source_id, entry.object_key, batch.forced, attempts, due_at) for entry in failed]
@@ -62,16 +62,16 @@ class CircuitBreaker:
         self._length = length
         self._counting = threading.Lock()
 
-    def count(self, batch: Batch, entries: list[Entry]) -> tuple[bool, list[Statement]]:
+    def count(self, batch: KeyBatch, entries: list[Entry]) -> tuple[bool, list[Statement]]:
         """Returns whether this batch's failures may be set aside, and what its commit has to store."""
         with self._counting:
             length, too_long, broken = self._length, False, False
             for entry in entries:
                 # Retries fail in a row by nature, and a tombstone says nothing about the handler.
-                if entry.status == Status.FAILED and not batch.attempts:
+                if entry.status == MessageStatus.FAILED and not batch.attempts:
                     length += 1
                     too_long = too_long or length >= self._bus.failure_streak
-                elif entry.status in (Status.EXPORTED, Status.CANCELLED) and not entry.deleted:
+                elif entry.status in (MessageStatus.EXPORTED, MessageStatus.CANCELLED) and not entry.deleted:
                     length, broken = 0, True
             if too_long:
                 # These failures stay registered, and count when they come again.

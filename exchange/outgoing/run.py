@@ -4,7 +4,6 @@ from contextlib import closing
 from typing import Any
 
 from exchange import db
-from exchange.changes import RunView, SourceView
 from exchange.db.compiled import Frequent
 from exchange.db.outbox import Events, Position
 from exchange.db.snapshot import Snapshot
@@ -21,13 +20,14 @@ from exchange.outgoing.log.feed import LogFeed
 from exchange.outgoing.log.pipeline import LogPipeline
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.sender import Sender
+from exchange.plugins.changes import RunView, SourceView
 
 
 class Reconfigured(Exception):
     """The snapshot has other settings than the run."""
 
 
-class Backlog:
+class Pending:
     """What waits in a snapshot. It takes one round trip, which is also the one that fixes the snapshot."""
 
     def __init__(self, config: Config, snapshot: Snapshot, after: Position | None, *, has_log: bool) -> None:
@@ -78,7 +78,7 @@ class Run:
         self._snapshot = snapshot
         self._view = view
 
-    def send(self, sources: list[SourceView], backlog: Backlog) -> bool:
+    def send(self, sources: list[SourceView], backlog: Pending) -> bool:
         """Returns False if the handler has left a source out. Raises Rewritten and GaveWay."""
         left = set(backlog.source_ids)
         changed = [source for source in sources if source.pk in left]
@@ -90,7 +90,7 @@ class Run:
             backlog.events_left = not EventFeed(self._pipeline, self._snapshot).send(backlog.events)
         return not left
 
-    def _send_source(self, source: SourceView, backlog: Backlog, *, is_last: bool) -> bool:
+    def _send_source(self, source: SourceView, backlog: Pending, *, is_last: bool) -> bool:
         """Returns when everything is acknowledged, which makes `order` a barrier. False if it was passed over."""
         lease, log, handler, label = self._pipeline.lease, self._pipeline.log, self._handler, source.model._meta.label
         if call_hook(lease, handler, "before_source", source) is False:
@@ -106,7 +106,7 @@ class Run:
         log.log(f"{label}: ended, {count} done")
         return True
 
-    def _send_log(self, source: SourceView, backlog: Backlog, *, is_last: bool) -> int:
+    def _send_log(self, source: SourceView, backlog: Pending, *, is_last: bool) -> int:
         pipeline, handler, snapshot = LogPipeline(**vars(self._pipeline)), self._handler, self._snapshot
         pipeline.producers.get(pipeline.bus, ordered=True)  # It connects while the feed fills.
         with closing(LogFeed(source, may_join=not overrides(type(handler), *BATCH_HOOKS))) as feed:

@@ -14,13 +14,13 @@ from exchange.errors import Cancelled, details, storable
 from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun
 from exchange.outgoing import recovery
-from exchange.outgoing.batch import Entry, Status
+from exchange.outgoing.batch import Entry, MessageStatus
 
 _COLUMNS = {
-    Status.EXPORTED: "exported",
-    Status.CANCELLED: "cancelled",
-    Status.SKIPPED: "skipped",
-    Status.FAILED: "failed",
+    MessageStatus.EXPORTED: "exported",
+    MessageStatus.CANCELLED: "cancelled",
+    MessageStatus.SKIPPED: "skipped",
+    MessageStatus.FAILED: "failed",
 }
 
 

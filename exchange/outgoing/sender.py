@@ -9,7 +9,7 @@ from exchange.db import connections
 from exchange.db.snapshot import Rewritten, Snapshot
 from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
-from exchange.outgoing.batch import Batch
+from exchange.outgoing.batch import KeyBatch
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.hooks import new_handler
 from exchange.outgoing.pipeline import GaveWay, Pipeline
@@ -50,7 +50,7 @@ class Sender:
         """
         self._send_in_threads(connections.allowed_threads(_OVERLAPPING_THREADS), lambda: self._snapshot, in_order=True)
 
-    def _take(self) -> Batch | None:
+    def _take(self) -> KeyBatch | None:
         if self._has_begun and not self._feed.is_exhausted:
             self._pipeline.give_way()
         self._has_begun = True

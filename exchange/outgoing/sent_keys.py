@@ -13,7 +13,7 @@ from exchange.formats import json_nulls
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import MessageHash, Registration, SentKey
-from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, Status
+from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, MessageStatus
 
 
 def destination(bus_id: int, topic: str, key: bytes | None) -> UUID:
@@ -52,7 +52,7 @@ class SentKeys:
                     changed += self._move(entry, current, known[entry.object_key])
                 else:
                     entry.topic = ""
-                    entry.end(Status.SKIPPED, NEVER_SENT)
+                    entry.end(MessageStatus.SKIPPED, NEVER_SENT)
             # Others may have used the key since, and leave no tombstone from now on.
             if returned := [sent.key for sent in changed if sent.pk and sent.held]:
                 MessageHash.objects.filter(source_id=self._source_id, key__in=returned).delete()
@@ -82,7 +82,9 @@ class SentKeys:
 
     def forget_left(self, entries: list[Entry]) -> list[Statement]:
         """For the commit: the keys whose tombstones are acknowledged."""
-        ids = [sent.pk for entry in entries if entry.status == Status.EXPORTED for sent in self._left.get(entry, ())]
+        ids = [
+            sent.pk for entry in entries if entry.status == MessageStatus.EXPORTED for sent in self._left.get(entry, ())
+        ]
         return [db.outbox().drop(SentKey._meta.db_table, ids)] if ids else []
 
     def _current(self, entry: Entry, known: list[SentKey]) -> SentKey | None:
@@ -128,7 +130,7 @@ class SentKeys:
                     entry.topic, entry.key = only.topic, only.key
                 else:
                     entry.topic = ""
-                    entry.end(Status.SKIPPED, KEY_TAKEN)
+                    entry.end(MessageStatus.SKIPPED, KEY_TAKEN)
 
 
 def with_tombstones(entries: list[Entry]) -> list[Record]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from exchange.changes import NULL, Change, SourceView
 from exchange.errors import SchemaError
 from exchange.formats import json_nulls, jsontext, kinds
 from exchange.formats.encoding import serialize
@@ -16,6 +15,7 @@ from exchange.handlers import ExportHandler, overrides
 from exchange.kafka.registry import registry_of
 from exchange.mapping import schemas
 from exchange.models import Bus
+from exchange.plugins.changes import NULL, Change, SourceView
 
 KEY, VALUE = "key", "value"
 _FROM_TEXT: dict[Kind, Callable[[str], Any]] = {Kind.INT64: int, Kind.STRING: str, Kind.UUID: str}

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from exchange.changes import Change, SourceView
 from exchange.formats.schemas.serdes import SchemaSerde
 from exchange.formats.schemas.types import Type
 from exchange.handlers import overrides
+from exchange.mapping.topics import with_suffix
 from exchange.models import Bus, Source
 from exchange.outgoing.hooks import new_handler, source_view
 from exchange.outgoing.serializing import Serializer, subject_of, type_of
-from exchange.topics import with_suffix
+from exchange.plugins.changes import Change, SourceView
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from itertools import islice
 import orjson
 
 from exchange import db
-from exchange.db.outbox import Row, json
+from exchange.db.outbox import QueuedKeys, json
 from exchange.db.snapshot import Snapshot
 from exchange.models import LoggedChange, QueueRow
 
@@ -27,7 +27,9 @@ class QueueContexts:
         self._writers: dict[str, list[str]] = {}
         self._indirect_rows = 0
 
-    def read(self, snapshot: Snapshot, page: list[Row], resolve: Callable[[str, list[str]], Generator[str]]) -> None:
+    def read(
+        self, snapshot: Snapshot, page: list[QueuedKeys], resolve: Callable[[str, list[str]], Generator[str]]
+    ) -> None:
         """`resolve` gives the objects that a `via` and its keys stand for."""
         stored = _stored(snapshot, QueueRow._meta.db_table, [row.id for row in page])
         for row in page:

@@ -7,16 +7,15 @@ from django import template
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from exchange import serdes
 from exchange.admin.shared import bodies, display
 from exchange.admin.shared.base import PAUSE
 from exchange.admin.shared.counts import counted
-from exchange.admin.shared.reader import Reader
-from exchange.formats import kinds
+from exchange.admin.shared.viewer import Viewer
+from exchange.flows import copy_guard
+from exchange.flows.pauses import SWITCHES
+from exchange.formats import kinds, serdes
 from exchange.models import Bus
 from exchange.monitoring.backlog import Backlog
-from exchange.operations import copy_guard
-from exchange.operations.pauses import SWITCHES
 
 register = template.Library()
 
@@ -57,12 +56,12 @@ def with_counted_name(changelist: Any) -> Any:
 
 @register.simple_tag(takes_context=True)
 def cause(context: template.RequestContext, row: Any, text: str) -> str:
-    return Reader.of(context.request).cause(row, text)
+    return Viewer.of(context.request).cause(row, text)
 
 
 @register.simple_tag(takes_context=True)
 def sees_bodies(context: template.RequestContext, row: Any) -> bool:
-    return Reader.of(context.request).sees_bodies(row)
+    return Viewer.of(context.request).sees_bodies(row)
 
 
 @register.inclusion_tag("admin/exchange/includes/copy_guard.html", takes_context=True)

@@ -23,7 +23,7 @@ from exchange.incoming.replica.coverage import check_mapped, mapped
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
 from exchange.monitoring.backlog import capped_count
 from exchange.operations.privileged import REASON
-from exchange.transfer.reading import BadFile, Row, is_empty
+from exchange.transfer.reading import BadFile, FileRow, is_empty
 from exchange.transfer.resources import RESOURCES, ConfigurationResource, tolerated
 
 
@@ -35,7 +35,7 @@ class Action(StrEnum):
 
 
 @dataclass
-class Outcome:
+class PlannedRow:
     """What one row does, or why it cannot."""
 
     model: type[Model]
@@ -52,13 +52,13 @@ class Outcome:
 
 
 def import_rows(
-    tables: Mapping[type[Model], Sequence[Row]],
+    tables: Mapping[type[Model], Sequence[FileRow]],
     *,
     preview: bool = False,
     prune: bool = False,
     may: Callable[[Action], bool] = lambda action: True,
     barred: Callable[[], set[Model]] = set,
-) -> list[Outcome]:
+) -> list[PlannedRow]:
     """Nothing is stored in a preview, or if any outcome has errors. Raises BadFile.
 
     `prune` deletes whatever, of the kinds in `tables`, no row names. `may` says what the user is allowed,
@@ -85,17 +85,17 @@ def import_rows(
     return outcomes
 
 
-def failed(outcomes: Sequence[Outcome]) -> list[Outcome]:
+def failed(outcomes: Sequence[PlannedRow]) -> list[PlannedRow]:
     return [outcome for outcome in outcomes if outcome.errors]
 
 
-def _refuse(barred: set[Model], outcomes: Sequence[Outcome]) -> None:
+def _refuse(barred: set[Model], outcomes: Sequence[PlannedRow]) -> None:
     for outcome in outcomes:
         if outcome.action != Action.KEEP and outcome.instance in barred:
             outcome.errors.append(str(REASON))
 
 
-def _tell(found: Sequence[Consequence], outcomes: Sequence[Outcome], preview: bool) -> None:
+def _tell(found: Sequence[Consequence], outcomes: Sequence[PlannedRow], preview: bool) -> None:
     """Each goes to the row that is nearest to its cause."""
     changed = {(one.model, one.pk): one for one in outcomes if one.action != Action.KEEP}
     for consequence in found:
@@ -125,7 +125,7 @@ def _advice(remedy: Remedy, bus: Bus) -> str:
     }[remedy] % {"bus": shlex.quote(bus.name)}
 
 
-def _check_columns(resource: ConfigurationResource, rows: Sequence[Row]) -> None:
+def _check_columns(resource: ConfigurationResource, rows: Sequence[FileRow]) -> None:
     known = resource.get_export_headers()
     for row in rows:
         for column, cell in row.cells.items():
@@ -140,8 +140,8 @@ def _check_columns(resource: ConfigurationResource, rows: Sequence[Row]) -> None
 
 
 def _import_table(
-    resource: ConfigurationResource, rows: Sequence[Row], preview: bool, may: Callable[[Action], bool]
-) -> Iterator[Outcome]:
+    resource: ConfigurationResource, rows: Sequence[FileRow], preview: bool, may: Callable[[Action], bool]
+) -> Iterator[PlannedRow]:
     places: dict[int, str] = {}
     for row in rows:
         outcome = _import_row(resource, row, preview)
@@ -153,9 +153,9 @@ def _import_table(
         yield outcome
 
 
-def _import_row(resource: ConfigurationResource, row: Row, preview: bool) -> Outcome:
+def _import_row(resource: ConfigurationResource, row: FileRow, preview: bool) -> PlannedRow:
     name = ": ".join(str(row.cells[column] or "").strip() for column in resource.get_import_id_fields())
-    outcome = Outcome(resource._meta.model, row.place, storable(name))
+    outcome = PlannedRow(resource._meta.model, row.place, storable(name))
     with transaction.atomic():
         result = resource.import_row(
             dict(row.cells), ModelInstanceLoader(resource), row_number=0, dry_run=preview, using_transactions=True
@@ -190,13 +190,13 @@ def _messages(error: Exception) -> list[str]:
     raise error
 
 
-def _prune(models: Sequence[type[Model]], outcomes: Sequence[Outcome]) -> list[Outcome]:
+def _prune(models: Sequence[type[Model]], outcomes: Sequence[PlannedRow]) -> list[PlannedRow]:
     deletions = []
     for model in reversed(models):
         named = [outcome.instance.pk for outcome in outcomes if outcome.model is model]
         for instance in model._default_manager.exclude(pk__in=named):
             name = f"{instance.bus}: {instance}" if isinstance(instance, Source) else str(instance)
-            deletions.append(Outcome(model, "", name, Action.DELETE, pk=instance.pk))
+            deletions.append(PlannedRow(model, "", name, Action.DELETE, pk=instance.pk))
             if isinstance(instance, Bus) and (events := capped_count(instance.events.all())):
                 text = _("Its unsent events are dropped, and never reach Kafka: %(count)d.")
                 deletions[-1].notes.append(text % {"count": events})
@@ -209,7 +209,7 @@ def _prune(models: Sequence[type[Model]], outcomes: Sequence[Outcome]) -> list[O
 
 def _check_flows(
     resources: Mapping[type[Model], ConfigurationResource],
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[PlannedRow],
     working: set[int],
 ) -> None:
     """Rows that are each valid can still disagree with one another, or with what is stored."""
@@ -243,7 +243,7 @@ def _check_loggable(bus: Bus) -> None:
         refuse_unreadable(source)
 
 
-def _check_mapped(subscription: Subscription, outcome: Outcome, *, is_strict: bool) -> None:
+def _check_mapped(subscription: Subscription, outcome: PlannedRow, *, is_strict: bool) -> None:
     """A file may bring this fault along, but it may not break a subscription that works."""
     try:
         check_mapped(subscription.handler, subscription.topic)

@@ -9,17 +9,17 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext as _
+from more_itertools import chunked
 
 from exchange.capture.registering import keys_of
-from exchange.chunks import chunks
 from exchange.errors import storable
 from exchange.mapping.document import Document
 from exchange.mapping.keys import MAX_KEY_BYTES, Key
 from exchange.mapping.rows import all_rows
+from exchange.mapping.topics import TABLE_PREFIX
 from exchange.models import Registration, Source
-from exchange.topics import TABLE_PREFIX
 from exchange.transfer.cells import exact_text, whole_number
-from exchange.transfer.reading import BadFile, Columns, Converted, Row, is_empty, read_rows
+from exchange.transfer.reading import BadFile, Converted, ExpectedColumns, FileRow, is_empty, read_rows
 from exchange.transfer.writing import cell_text
 
 _CHUNK = 500
@@ -39,7 +39,7 @@ def read_keys(source: Source, name: str, content: bytes) -> KeyList:
         document = source.document()
     except ValidationError as error:
         raise BadFile(" ".join(error.messages)) from None
-    rows = [row for row in read_rows(name, content, Columns(["key"])) if not _repeats_header(document.key, row)]
+    rows = [row for row in read_rows(name, content, ExpectedColumns(["key"])) if not _repeats_header(document.key, row)]
     typed = [_key_text(source, document.key, row) for row in rows]
     present = _present(document, list({*typed, *(text.strip() for text in typed)}))
     for row, text in zip(rows, typed, strict=True):
@@ -50,12 +50,12 @@ def read_keys(source: Source, name: str, content: bytes) -> KeyList:
     return KeyList(keys, [text for text in keys if text not in present])
 
 
-def _repeats_header(key: Key, row: Row) -> bool:
+def _repeats_header(key: Key, row: FileRow) -> bool:
     text = str(row.cells["key"]).strip()
     return text.casefold() == "key" and key.parse(text) is None
 
 
-def _key_text(source: Source, key: Key, row: Row) -> str:
+def _key_text(source: Source, key: Key, row: FileRow) -> str:
     try:
         _check_origin(source, row)
         text = _text(key, row.cells["key"])
@@ -70,7 +70,7 @@ def _key_text(source: Source, key: Key, row: Row) -> str:
     return key.text(values)
 
 
-def _check_origin(source: Source, row: Row) -> None:
+def _check_origin(source: Source, row: FileRow) -> None:
     """For a list that was downloaded here. Any other may have columns of these names with a meaning of its own."""
     model, via = (str(row.cells.get(column) or "").strip() for column in ("model", "via"))
     is_own = model.casefold() == source.model.casefold()
@@ -111,7 +111,7 @@ def _fits(key: Key, values: Sequence[Any]) -> bool:
 def _present(document: Document, texts: list[str]) -> set[str]:
     key, rows = document.key, all_rows(document.model)
     present: set[str] = set()
-    for chunk in chunks(filter(None, map(key.parse, texts)), _CHUNK):
+    for chunk in chunked(filter(None, map(key.parse, texts)), _CHUNK):
         for condition in key.filters(chunk):
             present.update(keys_of(key, rows.filter(condition)))
     return present

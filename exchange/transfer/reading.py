@@ -55,7 +55,7 @@ class Converted(str):
 
 
 @dataclass(frozen=True)
-class Columns:
+class ExpectedColumns:
     required: Collection[str]
     #: The others that are read.
     optional: Collection[str] = ()
@@ -65,13 +65,13 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Row:
+class FileRow:
     #: Where the user finds it: "Row 3".
     place: str
     cells: dict[str, Any]
 
 
-def read_rows(name: str, content: bytes, columns: Columns) -> list[Row]:
+def read_rows(name: str, content: bytes, columns: ExpectedColumns) -> list[FileRow]:
     """Raises BadFile."""
     match PurePath(name).suffix.lower():
         case ".csv" | ".tsv" | ".txt":
@@ -107,12 +107,12 @@ def parse_json(text: str) -> Any:
     return value
 
 
-def json_rows(items: Any, required: Collection[str]) -> list[Row]:
+def json_rows(items: Any, required: Collection[str]) -> list[FileRow]:
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise BadFile(_('Expected a JSON list of objects, such as [{"%(column)s": "…"}].') % {"column": min(required)})
     rows = []
     for number, item in enumerate(items, 1):
-        row = Row(_("Item %(number)d") % {"number": number}, dict(zip(_columns(item), item.values(), strict=True)))
+        row = FileRow(_("Item %(number)d") % {"number": number}, dict(zip(_columns(item), item.values(), strict=True)))
         if lacking := sorted(set(required) - row.cells.keys()):
             raise BadFile(_('%(place)s has no "%(column)s".') % {"place": row.place, "column": lacking[0]})
         rows.append(row)
@@ -147,7 +147,7 @@ def _decoded(content: bytes) -> str:
     return text
 
 
-def _csv_rows(text: str, columns: Columns) -> list[Row]:
+def _csv_rows(text: str, columns: ExpectedColumns) -> list[FileRow]:
     def lines(delimiter: str, **dialect: Any) -> Iterator[Line]:
         number = 0
         try:
@@ -179,7 +179,7 @@ def _csv_cell(text: str) -> str:
     return Converted(text) if _CONVERTED.fullmatch(text.strip()) else formulas.unescaped(text)
 
 
-def _xlsx_rows(content: bytes, columns: Columns) -> list[Row]:
+def _xlsx_rows(content: bytes, columns: ExpectedColumns) -> list[FileRow]:
     try:
         sheets = {title: list(enumerate(rows, 1)) for title, rows in read_sheets(content).items()}
     except TooLarge:
@@ -195,7 +195,7 @@ def _xlsx_rows(content: bytes, columns: Columns) -> list[Row]:
     return _table(header, sheets[title], columns, has_every_cell=False)
 
 
-def _find_header(lines: Iterable[Line], columns: Columns) -> Line | None:
+def _find_header(lines: Iterable[Line], columns: ExpectedColumns) -> Line | None:
     """The first row that has the required columns, unless it is only a title that holds such a word."""
     filled = list(islice((line for line in lines if not all(map(is_empty, line[1]))), _HEADER_WITHIN))
     fitting = [
@@ -208,18 +208,18 @@ def _find_header(lines: Iterable[Line], columns: Columns) -> Line | None:
     return fitting[-1][1] if fitting else None
 
 
-def _fit(header: Line | None, columns: Columns) -> tuple[int, int]:
+def _fit(header: Line | None, columns: ExpectedColumns) -> tuple[int, int]:
     """How many of the optional columns it has, and how many in all."""
     names = set(map(_column, header[1] if header else ())) - {""}
     return len(names.intersection(columns.optional) - set(columns.required)), len(names)
 
 
-def _no_header(columns: Columns) -> BadFile:
+def _no_header(columns: ExpectedColumns) -> BadFile:
     text = _("The file has no header. A row above the data must name the columns, among them: %(columns)s.")
     return BadFile(text % {"columns": ", ".join(columns.required)})
 
 
-def _table(header: Line, lines: Iterable[Line], columns: Columns, *, has_every_cell: bool) -> list[Row]:
+def _table(header: Line, lines: Iterable[Line], columns: ExpectedColumns, *, has_every_cell: bool) -> list[FileRow]:
     names = _columns(header[1])
     named, rows = list(filter(None, names)), []
     for number, cells in lines:
@@ -227,7 +227,7 @@ def _table(header: Line, lines: Iterable[Line], columns: Columns, *, has_every_c
         is_header = len(named) > 1 and list(filter(None, map(_column, cells))) == named
         if number <= header[0] or is_header or all(map(is_empty, cells)):
             continue
-        row = Row(_("Row %(number)d") % {"number": number}, dict.fromkeys(named))
+        row = FileRow(_("Row %(number)d") % {"number": number}, dict.fromkeys(named))
         for index, cell in enumerate(cells):
             name = names[index] if index < len(names) else ""
             if problem := _problem(cell, name, is_read=name in columns):

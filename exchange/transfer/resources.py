@@ -14,10 +14,10 @@ from django.utils.translation import gettext as _
 from import_export.fields import Field
 from import_export.resources import ModelResource
 
+from exchange.mapping.tolerance import tolerating
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
+from exchange.models.secrets import Secret, SecretField
 from exchange.models.subscription import GROUP_PREFIX
-from exchange.secrets import Secret, SecretField
-from exchange.tolerance import tolerating
 from exchange.transfer.cells import cell_for
 from exchange.transfer.reading import is_empty
 

@@ -10,12 +10,12 @@ from exchange.errors import ExchangeError
 from exchange.mapping.filters import by_level
 from exchange.mapping.names import split
 from exchange.mapping.relations import relations_along
+from exchange.mapping.topics import TABLE_PREFIX
 from exchange.mapping.watchable import watchable_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
-from exchange.topics import TABLE_PREFIX
 from exchange.transfer.cells import whole_number
-from exchange.transfer.importing import Action, Outcome, failed, import_rows
-from exchange.transfer.reading import BadFile, Row, json_rows, read_json
+from exchange.transfer.importing import Action, PlannedRow, failed, import_rows
+from exchange.transfer.reading import BadFile, FileRow, json_rows, read_json
 from exchange.transfer.resources import RESOURCES
 from exchange.transfer.writing import json_text
 
@@ -88,7 +88,7 @@ def _leave_embedding_open(source: Source) -> None:
     }
 
 
-def _tables(given: Any) -> dict[type[Model], list[Row]]:
+def _tables(given: Any) -> dict[type[Model], list[FileRow]]:
     if not isinstance(given, dict) or "version" not in given:
         raise BadFile('It has no "version". "exchange_config write" shows the form of the file.')
     if whole_number(str(given["version"])) != VERSION:
@@ -98,19 +98,19 @@ def _tables(given: Any) -> dict[type[Model], list[Row]]:
     return {model: _rows(model, given[section]) for model, section in _SECTIONS.items() if section in given}
 
 
-def _rows(model: type[Model], items: Any) -> list[Row]:
+def _rows(model: type[Model], items: Any) -> list[FileRow]:
     try:
         rows = json_rows(items, RESOURCES[model]().get_import_id_fields())
     except BadFile as error:
         raise BadFile(f'In "{_SECTIONS[model]}": {error}') from None
-    return [Row(f'{row.place} of "{_SECTIONS[model]}"', row.cells) for row in rows]
+    return [FileRow(f'{row.place} of "{_SECTIONS[model]}"', row.cells) for row in rows]
 
 
-def _title(outcome: Outcome) -> str:
+def _title(outcome: PlannedRow) -> str:
     return f'{outcome.model._meta.model_name} "{outcome.name}"'
 
 
-def _lines(outcome: Outcome) -> list[str]:
+def _lines(outcome: PlannedRow) -> list[str]:
     columns = f": {', '.join(outcome.changes)}" if outcome.action == Action.CHANGE else ""
     change = [] if outcome.action == Action.KEEP else [f"{outcome.action} {_title(outcome)}{columns}"]
     return [*change, *(f"note: {note}" for note in outcome.notes)]

@@ -20,7 +20,7 @@ _LONGEST_CELL = 32_767
 INEXACT_FROM = 10**15
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     content_type: str
     write: Callable[[Dataset], bytes]
 
@@ -76,7 +76,7 @@ def _text_cell(sheet: Any, text: str) -> Any:
 
 
 FORMATS = {
-    "csv": Format("text/csv; charset=utf-8", _csv),
-    "xlsx": Format("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", _xlsx),
-    "json": Format("application/json", lambda table: json_text(table.dict).encode()),
+    "csv": FileFormat("text/csv; charset=utf-8", _csv),
+    "xlsx": FileFormat("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", _xlsx),
+    "json": FileFormat("application/json", lambda table: json_text(table.dict).encode()),
 }

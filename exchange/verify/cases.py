@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext_noop
 
-from exchange.db.scratch import Finding, Name, Place, Seen
+from exchange.db.scratch import Destination, Finding, ObjectName, Seen
 from exchange.models import Verification
 from exchange.verify.contents import ELSEWHERE, EVENTS, NEIGHBOUR, OTHERS, Held
 from exchange.verify.intents import Intent
@@ -33,19 +33,19 @@ AUTHORS = {
 class Verdict(NamedTuple):
     finding: Finding | None = None
     #: The objects that a repair sends.
-    remedies: Sequence[Name] = ()
+    remedies: Sequence[ObjectName] = ()
     #: The values that no run can reach, over which a repair writes tombstones itself.
     leftovers: Sequence[Seen] = ()
 
 
 @dataclass(eq=False)
 class Case:
-    place: Place
+    place: Destination
     #: The objects that would write here, or have done so.
-    names: list[Name]
+    names: list[ObjectName]
     held: Held
     #: A made-up deleted object to carry the tombstone, where no sent key says whose the key was.
-    stand_in: Name | None = None
+    stand_in: ObjectName | None = None
     #: Why its value is not known to be the bus's.
     stray: str = ""
     #: Why the key must not get a tombstone.
@@ -110,7 +110,7 @@ class Case:
             return Verdict(finding, [name], self.held.astray)
         return Verdict(finding, [name])
 
-    def _judge_misplaced(self, name: Name) -> Verdict:
+    def _judge_misplaced(self, name: ObjectName) -> Verdict:
         last = self.held.last
         # The old values may go only once the right one is where it belongs.
         leftovers = self.held.misplaced if last and last.partition == self.held.home else []
@@ -122,7 +122,7 @@ class Case:
         kind = Kind.WAITING if self.excuse else Kind.UNCHECKED
         return Verdict(Finding(intent.name.nowhere, kind, intent.name, self.excuse or intent.error))
 
-    def _judge_orphan(self, name: Name | None, known: list[Intent], strays: str) -> Verdict:
+    def _judge_orphan(self, name: ObjectName | None, known: list[Intent], strays: str) -> Verdict:
         if self.reservation:
             return self._unclaimed(self.reservation, strays)
         on_request = self.held.values if strays == Kind.ORPHANED else []
@@ -139,5 +139,5 @@ class Case:
     def _unclaimed(self, reason: str, strays: str) -> Verdict:
         return self._found(Kind.FOREIGN if strays == Kind.FOREIGN else Kind.UNCLAIMED, None, reason)
 
-    def _found(self, kind: str, name: Name | None, detail: str = "") -> Verdict:
+    def _found(self, kind: str, name: ObjectName | None, detail: str = "") -> Verdict:
         return Verdict(Finding(self.place, kind, name, detail))

@@ -6,18 +6,19 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any
 
+from more_itertools import chunked
+
 from exchange import db
 from exchange.capture.registering import keys_of
-from exchange.chunks import chunks
 from exchange.db import connections
-from exchange.db.scratch import Finding, Name, Place, Scratch
+from exchange.db.scratch import Destination, Finding, ObjectName, Scratch
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError
 from exchange.leases.holder import Holder, Role
 from exchange.models import Bus, Source, Verification
 from exchange.verify import flight
 from exchange.verify.cases import PERHAPS_ALIVE, Case, Kind, Verdict
-from exchange.verify.contents import EVENTS, NEIGHBOUR, Contents
+from exchange.verify.contents import EVENTS, NEIGHBOUR, BusContents
 from exchange.verify.intents import Intent, Intentions
 from exchange.verify.leftovers import Leftovers
 from exchange.verify.owners import Owners
@@ -40,9 +41,9 @@ def settings_of(bus_id: int) -> list[Any]:
     return list(buses.values_list(*_BUS_SETTINGS, *_HANDLER_SETTINGS, *sources))
 
 
-class Comparison:
+class BusComparison:
     def __init__(
-        self, contents: Contents, sources: list[Source], settings: list[Any], progress: Progress, strays: str
+        self, contents: BusContents, sources: list[Source], settings: list[Any], progress: Progress, strays: str
     ) -> None:
         """`strays` is the kind of finding for a key that belongs to no object and no other bus."""
         self.bus = contents.bus
@@ -69,9 +70,9 @@ class Comparison:
 
     def confirm(
         self, stage: str, total: int, leftovers: Leftovers | None = None
-    ) -> Iterator[tuple[Finding, Sequence[Name]]]:
+    ) -> Iterator[tuple[Finding, Sequence[ObjectName]]]:
         """Judge the scratch file's suspects, `total` in all. With `leftovers`, those are removed on the spot."""
-        for number, suspects in enumerate(chunks(self.scratch.suspects(), ROUND)):
+        for number, suspects in enumerate(chunked(self.scratch.suspects(), ROUND)):
             self.progress(stage, number * ROUND, total)
             if number:
                 time.sleep(_BETWEEN_ROUNDS)
@@ -113,7 +114,7 @@ class Comparison:
         else:
             self.scratch.match(place)
 
-    def _hear(self, suspects: list[tuple[Place, list[Name]]], leftovers: Leftovers | None) -> list[Verdict]:
+    def _hear(self, suspects: list[tuple[Destination, list[ObjectName]]], leftovers: Leftovers | None) -> list[Verdict]:
         """Under the lease, a committed change is in the topic, or registered, or unconfirmed, or else it is lost."""
         with (
             Holder() as holder,
@@ -153,15 +154,15 @@ class Comparison:
             _excuse_untraced(intentions, untraced, snapshot)
 
 
-def _names(cases: list[Case]) -> list[Name]:
+def _names(cases: list[Case]) -> list[ObjectName]:
     return sorted({name for case in cases for name in case.names})
 
 
-def _intents(intentions: Intentions, cases: list[Case], snapshot: Snapshot) -> dict[Name, Intent]:
+def _intents(intentions: Intentions, cases: list[Case], snapshot: Snapshot) -> dict[ObjectName, Intent]:
     return {intent.name: intent for intent in intentions.intents(_names(cases), snapshot)}
 
 
-def _excuse_untraced(intentions: Intentions, cases: dict[Place, Case], snapshot: Snapshot) -> None:
+def _excuse_untraced(intentions: Intentions, cases: dict[Destination, Case], snapshot: Snapshot) -> None:
     """Only the rows in the log say which of the handler's own keys are about to be left."""
     has_failure = False
     for place in intentions.logged_places(snapshot):
@@ -173,14 +174,14 @@ def _excuse_untraced(intentions: Intentions, cases: dict[Place, Case], snapshot:
 
 
 def _excuse(intentions: Intentions, cases: list[Case]) -> None:
-    reasons: dict[Name, str] = {}
-    backfilling: set[Name] = set()
+    reasons: dict[ObjectName, str] = {}
+    backfilling: set[ObjectName] = set()
     for source_id, names in groupby(_names(cases), lambda name: name.source):
         source = intentions.sources[source_id]
         keys = {name.key for name in names}
         waiting = flight.in_flight(source, keys)
-        reasons |= {Name(source_id, key): reason for key, reason in waiting.items()}
-        backfilling |= {Name(source_id, key) for key in flight.in_backfill(source, keys)}
+        reasons |= {ObjectName(source_id, key): reason for key, reason in waiting.items()}
+        backfilling |= {ObjectName(source_id, key) for key in flight.in_backfill(source, keys)}
     for case in cases:
         case.excuse = next((reasons[name] for name in case.names if name in reasons), "")
         if not case.excuse and any(intent.name in backfilling for intent in case.living):

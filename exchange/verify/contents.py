@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exchange.chunks import chunks
-from exchange.db.scratch import Place, Scratch, Seen
+from more_itertools import chunked
+
+from exchange.db.scratch import Destination, Scratch, Seen
 from exchange.handlers import overrides
 from exchange.kafka.producer import partition_of
-from exchange.kafka.reader import Record, TopicReader
+from exchange.kafka.reader import ReadRecord, TopicReader
 from exchange.kafka.topics import cleanup_policies
 from exchange.models import Bus, Source
 from exchange.outgoing.headers import ce_source
 from exchange.verify.chains import Chains
 from exchange.verify.neighbours import default_topic, neighbours_of
-from exchange.verify.rows import Rows
+from exchange.verify.rows import RowDigests
 
 #: The authors of messages: this bus's objects, its events, another of our buses on the topic, a bus of another
 #: installation, and anybody else.
@@ -68,12 +69,12 @@ class Held(NamedTuple):
         return bool(Held(own, self.home).digest)
 
 
-class Contents:
+class BusContents:
     def __init__(self, bus: Bus, sources: list[Source], scratch: Scratch) -> None:
         self.bus = bus
         self.scratch = scratch
         self.messages_read = 0
-        self.rows = Rows(bus, sources)
+        self.rows = RowDigests(bus, sources)
         #: A handler may give one key to several objects, whose changes make no chain.
         self.chains = Chains(self.rows, scratch) if bus.sends_changes and not bus.has_own_keys() else None
         self.neighbours = neighbours_of(bus)
@@ -95,7 +96,7 @@ class Contents:
         """Read what has arrived since the last call. Raises KafkaUnavailable."""
         for topic in self._topics():
             self._reader.topic = topic
-            for records in chunks(self._reader.read(), _CHUNK):
+            for records in chunked(self._reader.read(), _CHUNK):
                 messages = [(record, self._seen(record, record.key)) for record in records if record.key is not None]
                 self.scratch.remember(seen for _record, seen in messages)
                 if self.chains:
@@ -107,7 +108,7 @@ class Contents:
             if topic not in self._shortened and any(marks.low for marks in self._reader.watermarks.values()):
                 self._shortened[topic] = cleanup_policies(self.bus.cluster, [topic]).get(topic)
 
-    def at(self, place: Place) -> Held:
+    def at(self, place: Destination) -> Held:
         return Held(self.scratch.last(place), partition_of(place.key, self._partitions.get(place.topic) or 1))
 
     def has_expired(self, topic: str) -> bool:
@@ -124,7 +125,7 @@ class Contents:
             return sorted(topic for topic in existing if topic.startswith(prefix) and topic != prefix)
         return sorted(existing & self._default_topics)
 
-    def _seen(self, record: Record, key: bytes) -> Seen:
+    def _seen(self, record: ReadRecord, key: bytes) -> Seen:
         headers, position = record.headers, (record.partition, record.offset, record.timestamp)
         value = self.rows.digest(record.topic, record.value, headers)
         signed = headers.get("ce_source") is not None

@@ -10,9 +10,9 @@ from django.utils.translation import gettext_noop
 from exchange.capture.paging import matching_keys
 from exchange.capture.registering import key_of_via
 from exchange.capture.resolving import affected
-from exchange.changes import SourceView
 from exchange.models import Backfill, LoggedChange, Registration, UnconfirmedSend
 from exchange.outgoing.backfill_filter import rows_to_send
+from exchange.plugins.changes import SourceView
 
 CHANGED = gettext_noop("A change waits for the next run")
 RESEND = gettext_noop("A resend waits for the next run")

@@ -5,11 +5,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from django.db.models import Q
+from more_itertools import chunked
 
 from exchange import db
-from exchange.changes import SourceView
-from exchange.chunks import chunks
-from exchange.db.scratch import Name, Place
+from exchange.db.scratch import Destination, ObjectName
 from exchange.db.snapshot import Snapshot
 from exchange.errors import ExchangeError, summary
 from exchange.kafka.registry import read_only
@@ -18,7 +17,8 @@ from exchange.outgoing.batch import Entry
 from exchange.outgoing.dry_run import DryRun
 from exchange.outgoing.hooks import source_view
 from exchange.outgoing.log.encoder import LogEncoder
-from exchange.verify.rows import Rows
+from exchange.plugins.changes import SourceView
+from exchange.verify.rows import RowDigests
 
 #: `run.started_by`, by which a handler can tell a dry run from a run.
 STARTED_BY = "verify"
@@ -28,19 +28,19 @@ _REFUSAL = "The handler's before_bus refuses to run now. Verify when it lets the
 class Intent(NamedTuple):
     """What a run would do for one object."""
 
-    name: Name
+    name: ObjectName
     deleted: bool
     #: False if the handler skips it, or fails with `error`.
     sends: bool
     error: str = ""
     #: None for a null key, and for a deleted object whose key is remembered.
-    place: Place | None = None
+    place: Destination | None = None
     #: None for a tombstone.
     digest: bytes | None = None
 
 
 class Intentions(DryRun):
-    def __init__(self, bus: Bus, sources: list[Source], rows: Rows) -> None:
+    def __init__(self, bus: Bus, sources: list[Source], rows: RowDigests) -> None:
         self.sources = {source.pk: source_view(source) for source in sources}
         self._registry = read_only(bus.cluster, rows.drafts)
         # The topic itself says which keys were sent.
@@ -55,18 +55,18 @@ class Intentions(DryRun):
     def left_out(self) -> set[int]:
         return self.sources.keys() - self.chosen.keys()
 
-    def intents(self, names: Iterable[Name], snapshot: Snapshot | None = None) -> Iterator[Intent]:
+    def intents(self, names: Iterable[ObjectName], snapshot: Snapshot | None = None) -> Iterator[Intent]:
         """Give one source's names together. Raises Rewritten."""
         for source_id, alike in groupby(names, lambda name: name.source):
             if (source := self.chosen.get(source_id)) is None:
                 yield from (Intent(name, deleted=False, sends=False) for name in alike)
                 continue
             self._turn_to(source)
-            for batch in chunks(alike, source.batch_size):
+            for batch in chunked(alike, source.batch_size):
                 for entry in self.encode(source, [name.key for name in batch], snapshot):
-                    yield self._intent(Name(source_id, entry.object_key), entry)
+                    yield self._intent(ObjectName(source_id, entry.object_key), entry)
 
-    def logged_places(self, snapshot: Snapshot) -> Iterator[Place | None]:
+    def logged_places(self, snapshot: Snapshot) -> Iterator[Destination | None]:
         """Where the changes in the log will go. None stands for one that the handler fails for."""
         encoder = LogEncoder(self._handler, registry=self._registry)
         for source in self.chosen.values():
@@ -80,7 +80,7 @@ class Intentions(DryRun):
                 after, logged = Q(pk__gt=ids[-1]), db.log().read(snapshot, list(map(str, ids)))
                 for entry in encoder.encode_changes(source, logged, snapshot) if logged.ids else ():
                     if entry.error or entry.key is not None:
-                        yield None if entry.key is None else Place(entry.topic, entry.key)
+                        yield None if entry.key is None else Destination(entry.topic, entry.key)
 
     def _turn_to(self, source: SourceView) -> None:
         if source is not self._current:
@@ -91,11 +91,11 @@ class Intentions(DryRun):
         _refuse_own_source(self.run.headers)
         return super().begin(source)
 
-    def _intent(self, name: Name, entry: Entry) -> Intent:
+    def _intent(self, name: ObjectName, entry: Entry) -> Intent:
         if entry.status:
             return Intent(name, entry.deleted, False, summary(entry.error) if entry.error else "")
         _refuse_own_source(entry.headers or ())
-        place = None if entry.key is None else Place(entry.topic, entry.key)
+        place = None if entry.key is None else Destination(entry.topic, entry.key)
         if not entry.deleted:
             self._rows.require_comparable(entry.value)
         return Intent(name, entry.deleted, True, "", place, self._rows.digest(entry.topic, entry.value, entry.headers))

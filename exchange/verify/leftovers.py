@@ -8,10 +8,10 @@ from exchange import db
 from exchange.capture.registering import register_keys
 from exchange.db.scratch import Seen
 from exchange.errors import ExchangeError
+from exchange.flows.holds import require_free
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
 from exchange.models import Bus, Source
-from exchange.operations.holds import require_free
 from exchange.outgoing.headers import CloudEvents, ce_source
 from exchange.outgoing.hooks import source_view
 from exchange.outgoing.producers import ProducerCache

@@ -1,7 +1,7 @@
 """A bus's topics, and the other buses that may write to them."""
 
+from exchange.mapping.topics import with_suffix
 from exchange.models import Bus, Source
-from exchange.topics import with_suffix
 
 
 def default_topic(bus: Bus, source: Source) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import IntegerField
+from more_itertools import chunked
 
 from exchange.capture.registering import keys_of
-from exchange.chunks import chunks
-from exchange.db.scratch import Name, Place
+from exchange.db.scratch import Destination, ObjectName
 from exchange.errors import ExchangeError, RegistryUnavailable, storable
 from exchange.mapping.keys import Key, Values
 from exchange.models import Bus, OutgoingMessage, SentKey, Source
@@ -33,7 +33,7 @@ _CLOCK_SKEW = 1
 _CHUNK = 1000
 
 
-def stand_in_key(bus: Bus, place: Place) -> str:
+def stand_in_key(bus: Bus, place: Destination) -> str:
     return f"orphan:{sent_keys.destination(bus.pk, *place)}"
 
 
@@ -71,7 +71,7 @@ class Owners:
         if (text := keys.text(case.place.key)) is None:
             case.stray = case.stray or UNREADABLE
         else:
-            case.names.append(Name(self._by_topic[case.place.topic], text))
+            case.names.append(ObjectName(self._by_topic[case.place.topic], text))
 
     def _trace_sent_keys(self, cases: list[Case]) -> None:
         by_place = {sent_keys.destination(self.bus.pk, *case.place): case for case in cases}
@@ -81,12 +81,12 @@ class Owners:
         for place, source_id, key in remembered.values_list("destination", "source", "key"):
             case = by_place[place]
             if key != stand_in_key(self.bus, case.place):
-                case.names.append(Name(source_id, key))
+                case.names.append(ObjectName(source_id, key))
                 traced.add(case)
         for case in cases:
             if case not in traced and (values := case.held.values):
                 source_id = self._by_type.get(values[0].type or b"", self.sources[0].pk)
-                case.stand_in = Name(source_id, stand_in_key(self.bus, case.place))
+                case.stand_in = ObjectName(source_id, stand_in_key(self.bus, case.place))
                 case.names.append(case.stand_in)
                 case.reservation = PERHAPS_ALIVE if self.some_unknown else ""
 
@@ -143,7 +143,7 @@ def _with_objects(bus: Bus, cases: list[Case]) -> Iterator[Case]:
         topic, document, keys = default_topic(bus, source), source.document(), ObjectKeys(bus, source)
         by_text = {keys.text(case.place.key): case for case in cases if case.place.topic == topic}
         parsed = (document.key.parse(text) for text in by_text if text is not None)
-        for some in chunks((values for values in parsed if values and _fits(document.key, values)), _CHUNK):
+        for some in chunked((values for values in parsed if values and _fits(document.key, values)), _CHUNK):
             for condition in document.key.filters(some):
                 found = keys_of(document.key, document.matching().filter(condition))
                 yield from (by_text[text] for text in found if text in by_text)

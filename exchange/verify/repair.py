@@ -3,24 +3,24 @@
 from contextlib import closing
 
 from django.db import transaction
+from more_itertools import chunked
 
 from exchange.capture import matches
 from exchange.capture.registering import register_keys
-from exchange.chunks import chunks
 from exchange.db.scratch import Finding
 from exchange.models import ExportRun, SentKey, Verification
 from exchange.outgoing import sent_keys
 from exchange.outgoing.exporter import export
 from exchange.verify import flight
 from exchange.verify.cases import Kind
-from exchange.verify.comparison import Comparison, Stage
+from exchange.verify.comparison import BusComparison, Stage
 from exchange.verify.leftovers import Leftovers
 from exchange.verify.owners import stand_in_key
 
 _CHUNK = 1000
 
 
-def repair(comparison: Comparison, differences: int, started_by: str) -> tuple[int, str]:
+def repair(comparison: BusComparison, differences: int, started_by: str) -> tuple[int, str]:
     """Returns how many differences a second look no longer finds, and the run's error. Raises FlowHeld."""
     comparison.progress(Stage.REPAIRING, 0, 0)
     comparison.require_unchanged()
@@ -36,24 +36,24 @@ def repair(comparison: Comparison, differences: int, started_by: str) -> tuple[i
     return differences - remaining, ""
 
 
-def _send(comparison: Comparison, started_by: str) -> str:
+def _send(comparison: BusComparison, started_by: str) -> str:
     run = export(comparison.bus, started_by=started_by)
     if run and run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT):
         return f"The repairs are registered, but run {run} did not send them all. {run.error}"
     return ""
 
 
-def _count(comparison: Comparison, total: int, leftovers: Leftovers | None = None) -> int:
+def _count(comparison: BusComparison, total: int, leftovers: Leftovers | None = None) -> int:
     """How many differences remain."""
     return sum(_remains(finding) for finding, _ in comparison.confirm(Stage.REPAIRING, total, leftovers))
 
 
 # All at once, or a run that starts meanwhile might send a child without its parent.
 @transaction.atomic
-def _register(comparison: Comparison) -> int:
+def _register(comparison: BusComparison) -> int:
     bus, count = comparison.bus, 0
     for source in comparison.sources:
-        for remedies in chunks(comparison.scratch.remedies(source.pk), _CHUNK):
+        for remedies in chunked(comparison.scratch.remedies(source.pk), _CHUNK):
             stand_ins = [
                 SentKey(
                     source=source,

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from exchange import serdes
-from exchange.db.scratch import Name, Scratch
-from exchange.formats import kinds
+from exchange.db.scratch import ObjectName, Scratch
+from exchange.formats import kinds, serdes
 from exchange.incoming.decoded import key_text
 from exchange.models import Bus, Subscription, Verification
 
@@ -89,7 +88,7 @@ def sample(flow: Bus | Subscription, models: dict[int, str], scratch: Scratch, k
     ]
 
 
-def _key_text(flow: Bus | Subscription, key: bytes, name: Name | None) -> str:
+def _key_text(flow: Bus | Subscription, key: bytes, name: ObjectName | None) -> str:
     if kinds.has_schema(flow.key_serde):
         # A missing object's key may have a schema that no run has registered yet.
         return key_text(flow, key, name.key if name and isinstance(flow, Bus) and not flow.has_own_keys() else "")

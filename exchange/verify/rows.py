@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from exchange.changes import NULL
 from exchange.errors import ExchangeError, SchemaError
 from exchange.formats import envelope, json_nulls, jsontext, kinds
 from exchange.formats.schemas.registry import MemoryRegistry
 from exchange.kafka.registry import read_only
 from exchange.mapping.document import Document
 from exchange.models import Bus, LoggedChange, Source
+from exchange.plugins.changes import NULL
 from exchange.verify.digests import digest
 from exchange.verify.neighbours import default_topic
 
@@ -30,7 +30,7 @@ class Start(NamedTuple):
     columns: int | None
 
 
-class Rows:
+class RowDigests:
     """A row is the same in an envelope and as state, so a topic may hold both. Raises ExchangeError."""
 
     def __init__(self, bus: Bus, sources: list[Source]) -> None:

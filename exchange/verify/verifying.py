@@ -16,20 +16,20 @@ from exchange.db.replica_scratch import ReplicaScratch
 from exchange.db.scratch import Scratch
 from exchange.db.snapshot import Rewritten
 from exchange.errors import ExchangeError, FlowHeld, details
+from exchange.flows import copy_guard
+from exchange.flows.holds import export_hold, processing_hold
+from exchange.flows.schedules import queue_task
 from exchange.formats import kinds
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.incoming.replica.replica import Replica
 from exchange.kafka.consumer import GroupConsumer
 from exchange.models import Bus, Subscription, Verification
-from exchange.operations import copy_guard
-from exchange.operations.holds import export_hold, processing_hold
-from exchange.operations.schedules import queue_task
 from exchange.verify import report
-from exchange.verify.comparison import Comparison, settings_of
-from exchange.verify.contents import Contents
+from exchange.verify.comparison import BusComparison, settings_of
+from exchange.verify.contents import BusContents
 from exchange.verify.repair import repair as mend
 from exchange.verify.replica import comparison as replicas
-from exchange.verify.replica.contents import Contents as ReplicaContents
+from exchange.verify.replica.contents import ReplicaContents
 from exchange.verify.replica.repair import Repair
 from exchange.verify.replica.tables import Tables
 
@@ -142,8 +142,8 @@ def _compare_bus(record: Verification, notes: "_Notes", strays: str) -> None:
     _require_verifiable(bus, record.repair)
     sources = list(bus.sources.all())
     bus.check_sources(sources)
-    with closing(Scratch()) as scratch, closing(Contents(bus, sources, scratch)) as contents:
-        comparison = Comparison(contents, sources, settings, notes.progress, strays)
+    with closing(Scratch()) as scratch, closing(BusContents(bus, sources, scratch)) as contents:
+        comparison = BusComparison(contents, sources, settings, notes.progress, strays)
         comparison.perform()
         notes.findings(bus, comparison, {source.pk: source.model for source in sources})
         if record.repair and record.differences:
@@ -165,7 +165,7 @@ def _compare_replica(record: Verification, notes: "_Notes", unnamed: str) -> Non
         closing(ReplicaContents(subscription, tables, scratch)) as contents,
         closing(GroupConsumer(subscription)) as consumer,
     ):
-        comparison = replicas.Comparison(contents, consumer, settings, notes.progress, unnamed)
+        comparison = replicas.ReplicaComparison(contents, consumer, settings, notes.progress, unnamed)
         comparison.perform()
         notes.findings(subscription, comparison, tables.labels)
         if record.repair and record.differences:
@@ -209,7 +209,7 @@ class _Notes:
         Verification.objects.filter(pk=self.record.pk).update(**fields)
 
     def findings(
-        self, flow: Bus | Subscription, comparison: Comparison | replicas.Comparison, models: dict[int, str]
+        self, flow: Bus | Subscription, comparison: BusComparison | replicas.ReplicaComparison, models: dict[int, str]
     ) -> None:
         counts = comparison.scratch.counts()
         self.write(

@@ -8,11 +8,11 @@ from django.db import connections
 from django.db.models import Model
 
 from exchange.db.outbox import Position
+from exchange.flows.holds import export_hold, processing_hold, receiving_hold
 from exchange.incoming.continuous import process_continuously, receive_continuously
 from exchange.leases.job_context import JobContext
 from exchange.models import Bus, Cluster, Handler, Installation, Subscription
 from exchange.monitoring.tasks import watch
-from exchange.operations.holds import export_hold, processing_hold, receiving_hold
 from exchange.outgoing.continuous import export_continuously
 from exchange.worker.job import Work
 

@@ -5,10 +5,10 @@ from django.urls import reverse
 from django.utils import timezone
 from django_q.models import OrmQ
 
+from exchange.flows import holds
 from exchange.models import Bus, Heartbeat, Installation, Overview, Sample, SubscriptionState
 from exchange.monitoring import backlog
 from exchange.monitoring.rollups import this_minute
-from exchange.operations import holds
 from tests.admin.pages import history, text, url
 
 

@@ -6,6 +6,7 @@ import pytest
 from django.db import connection, transaction
 
 from exchange.api import publish
+from exchange.flows import purge
 from exchange.models import (
     Attempt,
     Event,
@@ -17,7 +18,6 @@ from exchange.models import (
     Registration,
     Subscription,
 )
-from exchange.operations import purge
 from exchange.operations.cleanup import clean_up
 from tests.sample.models import Category
 from tests.support.buses import sql

@@ -7,7 +7,7 @@ from django.db import connection
 from exchange.api import change_context, register_changes
 from exchange.handlers import NULL, ExportHandler
 from exchange.models import LoggedChange
-from exchange.outgoing.log import holding
+from exchange.outgoing import holding
 from exchange.testing import run_export
 from tests.change_log.logs import brief, replay
 from tests.sample.models import Article, Order, Product, Restaurant, Stock, Tag

@@ -201,7 +201,7 @@ def test_the_number_of_queries_does_not_grow_with_the_objects(db):
     for count in (2, 2, 30):
         with CaptureQueriesContext(connection) as queries, pytest.MonkeyPatch.context() as patch:
             fetches = []
-            for kind in objects.Reader.__subclasses__():
+            for kind in objects.ObjectReader.__subclasses__():
                 patch.setattr(kind, "_fetch", lambda *a, fetch=kind._fetch, to=fetches: to.append(1) or fetch(*a))
             assert len(by_python(document, list(map(str, range(1, count + 1)))).found) == count
         counts.append((len(queries), len(fetches)))

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
+from exchange.flows.purge import OWNED
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
 from exchange.models import Bus, Cluster, Handler, Installation, JournalRow, LeaseRow, Source
-from exchange.operations.purge import OWNED
 from exchange.outgoing.exporter import export
 from exchange.outgoing.run_log import RunLog
 from exchange.worker import supervisor

@@ -4,8 +4,8 @@ from xml.etree.ElementTree import Element
 import pytest
 from django.core.exceptions import ValidationError
 
-from exchange import serdes
 from exchange.errors import MessageError
+from exchange.formats import serdes
 from exchange.handlers import NULL, ExportHandler
 from exchange.models import BusState, Source
 from tests.sample.models import Article, Category, Tag, TextKeyed, UuidKeyed

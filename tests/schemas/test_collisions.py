@@ -10,9 +10,9 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from django.core.exceptions import ImproperlyConfigured
 from grpc_tools import protoc
 
-from exchange import handlers, serdes
+from exchange import handlers
 from exchange.api import ExchangeError, publish
-from exchange.formats import jsontext
+from exchange.formats import jsontext, serdes
 from exchange.formats.schemas.registry import MemoryRegistry
 from exchange.formats.schemas.serdes import AvroSerde, ProtobufSerde
 from exchange.formats.schemas.types import Kind, Type

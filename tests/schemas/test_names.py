@@ -2,6 +2,7 @@ import ast
 from pathlib import Path
 
 import exchange
+from exchange.formats import serdes
 
 ROOT = Path(exchange.__file__).parent
 
@@ -11,7 +12,7 @@ def compares_a_serdes_name(node):
         return False
     sides = [node.left, *node.comparators]
     has_literal = any(
-        isinstance(one, ast.Constant) and one.value in exchange.serdes.registry.classes
+        isinstance(one, ast.Constant) and one.value in serdes.registry.classes
         for side in sides
         for one in getattr(side, "elts", [side])
     )

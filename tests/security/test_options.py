@@ -2,11 +2,11 @@ import confluent_kafka
 import pytest
 from django.core.exceptions import ValidationError
 
-from exchange.client_options import ALLOWED
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
 from exchange.kafka.producer import Producer
 from exchange.models import Cluster
+from exchange.models.client_options import ALLOWED
 
 pytestmark = pytest.mark.once
 

@@ -9,7 +9,7 @@ from tablib import Dataset
 
 from exchange.errors import ExchangeError
 from exchange.transfer.cells import exact_text
-from exchange.transfer.reading import BadFile, Columns, Converted, read_rows
+from exchange.transfer.reading import BadFile, Converted, ExpectedColumns, read_rows
 from exchange.transfer.writing import FORMATS
 
 pytestmark = pytest.mark.once
@@ -19,7 +19,7 @@ FORMULAS = ["=1+1", "==1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "'=1", "''+1",
 
 def cells(content, name="file.csv"):
     data = content.encode() if isinstance(content, str) else content
-    return [row.cells for row in read_rows(name, data, Columns(["name"], ["key_serde"]))]
+    return [row.cells for row in read_rows(name, data, ExpectedColumns(["name"], ["key_serde"]))]
 
 
 def workbook(*sheets):

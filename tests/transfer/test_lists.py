@@ -6,7 +6,7 @@ from exchange.api import publish
 from exchange.models import Bus, IncomingMessage, MessageHash, OutgoingMessage, Registration, Subscription
 from exchange.transfer.keys import read_keys
 from exchange.transfer.lists import COLUMNS
-from exchange.transfer.reading import BadFile, Columns, read_rows
+from exchange.transfer.reading import BadFile, ExpectedColumns, read_rows
 from tests.admin.pages import history, text, url
 from tests.sample.models import Product, TextKeyed
 from tests.transfer.conftest import confirm, download, preview, upload
@@ -38,7 +38,7 @@ def test_a_list_exports_in_every_format_without_bodies(admin_client, user_with, 
     column, value = ("key", "=1") if "key" in COLUMNS[model] else ("error", "=boom")
 
     for extension in ("csv", "xlsx", "json"):
-        rows = read_rows(f"f.{extension}", download(admin_client, model, extension).content, Columns([column]))
+        rows = read_rows(f"f.{extension}", download(admin_client, model, extension).content, ExpectedColumns([column]))
         assert len(rows) == model.objects.count()
         assert rows[-1].cells[column] == value
         assert rows[-1].cells.get("bus", "Каталог, весь") == "Каталог, весь"

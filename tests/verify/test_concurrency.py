@@ -7,7 +7,7 @@ import pytest
 from django.db import connections
 
 from exchange.outgoing.exporter import export
-from exchange.verify.comparison import Comparison
+from exchange.verify.comparison import BusComparison
 from exchange.verify.owners import Owners
 from exchange.verify.verifying import verify
 from tests.sample.models import Category, Product
@@ -17,8 +17,8 @@ from tests.verify.test_handlers import ByName
 
 
 def around_the_walk(monkeypatch, before, after):
-    walk = Comparison._walk
-    monkeypatch.setattr(Comparison, "_walk", lambda comparison: (before(), walk(comparison), after()))
+    walk = BusComparison._walk
+    monkeypatch.setattr(BusComparison, "_walk", lambda comparison: (before(), walk(comparison), after()))
 
 
 def test_what_is_sent_during_the_first_pass_is_no_difference(make_bus, monkeypatch):
@@ -37,8 +37,8 @@ def test_what_is_sent_during_the_first_pass_is_no_difference(make_bus, monkeypat
 def test_a_run_that_ends_just_before_the_lock_is_no_difference(make_bus, monkeypatch):
     rig = make_bus(Product)
     products("a")
-    hear = Comparison._hear
-    monkeypatch.setattr(Comparison, "_hear", lambda *arguments: rig.export() and hear(*arguments))
+    hear = BusComparison._hear
+    monkeypatch.setattr(BusComparison, "_hear", lambda *arguments: rig.export() and hear(*arguments))
 
     assert check(rig, "matched") == {}
 

@@ -10,7 +10,7 @@ from exchange.incoming import decisions
 from exchange.incoming.drain import consume
 from exchange.models import IncomingMessage, Subscription, Verification
 from exchange.verify.replica import cases, comparison, repair, tables
-from exchange.verify.replica.comparison import Comparison
+from exchange.verify.replica.comparison import ReplicaComparison
 from exchange.verify.tasks import perform_verification
 from exchange.verify.verifying import verify
 from tests.admin.conftest import staff  # noqa: F401
@@ -303,7 +303,7 @@ def test_a_message_that_is_processed_during_the_comparison_is_no_difference(make
     replica.consume()
     Tag.objects.update(name="changed")
     Tag.objects.create(pk=2)
-    examine = Comparison._examine
+    examine = ReplicaComparison._examine
 
     def after_messages(*arguments):
         replica.tag(1, "new")
@@ -311,7 +311,7 @@ def test_a_message_that_is_processed_during_the_comparison_is_no_difference(make
         replica.consume()
         examine(*arguments)
 
-    monkeypatch.setattr(Comparison, "_examine", after_messages)
+    monkeypatch.setattr(ReplicaComparison, "_examine", after_messages)
 
     assert replica.check("matched") == {"waiting": ["Tag 1", "Tag 2"]}
 
@@ -320,13 +320,13 @@ def test_a_message_that_is_processed_during_the_comparison_is_no_difference(make
 def test_a_key_that_keeps_changing_does_not_hide_a_stopped_subscription(make_replica, monkeypatch):
     replica = make_replica(Tag)
     replica.tag(1, "old")
-    walk = Comparison._walk
+    walk = ReplicaComparison._walk
 
     def then_a_message(*arguments):
         walk(*arguments)
         replica.tag(1, "new")
 
-    monkeypatch.setattr(Comparison, "_walk", then_a_message)
+    monkeypatch.setattr(ReplicaComparison, "_walk", then_a_message)
 
     assert replica.check("incomplete") == {"behind": [f"Tag 1 {cases.UNRECEIVED}"]}
 
@@ -335,14 +335,14 @@ def test_a_key_that_keeps_changing_does_not_hide_a_stopped_subscription(make_rep
 def test_it_waits_for_a_subscription_that_is_catching_up(make_replica, monkeypatch):
     replica = make_replica(Tag)
     replica.tag(1, "sent")
-    hear = Comparison.hear
+    hear = ReplicaComparison.hear
 
     def then_an_import(*arguments):
         heard = hear(*arguments)
         replica.consume()
         return heard
 
-    monkeypatch.setattr(Comparison, "hear", then_an_import)
+    monkeypatch.setattr(ReplicaComparison, "hear", then_an_import)
     monkeypatch.setattr(comparison, "PATIENCE", 60)
 
     assert replica.check("matched") == {}

@@ -20,16 +20,16 @@ from exchange.admin.incoming.subscription import IMPORT
 from exchange.admin.shared import bodies, display
 from exchange.admin.shared.filters import SubscriptionFilter
 from exchange.admin.shared.large_table import LargeTableAdmin
-from exchange.admin.shared.reader import Reader
 from exchange.admin.shared.subpage import subpage
+from exchange.admin.shared.viewer import Viewer
 from exchange.errors import ExchangeError
+from exchange.flows.holds import processing_hold
 from exchange.incoming import decisions
 from exchange.incoming.decoded import inbox_key
 from exchange.incoming.holding import holders_of
 from exchange.incoming.inbox import key_text, unpack_headers
 from exchange.models import Attempt, IncomingMessage
 from exchange.monitoring.lookup import find_incoming
-from exchange.operations.holds import processing_hold
 from exchange.operations.privileged import REASON
 
 Status = IncomingMessage.Status
@@ -43,7 +43,7 @@ def _action(decision: Decision) -> Any:
     def act(screen: LargeTableAdmin, request: HttpRequest, selection: QuerySet[Any]) -> HttpResponse | None:
         # Narrowed first, so that the confirmation counts only what will change.
         fitting, by = selection.filter(status__in=decision.statuses), request.user.get_username()
-        if decision.restores and fitting.filter(subscription__in=Reader.of(request).barred_subscriptions).exists():
+        if decision.restores and fitting.filter(subscription__in=Viewer.of(request).barred_subscriptions).exists():
             screen.message_user(request, REASON, messages.ERROR)
             return None
         if not fitting.exists():
@@ -92,7 +92,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
         return request.user.has_perm(IMPORT)
 
     def has_correct_permission(self, request: HttpRequest, message: IncomingMessage | None = None) -> bool:
-        reader = Reader.of(request)
+        reader = Viewer.of(request)
         may_read = self.has_view_permission(request) and reader.sees_bodies(message)
         return may_read and self.has_decide_permission(request) and not reader.is_barred_from(message)
 
@@ -150,7 +150,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
         fields = ["whole_key", "message_id", "position", "sent"]
         if obj and obj.corrected_key is not None:
             fields.insert(1, "original_key")
-        if obj and Reader.of(request).sees_bodies(obj):
+        if obj and Viewer.of(request).sees_bodies(obj):
             values = ["body"] if obj.corrected_value is None else ["corrected_body", "original_body"]
             fields += ["header_list", *values]
         return [(_("Message"), {"fields": fields})]
@@ -164,7 +164,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
     def _status(self, request: HttpRequest, message: IncomingMessage) -> dict[str, Any]:
         subscription = getattr(message, "subscription", None)
         history = list(message.history.order_by("-pk")[: _HISTORY_SHOWN + 1])
-        reader = Reader.of(request)
+        reader = Viewer.of(request)
         for line in history:
             reader.withhold_causes(line)
         possible = [
@@ -221,7 +221,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
     @transaction.atomic
     def decide(self, decision: Decision, request: HttpRequest, message: IncomingMessage) -> None:
         if decision.restores:
-            Reader.of(request).check_unbarred(message)
+            Viewer.of(request).check_unbarred(message)
         if decision.make(IncomingMessage.objects.filter(pk=message.pk), request.user.get_username()):
             self.report(request, message, decision.done(1) % {"count": 1})
         else:

@@ -9,11 +9,10 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from exchange import serdes
 from exchange.admin.shared import display
 from exchange.admin.shared.widgets import json_input
 from exchange.errors import ExchangeError, SchemaError
-from exchange.formats import jsontext, kinds
+from exchange.formats import jsontext, kinds, serdes
 from exchange.formats.schemas.serdes import SchemaSerde
 from exchange.incoming.decoded import decode
 from exchange.incoming.decoding import MAX_BYTES, Decoder

@@ -19,16 +19,16 @@ from exchange.admin.incoming.subscription_rewind import RewindForm
 from exchange.admin.incoming.subscription_status import SubscriptionStatus
 from exchange.admin.shared import display
 from exchange.admin.shared.base import ExchangeAdmin
-from exchange.admin.shared.reader import Reader
 from exchange.admin.shared.subpage import subpage
 from exchange.admin.shared.transfer import ConfigurationTransfer
+from exchange.admin.shared.viewer import Viewer
 from exchange.errors import ExchangeError, FlowHeld, KafkaUnavailable
 from exchange.incoming.lag import measure_lag
 from exchange.incoming.requests import request_import
 from exchange.incoming.rewinding import WouldSkip, rewind
 from exchange.incoming.starting import start_warnings
 from exchange.models import Cluster, IncomingMessage, Subscription
-from exchange.transfer.importing import Action, Outcome
+from exchange.transfer.importing import Action, PlannedRow
 
 IMPORT = "exchange.import_subscription"
 REWIND = "exchange.rewind_subscription"
@@ -119,7 +119,7 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         super().save_model(request, obj, form, change)
         self._warn_of_late_start(request, obj)
 
-    def _record(self, request: HttpRequest, outcome: Outcome, file_name: str) -> None:
+    def _record(self, request: HttpRequest, outcome: PlannedRow, file_name: str) -> None:
         super()._record(request, outcome, file_name)
         if outcome.action != Action.KEEP:
             self._warn_of_late_start(request, outcome.instance)
@@ -148,7 +148,7 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         if not (request.user.has_perm(REWIND) and self.has_view_permission(request)):
             raise PermissionDenied
         subscription = self._object(request, object_id)
-        if Reader.of(request).is_barred_from(subscription):
+        if Viewer.of(request).is_barred_from(subscription):
             raise PermissionDenied
         form = RewindForm(subscription, request.POST if request.method == "POST" else None)
         if form.is_valid():

@@ -6,8 +6,8 @@ from django import forms
 from django.template.loader import render_to_string
 from django.utils.translation import gettext_lazy as _
 
-from exchange import serdes
 from exchange.admin.shared.widgets import handlers_of, json_input, picker
+from exchange.formats import serdes
 from exchange.handlers import ImportHandler
 from exchange.incoming.replica.coverage import check_mapped
 

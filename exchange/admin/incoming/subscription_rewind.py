@@ -9,8 +9,8 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from exchange.admin.shared import display
+from exchange.mapping.topics import validate_topic
 from exchange.models import Subscription
-from exchange.topics import validate_topic
 
 
 class RewindForm(forms.Form):

@@ -12,12 +12,12 @@ from django.utils.translation import gettext as _
 
 from exchange.admin.shared import display
 from exchange.admin.shared.flow_status import FlowStatus
+from exchange.flows.holds import processing_hold, receiving_hold
 from exchange.incoming.decisions import OPEN
 from exchange.incoming.holding import holders
 from exchange.models import Heartbeat, IncomingMessage, Subscription, SubscriptionState
 from exchange.monitoring.awaited import Awaited, awaited_by
 from exchange.monitoring.backlog import capped_count
-from exchange.operations.holds import processing_hold, receiving_hold
 
 Status = IncomingMessage.Status
 

@@ -22,10 +22,10 @@ from exchange.admin.outgoing.source import SourceInline
 from exchange.admin.outgoing.source_editor import SourceEditor
 from exchange.admin.shared import display
 from exchange.admin.shared.base import EXPORT
-from exchange.admin.shared.reader import Reader
 from exchange.admin.shared.review import Refusal, ReviewedEdits
 from exchange.admin.shared.subpage import subpage
 from exchange.admin.shared.transfer import ConfigurationTransfer
+from exchange.admin.shared.viewer import Viewer
 from exchange.capture import triggers
 from exchange.capture.editing import edit
 from exchange.errors import ExchangeError, FlowHeld, TableUnavailable
@@ -207,7 +207,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
             self.message_user(request, gettext("No trigger was changed."), messages.WARNING)
 
     def exclude_auto_now(self, request: HttpRequest, bus: Bus) -> None:
-        Reader.of(request).check_unbarred(bus)
+        Viewer.of(request).check_unbarred(bus)
         if not (defeated := _defeated(bus)):
             return
         try:

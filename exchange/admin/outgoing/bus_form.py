@@ -6,9 +6,8 @@ from django import forms
 from django.utils.text import format_lazy
 from django.utils.translation import gettext_lazy as _
 
-from exchange import serdes
 from exchange.admin.shared.widgets import handlers_of, json_input, picker
-from exchange.formats import kinds
+from exchange.formats import kinds, serdes
 from exchange.handlers import ExportHandler
 
 FIELDSETS: Any = (

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from exchange.admin.outgoing.progress import Progress
+from exchange.admin.outgoing.progress import RunProgress
 from exchange.admin.shared.flow_status import FlowStatus
 from exchange.models import Backfill, Bus, ExportRun, Heartbeat, LoggedChange, Registration
 from exchange.monitoring.backlog import capped_count, set_aside_among
@@ -40,11 +40,11 @@ class BusStatus(FlowStatus):
         ]
 
     @cached_property
-    def runs(self) -> list[Progress]:
+    def runs(self) -> list[RunProgress]:
         """Those under way, or else the last one."""
         runs = ExportRun.objects.filter(bus=self.bus).defer("log")
         shown = runs.filter(status__in=ExportRun.ACTIVE).order_by("pk")[:5] or runs.order_by("-pk")[:1]
-        return [Progress(run) for run in shown]
+        return [RunProgress(run) for run in shown]
 
     @property
     def active(self) -> bool:

@@ -13,7 +13,7 @@ from exchange.admin.outgoing.waiting import StateFilter, WaitingColumns
 from exchange.admin.shared import bodies, display
 from exchange.admin.shared.filters import BusFilter
 from exchange.admin.shared.large_table import LargeTableAdmin
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.models import Event
 from exchange.monitoring.lookup import find_events
 from exchange.outgoing.events import retry_events
@@ -33,7 +33,7 @@ class EventAdmin(WaitingColumns, LargeTableAdmin):
         return super().get_queryset(request).prefetch_related("bus").defer("value", "headers")
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.readonly_fields if Reader.of(request).sees_bodies(obj) else self.fields
+        return self.readonly_fields if Viewer.of(request).sees_bodies(obj) else self.fields
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
         return find_events(rows, term)

@@ -11,7 +11,7 @@ from django.utils.html import format_html_join
 from django.utils.translation import gettext, pgettext
 from django.utils.translation import gettext_lazy as _
 
-from exchange.admin.outgoing.progress import Progress
+from exchange.admin.outgoing.progress import RunProgress
 from exchange.admin.shared import display
 from exchange.admin.shared.base import EXPORT
 from exchange.admin.shared.filters import BusFilter
@@ -65,7 +65,7 @@ class ExportRunAdmin(LargeTableAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def _progress(self, request: HttpRequest, run: ExportRun) -> dict[str, Any]:
-        return {"progress": Progress(run), "bus_link": self.bus_link(run)}
+        return {"progress": RunProgress(run), "bus_link": self.bus_link(run)}
 
     def cancel(self, request: HttpRequest, run: ExportRun) -> None:
         if run.status not in ExportRun.ACTIVE:

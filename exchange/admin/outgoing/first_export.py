@@ -11,9 +11,9 @@ from django.utils.translation import gettext as _
 from exchange.admin.setup.cluster_topics import CREATE_TOPIC, bus_topics
 from exchange.admin.shared.base import ExchangeAdmin
 from exchange.errors import ExchangeError
+from exchange.flows import copy_guard
 from exchange.kafka import topics
 from exchange.models import Bus
-from exchange.operations import copy_guard
 from exchange.outgoing.backfill import start_backfill
 from exchange.outgoing.requests import request_run
 

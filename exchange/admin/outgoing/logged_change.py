@@ -13,12 +13,12 @@ from exchange.admin.outgoing.per_source import PerSourceAdmin
 from exchange.admin.outgoing.waiting import StateFilter, WaitingColumns
 from exchange.admin.shared import display
 from exchange.admin.shared.filters import BusOfSourceFilter, SourceFilter
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.models import LoggedChange
 from exchange.monitoring.flows import flow_reports
 from exchange.monitoring.history import waiting_revision
 from exchange.monitoring.lookup import find_logged
-from exchange.outgoing.log import holding
+from exchange.outgoing import holding
 
 # A filter in the address would read these letter by letter, and before any mask.
 _STORED = ("old_row", "new_row", "context")
@@ -52,7 +52,7 @@ class LoggedChangeAdmin(WaitingColumns, PerSourceAdmin):
         return super().get_queryset(request).defer(*_STORED)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.readonly_fields if Reader.of(request).sees_bodies(obj) else self.fields
+        return self.readonly_fields if Viewer.of(request).sees_bodies(obj) else self.fields
 
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any]:
         return find_logged(rows, term)

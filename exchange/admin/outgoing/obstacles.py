@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from exchange.admin.shared import display
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.models import Bus, Event, ExportRun, LoggedChange, Registration
 from exchange.monitoring.flows import FlowReport
 
@@ -27,7 +27,7 @@ class Obstacles:
     """One page's."""
 
     def __init__(self, request: HttpRequest) -> None:
-        self._reader = Reader.of(request)
+        self._reader = Viewer.of(request)
         self._reports: dict[Bus, FlowReport] = {}
 
     def note(self, row: Any) -> None:

@@ -12,7 +12,7 @@ PATIENCE = dt.timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
-class Progress:
+class RunProgress:
     run: ExportRun
 
     @property

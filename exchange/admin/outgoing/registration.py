@@ -15,7 +15,7 @@ from exchange.admin.shared import display
 from exchange.admin.shared.filters import BusOfSourceFilter, SourceFilter
 from exchange.models import Registration
 from exchange.monitoring.lookup import find_registrations
-from exchange.operations.hidden import hides_keys
+from exchange.outgoing.hidden import hides_keys
 from exchange.outgoing.resend import retry
 
 

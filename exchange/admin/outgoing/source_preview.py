@@ -13,7 +13,7 @@ from exchange.admin.outgoing.auto_now import defeating_fields
 from exchange.admin.outgoing.source import setting_field
 from exchange.admin.outgoing.source_schemas import as_sent, schemas_context
 from exchange.admin.shared import display
-from exchange.admin.shared.reader import BODIES
+from exchange.admin.shared.viewer import BODIES
 from exchange.db.time_limit import brief_reading
 from exchange.errors import ExchangeError, storable
 from exchange.mapping.credentials import is_secret

@@ -39,7 +39,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Row:
+class FlowRow:
     report: FlowReport
     waiting: str
     last_hour: int
@@ -97,10 +97,10 @@ class Traffic:
         ]
         return Chart(paths, [word(top), word(top / 2), "0"], [*times[:: self.steps // 4], _("now")], tips)
 
-    def rows(self, kind: str) -> list[Row]:
+    def rows(self, kind: str) -> list[FlowRow]:
         return [self._row(report) for report in self.reports if report.kind == kind]
 
-    def _row(self, report: FlowReport) -> Row:
+    def _row(self, report: FlowReport) -> FlowRow:
         samples = self._last_hour[report.kind, report.flow.pk]
         series = [0] * 30
         for minute, messages, _waiting in samples:
@@ -109,7 +109,7 @@ class Traffic:
         waiting = display.capped(report.backlog.waiting)
         if report.backlog.waiting > backlog.COUNT_CAP and estimates and estimates[-1] > backlog.COUNT_CAP:
             waiting = f"≈ {display.number(estimates[-1])}"
-        return Row(report, waiting, sum(series), _bars(series, [0] * 30, max(series)))
+        return FlowRow(report, waiting, sum(series), _bars(series, [0] * 30, max(series)))
 
     @cached_property
     def _last_hour(self) -> dict[tuple[str, int], list[Any]]:

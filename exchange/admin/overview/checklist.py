@@ -11,7 +11,7 @@ from exchange.admin.shared.base import ExchangeAdmin
 from exchange.models import Bus, IncomingMessage, Installation, Registration
 from exchange.monitoring.check import Check
 from exchange.monitoring.status import Status
-from exchange.outgoing.log import holding
+from exchange.outgoing import holding
 
 
 @dataclass(frozen=True)

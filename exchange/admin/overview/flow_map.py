@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from django.utils import formats, timezone
 from django.utils.translation import gettext as _
 
-from exchange.admin.overview.charts import Row
+from exchange.admin.overview.charts import FlowRow
 from exchange.admin.shared import display
 from exchange.errors import ExchangeError
 from exchange.incoming.replica.handler import ModelsHandler
+from exchange.mapping.topics import overlap
 from exchange.models import Bus, Cluster, Sample, Subscription
 from exchange.monitoring.delays import Delays
 from exchange.monitoring.flows import FlowReport
 from exchange.monitoring.rollups import this_minute
-from exchange.topics import overlap
 
 _WINDOW = dt.timedelta(minutes=5)
 _NAMES_SHOWN = 3
@@ -63,7 +63,7 @@ class Lane:
     subscriptions: list[Branch] = field(default_factory=list)
 
 
-def lanes(rows: list[Row]) -> list[Lane]:
+def lanes(rows: list[FlowRow]) -> list[Lane]:
     """The buses' rows have to come first. A subscription is in the lane of each bus that it reads."""
     found: dict[tuple[Cluster | None, str], Lane] = {}
 
@@ -81,7 +81,7 @@ def lanes(rows: list[Row]) -> list[Lane]:
     return list(found.values())
 
 
-def _branches(rows: list[Row]) -> list[Branch]:
+def _branches(rows: list[FlowRow]) -> list[Branch]:
     start = this_minute() - _WINDOW
     minutes = (timezone.now() - start) / dt.timedelta(minutes=1)
     messages, delays = Counter[str](), defaultdict[str, Delays](Delays)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from exchange.admin.outgoing.waiting import state_badge
 from exchange.admin.shared import display
 from exchange.admin.shared.base import ExchangeAdmin
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.models import Bus, LoggedChange, OutgoingMessage
 from exchange.monitoring.history import Revision, sent_revisions, waiting_revision
 
@@ -22,7 +22,7 @@ def histories(
     screen: ExchangeAdmin, request: HttpRequest, rows: Sequence[Any]
 ) -> dict[tuple[Bus, str, str], list[Line]]:
     """By bus, model and key, oldest first. Only of what the user may see the bodies of."""
-    readable = [row for row in rows if _is_change(row) and Reader.of(request).sees_bodies(row)]
+    readable = [row for row in rows if _is_change(row) and Viewer.of(request).sees_bodies(row)]
     found = defaultdict(list)
     for revision in sent_revisions(row for row in readable if isinstance(row, OutgoingMessage)):
         sent: Any = revision.row

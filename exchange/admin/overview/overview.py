@@ -15,11 +15,11 @@ from exchange.admin.overview.checklist import checklist_lines, remedy_link
 from exchange.admin.overview.flow_map import lanes
 from exchange.admin.overview.page import PageAdmin
 from exchange.admin.shared.base import PAUSE
+from exchange.flows.pauses import SWITCHES
+from exchange.flows.schedules import queue_task
 from exchange.models import Cluster, Heartbeat, Installation, Overview, Trace
 from exchange.monitoring import rollups
 from exchange.monitoring.status import Status
-from exchange.operations.pauses import SWITCHES
-from exchange.operations.schedules import queue_task
 
 _RECENT_ACTIONS = 8
 

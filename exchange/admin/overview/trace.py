@@ -15,7 +15,7 @@ from exchange.admin.outgoing.waiting import state_badge
 from exchange.admin.overview.history import histories
 from exchange.admin.overview.page import PageAdmin
 from exchange.admin.shared import display
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.errors import storable
 from exchange.incoming.decoded import inbox_key
 from exchange.models import Attempt, Event, ExportRun, IncomingMessage, LoggedChange, OutgoingMessage, Registration
@@ -26,7 +26,7 @@ _STARTED, _SENT, _RECEIVED, _TRIED, _ENDED, _WAITING = range(6)
 
 
 @dataclass(frozen=True)
-class Step:
+class TraceStep:
     time: dt.datetime
     #: Whose page tells more, and whose permission decides who sees the step.
     row: Model
@@ -53,7 +53,7 @@ class TraceAdmin(PageAdmin):
             findings.search()
         obstacles = Obstacles(request)
         for row in findings.rows:
-            Reader.of(request).withhold_causes(row)
+            Viewer.of(request).withhold_causes(row)
             obstacles.note(row)
         steps = _in_order([step for row in findings.rows for step in _steps(row, findings.term.strip())])
         steps = [step for step in steps if _may_see(request, type(step.row))]
@@ -72,7 +72,7 @@ def _may_see(request: HttpRequest, model: type[Model]) -> bool:
     return request.user.has_perm(f"exchange.view_{model._meta.model_name}")
 
 
-def _in_order(steps: list[Step]) -> list[Step]:
+def _in_order(steps: list[TraceStep]) -> list[TraceStep]:
     """No step is later than one that it led to.
 
     The journal is written after Kafka's answer, by when a consumer may have the message. Clocks differ too.
@@ -87,13 +87,13 @@ def _in_order(steps: list[Step]) -> list[Step]:
     return sorted(ordered, key=lambda step: (step.time, step.stage))
 
 
-def _effects(step: Step) -> list[Any]:
+def _effects(step: TraceStep) -> list[Any]:
     if isinstance(step.row, OutgoingMessage) and step.row.status == OutgoingMessage.Status.EXPORTED:
         return [_identity(step.row)]
     return [step.row.pk] if isinstance(step.row, ExportRun) else []
 
 
-def _causes(step: Step) -> list[Any]:
+def _causes(step: TraceStep) -> list[Any]:
     if isinstance(step.row, OutgoingMessage):
         return [step.row.run_id]
     if isinstance(step.row, IncomingMessage) and step.stage == _RECEIVED:
@@ -105,7 +105,7 @@ def _identity(message: OutgoingMessage) -> Any:
     return str(message.message_id) if message.message_id else (message.topic, message.partition, message.offset)
 
 
-def _steps(row: Any, term: str) -> Iterator[Step]:
+def _steps(row: Any, term: str) -> Iterator[TraceStep]:
     # A row can outlive its flow until the purge, hence getattr.
     bus = getattr(row, "bus", None)
     match row:
@@ -124,16 +124,18 @@ def _steps(row: Any, term: str) -> Iterator[Step]:
         case ExportRun():
             title = _("Run %(run)s started") % {"run": row}
             note = _by(display.starter(row.started_by)) if row.started_by else ""
-            yield Step(row.started_at or row.created_at, row, bus, title, note=note, stage=_STARTED)
+            yield TraceStep(row.started_at or row.created_at, row, bus, title, note=note, stage=_STARTED)
         case OutgoingMessage():
             title, tone, note = row.get_status_display(), display.tone(row.status), display.headline(row.text)
-            yield Step(row.created_at, row, bus, title, tone, row.model, row.key, display.place(row), note, stage=_SENT)
+            yield TraceStep(
+                row.created_at, row, bus, title, tone, row.model, row.key, display.place(row), note, stage=_SENT
+            )
         case IncomingMessage():
             yield from _incoming_steps(row)
         case Attempt():
             note = " ".join(filter(None, [display.headline(row.text), _by(row.by)]))
             flow = getattr(row.message, "subscription", None)
-            yield Step(
+            yield TraceStep(
                 row.created_at,
                 row.message,
                 flow,
@@ -144,9 +146,9 @@ def _steps(row: Any, term: str) -> Iterator[Step]:
             )
 
 
-def _waiting(row: Waiting, bus: Model | None, title: str, model: str, key: str) -> Step:
+def _waiting(row: Waiting, bus: Model | None, title: str, model: str, key: str) -> TraceStep:
     tone, note = (obstacle.tone, obstacle.cause) if (obstacle := obstacle_of(row)) else ("busy", "")
-    return Step(row.created_at, row, bus, title, tone, model, key, "", note, state_badge(row), _WAITING)
+    return TraceStep(row.created_at, row, bus, title, tone, model, key, "", note, state_badge(row), _WAITING)
 
 
 def _origin(change: Registration) -> str:
@@ -159,11 +161,11 @@ def _origin(change: Registration) -> str:
     return _("through an embedded row (%(via)s = %(key)s)") % {"via": change.via, "key": change.key}
 
 
-def _incoming_steps(message: Any) -> Iterator[Step]:
+def _incoming_steps(message: Any) -> Iterator[TraceStep]:
     flow, status = getattr(message, "subscription", None), IncomingMessage.Status
     title = _("Received") if message.topic else pgettext("step of a trace", "Queued")
     badge = display.status_badge(message) if message.status in (*IncomingMessage.WAITING, status.DEAD) else ""
-    yield Step(
+    yield TraceStep(
         message.created_at,
         message,
         flow,
@@ -178,7 +180,9 @@ def _incoming_steps(message: Any) -> Iterator[Step]:
     # The other ends are lines of its history.
     if message.finished_at and message.status in (status.PROCESSED, status.CANCELLED):
         title, note = message.get_status_display(), display.headline(message.text_start)
-        yield Step(message.finished_at, message, flow, title, display.tone(message.status), note=note, stage=_ENDED)
+        yield TraceStep(
+            message.finished_at, message, flow, title, display.tone(message.status), note=note, stage=_ENDED
+        )
 
 
 def _by(name: str) -> str:

@@ -19,7 +19,7 @@ from exchange.admin.shared import display
 from exchange.admin.shared.base import EXPORT, ExchangeAdmin
 from exchange.admin.shared.filters import BusFilter, SubscriptionFilter
 from exchange.admin.shared.large_table import LargeTableAdmin
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.models import Bus, Heartbeat, Subscription, Verification
 from exchange.verify.report import Section, sections
 from exchange.verify.verifying import repair_hold, request_stray_removal, request_verification
@@ -111,7 +111,7 @@ class VerificationAdmin(LargeTableAdmin):
 
     def verify(self, flows: ExchangeAdmin, request: HttpRequest, flow: Bus | Subscription, *, repair: bool) -> None:
         if repair:
-            Reader.of(request).check_unbarred(flow)
+            Viewer.of(request).check_unbarred(flow)
         record = request_verification(flow, request.user.get_username(), repair=repair)
         if repair:
             text = gettext("Requested verification %(number)s, with repair.")
@@ -120,7 +120,7 @@ class VerificationAdmin(LargeTableAdmin):
         flows.report(request, flow, text % {"number": record})
 
     def remove_strays(self, flows: ExchangeAdmin, request: HttpRequest, bus: Bus) -> None:
-        Reader.of(request).check_unbarred(bus)
+        Viewer.of(request).check_unbarred(bus)
         record = request_stray_removal(bus, request.user.get_username())
         text = gettext("Requested verification %(number)s, with repair and the removal of stray keys.")
         flows.report(request, bus, text % {"number": record})

@@ -5,9 +5,9 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from exchange.certificates import unlocked
 from exchange.conf import options
 from exchange.models import Cluster
+from exchange.models.certificates import unlocked
 from exchange.tokens import providers
 
 FIELDSETS: Any = (

@@ -18,8 +18,8 @@ from exchange.errors import ExchangeError, KafkaUnavailable
 from exchange.formats import kinds
 from exchange.handlers import overrides
 from exchange.kafka import topics
+from exchange.mapping.topics import default_suffix, validate_topic
 from exchange.models import Bus, Cluster
-from exchange.topics import default_suffix, validate_topic
 
 CREATE_TOPIC = "exchange.create_topic"
 _PER_PAGE = 100

@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 
 from exchange.admin.setup.singleton import SingletonAdmin
 from exchange.conf import options
+from exchange.flows import copy_guard
 from exchange.models import Installation
-from exchange.operations import copy_guard
 
 
 class InstallationAdmin(SingletonAdmin):

@@ -17,7 +17,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from exchange.admin.shared.counts import counted
 from exchange.admin.shared.links import hiding_forbidden_links
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.errors import ExchangeError
 from exchange.models import Cluster
 
@@ -111,7 +111,7 @@ class ExchangeAdmin(admin.ModelAdmin):
             if not self.has_view_permission(request):
                 raise PermissionDenied
             obj = self._object(request, object_id)
-            if shows_bodies and not Reader.of(request).sees_bodies(obj):
+            if shows_bodies and not Viewer.of(request).sees_bodies(obj):
                 raise PermissionDenied
             request.current_app = self.admin_site.name
             return TemplateResponse(request, template, context(request, obj))

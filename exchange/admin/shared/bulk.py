@@ -19,12 +19,12 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from exchange.admin.shared import display
-from exchange.admin.shared.reader import Reader
 from exchange.admin.shared.subpage import subpage
+from exchange.admin.shared.viewer import Viewer
 from exchange.errors import ExchangeError, summary
+from exchange.flows.schedules import queue_task
 from exchange.models import Heartbeat
-from exchange.models.entries import Entry, newest
-from exchange.operations.schedules import queue_task
+from exchange.models.entries import ViewModel, newest
 
 #: More rows than this are left to a worker, which takes so many in each transaction.
 ROWS_AT_ONCE = 5000
@@ -131,7 +131,7 @@ class BulkAction:
     def _names(self) -> list[str]:
         names = []
         for row in newest(self.selection, _NAMED + 1):
-            Reader.of(self.request).withhold_causes(row)
+            Viewer.of(self.request).withhold_causes(row)
             names.append(Truncator(str(row)).chars(60))
         return [*names[:_NAMED], "…"] if len(names) > _NAMED else names
 
@@ -175,7 +175,7 @@ def _steps(selection: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
 
 def _row_id(selection: QuerySet[Any]) -> str:
     """Entries go by their stored rows, which have an index and can be counted without unpacking."""
-    return "row_id" if issubclass(selection.model, Entry) else "pk"
+    return "row_id" if issubclass(selection.model, ViewModel) else "pk"
 
 
 def _up_to(selection: QuerySet[Any], row_id: Any) -> QuerySet[Any]:

@@ -15,9 +15,9 @@ from django.utils.translation import gettext_lazy as _
 from exchange.admin.shared import display
 from exchange.admin.shared.base import ExchangeAdmin
 from exchange.admin.shared.bulk import BulkAction
-from exchange.admin.shared.reader import Reader
 from exchange.admin.shared.transfer import ListExport
-from exchange.models.entries import Entry, newest
+from exchange.admin.shared.viewer import Viewer
+from exchange.models.entries import ViewModel, newest
 from exchange.monitoring import backlog
 from exchange.monitoring.lookup import find_by_key
 
@@ -59,7 +59,7 @@ class NewestFirst(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
         for row in self.result_list:
-            Reader.of(request).withhold_causes(row)
+            Viewer.of(request).withhold_causes(row)
         if not (self.query or self.get_filters_params()):
             self.full_result_count = self.result_count  # Or the search box offers to "Show all".
 
@@ -79,13 +79,13 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         if row := super().get_object(request, object_id, from_field):
-            Reader.of(request).withhold_causes(row)
+            Viewer.of(request).withhold_causes(row)
         return row
 
     def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Paginator:
         paginator = CappedPaginator(queryset, per_page, *args, **kwargs)
         paginator.cap = backlog.COUNT_CAP
-        if issubclass(self.model, Entry) and request.GET.get(SEARCH_VAR, "").strip():
+        if issubclass(self.model, ViewModel) and request.GET.get(SEARCH_VAR, "").strip():
             # To count a match, a row of up to a thousand keys is unpacked.
             page = request.GET.get(PAGE_VAR, "")
             pages = max(int(page[:9]) if page.isdecimal() else 1, 1) + _PAGES_AHEAD

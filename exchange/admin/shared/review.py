@@ -15,9 +15,9 @@ from exchange.admin.shared.superusers import SuperusersOnly
 from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError
+from exchange.flows.holds import export_hold
 from exchange.models import Bus, Heartbeat
 from exchange.monitoring.backlog import Backlog
-from exchange.operations.holds import export_hold
 from exchange.outgoing.backfill import start_backfill, unfinished
 from exchange.outgoing.exporter import export
 from exchange.outgoing.requests import request_run

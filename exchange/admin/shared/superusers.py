@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 
 from exchange.admin.shared.base import ExchangeAdmin
-from exchange.admin.shared.reader import Reader
+from exchange.admin.shared.viewer import Viewer
 from exchange.errors import Privileged, TableUnavailable
 from exchange.operations.privileged import REASON
 
@@ -41,7 +41,7 @@ class SuperusersOnly(ExchangeAdmin):
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         # Only the stored rows show what an edit adds up to, so it is judged here, and rolled back.
-        Reader(request.user).check_unbarred(form.instance)
+        Viewer(request.user).check_unbarred(form.instance)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
@@ -52,4 +52,4 @@ class SuperusersOnly(ExchangeAdmin):
 
 
 def _is_barred(request: HttpRequest, obj: Any) -> bool:
-    return obj is not None and Reader.of(request).is_barred_from(obj)
+    return obj is not None and Viewer.of(request).is_barred_from(obj)

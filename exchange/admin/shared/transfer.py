@@ -23,19 +23,19 @@ from tablib import Dataset
 from exchange.admin.shared import display
 from exchange.admin.shared.base import ExchangeAdmin
 from exchange.admin.shared.read_only import ReadOnlyConfiguration, read_only
-from exchange.admin.shared.reader import Reader
 from exchange.admin.shared.subpage import subpage
 from exchange.admin.shared.superusers import SuperusersOnly
 from exchange.admin.shared.upload import KeysForm, UploadForm
+from exchange.admin.shared.viewer import Viewer
 from exchange.capture.registering import register_keys
 from exchange.conf import options
 from exchange.errors import ExchangeError
 from exchange.models import Registration, Source
 from exchange.operations.privileged import privileged
-from exchange.transfer.importing import Action, Outcome, failed, import_rows
+from exchange.transfer.importing import Action, PlannedRow, failed, import_rows
 from exchange.transfer.keys import read_keys
 from exchange.transfer.lists import COLUMNS, list_table
-from exchange.transfer.reading import Columns, read_rows
+from exchange.transfer.reading import ExpectedColumns, read_rows
 from exchange.transfer.resources import RESOURCES
 from exchange.transfer.writing import FORMATS, cell_text
 
@@ -133,7 +133,9 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
 
     def _import(self, request: HttpRequest, form: UploadForm) -> dict[str, Any] | None:
         resource = RESOURCES[self.model]()
-        rows = read_rows(form.name, form.content, Columns(resource.get_import_id_fields(), list(resource.fields)))
+        rows = read_rows(
+            form.name, form.content, ExpectedColumns(resource.get_import_id_fields(), list(resource.fields))
+        )
         if len(rows) > _MOST_ROWS:
             raise ExchangeError(_("The file has more than %(most)d rows. Split it.") % {"most": _MOST_ROWS})
         with transaction.atomic():
@@ -163,7 +165,7 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
             self._record(request, outcome, form.name)
         return None
 
-    def _record(self, request: HttpRequest, outcome: Outcome, file_name: str) -> None:
+    def _record(self, request: HttpRequest, outcome: PlannedRow, file_name: str) -> None:
         for note in outcome.notes:
             self.message_user(request, note, messages.WARNING)
         if outcome.action == Action.KEEP:
@@ -181,7 +183,7 @@ class ListExport(FileScreen):
     """A large table exports with the current filter. Registrations also import a list of keys."""
 
     def table(self, request: HttpRequest, rows: QuerySet[Any]) -> Dataset:
-        return list_table(rows, Reader.of(request).withhold_causes)
+        return list_table(rows, Viewer.of(request).withhold_causes)
 
     def file_tools(self, request: HttpRequest) -> dict[str, Any]:
         tools = super().file_tools(request) | {"limit": options().DOWNLOAD_LIMIT}
@@ -200,7 +202,7 @@ class ListExport(FileScreen):
             return {"source": source, "found": found}
         left_out = set(found.absent)
         if "with_deletions" in request.POST:
-            Reader.of(request).check_unbarred(source)
+            Viewer.of(request).check_unbarred(source)
             left_out.clear()
         count = register_keys(source.pk, [key for key in found.keys if key not in left_out])
         if left_out:
@@ -215,12 +217,12 @@ class ListExport(FileScreen):
         return None
 
 
-def _digest(outcomes: list[Outcome]) -> str:
+def _digest(outcomes: list[PlannedRow]) -> str:
     changes = [(outcome.action, outcome.changes) for outcome in outcomes]
     return sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
 
 
-def _differences(outcome: Outcome) -> list[tuple[str, str, str]]:
+def _differences(outcome: PlannedRow) -> list[tuple[str, str, str]]:
     return [
         (column, *(Truncator(cell_text(value)).chars(300) for value in values))  # type: ignore[misc]
         for column, values in outcome.changes.items()

@@ -10,7 +10,7 @@ import orjson
 from django.db import connection
 
 from exchange.db.base import fetch
-from exchange.db.change_log import FIRST_PAGE, ChangeLog, Changes, Versions, streamed
+from exchange.db.change_log import FIRST_PAGE, ChangeLog, Changes, RowVersions, streamed
 from exchange.db.compiled import Frequent, Statement
 from exchange.db.outbox import Position
 from exchange.db.postgresql import loaders
@@ -81,8 +81,8 @@ class PostgreSQLChangeLog(ChangeLog):
     def listing(self, source_id: int, after: Position | None) -> Statement:
         return _LISTING.format(limit="ALL"), (source_id, *since(after), source_id)
 
-    def versions(self, source_id: int, after: Position | None) -> Iterator[Versions]:
-        return map(Versions._make, chain.from_iterable(streamed((_VERSIONS, (source_id, *since(after), source_id)))))
+    def versions(self, source_id: int, after: Position | None) -> Iterator[RowVersions]:
+        return map(RowVersions._make, chain.from_iterable(streamed((_VERSIONS, (source_id, *since(after), source_id)))))
 
     def location(self, table: str) -> tuple[str, str, str]:
         found = fetch(_LOCATION, [connection.ops.quote_name(table)])

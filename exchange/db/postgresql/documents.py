@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 from django.db import ProgrammingError
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.db.postgresql.expressions import (
     IS_JSON_NULL,
     NEEDS_PYTHON,
-    Columns,
+    ColumnTypes,
     Expression,
     Unable,
     column_of,
@@ -52,7 +52,7 @@ class Renderer:
 
     def __init__(self, document: Document) -> None:
         row, key = document.row, document.key.fields[0]
-        self._table, self._columns = table_of(document.model), Columns(document)
+        self._table, self._columns = table_of(document.model), ColumnTypes(document)
         self._key, self._key_type = column_of(key), self._columns.type(key)
         try:
             self._expression = expression = Expression(document, self._columns)
@@ -103,7 +103,7 @@ class Renderer:
             groups = ", ".join(f"({first}, {min(first + _PER_ROW - 1, span[-1])})" for first in span[::_PER_ROW])
             names, is_wanted = "low, high", "BETWEEN wanted.low AND wanted.high"
         else:
-            groups = ", ".join(f"({self._array(some)})" for some in chunks(keys, _PER_ROW))
+            groups = ", ".join(f"({self._array(some)})" for some in chunked(keys, _PER_ROW))
             names, is_wanted = "keys", "= ANY(wanted.keys)"
         result = self._run(
             f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted ({names}), "

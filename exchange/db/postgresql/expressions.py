@@ -46,7 +46,7 @@ class Unable(Exception):
     """Only Python can write this document."""
 
 
-class Columns:
+class ColumnTypes:
     """The types that the columns of a document's tables have at the moment."""
 
     def __init__(self, document: Document) -> None:
@@ -80,7 +80,7 @@ class Columns:
 class Expression:
     """Raises Unable."""
 
-    def __init__(self, document: Document, columns: Columns) -> None:
+    def __init__(self, document: Document, columns: ColumnTypes) -> None:
         self._columns = columns
         self._aliases = 0
         #: Those on whose types it depends.

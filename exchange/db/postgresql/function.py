@@ -199,7 +199,7 @@ _PACKED = """
 
 
 @dataclass(frozen=True)
-class Column:
+class WatchedColumn:
     name: str
     position: int
     type: str
@@ -207,11 +207,11 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class UpdateTest:
     """The columns of which an update has to change one. If the table is no longer so, every update registers."""
 
     table: str
-    columns: Sequence[Column]
+    columns: Sequence[WatchedColumn]
     last_position: int
 
     def image(self, row: str) -> str:
@@ -223,13 +223,15 @@ class Comparison:
         return f"has_column_privilege({next_column}, 'SELECT') IS NULL"
 
 
-def options(columns: Sequence[Column], *, is_styled: bool = False) -> str:
+def options(columns: Sequence[WatchedColumn], *, is_styled: bool = False) -> str:
     """For a key of these columns. `is_styled` says that other texts depend on settings."""
     styles = {} if _are_plain(columns) and not is_styled else _STYLES
     return " ".join([_OPTIONS, *(f"SET {name} = '{value}'" for name, value in styles.items())])
 
 
-def body(watch: Watch, schema: str, columns: Sequence[Column], comparison: Comparison | None, *, by_row: bool) -> str:
+def body(
+    watch: Watch, schema: str, columns: Sequence[WatchedColumn], comparison: UpdateTest | None, *, by_row: bool
+) -> str:
     queue = Identifier(schema, "exchange_queue").as_string()
     insert = _insert(schema)
     row = f"{_NEW_ID}, {watch.source_id}, {literal(watch.via)}"
@@ -267,7 +269,7 @@ def register(watch: Watch, schema: str, keys: str) -> str:
     )
 
 
-def key_text(names: Sequence[str], columns: Sequence[Column]) -> str:
+def key_text(names: Sequence[str], columns: Sequence[WatchedColumn]) -> str:
     return _key(names, plain=_are_plain(columns))
 
 
@@ -275,7 +277,7 @@ def _insert(schema: str) -> str:
     return f"INSERT INTO {Identifier(schema, 'exchange_queue').as_string()} (id, source_id, via, keys, size)"
 
 
-def _insert_one(watch: Watch, columns: Sequence[Column], queue: str) -> str:
+def _insert_one(watch: Watch, columns: Sequence[WatchedColumn], queue: str) -> str:
     keys = """concat('["', _key, '"]')""" if _is_short(columns) else "json_build_array(_key)"
     row_id = _CHEAP_ID.format(queue=literal(queue))
     # The column's default would convert the transaction's id twice.
@@ -285,7 +287,7 @@ def _insert_one(watch: Watch, columns: Sequence[Column], queue: str) -> str:
     )
 
 
-def _read_statement(columns: Sequence[Column], comparison: Comparison | None) -> tuple[str, str]:
+def _read_statement(columns: Sequence[WatchedColumn], comparison: UpdateTest | None) -> tuple[str, str]:
     names = [Identifier(column.name).as_string() for column in columns]
     key = short_key = _key(names, plain=_are_plain(columns))
     if not _is_short(columns):
@@ -307,19 +309,19 @@ def _read_statement(columns: Sequence[Column], comparison: Comparison | None) ->
     return _ONE_OF_STATEMENT.format(**one, update=one_updated), _MANY_OF_STATEMENT.format(**many, update=many_updated)
 
 
-def _compare_row(comparison: Comparison) -> str:
+def _compare_row(comparison: UpdateTest) -> str:
     old, new = map(comparison.image, ("old", "new"))
     return _COMPARE_ROW.format(old=old, new=new, has_no_new_column=comparison.has_no_new_column())
 
 
-def _read_row(columns: Sequence[Column]) -> tuple[str, str]:
+def _read_row(columns: Sequence[WatchedColumn]) -> tuple[str, str]:
     names = {age: [f"{age}.{Identifier(column.name).as_string()}" for column in columns] for age in ("old", "new")}
     parts = {age: _key(names[age], plain=_are_plain(columns)) for age in names}
     parts["unchanged"] = "false" if any(column.is_virtual for column in columns) else _unchanged(columns, names["new"])
     return _ONE_OF_ROW.format_map(parts), _MANY_OF_ROW.format_map(parts)
 
 
-def _general(watch: Watch, schema: str, columns: Sequence[Column], insert: str, row: str) -> str:
+def _general(watch: Watch, schema: str, columns: Sequence[WatchedColumn], insert: str, row: str) -> str:
     names = [literal(column.name) for column in columns]
     key = _key([f"%{number + 2}$I" for number in range(len(columns))], plain=False)
     return _GENERAL.format(
@@ -343,7 +345,7 @@ def _key(names: Sequence[str], *, plain: bool) -> str:
     return f'{text} COLLATE "C"'
 
 
-def _unchanged(columns: Sequence[Column], names: Sequence[str]) -> str:
+def _unchanged(columns: Sequence[WatchedColumn], names: Sequence[str]) -> str:
     """Costs nothing when it runs, but fails to compile once a plain column has another type."""
     if not _are_plain(columns):
         return "true"
@@ -351,11 +353,11 @@ def _unchanged(columns: Sequence[Column], names: Sequence[str]) -> str:
     return f"(true OR {' OR '.join(checks)})"
 
 
-def _is_short(columns: Sequence[Column]) -> bool:
+def _is_short(columns: Sequence[WatchedColumn]) -> bool:
     return len(columns) == 1 and columns[0].type in _SHORT_TYPES
 
 
-def _are_plain(columns: Sequence[Column]) -> bool:
+def _are_plain(columns: Sequence[WatchedColumn]) -> bool:
     return all(column.type in _PLAIN_TYPES for column in columns)
 
 

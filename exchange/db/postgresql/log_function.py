@@ -18,7 +18,7 @@ from psycopg.sql import Identifier
 from exchange.db.capture import VERSION_MARK, Log, Watch
 from exchange.db.postgresql import function
 from exchange.db.postgresql.expressions import IS_JSON_NULL, NEEDS_PYTHON_SQL
-from exchange.db.postgresql.function import Column, Comparison, literal
+from exchange.db.postgresql.function import UpdateTest, WatchedColumn, literal
 from exchange.formats import types
 from exchange.mapping.fields import AnyField, form_of, has_json, stored_as
 
@@ -184,7 +184,7 @@ def row_trigger(watch: Watch) -> str:
     return f"_{watch.name}_row"
 
 
-def options(watch: Watch, columns: Sequence[Column]) -> str:
+def options(watch: Watch, columns: Sequence[WatchedColumn]) -> str:
     assert watch.log
     read = [column for column in columns if column.name in watch.needed]
     is_style_free = all(column.type in _STYLE_FREE for column in read) and not watch.log.condition
@@ -196,14 +196,14 @@ def condition(log: Log) -> str:
     return connection.ops.compose_sql(*log.condition)  # type: ignore[attr-defined]
 
 
-def compared_as_text(log: Log, columns: Sequence[Column]) -> list[str]:
+def compared_as_text(log: Log, columns: Sequence[WatchedColumn]) -> list[str]:
     """Columns whose operators are off the function's search path, so that it would compare them with case."""
     caseless = (column.name for column in columns if column.type.rpartition(".")[2] in ("citext", "citext[]"))
     sql = condition(log)
     return [name for name in caseless if re.search(rf"{re.escape(Identifier(name).as_string())}(?!::text| IS )", sql)]
 
 
-def body(watch: Watch, schema: str, table: Comparison, *, has_truncate: bool) -> str:
+def body(watch: Watch, schema: str, table: UpdateTest, *, has_truncate: bool) -> str:
     """`table` has all of the columns. Without `has_truncate`, a truncate is logged as a delete of each row."""
     log, known = watch.log, {column.name: column for column in table.columns}
     assert log
@@ -217,7 +217,7 @@ def body(watch: Watch, schema: str, table: Comparison, *, has_truncate: bool) ->
         return _INSERT.format(table=target, origin=literal(target), id=_ID, **given, **parts)
 
     deleted = "CASE TG_OP WHEN 'TRUNCATE' THEN 'x' ELSE 'd' END" if has_truncate else "'d'"
-    watched = Comparison(table.table, [known[name] for name in log.watched or ()], table.last_position)
+    watched = UpdateTest(table.table, [known[name] for name in log.watched or ()], table.last_position)
     are_equal = f"record_image_eq({watched.image('old')}, {watched.image('new')})"
     return _BODY.format(
         version=VERSION_MARK,
@@ -241,7 +241,7 @@ def body(watch: Watch, schema: str, table: Comparison, *, has_truncate: bool) ->
     )
 
 
-def _key(watch: Watch, log: Log, known: dict[str, Column], age: str) -> str:
+def _key(watch: Watch, log: Log, known: dict[str, WatchedColumn], age: str) -> str:
     """Null for a row that is outside the filter."""
     key = function.key_text([_column(age, name) for name in watch.columns], [known[name] for name in watch.columns])
     if not log.condition:
@@ -250,7 +250,7 @@ def _key(watch: Watch, log: Log, known: dict[str, Column], age: str) -> str:
     return f"CASE WHEN (SELECT {condition(log)} FROM (SELECT {columns}) AS _row) THEN {key} END"
 
 
-def _value(field: AnyField, column: Column) -> tuple[str, bool, str]:
+def _value(field: AnyField, column: WatchedColumn) -> tuple[str, bool, str]:
     """JSON of the column `{0}`, whether that is its wire form, and for which values it is."""
     form = form_of(stored_as(field))
     if has_json(field) and column.type in ("json", "jsonb"):
@@ -277,7 +277,7 @@ def _row(log: Log, values: list[tuple[str, bool, str]], age: str) -> str:
     return storing + (_UNCOVERED.format(covered=" AND ".join(covered)) if covered else "")
 
 
-def _general(watch: Watch, log: Log, columns: Sequence[Column]) -> str:
+def _general(watch: Watch, log: Log, columns: Sequence[WatchedColumn]) -> str:
     now = {column.name: f"_names[{number}]" for number, column in enumerate(columns, 1)}
     stored = {field.column: name for field, name in log.members}
     members = ", ".join(literal(stored[column.name]) if column.name in stored else "NULL" for column in columns)

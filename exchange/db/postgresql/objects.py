@@ -9,7 +9,7 @@ from django.db.models.lookups import GreaterThan
 
 from exchange.db.base import execute, fetch
 from exchange.db.compiled import Statement
-from exchange.db.objects import Nulls, Reader, Wanted, quoted
+from exchange.db.objects import Nulls, ObjectReader, Wanted, quoted
 from exchange.db.postgresql import statements
 from exchange.db.postgresql.statements import FIRST_OVER, MEASURABLE, SMALL, array, attempt
 from exchange.formats import types
@@ -38,7 +38,7 @@ class Outdated(Exception):
     """A column's type is no longer what the statements were written for."""
 
 
-class PostgreSQLReader(Reader):
+class PostgreSQLReader(ObjectReader):
     """Each read raises Outdated if a column has changed."""
 
     def __init__(self, document: Document) -> None:

@@ -3,7 +3,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from exchange.db.compiled import Frequent, Statement
-from exchange.db.outbox import EVENT_IS_DUE, EVENTS, JOURNAL_COLUMNS, PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
+from exchange.db.outbox import (
+    EVENT_IS_DUE,
+    EVENTS,
+    JOURNAL_COLUMNS,
+    PAGE_BYTES,
+    PAGE_ROWS,
+    Outbox,
+    Position,
+    QueuedKeys,
+    json,
+)
 from exchange.db.postgresql.session import send
 
 # It also changes at a restart, which costs one poll from the queue's beginning.
@@ -109,8 +119,8 @@ class PostgreSQLOutbox(Outbox):
     def position(self) -> Statement:
         return _POSITION, ()
 
-    def page(self, source_id: int, after: Row | Position | None) -> Statement:
-        if isinstance(after, Row):
+    def page(self, source_id: int, after: QueuedKeys | Position | None) -> Statement:
+        if isinstance(after, QueuedKeys):
             return _AFTER_ROW, (source_id, after.xid, after.id)
         return _AFTER_POSITION, (source_id, *since(after), source_id)
 

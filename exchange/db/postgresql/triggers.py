@@ -158,7 +158,7 @@ class PostgreSQLTriggers(Triggers):
     def condition_fault(self, watch: Watch) -> str:
         if not (watch.log and watch.log.condition and (found := _described(watch))):
             return ""
-        columns = [function.Column(*json.loads(one)) for one in found[0][5]]
+        columns = [function.WatchedColumn(*json.loads(one)) for one in found[0][5]]
         for name in log_function.compared_as_text(watch.log, columns):
             return _('it would compare the citext column "%(name)s" with case. Use "iexact".') % {"name": name}
         try:
@@ -194,11 +194,11 @@ def _plan(watch: Watch) -> _Plan | None:
     if not (found := _described(watch)):
         return None
     [(table, schema, partitions, has_parent, heirs, described, last_position, full_name, installed_body)] = found
-    known = {column.name: column for column in (function.Column(*json.loads(one)) for one in described)}
+    known = {column.name: column for column in (function.WatchedColumn(*json.loads(one)) for one in described)}
     if not known.keys() >= watch.needed:
         return None
     compared = [column for name, column in known.items() if name not in (watch.ignored or ())]
-    comparison = function.Comparison(full_name, compared, last_position)
+    comparison = function.UpdateTest(full_name, compared, last_position)
 
     by_row = bool(partitions or has_parent or watch.log)
     if watch.log:

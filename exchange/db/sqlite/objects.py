@@ -10,7 +10,7 @@ from django.db.models import F, Func, QuerySet, Value
 from django.db.models.functions import Replace
 
 from exchange.db.base import fetch
-from exchange.db.objects import Reader, Wanted
+from exchange.db.objects import ObjectReader, Wanted
 from exchange.mapping.fields import AnyField, holds_json, stored_as
 from exchange.mapping.keys import Key
 from exchange.mapping.relations import Join
@@ -18,7 +18,7 @@ from exchange.mapping.relations import Join
 _INT64 = range(-(2**63), 2**63)
 
 
-class SQLiteReader(Reader):
+class SQLiteReader(ObjectReader):
     @classmethod
     def key_texts(cls, rows: QuerySet[Any], *keys: Key) -> Iterator[tuple[str | None, ...]]:
         names = list(dict.fromkeys(name for key in keys for name in key.lookups))

@@ -2,11 +2,11 @@ import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
 
 from django.db import connection
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.db.base import fetch
 from exchange.db.compiled import Statement
-from exchange.db.outbox import EVENT_IS_DUE, EVENTS, PAGE_BYTES, PAGE_ROWS, Outbox, Position, Row, json
+from exchange.db.outbox import EVENT_IS_DUE, EVENTS, PAGE_BYTES, PAGE_ROWS, Outbox, Position, QueuedKeys, json
 
 _VERSION = (
     "SELECT * FROM exchange_bus WHERE id = %s",
@@ -58,8 +58,8 @@ class SQLiteOutbox(Outbox):
     def position(self) -> Statement:
         return "SELECT 1 WHERE false", ()
 
-    def page(self, source_id: int, after: Row | Position | None) -> Statement:
-        return _PAGE, (source_id, after.xid if isinstance(after, Row) else 0)
+    def page(self, source_id: int, after: QueuedKeys | Position | None) -> Statement:
+        return _PAGE, (source_id, after.xid if isinstance(after, QueuedKeys) else 0)
 
     def events(self, bus_id: int, after: Position | None) -> Statement:
         return EVENTS.format(is_due=_IS_DUE), (bus_id,)
@@ -80,7 +80,7 @@ class SQLiteOutbox(Outbox):
                 _STORE_HASHES.format(", ".join(["(%s, %s, %s)"] * len(some))),
                 tuple(value for key, digest in some for value in (source_id, key, digest)),
             )
-            for some in chunks(digests.items(), 1000)
+            for some in chunked(digests.items(), 1000)
         ]
 
     def _row_ids(self, ids: Sequence[str]) -> str:

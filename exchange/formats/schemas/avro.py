@@ -12,7 +12,7 @@ import fastavro
 from exchange.formats import connect, jsontext
 from exchange.formats.schemas import avro_limits, avro_rows, connect_json, converting
 from exchange.formats.schemas.converting import Convert, Converter
-from exchange.formats.schemas.format import Format, child, referenced
+from exchange.formats.schemas.format import SchemaFormat, child, referenced
 from exchange.formats.schemas.registry import Registry, Schema
 from exchange.formats.schemas.types import Kind, Type, is_ours, legal, original
 from exchange.formats.temporal import LocalDateTime
@@ -22,7 +22,7 @@ _LOGICAL_TYPES = {Kind.DECIMAL: "decimal", Kind.DATE: "date", Kind.TIME: "time-m
 _CONNECT_NAME = "connect.name"
 
 
-class Avro(Format):
+class Avro(SchemaFormat):
     kind = "AVRO"
 
     def text(self, kind: Type, previous: str | None) -> str:

@@ -8,7 +8,7 @@ from exchange.formats.schemas.registry import Registry, Schema
 from exchange.formats.schemas.types import Type
 
 
-class Format(ABC):
+class SchemaFormat(ABC):
     """Its bytes are those that follow the schema's id in Confluent's wire format."""
 
     #: The registry's name for it.

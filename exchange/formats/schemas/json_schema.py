@@ -6,10 +6,10 @@ from typing import Any
 
 from exchange.formats import jsontext
 from exchange.formats.schemas.converting import Converter
-from exchange.formats.schemas.format import Format, child
+from exchange.formats.schemas.format import SchemaFormat, child
 from exchange.formats.schemas.registry import Registry, Schema
 from exchange.formats.schemas.types import Kind, Type
-from exchange.serdes import Json
+from exchange.formats.serdes import Json
 
 _TYPES = {
     Kind.BOOLEAN: ["boolean"],
@@ -22,7 +22,7 @@ _TYPES = {
 _FORMATS = {Kind.DATE: "date", Kind.TIMESTAMP: "date-time", Kind.UUID: "uuid"}
 
 
-class JsonSchema(Format):
+class JsonSchema(SchemaFormat):
     """A registry lets a closed object gain a property but not lose one, so a dropped field stays, as deprecated."""
 
     kind = "JSON"

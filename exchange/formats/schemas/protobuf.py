@@ -13,7 +13,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from exchange.formats import connect, jsontext
 from exchange.formats.schemas import converting
 from exchange.formats.schemas.converting import Convert, Converter
-from exchange.formats.schemas.format import Format, child, referenced
+from exchange.formats.schemas.format import SchemaFormat, child, referenced
 from exchange.formats.schemas.proto_files import BOXED, BOXED_JSON, ProtoText, compiled, json_name, scalar_name
 from exchange.formats.schemas.registry import Registry, Schema
 from exchange.formats.schemas.types import Kind, Type, is_ours, original
@@ -32,7 +32,7 @@ _SCALARS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class Protobuf(Format):
+class Protobuf(SchemaFormat):
     kind = "PROTOBUF"
     numbers_fields = True
 

@@ -10,15 +10,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import orjson
 
-from exchange.changes import NULL
 from exchange.errors import MessageError, RegistryUnavailable, SchemaError, SchemaRefused
 from exchange.formats import connect, jsontext
 from exchange.formats.schemas import connect_json
-from exchange.formats.schemas.format import Format
+from exchange.formats.schemas.format import SchemaFormat
 from exchange.formats.schemas.inferring import inferred
 from exchange.formats.schemas.registry import MemoryRegistry, Registry, Schema
 from exchange.formats.schemas.types import Kind, Type
-from exchange.serdes import Json, Serde, serde
+from exchange.formats.serdes import Json, Serde, serde
+from exchange.plugins.changes import NULL
 
 #: So many bytes come before a message in Confluent's wire format.
 HEADER = 5
@@ -167,7 +167,7 @@ class RegistrySerde(SchemaSerde):
         _format(cls.name, *cls.format_path)
 
     @property
-    def format(self) -> Format:
+    def format(self) -> SchemaFormat:
         return _format(self.name, *self.format_path)
 
     def schema(self, kind: Type, subject: str) -> str:
@@ -285,7 +285,7 @@ class JsonSchemaSerde(RegistrySerde):
 
 
 @cache
-def _format(extra: str, module: str, name: str) -> Format:
+def _format(extra: str, module: str, name: str) -> SchemaFormat:
     try:
         return getattr(import_module(f"{__package__}.{module}"), name)()
     except ImportError as error:
@@ -324,7 +324,7 @@ def _framed(name: str, start: bytes, write: Callable[[Any], bytes]) -> Callable[
 
 
 @lru_cache(maxsize=1024)
-def _reader(form: Format, registry: Registry, schema_id: int) -> Callable[[bytes], Any]:
+def _reader(form: SchemaFormat, registry: Registry, schema_id: int) -> Callable[[bytes], Any]:
     if (schema := registry.get(schema_id)) is None:
         raise ValueError(f"the registry has no schema with the id {schema_id}")
     if schema.kind != form.kind:
@@ -333,7 +333,7 @@ def _reader(form: Format, registry: Registry, schema_id: int) -> Callable[[bytes
 
 
 @lru_cache(maxsize=64)
-def _imitator(form: Format, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
+def _imitator(form: SchemaFormat, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
     if (schema := registry.get(int.from_bytes(sample[1:HEADER]))) is None:
         raise ValueError("the registry does not have its schema")
     return form.imitator(schema, registry, sample[HEADER:])

@@ -12,7 +12,7 @@ from exchange.incoming.replica.change import Edit, Resource
 from exchange.incoming.replica.deleting import delete
 from exchange.incoming.replica.matching import match
 from exchange.incoming.replica.plan import Need, Plan
-from exchange.incoming.replica.schema import Schema
+from exchange.incoming.replica.schema import ReplicaSchema
 from exchange.incoming.replica.unavailable import require_rows
 from exchange.incoming.replica.vacating import vacate
 from exchange.incoming.replica.writing import Conflict, write
@@ -21,7 +21,7 @@ from exchange.incoming.replica.writing import Conflict, write
 _ROUNDS = 20
 
 
-def apply(schema: Schema, edits: Sequence[Edit], on_conflict: Callable[[], None]) -> dict[Edit, list[Need]]:
+def apply(schema: ReplicaSchema, edits: Sequence[Edit], on_conflict: Callable[[], None]) -> dict[Edit, list[Need]]:
     """Returns what the others wait for. Raises PermanentError, and IntegrityError where no edit can be blamed.
 
     `on_conflict` is called before anything is found wanting, and may raise.
@@ -71,7 +71,7 @@ def _way(edit: Edit, error: str) -> Need:
     return Need(f"another row to make way ({error.splitlines()[0]})", tuple(tables))
 
 
-def _write(schema: Schema, plan: Plan, *, afresh: bool) -> None:
+def _write(schema: ReplicaSchema, plan: Plan, *, afresh: bool) -> None:
     left_out = {need.row for needs in plan.unmet().values() for need in needs}
     rows = {
         table: [row for edit, row in some if edit not in plan.blocked and row not in left_out]

@@ -11,6 +11,7 @@ from django.utils.translation import gettext_noop
 from exchange import db
 from exchange.db.locks import Space
 from exchange.errors import MessageError, summary
+from exchange.flows.holds import processing_hold
 from exchange.handlers import Decline, ImportHandler, PermanentError
 from exchange.incoming.batch import BatchImport, Outcomes, Restart
 from exchange.incoming.decoding import Decoder, Stored
@@ -25,7 +26,6 @@ from exchange.incoming.replica.plan import resources_of
 from exchange.incoming.replica.replica import Replica
 from exchange.incoming.replica.unavailable import require_no_dead_letters
 from exchange.models import IncomingMessage, Subscription
-from exchange.operations.holds import processing_hold
 
 Status = IncomingMessage.Status
 

@@ -19,7 +19,7 @@ Fields: TypeAlias = dict[str, Any]
 
 
 @dataclass(slots=True, eq=False)
-class Change:
+class RowChange:
     """It has no rows for a tombstone, and any number for a record set."""
 
     target: Target
@@ -36,16 +36,16 @@ class Change:
     def is_object(self) -> bool:
         return bool(self.rows) and not self.is_set
 
-    def replaces(self, earlier: Change) -> bool:
+    def replaces(self, earlier: RowChange) -> bool:
         """Whether nothing of the earlier one is left after this."""
         return not (self.is_object and earlier.is_object) or self.sent[0].keys() >= earlier.sent[0].keys()
 
-    def after(self, earlier: Change) -> Change:
+    def after(self, earlier: RowChange) -> RowChange:
         """Both as one."""
         if self.replaces(earlier):
             return self
         sent, row = earlier.sent[0] | self.sent[0], earlier.rows[0] | self.rows[0]
-        return Change(self.target, self.key, [sent], [row], False, self.unavailable.difference(row))
+        return RowChange(self.target, self.key, [sent], [row], False, self.unavailable.difference(row))
 
 
 class Resource(NamedTuple):
@@ -70,7 +70,7 @@ class Resource(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Row:
+class ReplicaRow:
     """One that is to be written."""
 
     table: Table
@@ -80,7 +80,7 @@ class Row:
     #: None where that was not looked up.
     exists: bool | None = None
     #: For an embedded row whose foreign key is known only once its owner is written: that, the key and its target.
-    owner: tuple[Row, str, str] | None = None
+    owner: tuple[ReplicaRow, str, str] | None = None
     #: For an embedded row or a member of a record set, whether it now belongs to another.
     is_taken: bool = False
     #: Whether the rest of its message may be written without it.
@@ -94,7 +94,7 @@ class Edit:
 
     #: Stands for the messages of this key.
     key: Resource
-    change: Change
-    rows: list[Row] = field(default_factory=list)
+    change: RowChange
+    rows: list[ReplicaRow] = field(default_factory=list)
     #: By their primary keys' texts.
     deletes: list[tuple[Table, str]] = field(default_factory=list)

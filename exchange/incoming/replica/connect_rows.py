@@ -9,7 +9,7 @@ from exchange.formats.connect import Schema
 from exchange.formats.schemas.serdes import Decoded
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.connect_values import DECODED, is_unavailable, reader
-from exchange.incoming.replica.envelopes import Event, Names, connect_wrapper
+from exchange.incoming.replica.envelopes import AcceptedNames, Envelope, connect_wrapper
 from exchange.incoming.replica.table import Table
 from exchange.mapping.tables.columns import wire_name
 
@@ -24,7 +24,7 @@ class ConnectRows:
         self._key = tuple(key)
         self._readers = {f.attname: reader(f) for f in fields if f.attname in table.converters or f.attname in key}
         self._children = {name: ConnectRows(child) for name, child in (children or {}).items()}
-        self.names = Names(self._fields.keys(), {name for name, f in self._fields.items() if f.attname in key})
+        self.names = AcceptedNames(self._fields.keys(), {name for name, f in self._fields.items() if f.attname in key})
 
     def read(self, row: Any, schema: Schema | None) -> Any:
         """One row, or a list of them. Unavailable values are left out."""
@@ -63,7 +63,7 @@ class ConnectRows:
                 key, schema = {name: key}, schema and {"fields": [schema | {"field": name}]}
         return self.key_in(key, schema)
 
-    def old_key(self, event: Event) -> dict[str, Any] | None:
+    def old_key(self, event: Envelope) -> dict[str, Any] | None:
         """In columns that the database did not log, Debezium's `before` has nulls, zeros and empty texts."""
         before = event.before if isinstance(event.before, dict) else {}
         return self.key_in({name: value for name, value in before.items() if value not in (None, "", 0)}, event.schema)

@@ -8,18 +8,18 @@ from django.db import DEFAULT_DB_ALIAS, DataError
 from django.db.models import DO_NOTHING, QuerySet
 from django.db.models.deletion import Collector, get_candidate_relations_to_delete
 from django.db.models.signals import post_delete, pre_delete
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.formats import jsontext
 from exchange.formats.temporal import RawValue
 from exchange.handlers import PermanentError
-from exchange.incoming.replica.schema import Schema
+from exchange.incoming.replica.schema import ReplicaSchema
 from exchange.incoming.replica.table import Table
 
 _ROWS_AT_ONCE = 500
 
 
-def delete(schema: Schema, table: Table, ids: Collection[str]) -> None:
+def delete(schema: ReplicaSchema, table: Table, ids: Collection[str]) -> None:
     """Django cannot load all that a column can hold, so it gets no more than it needs."""
     model, meta = table.model, table.model._meta
     is_watched = pre_delete.has_listeners(model) or post_delete.has_listeners(model)
@@ -27,9 +27,9 @@ def delete(schema: Schema, table: Table, ids: Collection[str]) -> None:
         loaded = set(ids)
     else:
         loaded = {pk for pk in ids if _is_ordinary(table, pk)} if is_watched or meta.private_fields else set()
-    for some in chunks([pk for pk in ids if pk in loaded], _ROWS_AT_ONCE):
+    for some in chunked([pk for pk in ids if pk in loaded], _ROWS_AT_ONCE):
         _delete_instances(schema, table, some, whole=is_watched or bool(meta.parents))
-    for some in chunks([pk for pk in ids if pk not in loaded], _ROWS_AT_ONCE):
+    for some in chunked([pk for pk in ids if pk not in loaded], _ROWS_AT_ONCE):
         _delete_unloaded(schema, table, some)
 
 
@@ -41,7 +41,7 @@ def _is_ordinary(table: Table, pk: str) -> bool:
     return True
 
 
-def _delete_instances(schema: Schema, table: Table, ids: Sequence[str], *, whole: bool) -> None:
+def _delete_instances(schema: ReplicaSchema, table: Table, ids: Sequence[str], *, whole: bool) -> None:
     meta = table.model._meta
     try:
         if whole:
@@ -61,7 +61,7 @@ def _delete_instances(schema: Schema, table: Table, ids: Sequence[str], *, whole
         collector.delete()
 
 
-def _delete_unloaded(schema: Schema, table: Table, ids: Sequence[str]) -> None:
+def _delete_unloaded(schema: ReplicaSchema, table: Table, ids: Sequence[str]) -> None:
     """Local rows are found by a subquery, and follow their `on_delete`. No signal is sent for these rows."""
     for part in reversed(table.parts):
         for rows in Table(part).with_ids(ids):
@@ -77,7 +77,7 @@ def _delete_unloaded(schema: Schema, table: Table, ids: Sequence[str]) -> None:
 
 
 class _LocalCollector(Collector):
-    def __init__(self, schema: Schema, origin: QuerySet[Any]) -> None:
+    def __init__(self, schema: ReplicaSchema, origin: QuerySet[Any]) -> None:
         super().__init__(DEFAULT_DB_ALIAS, origin)
         self._schema = schema
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import orjson
 from django.db.models import DurationField, F, Q, QuerySet, Value
 from django.db.models.functions import Greatest, Least, Now
+from more_itertools import chunked
 
 from exchange import db
-from exchange.chunks import chunks
 from exchange.db.base import execute
 from exchange.errors import storable
 from exchange.incoming.replica.change import Resource
@@ -68,7 +68,7 @@ def wake(resources: Iterable[Resource]) -> None:
     """Also some of those that wait for the woken ones, or a long chain would take a batch for each link."""
     digests, count = [resource.digest for resource in resources], 0
     while count < _AT_ONCE and (ids := _awaiting(digests)):
-        for some in chunks(sorted(ids), _AT_ONCE):
+        for some in chunked(sorted(ids), _AT_ONCE):
             _unblock(IncomingMessage.objects.filter(pk__any=some))
         count += len(ids)
         provided = Dependency.objects.filter(message__probed=list(ids)[:_AT_ONCE], is_awaited=False)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext_noop
 
-from exchange.changes import NULL
 from exchange.formats import connect
 from exchange.formats.connect import Schema
 from exchange.formats.schemas.serdes import Decoded
@@ -13,6 +12,7 @@ from exchange.formats.schemas.types import is_ours as is_our_record
 from exchange.handlers import Decline, Message, PermanentError
 from exchange.incoming.replica.connect_values import DECODED, is_unavailable
 from exchange.incoming.replica.values import sent_value
+from exchange.plugins.changes import NULL
 
 NO_ROW = gettext_noop("It is about no row")
 
@@ -23,14 +23,14 @@ _DEBEZIUM_HEADER = "__debezium.context.connectorName"
 _DELETED = "__deleted"
 
 
-class Names(NamedTuple):
+class AcceptedNames(NamedTuple):
     """What a message may call a model's fields."""
 
     every: Set[str] = frozenset()
     of_key: Set[str] = frozenset()
 
 
-class Event(NamedTuple):
+class Envelope(NamedTuple):
     """What a message says about a row."""
 
     #: A row, a list of rows, or NULL for a deletion.
@@ -62,7 +62,7 @@ class Truncated(PermanentError):
         return False
 
 
-def read_event(message: Message, names: Names) -> Event:
+def read_event(message: Message, names: AcceptedNames) -> Envelope:
     """Raises Decline for a message that is about no row, and PermanentError."""
     event = _event(message, connect_wrapper(message.value) or sent_value(message), names)
     is_decoded = isinstance(message.value, Decoded) and message.value.has_logical_types
@@ -75,14 +75,14 @@ def connect_wrapper(value: Any) -> Any:
     return value.wrapper if schema and not is_our_record(str(schema.get("name"))) else None
 
 
-def _event(message: Message, value: Any, names: Names) -> Event:
+def _event(message: Message, value: Any, names: AcceptedNames) -> Envelope:
     schema = None
     is_wrapped = connect.is_wrapper(value) and _wraps(value, names)
     if is_wrapped:
         schema, payload = value["schema"], value["payload"]
         value = NULL if payload is None else payload
     if not isinstance(value, dict):
-        return Event(value, None, is_wrapped, schema)
+        return Envelope(value, None, is_wrapped, schema)
     if _is_envelope(value, names):
         return _open(value, schema)
     if _is_notice(value, message.key) and not value.keys() <= names.every:
@@ -90,9 +90,11 @@ def _event(message: Message, value: Any, names: Names) -> Event:
     # What Debezium's ExtractNewRecordState leaves.
     if _DELETED in value and _DELETED not in names.every:
         return (
-            Event(NULL, value, True, schema) if value[_DELETED] in ("true", True) else Event(value, None, True, schema)
+            Envelope(NULL, value, True, schema)
+            if value[_DELETED] in ("true", True)
+            else Envelope(value, None, True, schema)
         )
-    return Event(value, None, is_wrapped or _is_from_debezium(message, value), schema)
+    return Envelope(value, None, is_wrapped or _is_from_debezium(message, value), schema)
 
 
 def _is_from_debezium(message: Message, row: dict[str, Any]) -> bool:
@@ -102,7 +104,7 @@ def _is_from_debezium(message: Message, row: dict[str, Any]) -> bool:
     return str(message.key).startswith("{") and any(map(is_unavailable, row.values()))
 
 
-def _wraps(value: dict[str, Any], names: Names) -> bool:
+def _wraps(value: dict[str, Any], names: AcceptedNames) -> bool:
     """A model may have fields called "schema" and "payload". Then the payload has to show that it is the row."""
     payload = value["payload"]
     if not value.keys() <= names.every:
@@ -110,7 +112,7 @@ def _wraps(value: dict[str, Any], names: Names) -> bool:
     return _has_key(payload, names) or (isinstance(payload, dict) and _is_envelope(payload, names))
 
 
-def _is_envelope(value: dict[str, Any], names: Names) -> bool:
+def _is_envelope(value: dict[str, Any], names: AcceptedNames) -> bool:
     """A model may have fields called "op" or "after". Its flat row then has its other fields beside them."""
     if "op" not in value or not any(name in value for name in ("before", "after", "source")):
         return False
@@ -122,7 +124,7 @@ def _is_envelope(value: dict[str, Any], names: Names) -> bool:
     return "op" not in names.every or (isinstance(source, dict) and "connector" in source and "ts_ms" in value)
 
 
-def _has_key(row: Any, names: Names) -> bool:
+def _has_key(row: Any, names: AcceptedNames) -> bool:
     return isinstance(row, dict) and not names.of_key.isdisjoint(row)
 
 
@@ -131,7 +133,7 @@ def _is_notice(value: dict[str, Any], key: Any) -> bool:
     return is_heartbeat or value.keys() >= _NOTICES[0] or value.keys() >= _NOTICES[1]
 
 
-def _open(envelope: dict[str, Any], schema: Schema | None) -> Event:
+def _open(envelope: dict[str, Any], schema: Schema | None) -> Envelope:
     op, source = envelope["op"], envelope.get("source")
     is_ours = isinstance(source, dict) and source.get("connector") == "kafkabus"
     # Before its own "t", kafkabus sends a tombstone for each row.
@@ -148,4 +150,4 @@ def _open(envelope: dict[str, Any], schema: Schema | None) -> Event:
     except connect.UNREADABLE:
         raise PermanentError('The "schema" does not list the fields of an envelope.') from None
     after, is_connect = NULL if op == "d" else envelope["after"], schema is not None or not is_ours
-    return Event(after, envelope.get("before"), is_connect, parts.get("after") or parts.get("before"), source)
+    return Envelope(after, envelope.get("before"), is_connect, parts.get("after") or parts.get("before"), source)

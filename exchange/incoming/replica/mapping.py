@@ -9,11 +9,11 @@ from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from exchange.handlers import Message, PermanentError
-from exchange.incoming.replica.change import Change
-from exchange.incoming.replica.envelopes import Names, read_event
+from exchange.incoming.replica.change import RowChange
+from exchange.incoming.replica.envelopes import AcceptedNames, read_event
 from exchange.incoming.replica.target import Target
+from exchange.mapping.topics import overlap
 from exchange.mapping.watchable import refusal
-from exchange.topics import overlap
 
 
 class Mapping:
@@ -44,14 +44,14 @@ class Mapping:
             raise PermanentError(f'The handler\'s "topics" name no model for "{topic}". Add it, and requeue.')
         return self.targets[max(prefixes, key=len)]
 
-    def read(self, message: Message) -> Change:
+    def read(self, message: Message) -> RowChange:
         """Raises PermanentError, and Decline for a message that is about no row."""
         try:
             target = self.target(message.topic)
         except PermanentError:
             # Debezium's notices come in topics of their own, under the same prefix.
             with suppress(PermanentError):
-                read_event(message, Names())
+                read_event(message, AcceptedNames())
             raise
         return target.read(message)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from exchange.handlers import PermanentError
-from exchange.incoming.replica.change import Edit, Row
+from exchange.incoming.replica.change import Edit, ReplicaRow
 from exchange.incoming.replica.table import Table, matching, parsed, text_in, texts
 from exchange.incoming.replica.target import Target
 from exchange.mapping.embeds import Children, Embed, Links
@@ -18,7 +18,7 @@ class _Group(NamedTuple):
     edit: Edit
     #: None for the list of an owner that has no id yet.
     key: str | None
-    rows: list[Row]
+    rows: list[ReplicaRow]
 
 
 def match(edits: Sequence[Edit]) -> None:
@@ -43,11 +43,11 @@ def _match_objects(target: Target, edits: list[Edit]) -> None:
     for edit in edits:
         change, key = edit.change, edit.key.key
         if not change.is_object:
-            sets.append(_Group(edit, key, [Row(table, fields.copy()) for fields in change.rows]))
+            sets.append(_Group(edit, key, [ReplicaRow(table, fields.copy()) for fields in change.rows]))
         elif is_plain and len(change.rows[0]) == whole:
-            edit.rows.append(Row(table, change.rows[0], key))  # Its write does not depend on what is there.
+            edit.rows.append(ReplicaRow(table, change.rows[0], key))  # Its write does not depend on what is there.
         else:
-            objects.append(_Group(edit, key, [Row(table, change.rows[0].copy())]))
+            objects.append(_Group(edit, key, [ReplicaRow(table, change.rows[0].copy())]))
     stored = _stored(table, target.key, objects)
     ids = {row: text_in(row.fields, table.primary) for _edit, _key, [row] in objects}
     others = {pk for _edit, key, [row] in objects if (pk := ids[row]) is not None and pk not in stored[key]}
@@ -66,14 +66,14 @@ def _match_objects(target: Target, edits: list[Edit]) -> None:
     _replace(table, target.key, sets)
 
 
-_Owners = list[tuple[Edit, list[Row], list[str]]]
+_Owners = list[tuple[Edit, list[ReplicaRow], list[str]]]
 
 
 def _match_children(children: Children, table: Table, owners: _Owners) -> None:
     groups = []
     for edit, key, owner, sent in _lists(children, owners):
         keep_id = edit.change.target.by_id or edit.change.is_set
-        rows = [Row(table, table.convert(one, keep_id=keep_id)) for one in sent]
+        rows = [ReplicaRow(table, table.convert(one, keep_id=keep_id)) for one in sent]
         for row, one in zip(rows, sent, strict=True):
             table.check_names(one, given=[children.pointer])
             _point(row, children, owner)
@@ -95,7 +95,7 @@ def _match_links(links: Links, table: Table, owners: _Owners) -> None:
         for far_id, fields in wanted.items():
             # The key that an owner leaves deletes its links, unless they are written again.
             if far_id not in present or owner.is_taken:
-                edit.rows.append(row := Row(table, fields, exists=False, is_optional=_is_optional(links)))
+                edit.rows.append(row := ReplicaRow(table, fields, exists=False, is_optional=_is_optional(links)))
                 _point(row, links, owner)
                 if far_id in present:
                     _take_over(row, present[far_id])
@@ -124,7 +124,7 @@ def _owner_key(embed: Embed) -> Key:
     return Key(embed.model, [f"{pointer.name}__{name}" for name in Key.primary(pointer.related_model).lookups])
 
 
-def _point(row: Row, embed: Embed, owner: Row) -> None:
+def _point(row: ReplicaRow, embed: Embed, owner: ReplicaRow) -> None:
     if embed.link in owner.fields:
         row.fields[embed.pointer] = owner.fields[embed.link]
     else:
@@ -162,7 +162,7 @@ def _stored(table: Table, key: Key, groups: list[_Group]) -> dict[str | None, li
     return stored
 
 
-def _take_over(row: Row, pk: str) -> None:
+def _take_over(row: ReplicaRow, pk: str) -> None:
     table = row.table
     values = table.primary.parse(pk) or ()
     row.id, row.exists = pk, True

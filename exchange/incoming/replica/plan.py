@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from exchange.incoming.replica.change import Edit, Resource, Row
-from exchange.incoming.replica.schema import Reference, Schema
+from exchange.incoming.replica.change import Edit, ReplicaRow, Resource
+from exchange.incoming.replica.schema import EnforcedKey, ReplicaSchema
 from exchange.incoming.replica.table import Table, matching, parsed, text_in, texts
 from exchange.incoming.replica.value_limits import check_integers
 from exchange.mapping.keys import Key
@@ -22,17 +22,17 @@ class Need(NamedTuple):
     awaited: tuple[Resource, ...]
     providers: Sequence[Edit] = ()
     #: Set where only this optional row needs it.
-    row: Row | None = None
+    row: ReplicaRow | None = None
 
 
 class Plan:
     def __init__(
-        self, schema: Schema, edits: Sequence[Edit], known: Mapping[Edit, Need], *, with_unique_keys: bool
+        self, schema: ReplicaSchema, edits: Sequence[Edit], known: Mapping[Edit, Need], *, with_unique_keys: bool
     ) -> None:
         """`known` is what failed writes have shown. Unique keys seldom conflict, so they too wait for a failure."""
         self._schema = schema
         self._edits = edits
-        self.rows: dict[Table, list[tuple[Edit, Row]]] = defaultdict(list)
+        self.rows: dict[Table, list[tuple[Edit, ReplicaRow]]] = defaultdict(list)
         self.deletes: dict[Table, dict[str, Edit]] = defaultdict(dict)
         for edit in edits:
             for row in edit.rows:
@@ -43,7 +43,7 @@ class Plan:
         #: Rows whose unique key another row takes.
         self.displaced: list[tuple[Table, str, Key, Edit]] = []
 
-        self._writers: dict[Resource, tuple[Edit, Row]] = {}
+        self._writers: dict[Resource, tuple[Edit, ReplicaRow]] = {}
         self._deleters = {
             Resource(part, pk): edit
             for table, deletes in self.deletes.items()
@@ -91,7 +91,7 @@ class Plan:
                     giver = [self._deleters[resource]] if resource in self._deleters else []
                     self._needs[edit].append(Need(f"{resource} to leave its present owner", (resource,), giver))
 
-    def _require_parents(self, table: Table, reference: Reference) -> None:
+    def _require_parents(self, table: Table, reference: EnforcedKey) -> None:
         pointing = list(self._pointing(table, reference))
         wanted = parsed(reference.parent_key, {text for text, _edit, _row in pointing})
         found = matching(reference.parent, reference.parent_key, wanted)
@@ -104,7 +104,7 @@ class Plan:
                 if need.providers != [edit]:
                     self._needs[edit].append(need)
 
-    def _require_no_referrers(self, table: Table, reference: Reference) -> None:
+    def _require_no_referrers(self, table: Table, reference: EnforcedKey) -> None:
         """A key may go once nothing points at it, or if another edit writes it again."""
         if not (leaving := self._leaving(table, reference)):
             return
@@ -151,12 +151,12 @@ class Plan:
             if (rival := first.setdefault(text, edit)) is not edit:
                 self._needs[edit].append(Need(f"another message with the same {names}", (rival.key,)))
 
-    def _pointing(self, table: Table, reference: Reference) -> Iterator[tuple[str, Edit, Row]]:
+    def _pointing(self, table: Table, reference: EnforcedKey) -> Iterator[tuple[str, Edit, ReplicaRow]]:
         for edit, row in self.rows.get(table, ()):
             if (text := text_in(row.fields, reference.key)) is not None:
                 yield text, edit, row
 
-    def _leaving(self, table: Table, reference: Reference) -> dict[str, Edit]:
+    def _leaving(self, table: Table, reference: EnforcedKey) -> dict[str, Edit]:
         """The values of the referenced key that edits delete or change."""
         key, deletes = reference.parent_key, self.deletes.get(table, {})
         if key.fields[0].primary_key:
@@ -201,7 +201,7 @@ class Plan:
         return not blocked.issuperset(need.providers)
 
 
-def resources_of(schema: Schema, row: Row) -> Iterator[Resource]:
+def resources_of(schema: ReplicaSchema, row: ReplicaRow) -> Iterator[Resource]:
     """The row, under its primary key and under each other key that something refers to."""
     for part in row.table.parts:
         if row.id is not None:

@@ -11,8 +11,8 @@ from exchange import db
 from exchange.handlers import Message, registry
 from exchange.incoming.replica.change import Edit, Resource
 from exchange.incoming.replica.mapping import Mapping
-from exchange.incoming.replica.schema import Schema
-from exchange.mapping.tables.finding import Versions
+from exchange.incoming.replica.schema import ReplicaSchema
+from exchange.mapping.tables.finding import TableVersions
 from exchange.mapping.tables.models import is_table
 from exchange.models import Subscription
 
@@ -31,11 +31,11 @@ class Replica:
             with suppress(ValidationError):  # Its own messages report that.
                 self._mappings[pk] = Mapping(its_parameters)
                 targets[pk] = self._mappings[pk].read_by(topic)
-        self.schema = Schema(targets)
+        self.schema = ReplicaSchema(targets)
         #: The ids of the subscriptions whose messages may wait for one another.
         self.neighbours = self.schema.neighbours(self._pk)
         models = [table.model for some in targets.values() for target in some for table in target.tables]
-        self._versions = Versions(models)
+        self._versions = TableVersions(models)
         # Some table changed while the mappings were read, so their foreign keys do not meet.
         self._is_mixed = len({model._meta.apps for model in models if is_table(model)}) > 1
 

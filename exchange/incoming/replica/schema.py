@@ -15,7 +15,7 @@ from exchange.incoming.replica.target import Target
 from exchange.mapping.keys import Key
 
 
-class Reference(NamedTuple):
+class EnforcedKey(NamedTuple):
     """A foreign key of a replica that the database enforces."""
 
     model: type[Model]
@@ -28,7 +28,7 @@ class Reference(NamedTuple):
         return Resource(self.parent, text, "" if field.primary_key else field.attname)
 
 
-class Schema:
+class ReplicaSchema:
     def __init__(self, targets: dict[int, list[Target]]) -> None:
         """`targets` are by subscription."""
         self._targets = targets
@@ -111,15 +111,15 @@ class Schema:
     def _constraints(self, model: type[Model]) -> Constraints:
         return db.database().constraints(model)
 
-    def _references_from(self, model: type[Model]) -> list[Reference]:
+    def _references_from(self, model: type[Model]) -> list[EnforcedKey]:
         return [
-            Reference(model, Key(model, [field.attname]), target.model, Key(target.model, [target.attname]))
+            EnforcedKey(model, Key(model, [field.attname]), target.model, Key(target.model, [target.attname]))
             for field in _foreign_keys(model)
             if field.column in self.constraints(model).foreign_keys
             for target in [field.target_field]
         ]
 
-    def _references_to(self, parent: type[Model]) -> list[Reference]:
+    def _references_to(self, parent: type[Model]) -> list[EnforcedKey]:
         """Those that a deletion has to wait for: a replica's, and a local model's that protect the row."""
         awaited = [
             field

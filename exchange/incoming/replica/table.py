@@ -6,8 +6,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import FileField, Model, QuerySet
+from more_itertools import chunked
 
-from exchange.chunks import chunks
 from exchange.db.reading import reader_class
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.change import Fields
@@ -98,7 +98,7 @@ def parsed(key: Key, keys: Collection[str]) -> list[Values]:
 
 
 def matching(model: type[Model], key: Key, keys: Sequence[Values]) -> Iterator[QuerySet[Any]]:
-    for some in chunks(keys, _KEYS_AT_ONCE):
+    for some in chunked(keys, _KEYS_AT_ONCE):
         yield from map(all_rows(model).filter, key.filters(some))
 
 

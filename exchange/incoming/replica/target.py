@@ -8,20 +8,20 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from exchange.changes import NULL
 from exchange.formats import jsontext
 from exchange.formats.schemas.keys import text_of
 from exchange.formats.schemas.serdes import Decoded
 from exchange.handlers import Message, PermanentError
-from exchange.incoming.replica.change import Change, Fields
+from exchange.incoming.replica.change import Fields, RowChange
 from exchange.incoming.replica.connect_rows import ConnectRows, parsed_key
-from exchange.incoming.replica.envelopes import Event, read_event
+from exchange.incoming.replica.envelopes import Envelope, read_event
 from exchange.incoming.replica.table import Table
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
 from exchange.mapping.fields import is_custom
 from exchange.mapping.keys import Values
 from exchange.mapping.tables.models import is_keyless
+from exchange.plugins.changes import NULL
 
 _LISTS = ("match", "children", "exclude")
 
@@ -70,7 +70,7 @@ class Target:
         if self.by_id and len(self.table.parts) > 1 and self.table.parts[-2] in with_topics:
             self.table.leave_parents()
 
-    def read(self, message: Message) -> Change:
+    def read(self, message: Message) -> RowChange:
         """Raises PermanentError, and Decline for a message that is about no row."""
         event = read_event(message, self._connect.names)
         value = self._connect.read(event.after, event.schema) if event.is_connect else event.after
@@ -98,7 +98,7 @@ class Target:
         if self.key.is_single and key[0] is None:
             raise PermanentError(f'The message has no "{names[0]}" to match on.')
         unavailable = self._connect.unavailable(event.after) if event.is_connect else frozenset()
-        return Change(self, key, sent, rows, is_set, unavailable, event.source)
+        return RowChange(self, key, sent, rows, is_set, unavailable, event.source)
 
     @cached_property
     def _connect(self) -> ConnectRows:
@@ -111,7 +111,7 @@ class Target:
             return key
         return text_of(key) if self._connect.names.every.isdisjoint(key) else key
 
-    def _key_of(self, key: Any, event: Event) -> Values:
+    def _key_of(self, key: Any, event: Envelope) -> Values:
         """For a deletion, or a row that lacks its key."""
         if record := self._connect.record_key(key):
             return self._key_in(record)
@@ -126,7 +126,7 @@ class Target:
         fields = self.table.convert(self.table.by_attribute(record), keep_id=True)
         return tuple(map(fields.get, self.key.lookups))
 
-    def _require_same_key(self, event: Event, key: Values) -> None:
+    def _require_same_key(self, event: Envelope, key: Values) -> None:
         """Debezium sends a change of its own key as a deletion and an insert. This one would leave the old row."""
         if (old := self._connect.old_key(event)) and self.key.text(self._key_in(old)) != self.key.text(key):
             raise PermanentError(f"The update changes {self._other_key}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from exchange.handlers import PermanentError
 from exchange.incoming.overtaking import overtaken
-from exchange.incoming.replica.change import Change, Edit
+from exchange.incoming.replica.change import Edit, RowChange
 from exchange.incoming.replica.merging import Merged
 from exchange.models import IncomingMessage, Subscription
 
@@ -38,5 +38,5 @@ def require_no_dead_letters(subscription: Subscription, merged: Iterable[Merged]
         )
 
 
-def _lack(change: Change) -> str:
+def _lack(change: RowChange) -> str:
     return f"Debezium did not send {', '.join(sorted(change.unavailable))} of {change.target.table.model._meta.label}"

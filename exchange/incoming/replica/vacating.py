@@ -13,7 +13,7 @@ from typing import Any
 from django.conf import settings
 from django.db import DataError, IntegrityError, connection, models, transaction
 
-from exchange.incoming.replica.change import Row
+from exchange.incoming.replica.change import ReplicaRow
 from exchange.incoming.replica.table import Table, text_in
 from exchange.mapping.fields import is_djangos, stored_as
 from exchange.mapping.keys import Key
@@ -33,7 +33,7 @@ def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
             return
 
 
-def vacate_changed(table: Table, rows: Collection[Row]) -> None:
+def vacate_changed(table: Table, rows: Collection[ReplicaRow]) -> None:
     """For an index that does not say which fields it has: all that the rows will change anyway."""
     stored = {row.id: row for row in rows if row.id is not None and row.exists is not False}
     for name in table.converters.keys() - table.ids if len(stored) > 1 else ():

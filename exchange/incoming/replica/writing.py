@@ -12,30 +12,30 @@ from django.db.models.constants import OnConflict
 from django.db.models.expressions import RawSQL
 from django.db.models.sql import InsertQuery
 from django.db.models.sql.compiler import SQLInsertCompiler
+from more_itertools import chunked
 
 from exchange import db
-from exchange.chunks import chunks
 from exchange.db.constraints import Constraints
 from exchange.formats.temporal import RawValue
-from exchange.incoming.replica.change import Fields, Row
-from exchange.incoming.replica.schema import Schema
+from exchange.incoming.replica.change import Fields, ReplicaRow
+from exchange.incoming.replica.schema import ReplicaSchema
 from exchange.incoming.replica.table import Table, parsed, texts
 from exchange.incoming.replica.vacating import vacate_changed
 from exchange.mapping.rows import all_rows, has_own_loading
 from exchange.mapping.tables.columns import for_writing, is_fixed
 
 #: By the fields to update, which are None for a new row, and by whether the row has an id.
-_Alike = dict[tuple[tuple[str, ...] | None, bool], list[Row]]
+_Alike = dict[tuple[tuple[str, ...] | None, bool], list[ReplicaRow]]
 
 
 class Conflict(Exception):
     """Rows that some index refuses. One on an expression, or with a condition, does not say which row is in the way."""
 
-    def __init__(self, causes: dict[Row, str]) -> None:
+    def __init__(self, causes: dict[ReplicaRow, str]) -> None:
         self.causes = causes
 
 
-def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = False) -> None:
+def write(schema: ReplicaSchema, table: Table, rows: Sequence[ReplicaRow], *, afresh: bool = False) -> None:
     """With `afresh`, rows that exist are first taken out of the table, so that they cannot be in each other's way.
 
     It then raises Conflict for those that still do not fit.
@@ -73,8 +73,10 @@ def write(schema: Schema, table: Table, rows: Sequence[Row], *, afresh: bool = F
         raise Conflict(causes)
 
 
-def _refused_among(schema: Schema, table: Table, alike: _Alike, wanted: Collection[Row]) -> dict[Row, str]:
-    causes: dict[Row, str] = {}
+def _refused_among(
+    schema: ReplicaSchema, table: Table, alike: _Alike, wanted: Collection[ReplicaRow]
+) -> dict[ReplicaRow, str]:
+    causes: dict[ReplicaRow, str] = {}
     for (updated, _has_id), similar in alike.items():
         if some := [row for row in similar if row in wanted]:
             causes |= _refused(schema, table, some, updated)
@@ -90,7 +92,7 @@ def _instance(table: Table, fields: Fields) -> Model:
     return instance
 
 
-def _store(schema: Schema, table: Table, rows: list[Row], updated: Collection[str] | None) -> None:
+def _store(schema: ReplicaSchema, table: Table, rows: list[ReplicaRow], updated: Collection[str] | None) -> None:
     has_id = rows[0].id is not None
     for part in table.parts:
         _link_to_parents(part, rows)
@@ -100,7 +102,9 @@ def _store(schema: Schema, table: Table, rows: list[Row], updated: Collection[st
             _update_or_insert(part, rows, updated)
 
 
-def _refused(schema: Schema, table: Table, rows: list[Row], updated: Collection[str] | None) -> dict[Row, str]:
+def _refused(
+    schema: ReplicaSchema, table: Table, rows: list[ReplicaRow], updated: Collection[str] | None
+) -> dict[ReplicaRow, str]:
     """Store the rows that fit, and find the others by halving."""
     try:
         with transaction.atomic():
@@ -114,7 +118,7 @@ def _refused(schema: Schema, table: Table, rows: list[Row], updated: Collection[
     return {}
 
 
-def _upsert(schema: Schema, table: Table, rows: Sequence[Row]) -> bool:
+def _upsert(schema: ReplicaSchema, table: Table, rows: Sequence[ReplicaRow]) -> bool:
     """The tuned path, for whole rows of one table under their own ids."""
     [part, *others], whole = table.parts, len(table.writable)
     if others or has_own_loading(table.model) or not schema.constraints(part).can_upsert(part):
@@ -124,7 +128,7 @@ def _upsert(schema: Schema, table: Table, rows: Sequence[Row]) -> bool:
     return db.database().upsert(part, table.writable, [row.fields for row in rows])
 
 
-def _unsent_columns(table: Table, rows: Sequence[Row]) -> dict[str | None, Fields]:
+def _unsent_columns(table: Table, rows: Sequence[ReplicaRow]) -> dict[str | None, Fields]:
     """An upsert is checked as an insert first, so it needs the whole row."""
     partial = {row.id: row for row in rows if row.exists and row.id and len(row.fields) < len(table.writable)}
     names = [f.attname for f in table.writable if any(f.attname not in row.fields for row in partial.values())]
@@ -144,7 +148,7 @@ def _can_be_taken_out(constraints: Constraints, part: type[Model]) -> bool:
     return constraints.defers_referrers and known.issuperset(constraints.columns)
 
 
-def _stamp(table: Table, row: Row) -> tuple[str, ...]:
+def _stamp(table: Table, row: ReplicaRow) -> tuple[str, ...]:
     """Set the `auto_now` fields that were not sent, and name them."""
     is_new = not row.exists
     stamps = [
@@ -184,14 +188,14 @@ def _uncast(field: Any) -> Any:
     return bare
 
 
-def _link_to_parents(part: Any, rows: list[Row]) -> None:
+def _link_to_parents(part: Any, rows: list[ReplicaRow]) -> None:
     for parent, link in part._meta.parents.items():
         for row in rows:
             if (pk := getattr(row.instance, parent._meta.pk.attname)) is not None:
                 setattr(row.instance, link.attname, pk)
 
 
-def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None, *, has_id: bool) -> None:
+def _insert(part: type[Model], rows: list[ReplicaRow], updated: Collection[str] | None, *, has_id: bool) -> None:
     meta = part._meta
     made: Any = None if has_id else meta.auto_field
     fields = [field for field in meta.local_concrete_fields if not field.generated and field is not made]
@@ -204,7 +208,7 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
         options = {"on_conflict": OnConflict.UPDATE, "unique_fields": unique, "update_fields": changed}
     # For PostgreSQL, Django casts whole columns to their fields' types, which an unmanaged table may not have.
     may_cast = meta.managed or db.database().has_declared_types(fields)
-    for some in chunks(rows, connection.ops.bulk_batch_size(fields, rows) or 1):
+    for some in chunked(rows, connection.ops.bulk_batch_size(fields, rows) or 1):
         # What bulk_create() runs, with the switch that loaddata uses to keep auto_now away.
         query = InsertQuery(part, **options)
         query.insert_values([_uncast(for_writing(f)) for f in fields], [row.instance for row in some], raw=True)  # type: ignore[misc]
@@ -216,7 +220,7 @@ def _insert(part: type[Model], rows: list[Row], updated: Collection[str] | None,
             row.id = str(pk)
 
 
-def _update_or_insert(part: type[Model], rows: list[Row], updated: Collection[str]) -> None:
+def _update_or_insert(part: type[Model], rows: list[ReplicaRow], updated: Collection[str]) -> None:
     """Where the model's key has no constraint of its own, as in a partitioned table. An update can move the row."""
     table, fields = Table(part), list(map(_uncast, _changeable(part, updated)))
     stored = table.stored([row.id for row in rows if row.id is not None], table.primary)

@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
+from exchange.flows import copy_guard
 from exchange.management.base import ExchangeCommand
-from exchange.operations import copy_guard
 
 
 class Command(ExchangeCommand):

@@ -7,10 +7,10 @@ from django.core.management.base import CommandError
 from django.db import transaction
 from django.views.decorators.debug import sensitive_variables
 
-from exchange.certificates import check_pair
 from exchange.management.base import ExchangeCommand
 from exchange.models import Cluster
-from exchange.secrets import SecretUnreadable
+from exchange.models.certificates import check_pair
+from exchange.models.secrets import SecretUnreadable
 
 
 class Command(ExchangeCommand):

@@ -9,20 +9,20 @@ from typing import Any
 from django.db.models import Model
 
 from exchange.catalog import catalog
-from exchange.catalog.base import Kind, Name, fetch
+from exchange.catalog.base import RelationKind, TableName, fetch
 from exchange.conf import options
-from exchange.mapping.tables.models import Registry, TableModel, is_table
-from exchange.topics import TABLE_PREFIX
+from exchange.mapping.tables.models import TableApps, TableModel, is_table
+from exchange.mapping.topics import TABLE_PREFIX
 
 # Threads must get the same classes.
 _building = threading.Lock()
 
 
-def is_allowed(name: Name | str) -> bool:
+def is_allowed(name: TableName | str) -> bool:
     return any(fnmatchcase(str(name), pattern) for pattern in options().ALLOWED_TABLES)
 
 
-def allowed_kinds() -> dict[Name, Kind]:
+def allowed_kinds() -> dict[TableName, RelationKind]:
     """What the setting's patterns match. While there are none, the database is not asked."""
     patterns = options().ALLOWED_TABLES
     kinds = catalog().kinds() if patterns else {}
@@ -31,7 +31,7 @@ def allowed_kinds() -> dict[Name, Kind]:
 
 def table_models() -> dict[str, type[TableModel]]:
     """The allowed tables by label. They are the same classes until one of the tables changes."""
-    names = [name for name, kind in allowed_kinds().items() if kind is Kind.TABLE]
+    names = [name for name, kind in allowed_kinds().items() if kind is RelationKind.TABLE]
     if not names:
         return {}
     versions = tuple(fetch(*catalog().versions(names)))
@@ -41,15 +41,15 @@ def table_models() -> dict[str, type[TableModel]]:
 
 
 @lru_cache(maxsize=2)  # A run's snapshot may still show the tables as they were.
-def _registry(versions: tuple[tuple[str, str, str], ...]) -> Registry:
-    by_name = {Name(schema, table): version for schema, table, version in versions}
+def _registry(versions: tuple[tuple[str, str, str], ...]) -> TableApps:
+    by_name = {TableName(schema, table): version for schema, table, version in versions}
     tables = catalog().describe(by_name)
     # What they point at has a model too, so that a replica can wait for its rows, and a refusal can name it.
     outside = {reference.target for table in tables for reference in table.references} - by_name.keys()
-    return Registry([*tables, *(table._replace(references=[]) for table in catalog().describe(outside))], by_name)
+    return TableApps([*tables, *(table._replace(references=[]) for table in catalog().describe(outside))], by_name)
 
 
-class Versions:
+class TableVersions:
     """Tells whether the tables among some models still are what those were built from."""
 
     def __init__(self, models: Iterable[type[Model]]) -> None:
@@ -59,7 +59,7 @@ class Versions:
 
     def match(self, results: Iterable[Iterable[Any]]) -> bool:
         """`results` are the rows of each of `statements`."""
-        return {Name(schema, table): version for rows in results for schema, table, version in rows} == self._built
+        return {TableName(schema, table): version for rows in results for schema, table, version in rows} == self._built
 
     def are_current(self) -> bool:
         return self.match(fetch(*statement) for statement in self.statements)

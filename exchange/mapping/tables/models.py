@@ -8,10 +8,10 @@ from typing import Any, ClassVar, TypeGuard
 from django.apps.registry import Apps
 from django.db import models
 
-from exchange.catalog.base import Description, Name, Reference
+from exchange.catalog.base import Description, ForeignKeyConstraint, TableName
 from exchange.mapping.tables.columns import CompositeKey, column_field, is_sortable, value_field
-from exchange.mapping.tables.names import Names
-from exchange.topics import TABLE_PREFIX, default_suffix
+from exchange.mapping.tables.names import FieldNames
+from exchange.mapping.topics import TABLE_PREFIX, default_suffix
 
 _APP = "tables"
 _numbers = count()
@@ -46,7 +46,7 @@ def keyed(model: Any, names: Sequence[str]) -> type[models.Model]:
     columns = {name: f.column for f in model._meta.concrete_fields for name in (f.name, f.attname, f.column)}
     if not columns.keys() >= set(names):
         return model
-    registry: Registry = model._meta.apps
+    registry: TableApps = model._meta.apps
     return registry.keyed(model._table.name, list(dict.fromkeys(columns[name] for name in names)))
 
 
@@ -55,17 +55,17 @@ def bare_name(model: type[models.Model]) -> str:
     return model._meta.db_table.rpartition('"."')[2].strip('"').lower()
 
 
-class Registry(Apps):
+class TableApps(Apps):
     """Django follows reverse relations through `get_models`. The host's own registry never sees these."""
 
-    def __init__(self, tables: Sequence[Description], versions: Mapping[Name, str]) -> None:
-        self.by_name: dict[Name, type[TableModel]] = {}
+    def __init__(self, tables: Sequence[Description], versions: Mapping[TableName, str]) -> None:
+        self.by_name: dict[TableName, type[TableModel]] = {}
         super().__init__(())
         self._versions = versions
         self._tables = {table.name: table for table in tables if table.columns}
-        self._keyed: dict[tuple[Name, tuple[str, ...]], type[TableModel]] = {}
-        self._names = {name: Names(name, [c.name for c in table.columns]) for name, table in self._tables.items()}
-        self._references: dict[tuple[Name, str], Reference] = {}
+        self._keyed: dict[tuple[TableName, tuple[str, ...]], type[TableModel]] = {}
+        self._names = {name: FieldNames(name, [c.name for c in table.columns]) for name, table in self._tables.items()}
+        self._references: dict[tuple[TableName, str], ForeignKeyConstraint] = {}
         for name, table in self._tables.items():
             for reference in table.references:
                 if reference.target in self._tables and not self._leads_back(name, reference):
@@ -84,7 +84,7 @@ class Registry(Apps):
     def clear_cache(self) -> None:
         """There is none to clear: the models are used only once they are complete."""
 
-    def keyed(self, name: Name, columns: Sequence[str]) -> type[TableModel]:
+    def keyed(self, name: TableName, columns: Sequence[str]) -> type[TableModel]:
         """For a table that has no key: a second model, whose `pk` is these columns. No relation leads to it."""
         if (place := (name, tuple(columns))) not in self._keyed:
             model = self._build(self._tables[name], columns, None)
@@ -92,27 +92,29 @@ class Registry(Apps):
             self._keyed.setdefault(place, model)
         return self._keyed[place]
 
-    def _leads_back(self, name: Name, reference: Reference) -> bool:
+    def _leads_back(self, name: TableName, reference: ForeignKeyConstraint) -> bool:
         """A foreign key takes its type from its target, so a ring of columns has to be cut."""
-        step: Reference | None = reference
+        step: ForeignKeyConstraint | None = reference
         while step and (step.target, step.target_column) != (name, reference.column):
             step = self._references.get((step.target, step.target_column))
         return step is not None
 
-    def _reverse_names(self) -> dict[tuple[Name, str], str]:
+    def _reverse_names(self) -> dict[tuple[TableName, str], str]:
         by_target = defaultdict(list)
         for place, reference in self._references.items():
             by_target[reference.target].append(place)
-        found: dict[tuple[Name, str], str] = {}
+        found: dict[tuple[TableName, str], str] = {}
         for target, places in by_target.items():
             names = self._names[target].reverse((place[0], self._forward[place]) for place in places)
             found |= zip(places, names, strict=True)
         return found
 
-    def _field_name(self, table: Name, column: str) -> str:
+    def _field_name(self, table: TableName, column: str) -> str:
         return self._forward.get((table, column)) or self._names[table].columns[column]
 
-    def _build(self, table: Description, key: Sequence[str], reverse: Mapping[tuple[Name, str], str] | None) -> Any:
+    def _build(
+        self, table: Description, key: Sequence[str], reverse: Mapping[tuple[TableName, str], str] | None
+    ) -> Any:
         name, attributes = table.name, self._names[table.name].columns
         sortable = [column.name for column in table.columns if is_sortable(column)]
         # By its `pk` Django tells whether a join has found a row, so that should not be NULL.

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from django.db.models import Model
 
-from exchange.catalog.base import Name, Reference
+from exchange.catalog.base import ForeignKeyConstraint, TableName
 
 _RESERVED = {*dir(Model), "objects", "DoesNotExist", "MultipleObjectsReturned", "NotUpdated"}
 
 
-class Names:
+class FieldNames:
     """Those of one table. Columns come first, then its foreign keys, and then those that point at it."""
 
-    def __init__(self, table: Name, columns: Sequence[str]) -> None:
+    def __init__(self, table: TableName, columns: Sequence[str]) -> None:
         self._table = table
         self._taken = _RESERVED | set(columns)
         #: By the column's own name, which it keeps wherever Django can use it.
@@ -23,13 +23,13 @@ class Names:
             for column in columns
         }
 
-    def forward(self, reference: Reference) -> str:
+    def forward(self, reference: ForeignKeyConstraint) -> str:
         column = reference.column
         if column.endswith("_id") and _plain(column[:-3]) not in self._taken:
             return self._take(column[:-3], "fkey")
         return self._take(reference.constraint or f"{self._table.table}_{column}_fkey", "fkey")
 
-    def reverse(self, relations: Iterable[tuple[Name, str]]) -> list[str]:
+    def reverse(self, relations: Iterable[tuple[TableName, str]]) -> list[str]:
         """For each table that points here, with the name that the relation has there."""
         listed = list(relations)
         counts = Counter(origin.table for origin, _forward in listed)

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from django.utils.translation import gettext_noop
+from more_itertools import chunked
 
 from exchange import db
-from exchange.changes import SourceView
-from exchange.chunks import chunks
 from exchange.db.change_log import Changes
 from exchange.db.compiled import Statement
 from exchange.errors import ExchangeError
 from exchange.models import Bus, LoggedChange, QueueRow
 from exchange.models.outgoing import KEYS_PER_ROW, queue_id
-from exchange.outgoing.batch import Batch, Entry, Status
+from exchange.outgoing.batch import Entry, KeyBatch, MessageStatus
 from exchange.outgoing.commit import Commit, failure_of
-from exchange.outgoing.history import History
+from exchange.outgoing.history import EarlierRuns
 from exchange.outgoing.log.encoder import change_id
 from exchange.outgoing.retries import next_attempt
+from exchange.plugins.changes import SourceView
 
 State = LoggedChange.State
 
@@ -45,7 +45,7 @@ def sendable(entries: list[Entry], held: set[str], *, stops_at_failure: bool) ->
     for entry in entries:
         if entry.object_key in blocked:
             continue
-        if entry.status == Status.FAILED:
+        if entry.status == MessageStatus.FAILED:
             if stops_at_failure:
                 break
             blocked.add(entry.object_key)
@@ -54,7 +54,7 @@ def sendable(entries: list[Entry], held: set[str], *, stops_at_failure: bool) ->
     return found
 
 
-def plan(bus: Bus, history: History, source: SourceView, logged: Changes, entries: list[Entry]) -> Commit:
+def plan(bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, entries: list[Entry]) -> Commit:
     """It also notes in `history` which keys are held or kept from now on."""
     held = history.left.held[source.pk]
     verdicts = _verdicts(logged, entries, held)
@@ -62,7 +62,7 @@ def plan(bus: Bus, history: History, source: SourceView, logged: Changes, entrie
     attempts = dict(zip(logged.ids, map(int, logged.attempts), strict=True)) if verdicts.failed else {}
     may_set_aside = False
     if bus.sets_aside:
-        batch = Batch([], [], attempts=min((attempts[change_id(entry)] for entry in verdicts.failed), default=0))
+        batch = KeyBatch([], [], attempts=min((attempts[change_id(entry)] for entry in verdicts.failed), default=0))
         may_set_aside, counting = history.breaker.count(batch, entries)
         statements += counting
     failure: ExchangeError | None = None
@@ -83,33 +83,35 @@ def plan(bus: Bus, history: History, source: SourceView, logged: Changes, entrie
         held.add(entry.object_key)
     behind = (entry for entry in verdicts.behind if entry.object_key in held)
     statements += [db.log().set_state(change_id(entry), entry.object_key, State.HELD, 0, None) for entry in behind]
-    return Commit(statements, Batch([], []), decided, set_aside, failure)
+    return Commit(statements, KeyBatch([], []), decided, set_aside, failure)
 
 
 def _verdicts(logged: Changes, entries: list[Entry], held: set[str]) -> _Verdicts:
-    if all(entry.status == Status.EXPORTED for entry in entries):
+    if all(entry.status == MessageStatus.EXPORTED for entry in entries):
         return _Verdicts(list(logged.ids), entries)
     verdicts, blocked = _Verdicts([], []), set(held)
     for one, group in groupby(entries, change_id):
         some = list(group)
         if some[0].object_key in blocked:
             verdicts.behind.append(some[0])
-        elif all(entry.status in (Status.EXPORTED, Status.SKIPPED) for entry in some):
+        elif all(entry.status in (MessageStatus.EXPORTED, MessageStatus.SKIPPED) for entry in some):
             verdicts.done.append(one)
             verdicts.decided += some
         else:
             blocked.add(some[0].object_key)
-            failed = [entry for entry in some if entry.status == Status.FAILED]
+            failed = [entry for entry in some if entry.status == MessageStatus.FAILED]
             verdicts.failed += failed[:1]
             verdicts.is_incomplete |= not failed
     return verdicts
 
 
-def _settle(bus: Bus, history: History, source: SourceView, logged: Changes, verdicts: _Verdicts) -> list[Statement]:
+def _settle(
+    bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, verdicts: _Verdicts
+) -> list[Statement]:
     outbox, done, statements = db.outbox(), verdicts.done, []
     unconfirmed, kept = history.unconfirmed.get(source.pk, set()), history.left.kept[source.pk]
     has_more_to_do = unconfirmed or source.document.filter or history.repeats.any_stored or not bus.sends_changes
-    sent = (entry for entry in verdicts.decided if entry.status == Status.EXPORTED and entry.key is not None)
+    sent = (entry for entry in verdicts.decided if entry.status == MessageStatus.EXPORTED and entry.key is not None)
     last = {entry.object_key: entry for entry in sent} if has_more_to_do else {}
     # An earlier message of these keys may yet land after this one, which then has to come again to be the last.
     if keeping := {key: change_id(entry) for key, entry in last.items() if key in unconfirmed}:
@@ -127,7 +129,7 @@ def _settle(bus: Bus, history: History, source: SourceView, logged: Changes, ver
 
 def _registering(source_id: int, keys: Iterable[str]) -> list[Statement]:
     """The bus has been switched to state, so each key has to end with that."""
-    rows = {queue_id().hex: some for some in chunks(keys, KEYS_PER_ROW)}
+    rows = {queue_id().hex: some for some in chunked(keys, KEYS_PER_ROW)}
     return [
         db.outbox().store_row(source_id, row, some, via=QueueRow.EXACT, forced=False, attempts=0, age_of=row)
         for row, some in rows.items()

@@ -6,9 +6,8 @@ from typing import Any
 
 from django.db import connection
 
-from exchange import changes, routing
 from exchange.capture import context
-from exchange.changes import Change, SourceView
+from exchange.db import routing
 from exchange.db.change_log import Changes
 from exchange.db.snapshot import Snapshot
 from exchange.errors import MessageError
@@ -17,10 +16,12 @@ from exchange.formats.encoding import encode_headers
 from exchange.handlers import overrides
 from exchange.mapping.logged import layout
 from exchange.models import LoggedChange
-from exchange.outgoing.batch import NO_TRUNCATE, Entry, Status
+from exchange.outgoing.batch import NO_TRUNCATE, Entry, MessageStatus
 from exchange.outgoing.concealing import concealed, concealing
 from exchange.outgoing.encoder import Encoder, change_of, failed, location, recover, require_short
 from exchange.outgoing.log.rows import StoredRows
+from exchange.plugins import changes
+from exchange.plugins.changes import Change, SourceView
 
 Op = LoggedChange.Op
 _OF_ROWS = {b"c", b"u", b"d"}
@@ -116,7 +117,7 @@ class LogEncoder(Encoder):
             return [self._truncate(change)]
         require_short(change.key_text)
         if self.handler.before_object(change) is False:
-            return [Entry("", None, None, object_key=change.key_text, change=change, status=Status.SKIPPED)]
+            return [Entry("", None, None, object_key=change.key_text, change=change, status=MessageStatus.SKIPPED)]
         if is_truncated:
             return [Entry(*self._destination(change), None, object_key=change.key_text, deleted=True, change=change)]
         destination = self._destination(change)
@@ -133,7 +134,7 @@ class LogEncoder(Encoder):
     def _truncate(self, change: Change) -> Entry:
         """Each row has had a tombstone, so nothing is lost where this one cannot go."""
         if overrides(type(self.handler), "message_value", *(["topic_suffix"] if self.bus.has_suffix else [])):
-            return Entry("", None, None, status=Status.SKIPPED, text=NO_TRUNCATE)
+            return Entry("", None, None, status=MessageStatus.SKIPPED, text=NO_TRUNCATE)
         topic = self._topic(change)
         value = self._serializer.value(change, topic, envelope.of_change(change))
         return Entry(topic, None, value, encode_headers(change.headers))

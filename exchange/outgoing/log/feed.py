@@ -5,15 +5,15 @@ from itertools import chain
 from typing import Any
 
 from exchange import db
-from exchange.changes import SourceView
 from exchange.db.change_log import FIRST_PAGE, streamed
 from exchange.db.outbox import Position
 from exchange.db.snapshot import Snapshot
 from exchange.leases.lease import Lease
 from exchange.outgoing import reading
-from exchange.outgoing.batch import Batch
+from exchange.outgoing.batch import KeyBatch
 from exchange.outgoing.feed import SpooledFeed
 from exchange.outgoing.log.ordering import corrections
+from exchange.plugins.changes import SourceView
 
 
 class LogFeed(SpooledFeed):
@@ -33,7 +33,7 @@ class LogFeed(SpooledFeed):
                     self._corrections = corrections(db.log().versions(self.source.pk, after))
         self._batches.seek(0)
 
-    def take(self) -> Batch | None:
+    def take(self) -> KeyBatch | None:
         if (batch := super().take()) and self._corrections:
             batch.rows = [self._corrections.get(one, one) for one in batch.rows]
         return batch
@@ -47,7 +47,7 @@ class LogFeed(SpooledFeed):
             self._widen(len(ids))
             for start in range(0, len(ids), self._size):
                 for some in _fitting(ids[start : start + self._size], sizes[start : start + self._size]):
-                    self._add(Batch([], some), len(some))
+                    self._add(KeyBatch([], some), len(some))
             lease.progress()
         return may_be_late
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
 
-from exchange.db.change_log import Versions
+from exchange.db.change_log import RowVersions
 
 
-def corrections(versions: Iterable[Versions]) -> dict[str, str]:
+def corrections(versions: Iterable[RowVersions]) -> dict[str, str]:
     """From a change's id to the one that has to be sent in its place."""
     found: dict[str, str] = {}
     for _, group in groupby(versions, attrgetter("transaction_id", "key")):
@@ -20,7 +20,7 @@ def corrections(versions: Iterable[Versions]) -> dict[str, str]:
     return found
 
 
-def in_turn(logged: list[Versions]) -> list[Versions]:
+def in_turn(logged: list[RowVersions]) -> list[RowVersions]:
     """One transaction's changes of one key. Links can be missing, as after a muted write, and the log's order stays."""
     following = _links(logged)
     places = {change.id: place for place, change in enumerate(logged)}
@@ -37,10 +37,10 @@ def in_turn(logged: list[Versions]) -> list[Versions]:
     return ordered if len(ordered) == len(logged) else logged  # A rewrite of the table can make links go in a circle.
 
 
-def _links(logged: list[Versions]) -> dict[str, Versions]:
-    following: dict[str, Versions] = {}
-    written: dict[str, Versions] = {}
-    awaited: dict[str, Versions] = {}
+def _links(logged: list[RowVersions]) -> dict[str, RowVersions]:
+    following: dict[str, RowVersions] = {}
+    written: dict[str, RowVersions] = {}
+    awaited: dict[str, RowVersions] = {}
     for change in logged:
         if change.old == "":  # A truncate, after which rows take the same places again.
             written, awaited = {}, {}

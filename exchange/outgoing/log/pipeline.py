@@ -12,7 +12,7 @@ from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
 from exchange.models import UnconfirmedSend
 from exchange.outgoing import commit, hooks, trace_contexts
-from exchange.outgoing.batch import NO_TRUNCATE, Batch, Entry, Status, unsent
+from exchange.outgoing.batch import NO_TRUNCATE, Entry, KeyBatch, MessageStatus, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.log.commit import plan, sendable
@@ -38,7 +38,7 @@ class LogPipeline(Pipeline):
     def send(
         self,
         feed: Feed,
-        batch: Batch,
+        batch: KeyBatch,
         encoder: Encoder,
         snapshot: Snapshot,
         turn: Turn | None,
@@ -118,4 +118,4 @@ def _excuse_truncates(logged: Changes, sent: list[Entry]) -> None:
     for entry in sent:
         if entry.refusal and entry.message_id in truncates:
             entry.error = None
-            entry.end(Status.SKIPPED, NO_TRUNCATE)
+            entry.end(MessageStatus.SKIPPED, NO_TRUNCATE)

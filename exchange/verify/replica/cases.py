@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from django.utils.translation import gettext_noop
 
 from exchange.db.replica_scratch import Last
-from exchange.db.scratch import Finding, Name
+from exchange.db.scratch import Finding, ObjectName
 from exchange.models import IncomingMessage, Verification
 from exchange.verify.replica.rows import WHOLE_SET
-from exchange.verify.replica.tables import State
+from exchange.verify.replica.tables import StoredRow
 
 Kind = Verification.Kind
 
@@ -26,8 +26,8 @@ UNCERTAIN = gettext_noop("Another topic writes this table too, or a message's ro
 
 
 @dataclass(eq=False)
-class Case:
-    name: Name
+class ReplicaCase:
+    name: ObjectName
     #: The row's last message, without its headers and value.
     message: Last | None
     #: What a row without a message counts as, and why.
@@ -41,11 +41,11 @@ class Case:
     is_overtaken: bool = False
     #: Whether the message has rows. None if it cannot be read.
     has_rows: bool | None = None
-    state: State = State()  # noqa: RUF009
+    state: StoredRow = StoredRow()  # noqa: RUF009
 
     @property
     def matches(self) -> bool:
-        return self.state == State(exists=bool(self.has_rows)) and self.has_rows is not None
+        return self.state == StoredRow(exists=bool(self.has_rows)) and self.has_rows is not None
 
     def verdict(self) -> Finding | None:
         judged = self._judge_named() if self.message else self._judge_unnamed()

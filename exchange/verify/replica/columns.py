@@ -22,7 +22,7 @@ from exchange.verify.digests import digest
 UNFIT = (ValidationError, ValueError, TypeError, ArithmeticError, MessageError, PermanentError)
 
 
-class Column:
+class WrittenColumn:
     """Takes values in the wire form."""
 
     def __init__(self, field: AnyField, convert: Converter) -> None:
@@ -65,12 +65,12 @@ class Column:
         return one == other or exported(self._kind, one) == exported(self._kind, other)
 
 
-class Columns:
+class WrittenColumns:
     """Those of one table that the handler writes."""
 
     def __init__(self, table: Table) -> None:
         fields = [field for field in table.writable if field.attname in table.converters]
-        self.all = {field.attname: Column(field, table.converters[field.attname]) for field in fields}
+        self.all = {field.attname: WrittenColumn(field, table.converters[field.attname]) for field in fields}
         self.ids = table.ids
         self.automatic = table.ids if table.parts[0]._meta.auto_field else set()
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from exchange.chunks import chunks
+from more_itertools import chunked
+
 from exchange.db.replica_scratch import Last
-from exchange.db.scratch import Finding, Name
+from exchange.db.scratch import Finding, ObjectName
 from exchange.errors import ExchangeError
 from exchange.handlers import PermanentError
 from exchange.incoming.positions import positions
@@ -17,8 +18,8 @@ from exchange.mapping.tables.models import is_table
 from exchange.models import IncomingMessage, Subscription, Verification
 from exchange.verify.comparison import ROUND, Progress, Stage
 from exchange.verify.replica import cases, outcomes
-from exchange.verify.replica.cases import Case, Kind
-from exchange.verify.replica.contents import Contents, Reading, batches
+from exchange.verify.replica.cases import Kind, ReplicaCase
+from exchange.verify.replica.contents import Reading, ReplicaContents, batches
 
 #: The seconds that a verification waits, in all, for the subscription to apply what it has read.
 PATIENCE = 5.0
@@ -33,11 +34,11 @@ def settings_of(subscription_id: int) -> list[Any]:
     return list(Subscription.objects.filter(pk=subscription_id).values_list(*_SETTINGS, *_HANDLER_SETTINGS))
 
 
-class Comparison:
+class ReplicaComparison:
     """`unnamed` is the kind of finding for a row that no message names."""
 
     def __init__(
-        self, contents: Contents, consumer: GroupConsumer, settings: list[Any], progress: Progress, unnamed: str
+        self, contents: ReplicaContents, consumer: GroupConsumer, settings: list[Any], progress: Progress, unnamed: str
     ) -> None:
         self.subscription = contents.subscription
         self.contents = contents
@@ -73,20 +74,20 @@ class Comparison:
                 if case.message and not case.verdict():
                     self.scratch.acquit(case.message.place)
 
-    def rounds(self, stage: str, names: Iterator[Name], total: int) -> Iterator[list[Name]]:
-        for number, some in enumerate(chunks(names, ROUND)):
+    def rounds(self, stage: str, names: Iterator[ObjectName], total: int) -> Iterator[list[ObjectName]]:
+        for number, some in enumerate(chunked(names, ROUND)):
             self.progress(stage, number * ROUND, total)
             if not number:
                 self.contents.refresh()
             yield some
 
-    def hear(self, names: list[Name]) -> list[Case]:
+    def hear(self, names: list[ObjectName]) -> list[ReplicaCase]:
         """It takes no lock, so the order matters.
 
         A message that was received, and then did not wait, was processed before its row is read. If the row is
         newer than that message, the last look at Kafka finds the newer one.
         """
-        heard = [Case(name, self.scratch.naming(name)) for name in names]
+        heard = [ReplicaCase(name, self.scratch.naming(name)) for name in names]
         named = [(case, case.message) for case in heard if case.message]
         self._note_unapplied(named)
         whole = ((case, self.scratch.whole(message)) for case, message in named)
@@ -104,7 +105,7 @@ class Comparison:
                 f'The subscription "{self.subscription}" or another replica was edited meanwhile. Verify it again.'
             )
 
-    def _hear_patiently(self, names: list[Name]) -> Iterator[Case]:
+    def _hear_patiently(self, names: list[ObjectName]) -> Iterator[ReplicaCase]:
         while names:
             heard, names = self.hear(names), []
             self._deadline = self._deadline or time.monotonic() + PATIENCE
@@ -120,7 +121,7 @@ class Comparison:
         done = 0
         self.progress(Stage.COMPARING, 0, 0)
         for readings in self.contents.name_rows():
-            compared = [(Case(reading.name, reading.message), reading) for reading in readings]
+            compared = [(ReplicaCase(reading.name, reading.message), reading) for reading in readings]
             self._compare(compared)
             self.scratch.suspect(case.name for case, one in compared if one.message.is_dead or not case.matches)
             done += len(readings)
@@ -137,13 +138,13 @@ class Comparison:
                 self.progress(Stage.COMPARING, done, 0)
         self.scratch.suspect(self.scratch.unnamed())
 
-    def _compare(self, pairs: list[tuple[Case, Reading]]) -> None:
+    def _compare(self, pairs: list[tuple[ReplicaCase, Reading]]) -> None:
         readable = [(case, one.change) for case, one in pairs if one.change]
         states = self.tables.states([(case.name, change) for case, change in readable])
         for (case, change), state in zip(readable, states, strict=True):
             case.has_rows, case.state = bool(change.rows), state
 
-    def _note_unapplied(self, named: list[tuple[Case, Last]]) -> None:
+    def _note_unapplied(self, named: list[tuple[ReplicaCase, Last]]) -> None:
         if not named:
             return
         messages = [message for _case, message in named]
@@ -171,7 +172,7 @@ class Comparison:
             if was_there and not self.scratch.holds(message.place):
                 self.scratch.record(Finding(message.place, Kind.BEHIND, None, cases.UNPROCESSED))
 
-    def _examine(self, batch: list[tuple[Case, Last]]) -> None:
+    def _examine(self, batch: list[tuple[ReplicaCase, Last]]) -> None:
         messages = [message for _case, message in batch]
         for (case, message), outcome in zip(batch, outcomes.outcomes(self.subscription, messages), strict=True):
             case.status = outcome.status
@@ -181,7 +182,7 @@ class Comparison:
         for place in outcomes.overtaken(self.subscription, messages):
             batch[place][0].is_overtaken = True
 
-    def _examine_unnamed(self, unnamed: list[Case]) -> None:
+    def _examine_unnamed(self, unnamed: list[ReplicaCase]) -> None:
         rows = [case for case in unnamed if case.name.source]
         kinds = {number: self._without_message(number) for number in {case.name.source for case in rows}}
         for case, state in zip(rows, self.tables.states([(case.name, None) for case in rows]), strict=True):

@@ -8,16 +8,16 @@ from uuid import UUID
 from django.db.models import Max
 
 from exchange.db.replica_scratch import Last, ReplicaScratch
-from exchange.db.scratch import Name
+from exchange.db.scratch import ObjectName
 from exchange.errors import ExchangeError, MessageError
 from exchange.handlers import Decline, Message, PermanentError
 from exchange.incoming import inbox
 from exchange.incoming.decoding import Decoder, Stored
 from exchange.incoming.register import Item
-from exchange.incoming.replica.change import Change
+from exchange.incoming.replica.change import RowChange
 from exchange.incoming.replica.envelopes import Truncated
 from exchange.kafka.consumer import Offsets, Partition
-from exchange.kafka.reader import Record, TopicReader
+from exchange.kafka.reader import ReadRecord, TopicReader
 from exchange.models import IncomingMessage, Subscription
 from exchange.outgoing.reading import MAX_BYTES
 from exchange.verify.replica.outcomes import outcomes
@@ -32,9 +32,9 @@ class Reading(NamedTuple):
     """A message as the handler would take it."""
 
     message: Last
-    name: Name
+    name: ObjectName
     #: None if the handler could not read it.
-    change: Change | None = None
+    change: RowChange | None = None
 
 
 def batches(items: Iterable[T], value: Callable[[T], bytes | None]) -> Iterator[list[T]]:
@@ -50,7 +50,7 @@ def batches(items: Iterable[T], value: Callable[[T], bytes | None]) -> Iterator[
         yield batch
 
 
-class Contents:
+class ReplicaContents:
     def __init__(self, subscription: Subscription, tables: Tables, scratch: ReplicaScratch) -> None:
         assert subscription.cluster
         self.subscription = subscription
@@ -119,7 +119,7 @@ class Contents:
             return Reading(message, self.tables.name(change), change)
         with suppress(MessageError, PermanentError):  # Its key may still tell which row it is about.
             return Reading(message, self.tables.name(self._change(message._replace(value=None))))
-        return Reading(message, Name(0, ascii(message.place)))
+        return Reading(message, ObjectName(0, ascii(message.place)))
 
     def _read_kept(self, message: Last) -> Reading | None:
         """A row that was sent before its table was truncated counts as deleted."""
@@ -143,7 +143,7 @@ class Contents:
                 return True
         return False
 
-    def _change(self, message: Last) -> Change:
+    def _change(self, message: Last) -> RowChange:
         return self.tables.replica.mapping.read(self._decoder.message(_stored(message)))
 
     def _was_longer(self, topic: str, last_stored: int) -> bool:
@@ -161,7 +161,7 @@ class Contents:
             raise ExchangeError(f'The cluster has no topic "{pattern}" to compare with. Check the name.')
         return topics
 
-    def _keep(self, records: list[Record]) -> None:
+    def _keep(self, records: list[ReadRecord]) -> None:
         messages = [_message(record) for record in records]
         for record, message, outcome in zip(records, messages, outcomes(self.subscription, messages), strict=True):
             if outcome.is_successor:
@@ -177,7 +177,7 @@ class Contents:
                     self.scratch.keep(applied._replace(subject=item.subject, sequence=item.sequence, is_dead=is_dead))
 
 
-def _message(record: Record) -> Last:
+def _message(record: ReadRecord) -> Last:
     position = record.partition, record.offset, record.timestamp
     fingerprint = inbox.fingerprint(record.key, record.value, record.timestamp)
     headers = inbox.pack_headers(record.headers.items())

@@ -20,7 +20,7 @@ REPAIRS = Q(fingerprint=None)
 _PAGE = 2000
 
 
-class Outcome(NamedTuple):
+class InboxStatus(NamedTuple):
     #: Empty if the inbox does not have the message.
     status: str = ""
     corrected_key: bytes | None = None
@@ -33,12 +33,12 @@ class Outcome(NamedTuple):
             message = message._replace(key=bytes(self.corrected_key))
         return message if self.corrected_value is None else message._replace(value=bytes(self.corrected_value))
 
-    def then(self, later: "Outcome") -> "Outcome":
+    def then(self, later: "InboxStatus") -> "InboxStatus":
         """A copy without a correction does not take one back."""
-        return Outcome._make(old if new is None else new for old, new in zip(self, later, strict=True))
+        return InboxStatus._make(old if new is None else new for old, new in zip(self, later, strict=True))
 
 
-class Wait(NamedTuple):
+class WaitingMessages(NamedTuple):
     """The waiting messages of one key in one partition."""
 
     partition: int | None
@@ -48,13 +48,13 @@ class Wait(NamedTuple):
     blocked: int
 
 
-def outcomes(subscription: Subscription, messages: Sequence[Last]) -> list[Outcome]:
+def outcomes(subscription: Subscription, messages: Sequence[Last]) -> list[InboxStatus]:
     """In the same order. Where a rewind or a repair has stored a message again, the latest status counts."""
-    found = [Outcome()] * len(messages)
+    found = [InboxStatus()] * len(messages)
     places: dict[tuple[str, int | None], dict[int | None, int]] = defaultdict(dict)
     for place, message in enumerate(messages):
         places[message.topic, message.partition][message.offset] = place
-    stored: list[tuple[int, Outcome]] = []
+    stored: list[tuple[int, InboxStatus]] = []
     successors = set()
     for (topic, partition), by_offset in places.items():
         rows = subscription.messages.filter(topic=topic, partition=partition, offset__in=by_offset)
@@ -63,14 +63,14 @@ def outcomes(subscription: Subscription, messages: Sequence[Last]) -> list[Outco
             rows.values_list("pk", "offset", "fingerprint", "status", "corrected_key", "corrected_value")
         ):
             if fingerprint in (None, messages[by_offset[offset]].fingerprint):
-                stored.append((by_offset[offset], Outcome(*outcome)))
+                stored.append((by_offset[offset], InboxStatus(*outcome)))
             else:
                 successors.add(by_offset[offset])
     # They outlive the inbox's own messages.
     if kept_decisions.kept_for(subscription).exists():
         for place, kept in enumerate(kept_decisions.find(subscription.pk, list(map(_sought, messages)))):
             if kept:
-                found[place] = Outcome(
+                found[place] = InboxStatus(
                     Status.DISCARDED if kept.discarded else "", kept.corrected_key, kept.corrected_value
                 )
     for place, one in stored:
@@ -87,14 +87,14 @@ def with_keys_in(subscription: Subscription, rows: QuerySet[IncomingMessage], me
     return {place for place, key in enumerate(keys) if key in found}
 
 
-def waits(subscription: Subscription, messages: Collection[Last]) -> list[list[Wait]]:
+def waits(subscription: Subscription, messages: Collection[Last]) -> list[list[WaitingMessages]]:
     """For each message's key, in the same order."""
     keys, found = _keys(subscription, messages), defaultdict(list)
     rows = subscription.messages.filter(status__in=IncomingMessage.WAITING, key__in={key for _topic, key in keys})
     counts = Count("pk", filter=Q(status=Status.RETRYING) | REPAIRS), Count("pk", filter=Q(blocked=True))
     groups = rows.order_by().values_list("topic", "key", "partition")
     for topic, key, *wait in groups.annotate(first=Min("offset"), retries=counts[0], blocks=counts[1]):
-        found[topic, key].append(Wait(*wait))
+        found[topic, key].append(WaitingMessages(*wait))
     return [found[key] for key in keys]
 
 
@@ -121,8 +121,10 @@ def _keys(subscription: Subscription, messages: Collection[Last]) -> list[tuple[
     return [(message.topic, key_text(subscription, message.key)) for message in messages]
 
 
-def _sought(message: Last) -> tuple[kept_decisions.Place, UUID | None]:
-    place = kept_decisions.Place._make(getattr(message, name) for name in kept_decisions.Place._fields)
+def _sought(message: Last) -> tuple[kept_decisions.MessagePosition, UUID | None]:
+    place = kept_decisions.MessagePosition._make(
+        getattr(message, name) for name in kept_decisions.MessagePosition._fields
+    )
     headers = unpack_headers(message.headers)
     source, given_id = ((headers.get(name) or "").encode(errors="surrogateescape") for name in ("ce_source", "ce_id"))
     return place, UUID(digest(source, given_id)) if source and given_id else None

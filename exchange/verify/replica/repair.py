@@ -7,23 +7,24 @@ from contextlib import suppress
 from django.db.models import Max, QuerySet
 from django.utils.translation import gettext_noop
 
-from exchange import db, serdes
+from exchange import db
 from exchange.db.locks import Space
 from exchange.db.replica_scratch import Last
-from exchange.db.scratch import Finding, Name
+from exchange.db.scratch import Finding, ObjectName
+from exchange.formats import serdes
+from exchange.formats.ids import message_ids
 from exchange.formats.schemas.keys import key_like
 from exchange.formats.schemas.serdes import SchemaSerde
-from exchange.ids import message_ids
 from exchange.incoming import inbox
 from exchange.incoming.drain import consume
-from exchange.incoming.processing import Refused
+from exchange.incoming.processing import SubscriptionTaken
 from exchange.kafka.registry import serde_of
 from exchange.leases.holder import Role, live_leases
 from exchange.models import Attempt, IncomingMessage, Subscription, Verification
 from exchange.verify.comparison import Stage
 from exchange.verify.replica import outcomes
-from exchange.verify.replica.cases import Case, Kind
-from exchange.verify.replica.comparison import Comparison
+from exchange.verify.replica.cases import Kind, ReplicaCase
+from exchange.verify.replica.comparison import ReplicaComparison
 from exchange.verify.replica.contents import batches
 
 STORED = gettext_noop("Stored by a repair")
@@ -40,7 +41,7 @@ _POLL = 0.1
 
 
 class Repair:
-    def __init__(self, comparison: Comparison, started_by: str) -> None:
+    def __init__(self, comparison: ReplicaComparison, started_by: str) -> None:
         self.comparison = comparison
         self.subscription = comparison.subscription
         self.scratch = comparison.scratch
@@ -67,10 +68,10 @@ class Repair:
         error = self._error or (UNAPPLIED if self._waiting().exists() else "")
         return differences - remaining, error if remaining else ""
 
-    def _rounds(self, total: int) -> Iterator[list[Name]]:
+    def _rounds(self, total: int) -> Iterator[list[ObjectName]]:
         return self.comparison.rounds(Stage.REPAIRING, self.scratch.prescribed(), total)
 
-    def _remedy(self, case: Case) -> Last | None:
+    def _remedy(self, case: ReplicaCase) -> Last | None:
         finding = case.verdict()
         if not finding or finding.kind not in Verification.DIFFERENCES:
             return None
@@ -83,7 +84,7 @@ class Repair:
             return None
         return message
 
-    def _tombstone(self, name: Name) -> Last | None:
+    def _tombstone(self, name: ObjectName) -> Last | None:
         """The one that the source would send for this row."""
         [topic] = self.comparison.topics[name.source]
         reading = self.comparison.contents.read(Last(0, topic, self._key(topic, name.key)))
@@ -134,7 +135,7 @@ class Repair:
 
     def _process(self, total: int) -> None:
         """Itself, and then it waits for as long as other workers get on with the rest."""
-        with suppress(Refused):
+        with suppress(SubscriptionTaken):
             consume(self.subscription)
         left, deadline = None, 0.0
         while live_leases(Role.PROCESSING, self.subscription.pk):

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from exchange.incoming.replica.change import Change
+from exchange.incoming.replica.change import RowChange
 from exchange.incoming.replica.target import Target
 from exchange.mapping.document import Document
 from exchange.mapping.embeds import Children, Links
 from exchange.mapping.rows import EMBEDDED
 from exchange.mapping.tables.models import is_table
-from exchange.verify.replica.columns import Columns
+from exchange.verify.replica.columns import WrittenColumns
 
 #: Stands for the names that differ, where a record set has other rows.
 WHOLE_SET = ("*",)
 
 
-class Rows:
+class RowComparer:
     """What the target leaves to another topic is compared with that topic, and not here."""
 
     def __init__(self, target: Target) -> None:
@@ -30,11 +30,11 @@ class Rows:
         )
         embeds: dict[str, Any] = {embed.name: embed for embed in self.document.embeds}
         self._by_id = target.by_id
-        self._own = Columns(target.table)
-        self._children = [(embeds[one.name], Columns(table)) for one, table in target.children]
-        self._links = [(embeds[one.name], Columns(table).all[one.far.attname]) for one, table in target.links]
+        self._own = WrittenColumns(target.table)
+        self._children = [(embeds[one.name], WrittenColumns(table)) for one, table in target.children]
+        self._links = [(embeds[one.name], WrittenColumns(table).all[one.far.attname]) for one, table in target.links]
 
-    def differing(self, change: Change, rows: Sequence[Any]) -> tuple[str, ...]:
+    def differing(self, change: RowChange, rows: Sequence[Any]) -> tuple[str, ...]:
         """The names that differ. Call it in the snapshot where `rows` were loaded."""
         if len(change.sent) == len(rows) == 1:
             return tuple(self._differing(change.sent[0], rows[0], keeps_ids=self._by_id or change.is_set))
@@ -55,7 +55,7 @@ class Rows:
         return names
 
 
-def _same_children(columns: Columns, sent: Any, rows: list[Any], ignored: set[str]) -> bool:
+def _same_children(columns: WrittenColumns, sent: Any, rows: list[Any], ignored: set[str]) -> bool:
     if not all(isinstance(one, dict) for one in _listed(sent)):
         raise TypeError("A child is a JSON object.")
     rows = rows if ignored & columns.automatic else columns.in_order_of(sent, rows)

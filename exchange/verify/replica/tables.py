@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from exchange import db
 from exchange.db.reading import reader_class
-from exchange.db.scratch import Name
-from exchange.incoming.replica.change import Change
+from exchange.db.scratch import ObjectName
+from exchange.incoming.replica.change import RowChange
 from exchange.incoming.replica.replica import Replica
 from exchange.incoming.replica.target import Target
 from exchange.mapping.rows import all_rows
 from exchange.outgoing.reading import load
 from exchange.verify.replica.columns import UNFIT
-from exchange.verify.replica.rows import Rows
+from exchange.verify.replica.rows import RowComparer
 
 _KEYS_AT_ONCE = 20_000
 
 
-class State(NamedTuple):
+class StoredRow(NamedTuple):
     """What the database holds under one key, beside the message."""
 
     exists: bool = False
@@ -39,10 +39,10 @@ class Tables:
         }
         self.by_number = {number: target for target, number in self.numbers.items()}
         self.labels = {number: target.table.model._meta.label for number, target in self.by_number.items()}
-        self._rows = {target: Rows(target) for target in self.numbers}
+        self._rows = {target: RowComparer(target) for target in self.numbers}
 
-    def name(self, change: Change) -> Name:
-        return Name(self.numbers[change.target], change.target.key.text(change.key))
+    def name(self, change: RowChange) -> ObjectName:
+        return ObjectName(self.numbers[change.target], change.target.key.text(change.key))
 
     def is_shared(self, number: int) -> bool:
         """Whether another line of a mapping, in any subscription, writes the table too."""
@@ -64,9 +64,9 @@ class Tables:
             if len(found) < _KEYS_AT_ONCE:
                 return
 
-    def states(self, wanted: list[tuple[Name, Change | None]]) -> list[State]:
+    def states(self, wanted: list[tuple[ObjectName, RowChange | None]]) -> list[StoredRow]:
         """In the same order. Without a change, it only tells whether the row exists."""
-        states = [State()] * len(wanted)
+        states = [StoredRow()] * len(wanted)
         by_target: dict[Target, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for place, (name, change) in enumerate(wanted):
             by_target[change.target if change else self.by_number[name.source]][name.key].append(place)
@@ -83,10 +83,10 @@ class Tables:
                 keys = read.deferred
         return states
 
-    def _state(self, change: Change | None, rows: list[object] | None) -> State:
+    def _state(self, change: RowChange | None, rows: list[object] | None) -> StoredRow:
         if rows is None:
-            return State(exists=True, is_comparable=False)
+            return StoredRow(exists=True, is_comparable=False)
         try:
-            return State(True, self._rows[change.target].differing(change, rows) if change and change.rows else ())
+            return StoredRow(True, self._rows[change.target].differing(change, rows) if change and change.rows else ())
         except UNFIT:
-            return State(exists=True, is_comparable=False)
+            return StoredRow(exists=True, is_comparable=False)

@@ -5,13 +5,13 @@ from unittest import mock
 
 from django.contrib.auth.models import User
 from django.test import Client
+from exchange.operations.schedules import queue_task
 from exchange.outgoing.ledger import Ledger
 
 from exchange import api
 from exchange.incoming import decisions
 from exchange.incoming.drain import consume
 from exchange.models import Bus, Cluster, Handler, Subscription
-from exchange.operations.schedules import queue_task
 from exchange.outgoing import backfill
 from exchange.outgoing.requests import notice_dead_runs, request_run
 from exchange.outgoing.run import export

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from exchange.mapping.rows import Row
 from exchange.mapping.tables.models import is_table
-from exchange.mapping.tables.names import Names
+from exchange.mapping.tables.names import FieldNames
 
 #: By a table's label, the position of each column.
 Positions: TypeAlias = Mapping[str, Mapping[str, int]]
@@ -41,7 +41,7 @@ def was_dropped(model: Any, name: str, before: Positions) -> bool:
     if not (then := before.get(model._meta.label)):
         return False
     now = {column.name: column.position for column in model._table.columns}
-    second = Names(model._table.name, list(then)).columns
+    second = FieldNames(model._table.name, list(then)).columns
     old = next((column for column in then if name in (column, second[column])), None)
     if old is None or old in now:
         return False

@@ -9,7 +9,7 @@ from exchange.errors import ExchangeError
 C = TypeVar("C", bound=type)
 
 
-class Registry(Generic[C]):
+class ClassRegistry(Generic[C]):
     def __init__(self, kind: str, replaceable: tuple[str, ...] = ()) -> None:
         """`replaceable` are built-in names that came after the first release, so a project may have used them."""
         self.kind = kind
@@ -41,7 +41,7 @@ class Registry(Generic[C]):
 
 
 def _is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith(f"{__package__}.")
+    return cls.__module__.startswith("exchange.")
 
 
 def _path(cls: type) -> str:

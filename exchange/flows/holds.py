@@ -3,8 +3,8 @@
 from django.utils.translation import gettext as _
 
 from exchange.errors import FlowHeld
+from exchange.flows import copy_guard
 from exchange.models import Bus, Installation, Subscription
-from exchange.operations import copy_guard
 
 
 def export_hold(bus: Bus, installation: Installation | None = None) -> str:

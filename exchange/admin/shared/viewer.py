@@ -13,8 +13,8 @@ from exchange.incoming.replica.batch import REPLACED
 from exchange.incoming.replica.envelopes import NO_ROW
 from exchange.mapping.masks import REDACTED
 from exchange.models import Attempt, Bus, IncomingMessage, LoggedChange, OutgoingMessage, Registration, Subscription
-from exchange.operations.hidden import hides_keys
 from exchange.operations.privileged import REASON, carrying_credentials, privileged
+from exchange.outgoing.hidden import hides_keys
 
 BODIES = "exchange.view_bodies"
 
@@ -23,14 +23,14 @@ _OWN_WORDS = {batch.DECLINED, batch.TWIN_WAITS, overtaking.ALREADY_PROCESSED, re
 _FOREIGN = re.compile(r"(\w+|\w+\.\w+ .*?): ")
 
 
-class Reader:
+class Viewer:
     def __init__(self, user: Any) -> None:
         self._user = user
         self._hides_keys = cache(hides_keys)
 
     @classmethod
-    def of(cls, request: HttpRequest) -> "Reader":
-        reader: Reader = vars(request).setdefault("exchange_reader", cls(request.user))
+    def of(cls, request: HttpRequest) -> "Viewer":
+        reader: Viewer = vars(request).setdefault("exchange_reader", cls(request.user))
         return reader
 
     def is_barred_from(self, row: Any) -> bool:

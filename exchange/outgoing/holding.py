@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Now
+from more_itertools import chunked
 
 from exchange import db
-from exchange.chunks import chunks
 from exchange.leases.lease import Lease
 from exchange.models import LoggedChange, Source
 from exchange.models.outgoing import KEYS_PER_ROW, TransactionId
@@ -57,7 +57,7 @@ def resume(lease: Lease, bus_id: int, unconfirmed: Mapping[int, Set[str]]) -> Le
                 left.kept[source_id][key] = str(pk)
             else:
                 lapsed.append(pk)
-        for some in chunks(lapsed, KEYS_PER_ROW):
+        for some in chunked(lapsed, KEYS_PER_ROW):
             _release(LoggedChange.objects.filter(pk__in=some))
         left.held.update(held_keys(bus_id))
     return left
@@ -78,7 +78,7 @@ def retry(changes: QuerySet[LoggedChange]) -> int:
 def drop(changes: QuerySet[LoggedChange]) -> int:
     """They are never sent, and those behind them go on. Returns how many."""
     count = 0
-    for ids in chunks(list(changes.values_list("pk", flat=True)), KEYS_PER_ROW):
+    for ids in chunked(list(changes.values_list("pk", flat=True)), KEYS_PER_ROW):
         with db.database().transaction():
             some = LoggedChange.objects.filter(pk__in=ids)
             failed = list((some & set_aside()).values_list("source", "key"))
@@ -95,7 +95,7 @@ def _release_keys(first: QuerySet[LoggedChange]) -> None:
     for source_id, key in first.values_list("source", "key"):
         keys[source_id].append(key)
     for source_id, every in keys.items():
-        for some in chunks(every, KEYS_PER_ROW):
+        for some in chunked(every, KEYS_PER_ROW):
             _release(LoggedChange.objects.filter(source=source_id, state=State.HELD, key__in=some))
 
 

@@ -1,0 +1,1 @@
+"""What buses and subscriptions have in common: schedules, pauses, and the removal of their rows."""
