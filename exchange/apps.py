@@ -1,3 +1,5 @@
+"""The Django app's configuration."""
+
 from importlib import import_module
 
 from django.apps import AppConfig, apps
@@ -5,7 +7,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
-# In this order: the configuration file is applied once the app is ready for it.
+# Modules that register handlers, checks and receivers on import. The receiver that applies the configuration file comes
+# last, so that it runs after the others.
 _WIRING = (
     "incoming.export_requests",
     "kafka.msk",

@@ -2,6 +2,9 @@
 
 import traceback
 
+from django.utils.translation import gettext_noop
+from more_itertools import take, unique_everseen
+
 _NOTES = 32
 
 
@@ -52,19 +55,18 @@ class Cancelled(ExchangeError):
 class LeaseLost(ExchangeError):
     """Another process may be doing the same work by now."""
 
-    def __init__(
-        self, text: str = "The lease on the flow was lost. Whoever takes it next does the work again."
-    ) -> None:
-        super().__init__(text)
+    def __init__(self, text: str = "") -> None:
+        super().__init__(
+            text or gettext_noop("The lease on the flow was lost. Whoever takes it next does the work again.")
+        )
 
 
 def raise_all(errors: list[BaseException]) -> None:
     """Raise the first, if there is one, with the others as its notes."""
     if errors:
         first, *others = sorted(errors, key=lambda error: isinstance(error, Cancelled))
-        for text in list(dict.fromkeys(details(other) for other in others if summary(other) != summary(first)))[
-            :_NOTES
-        ]:
+        notes = unique_everseen(details(other) for other in others if summary(other) != summary(first))
+        for text in take(_NOTES, notes):
             first.add_note(f"Also: {text}")
         raise first
 

@@ -63,13 +63,13 @@ class ExportHandler:
         return None
 
     def after_source(self, source: SourceView) -> None:
-        """Called once all of the source's batches are settled."""
+        """Called once all of the source's batches are committed."""
 
     def before_batch(self, batch: Batch) -> None:
         """Called once the batch's objects are read: the place to prefetch."""
 
     def after_batch(self, batch: Batch) -> None:
-        """Called once the whole batch is settled."""
+        """Called once the whole batch is committed."""
 
     def before_object(self, change: Change) -> bool | None:
         """False drops this change, and the topic keeps the object's last message. It is no filter."""
@@ -95,7 +95,7 @@ class ExportHandler:
         return None
 
     def value_schema(self, source: SourceView) -> Any:
-        """Likewise for your `message_value`, which may give an instance of the dataclass or a dictionary."""
+        """The type that your `message_value` gives, as in `key_schema`. For a dataclass, a dictionary will do too."""
         return None
 
     def topic_suffix(self, change: Change) -> str:

@@ -47,7 +47,7 @@ def start_subscription(instance: Subscription, **_: Any) -> None:
 @receiver(pre_delete, sender=Bus)
 @receiver(pre_delete, sender=Subscription)
 def retire_flow(sender: Any, instance: Bus | Subscription, **_: Any) -> None:
-    """Whatever may have to wait for a row is done here, before the sources' tables are locked."""
+    """Take the row locks now, so that nothing waits for a row later, while the sources' tables are locked."""
     db.triggers().read_committed()
     sender.objects.select_for_update().filter(pk=instance.pk).exists()
     schedules.unschedule_flow(instance)
@@ -87,7 +87,7 @@ def after_migrations(
         migrating.carry_names(plan)  # No later plan holds these migrations.
         return
     views.create_missing()
-    copy_guard.mismatch()  # The database learns its environment's name.
+    copy_guard.mismatch()  # The first call stores the environment's name in the database.
     schedules.schedule_upkeep()
     schedules.drop_years()
     try:

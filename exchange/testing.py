@@ -124,7 +124,7 @@ class _Recording(ProducerCache):
 
 
 def _require_test() -> None:
-    # Django's runner and pytest-django both set up the outbox.
+    # Django's test runner and pytest-django both create mail.outbox.
     if not hasattr(mail, "outbox"):
         raise ExchangeError("exchange.testing works only in tests: elsewhere it would lose or invent real messages.")
 

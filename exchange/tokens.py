@@ -17,7 +17,7 @@ class Token:
     value: str = field(repr=False)
     #: Seconds since the epoch.
     expires_at: float
-    #: SASL extensions, over those of the cluster's form.
+    #: SASL extensions. They override those in the cluster's form.
     extensions: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -12,6 +12,8 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, TypeAlias
 
+from django.utils.translation import gettext_noop
+
 from exchange.formats import jsontext, temporal
 
 Schema: TypeAlias = dict[str, Any]
@@ -40,7 +42,7 @@ _MILLI, _MICRO, _NANO = 10**3, 10**6, 10**9
 _DAY = 86_400 * _MICRO
 _DAYS_IN_400_YEARS = 146_097
 # Debezium's infinities lie beyond these, in whichever unit.
-_LAST_DAY, _LAST_MOMENT, _LAST_YEAR = 2_145_042_905, 9_223_372_036_825_199_999, 5_874_897
+_LAST_DAY, _LAST_TIMESTAMP, _LAST_YEAR = 2_145_042_905, 9_223_372_036_825_199_999, 5_874_897
 # PostgreSQL's limits. A larger scale or length would only fill the memory with zeros.
 _MAX_DIGITS, _MAX_BITS = 147_455, 83_886_080
 _INTERVAL = re.compile(r"P(-?\d+)Y(-?\d+)M(-?\d+)DT(-?\d+)H(-?\d+)M(-?\d+(?:\.\d+)?)S")
@@ -93,9 +95,9 @@ def _read_members(schema: Schema, value: Any, read: Callable[[Schema | None, Any
 
 def read_decimal(text: str, scale: int) -> str:
     if max(abs(scale), len(text)) > _MAX_DIGITS:
-        raise ValueError("the decimal has too many digits")
+        raise ValueError(gettext_noop("the decimal has too many digits"))
     if not (data := base64.b64decode(text, validate=True)):
-        raise ValueError("the decimal has no digits")
+        raise ValueError(gettext_noop("the decimal has no digits"))
     sign, digits, _exponent = Decimal(int.from_bytes(data, signed=True)).as_tuple()
     return f"{Decimal((sign, digits, -scale)):f}"
 
@@ -106,12 +108,12 @@ def read_variable_decimal(value: dict[str, Any]) -> str:
 
 def read_date(days: int) -> str:
     if abs(_exactly(int, days)) > 2**31:
-        raise ValueError(f"{days} is not a number of days")
+        raise ValueError(gettext_noop("%(number)s is not a number of days") % {"number": days})
     return _infinity(days < 0) if abs(days) > _LAST_DAY else _day(days)
 
 
 def days_beyond_python(text: str) -> int:
-    """For the wire form of a date that is infinite, or outside the years 1 to 9999."""
+    """Days since 1970 for a date in the wire form that is infinite, or outside the years 1 to 9999."""
     if text.endswith("infinity"):
         return -(2**31 - 1) if text.startswith("-") else 2**31 - 1
     cycles, year = divmod(int(text[:-6]) - 2000, 400)
@@ -120,13 +122,13 @@ def days_beyond_python(text: str) -> int:
 
 def read_time(number: int, unit: int = _MICRO) -> str:
     if not 0 <= (microseconds := _exactly(int, number) * _MICRO // unit) <= _DAY:
-        raise ValueError(f"{number} is not a time of the day")
+        raise ValueError(gettext_noop("%(number)s is not a time of the day") % {"number": number})
     return _clock(microseconds)
 
 
 def read_timestamp(number: int, unit: int = _MICRO) -> str:
-    """It has no zone, like the column that it comes from."""
-    if abs(_exactly(int, number)) > _LAST_MOMENT:
+    """The wire form of a timestamp that has no zone, like the column that it comes from."""
+    if abs(_exactly(int, number)) > _LAST_TIMESTAMP:
         return _infinity(number < 0)
     days, rest = divmod(number * _MICRO // unit, _DAY)
     return jsontext.plain(temporal.read_datetime(f"{_day(days)}T{_clock(rest)}"))
@@ -144,7 +146,7 @@ def read_interval(text: str) -> str:
     return _duration(years * 12 + months, int(seconds * _MICRO))
 
 
-def read_iso_moment(text: str) -> str:
+def read_iso_datetime(text: str) -> str:
     """A date or a timestamp. With time.precision.mode=isostring, even a date ends in Z."""
     if (year := re.match(r"[+-]\d{7,10}", text)) and abs(int(year[0])) > _LAST_YEAR:
         return _infinity(text.startswith("-"))
@@ -163,7 +165,7 @@ def _read_bits(text: str, length: int) -> str:
 
 def _exactly(kind: type, value: Any) -> Any:
     if type(value) is not kind:
-        raise TypeError(f"a {type(value).__name__} does not fit its schema")
+        raise TypeError(gettext_noop("a %(type)s does not fit its schema") % {"type": type(value).__name__})
     return value
 
 
@@ -172,7 +174,7 @@ def _infinity(is_negative: bool) -> str:
 
 
 def _day(days: int) -> str:
-    """The calendar repeats every 400 years, so Python can stand in for any year."""
+    """The ISO date this many days after 1970, in any year. The calendar repeats every 400 years."""
     cycles, rest = divmod(days, _DAYS_IN_400_YEARS)
     day = dt.date(1970, 1, 1) + dt.timedelta(rest)
     year = day.year + 400 * cycles
@@ -193,7 +195,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     VARIABLE_DECIMAL: read_variable_decimal,
     DATE: read_date,
     CONNECT_DATE: read_date,
-    "io.debezium.time.IsoDate": read_iso_moment,
+    "io.debezium.time.IsoDate": read_iso_datetime,
     MICRO_TIME: read_time,
     "org.apache.kafka.connect.data.Time": partial(read_time, unit=_MILLI),
     "io.debezium.time.Time": partial(read_time, unit=_MILLI),
@@ -204,8 +206,8 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     "org.apache.kafka.connect.data.Timestamp": partial(read_timestamp, unit=_MILLI),
     "io.debezium.time.Timestamp": partial(read_timestamp, unit=_MILLI),
     "io.debezium.time.NanoTimestamp": partial(read_timestamp, unit=_NANO),
-    "io.debezium.time.IsoTimestamp": read_iso_moment,
-    ZONED_TIMESTAMP: read_iso_moment,
+    "io.debezium.time.IsoTimestamp": read_iso_datetime,
+    ZONED_TIMESTAMP: read_iso_datetime,
     MICRO_DURATION: read_duration,
     "io.debezium.time.NanoDuration": partial(read_duration, unit=_NANO),
     INTERVAL: read_interval,

@@ -31,7 +31,10 @@ def of_change(change: Change) -> dict[str, Any]:
 
 
 def template(bus: str, location: tuple[str, str, str], *, is_read: bool = False) -> bytes:
-    """For the operator %, with the JSON of the row before and after, txId, ts_ms and context, and the bare op."""
+    """An envelope's JSON as a template for the operator %.
+
+    Its arguments are the JSON of before, after, txId, ts_ms and context, and then the op without quotes.
+    """
     origin = source(bus, location, _GAP, _GAP, READ if is_read else "", _GAP)
     written = jsontext.dumps(_envelope(_GAP, _GAP, origin, _GAP * 2)).replace(b"%", b"%%")
     return written.replace(jsontext.dumps(_GAP), b"%b").replace(jsontext.dumps(_GAP * 2), b'"%b"')

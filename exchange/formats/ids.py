@@ -1,3 +1,5 @@
+"""Generates the ids of messages, which go into `ce_id`."""
+
 import os
 import time
 import uuid
@@ -5,12 +7,12 @@ from collections.abc import Iterator
 from itertools import chain, repeat
 
 _VERSION_AND_VARIANT = 0xF << 76 | 0b11 << 62
-# As many as a row of the journal holds, which then stores only the first id.
+# A thousand ids share a start. That is as many as one journal row holds, which then stores only the first id.
 _ENDINGS = [f"{index:03x}" for index in range(1000)]
 
 
 def message_ids() -> Iterator[str]:
-    """UUIDs of version 7, of which a thousand in a row differ only at their end: far cheaper than drawing each."""
+    """Endless version 7 UUIDs. A thousand in a row differ only at their end, which is far cheaper than drawing each."""
     return chain.from_iterable(map(_start().__add__, endings) for endings in repeat(_ENDINGS))
 
 

@@ -31,7 +31,7 @@ def leads_to_null(value: Any, path: Path) -> bool:
 
 
 def restore(value: Any, text: str) -> Any:
-    """A copy with JSON_NULL where the header says. Other paths are passed over: the value may have been corrected."""
+    """A copy with JSON_NULL at the header's paths. Paths without a null are ignored: the value may be corrected."""
     paths = []
     with suppress(ValueError, TypeError):
         paths = [path for path in map(tuple, orjson.loads(text)) if path and leads_to_null(value, path)]

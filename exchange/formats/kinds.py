@@ -1,4 +1,4 @@
-"""What the rest of the app may know about a serde, by its name. An unknown one is none of these."""
+"""Questions about a serde, asked by its name. For an unknown name, every yes-or-no answer is no."""
 
 from django.db import models
 
@@ -53,7 +53,7 @@ def has_schema(name: str) -> bool:
 
 
 def needs_registry(*names: str) -> bool:
-    """Whether any of them does."""
+    """Whether any of these serdes needs a schema registry."""
     return any(cls and cls.needs_registry for cls in map(schema_serde, names))
 
 
@@ -68,5 +68,5 @@ def parses_keys(name: str) -> bool:
 
 
 def fitting(built_in: type) -> str:
-    """A serde that can write the built-in handler's key or value."""
+    """The name of a serde that can write the built-in handler's key or value of this type."""
     return "string" if built_in is str else "json"

@@ -7,13 +7,13 @@ from uuid import UUID
 from xml.etree.ElementTree import Element, tostring
 
 from defusedxml import ElementTree
+from django.utils.translation import gettext_noop
 
 from exchange.errors import MessageError
 from exchange.formats import jsontext
 from exchange.plugins.registry import ClassRegistry
 
 MAX_DEPTH = 250
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
 class Serde:
@@ -54,14 +54,27 @@ def encode(codec: Serde, value: Any) -> bytes | None:
     # To Python a bool is an int; to a reader of the topic it is not.
     if not isinstance(value, codec.types) or (isinstance(value, bool) and codec.types == (int,)):
         expected = " or ".join(cls.__name__ for cls in codec.types) or "only NULL"
-        raise MessageError(f'The serde "{codec.name}" takes {expected}, not {type(value).__name__}')
+        raise MessageError(
+            gettext_noop('The serde "%(name)s" takes %(expected)s, not %(type)s')
+            % {"name": codec.name, "expected": expected, "type": type(value).__name__}
+        )
     try:
         data = codec.serialize(value)
     except (TypeError, ValueError, RecursionError) as error:
-        raise MessageError(f'The serde "{codec.name}" cannot write this value: {error}') from error
+        raise MessageError(
+            gettext_noop('The serde "%(name)s" cannot write this value: %(error)s')
+            % {"name": codec.name, "error": error}
+        ) from error
     if not isinstance(data, bytes | None):
-        raise MessageError(f'The serde "{codec.name}" must return bytes, not {type(data).__name__}')
+        raise MessageError(
+            gettext_noop('The serde "%(name)s" must return bytes, not %(type)s')
+            % {"name": codec.name, "type": type(data).__name__}
+        )
     return data
+
+
+def _too_deep() -> ValueError:
+    return ValueError(gettext_noop("it is nested more than %(most)s levels deep") % {"most": MAX_DEPTH})
 
 
 def _check_depth(root: Any, inner: Callable[[Any], Iterable[Any]]) -> None:
@@ -69,7 +82,7 @@ def _check_depth(root: Any, inner: Callable[[Any], Iterable[Any]]) -> None:
     for _ in range(MAX_DEPTH + 1):
         if not (level := [part for whole in level for part in inner(whole)]):
             return
-    raise ValueError(_TOO_DEEP)
+    raise _too_deep()
 
 
 @serde("string")
@@ -118,7 +131,7 @@ class Json(Serde):
         try:
             value = jsontext.loads(data)
         except RecursionError:
-            raise ValueError(_TOO_DEEP) from None
+            raise _too_deep() from None
         if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
             _check_depth(value, lambda v: v.values() if isinstance(v, dict) else v if isinstance(v, list) else ())
         return value
@@ -152,11 +165,16 @@ class Integer(Serde):
         try:
             return self.layout.pack(value)
         except struct.error:
-            raise ValueError(f"{value} does not fit in {self.layout.size} bytes") from None
+            raise ValueError(
+                gettext_noop("%(value)s does not fit in %(size)s bytes") % {"value": value, "size": self.layout.size}
+            ) from None
 
     def deserialize(self, data: bytes) -> int:
         if len(data) != self.layout.size:
-            raise ValueError(f"expected {self.layout.size} bytes, got {len(data)}")
+            raise ValueError(
+                gettext_noop("expected %(expected)s bytes, got %(size)s")
+                % {"expected": self.layout.size, "size": len(data)}
+            )
         return int(self.layout.unpack(data)[0])
 
 
@@ -170,7 +188,7 @@ class NullSerde(Serde):
     types = ()
 
     def deserialize(self, data: bytes) -> None:
-        raise ValueError(f"expected null, got {len(data)} bytes")
+        raise ValueError(gettext_noop("expected null, got %(size)s bytes") % {"size": len(data)})
 
 
 @serde("ignore")

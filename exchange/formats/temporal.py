@@ -57,25 +57,25 @@ def read_date(text: str) -> dt.date | RawValue:
 def read_datetime(text: str) -> dt.datetime | RawValue:
     """In UTC, or a LocalDateTime if the text has no offset."""
     try:
-        moment = dt.datetime.fromisoformat(text)
-        return moment.astimezone(dt.UTC) if moment.tzinfo else LocalDateTime.fromisoformat(text)
+        value = dt.datetime.fromisoformat(text)
+        return value.astimezone(dt.UTC) if value.tzinfo else LocalDateTime.fromisoformat(text)
     except (ValueError, OverflowError):
         if text in _INFINITE:
             return RawValue(text, text)
     shift, shifted = _shifted(text)
-    moment = dt.datetime.fromisoformat(shifted)
-    moment = moment.astimezone(dt.UTC) if moment.tzinfo else LocalDateTime.fromisoformat(shifted)
-    year = moment.year + shift
-    return moment.replace(year=year) if 1 <= year <= dt.MAXYEAR else _with_year(year, write_datetime(moment)[4:])
+    value = dt.datetime.fromisoformat(shifted)
+    value = value.astimezone(dt.UTC) if value.tzinfo else LocalDateTime.fromisoformat(shifted)
+    year = value.year + shift
+    return value.replace(year=year) if 1 <= year <= dt.MAXYEAR else _with_year(year, write_datetime(value)[4:])
 
 
-def write_datetime(moment: dt.datetime) -> str:
-    if moment.tzinfo is None:
-        if isinstance(moment, LocalDateTime):
+def write_datetime(value: dt.datetime) -> str:
+    if value.tzinfo is None:
+        if isinstance(value, LocalDateTime):
             # Django fills such a column in the connection's zone. Only if that is UTC do the digits name an instant.
-            return moment.isoformat(timespec="microseconds") + ("Z" if connection.timezone_name in _UTC_NAMES else "")
-        moment = moment.replace(tzinfo=timezone.get_default_timezone())
-    return moment.astimezone(dt.UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+            return value.isoformat(timespec="microseconds") + ("Z" if connection.timezone_name in _UTC_NAMES else "")
+        value = value.replace(tzinfo=timezone.get_default_timezone())
+    return value.astimezone(dt.UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def connection_zone() -> dt.tzinfo:
@@ -83,24 +83,24 @@ def connection_zone() -> dt.tzinfo:
     return connection.timezone or timezone.get_default_timezone()
 
 
-def instant(moment: dt.datetime) -> dt.datetime:
-    """A time without an offset as Django means it. One that the zone's clocks skipped stays as it is."""
-    if moment.tzinfo:
-        return moment
+def instant(value: dt.datetime) -> dt.datetime:
+    """A naive time as an instant in the connection's zone. A time that the zone's clocks skipped stays local."""
+    if value.tzinfo:
+        return value
     zone = connection_zone()
-    plain = dt.datetime.combine(moment.date(), moment.time())
+    plain = dt.datetime.combine(value.date(), value.time())
     with suppress(OverflowError):
         found = plain.replace(tzinfo=zone).astimezone(dt.UTC)
         if found.astimezone(zone).replace(tzinfo=None) == plain:
             return found
-    return LocalDateTime.combine(moment.date(), moment.time())
+    return LocalDateTime.combine(value.date(), value.time())
 
 
-def datetime_literal(moment: dt.datetime) -> str:
+def datetime_literal(value: dt.datetime) -> str:
     """In the connection's zone, because a column without a zone drops the offset."""
     with suppress(OverflowError):
-        moment = moment.astimezone(connection_zone()) if moment.tzinfo else moment
-    return moment.isoformat()
+        value = value.astimezone(connection_zone()) if value.tzinfo else value
+    return value.isoformat()
 
 
 def read_time(text: str) -> dt.time | RawValue:
@@ -141,7 +141,10 @@ def duration_literal(duration: dt.timedelta) -> str:
 
 
 def _shifted(text: str) -> tuple[int, str]:
-    """The calendar repeats every 400 years, so Python can stand in for any year: the distance, and the new text."""
+    """Move a date of any year into Python's range by whole 400-year cycles.
+
+    Returns the years moved and the new text.
+    """
     if not (found := _YEAR.fullmatch(text)):
         raise ValueError(f"{text!r} is not a date")
     year = 1 - int(found[1]) if found[3] else int(found[1])

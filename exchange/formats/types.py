@@ -74,7 +74,7 @@ SCALARS = (str, int, float, Decimal)
 INTEGERS = ("smallint", "integer", "bigint")
 TEXTS = ("text", "character varying")
 _NUMBERS = (*INTEGERS, "numeric", "double precision", "real")
-_MOMENTS = ("timestamp with time zone", "timestamp without time zone", "date")
+_DATE_COLUMNS = ("timestamp with time zone", "timestamp without time zone", "date")
 
 BOOLEAN = Form((models.BooleanField,), ("boolean",), (bool,), bool, _read_boolean, sql={"boolean": "{0}"})
 INTEGER = Form((models.IntegerField,), _NUMBERS, (int,), _write_integer, int, sql=dict.fromkeys(INTEGERS, "{0}"))
@@ -107,7 +107,7 @@ DECIMAL = Form(
 )
 DATETIME = Form(
     (models.DateTimeField,),
-    _MOMENTS,
+    _DATE_COLUMNS,
     (dt.datetime,),
     temporal.write_datetime,
     temporal.read_datetime,
@@ -121,7 +121,7 @@ DATETIME = Form(
 )
 DATE = Form(
     (models.DateField,),
-    _MOMENTS,
+    _DATE_COLUMNS,
     (dt.date,),
     dt.date.isoformat,
     temporal.read_date,

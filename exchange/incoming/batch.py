@@ -24,15 +24,15 @@ from exchange.models import Claim, IncomingMessage, Subscription
 Status = IncomingMessage.Status
 
 DECLINED = gettext_noop("Declined by the handler")
-TWIN_WAITS = gettext_noop("It repeats a message that is still waiting")
+REPEATS_WAITING = gettext_noop("It repeats a message that is still waiting")
 
 
-#: A status and its text, by message id. RETRYING is for one that is blocked, and is stored as such already.
+#: Each message's new status and text, by message id. RETRYING marks a blocked message, whose row is already updated.
 Outcomes: TypeAlias = dict[int, tuple[str, str]]
 
 
 class Restart(Exception):
-    """The batch has to be rolled back, and processed while no related one is."""
+    """The batch must be rolled back, and processed again while no batch of a related subscription runs."""
 
 
 def _named(call: Callable[[], object]) -> Callable[[], object]:
@@ -41,6 +41,8 @@ def _named(call: Callable[[], object]) -> Callable[[], object]:
 
 
 class BatchImport:
+    """Passes the messages of one claim to the handler, and records what became of each."""
+
     #: Whether `_call_handler` is given more than one message at a time.
     takes_sets = False
 
@@ -60,7 +62,10 @@ class BatchImport:
         self._spans = tracing.spans()
 
     def process(self, claim: Claim, lease: Lease, muted_buses: list[int]) -> None:
-        """Messages that it does not get to stay as they are. Raises Restart and SchemaError."""
+        """Process the claim in one transaction. Messages that it does not reach keep their status.
+
+        Raises Restart and SchemaError.
+        """
         muted = db.triggers().muted(muted_buses) if muted_buses else nullcontext()
         with routing.primary_only(), self._transaction(), muted:
             db.locks().adopt(lease.pk)
@@ -75,28 +80,31 @@ class BatchImport:
             self._store_outcomes()
             # One message's failing callback must not drop those of the others.
             connection.run_on_commit = [(ids, _named(call), True) for ids, call, _robust in connection.run_on_commit]  # type: ignore[misc]
-            lease.check()  # On SQLite, the commit of a transaction that was rolled back for us would pass.
+            lease.check()  # SQLite would let the commit pass even if a lost lease had rolled the transaction back.
 
     def _transaction(self) -> AbstractContextManager[Any]:
         """The host's own handlers get the isolation level that the host's other code has."""
         return transaction.atomic()
 
     def _store_outcomes(self) -> None:
-        alike = defaultdict(list)
+        by_outcome = defaultdict(list)
         for pk, outcome in self._outcomes.items():
-            alike[outcome].append(pk)
-        for (status, text), ids in alike.items():
+            by_outcome[outcome].append(pk)
+        for (status, text), ids in by_outcome.items():
             self.counts[status] += len(ids)
             messages = IncomingMessage.objects.filter(pk__any=ids)
             if status == Status.RETRYING:
-                # It is no repeat of itself when it is woken.
+                # Drop the blocked messages' hashes, or each would count as a repeat of itself when it is woken.
                 self.subscription.hashes.filter(lane__in=messages.values("lane")).delete()
             else:
                 messages.update(status=status, text=text, due_at=None, suspect=False, blocked=False, finished_at=Now())
-        if (blocked := alike[Status.RETRYING, ""]) and (repeats := alike[Status.CANCELLED, ALREADY_PROCESSED]):
-            # Or they would pass for the key's present state, and make the blocked message old.
+        if (blocked := by_outcome[Status.RETRYING, ""]) and (
+            repeats := by_outcome[Status.CANCELLED, ALREADY_PROCESSED]
+        ):
+            # A repeat of a blocked message gets another text. Otherwise it would count as the key's applied state, and
+            # the blocked message would be cancelled as outdated.
             lanes = IncomingMessage.objects.filter(pk__any=blocked).values("lane")
-            IncomingMessage.objects.filter(pk__any=repeats, lane__in=lanes).update(text=TWIN_WAITS)
+            IncomingMessage.objects.filter(pk__any=repeats, lane__in=lanes).update(text=REPEATS_WAITING)
 
     def _decode(self, stored: Stored) -> Item | tuple[Stored, MessageError]:
         try:
@@ -119,31 +127,31 @@ class BatchImport:
         self._handle(together)
 
     def _handle(self, items: list[Item]) -> None:
-        """All or nothing. A set that fails is halved until the message at fault stands alone."""
+        """Process the items in one savepoint. If that fails, halve them until the message at fault is alone."""
         if not (items := [item for item in items if self._is_free(item.stored)]):
             return
-        verdict, halves = self._register.screen(items), []
+        admission, halves = self._register.screen(items), []
         call = self._call_in_span if self._spans else self._call_handler
         try:
-            outcomes = call(verdict.admitted) if verdict.admitted else {}
+            outcomes = call(admission.admitted) if admission.admitted else {}
         except Restart:
             raise
         except Exception as error:
             if isinstance(error, SchemaError) and self.takes_sets:
-                raise  # A replica also decodes the messages that wait for these.
+                raise  # A replica also decodes blocked messages, so no item here is to blame.
             if connection.needs_rollback:
                 raise  # The connection is gone.
             if isinstance(error, DatabaseError) and db.database().is_serialization_failure(error):
                 raise  # Only a new transaction can succeed.
             if len(items) == 1:
-                self._judge(items[0].stored, error)
+                self._record_error(items[0].stored, error)
             else:
                 halves = [items[: len(items) // 2], items[len(items) // 2 :]]
         else:
-            self._register.accept(verdict)
+            self._register.accept(admission)
             self._outcomes |= outcomes
-            for item, reason in verdict.cancelled:
-                self._end(item.stored, Status.CANCELLED, reason)
+            for item, reason in admission.cancelled:
+                self._set_outcome(item.stored, Status.CANCELLED, reason)
         # Outside the `except`, or a message's error would also quote those of the others.
         for half in halves:
             self._handle(half)
@@ -158,17 +166,21 @@ class BatchImport:
         [item] = items
         with transaction.atomic():
             self.handler.handle(item.message)
-            # Either way the savepoint is rolled back, and the message must not pass for processed.
+            # With or without this error the savepoint is rolled back, so the message must not count as processed.
             if db.database().transaction_is_aborted():
-                raise RuntimeError("The handler caught a database error outside an atomic() block of its own.")
+                raise RuntimeError(
+                    gettext_noop("The handler caught a database error outside an atomic() block of its own.")
+                )
             db.database().check_constraints()
         return {item.stored.pk: (Status.PROCESSED, "")}
 
-    def _judge(self, stored: Stored, error: Exception) -> None:
+    def _record_error(self, stored: Stored, error: Exception) -> None:
+        """Record what the handler's exception means for this message: cancelled, postponed or failed."""
         if isinstance(error, Decline):
-            self._end(stored, Status.CANCELLED, storable(str(error)) or DECLINED)
+            self._set_outcome(stored, Status.CANCELLED, storable(str(error)) or DECLINED)
         elif db.database().is_deadlock(error) and self._has_begun:
-            # Earlier messages' locks may be the cause. They commit, and this one starts the next batch.
+            # Locks that earlier messages of the batch took may be the cause. End the batch here: those messages commit,
+            # and this one starts the next batch.
             self._holds_all = True
         else:
             self._fail(stored, details(error), final=isinstance(error, PermanentError))
@@ -181,7 +193,7 @@ class BatchImport:
             if stored.lane and self.subscription.mode == Subscription.Mode.KEY_SHARED:
                 self._held.add(stored.lane)
 
-    def _end(self, stored: Stored, status: str, text: str = "") -> None:
+    def _set_outcome(self, stored: Stored, status: str, text: str = "") -> None:
         self._outcomes[stored.pk] = status, text
 
     @property
@@ -189,5 +201,6 @@ class BatchImport:
         return bool(self._outcomes or self.counts)
 
     def _is_free(self, stored: Stored) -> bool:
+        """Whether the message is still to be processed, and nothing earlier in this batch holds it back."""
         is_held = self._holds_all or bool(self._held and stored.lane in self._held)
         return not is_held and stored.pk not in self._outcomes

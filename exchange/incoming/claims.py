@@ -1,10 +1,11 @@
-"""Who processes what. A claim is committed before its batch is processed, so a crash leaves a trace."""
+"""Shares messages out among workers. A claim is committed before its batch begins, so a crash leaves a trace."""
 
 from typing import NamedTuple
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length, Now
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.locks import Space
@@ -18,7 +19,7 @@ Status = IncomingMessage.Status
 
 _BATCH_BYTES = 16 * 2**20
 _LOOK_AHEAD = 32
-_DIED = "The process died, froze or lost its database connection, while it handled this message."
+_DIED = gettext_noop("The process died, froze or lost its database connection, while it handled this message.")
 
 
 class _Candidate(NamedTuple):
@@ -37,15 +38,15 @@ def due_messages() -> QuerySet[IncomingMessage]:
 def claim_batch(
     subscription: Subscription, lease: Lease, size: int, up_to: int | None = None, *, past_hot_keys: bool = False
 ) -> Claim | None:
-    """Up to `size` messages that may be processed now, in their order. None if there are none.
+    """Claim up to `size` messages that may be processed now, in their order. Returns None if there are none.
 
-    With `past_hot_keys`, where a few keys fill the head of the queue, those behind them get their turn.
+    With `past_hot_keys`, if a few keys fill the head of the queue, the messages behind them are claimed instead.
     """
     with db.locks().turn(Space.CLAIMING, subscription.pk):
         lease.fence()
         db.database().avoid_sorting()
         dependencies.look_again(dependencies.overdue().filter(subscription=subscription))
-        # Claims first: one that is gone by now has committed its statuses.
+        # Read the claims before the messages: if a claim is gone by now, its messages' statuses are committed.
         others = _live_claims(subscription, lease.slot)
         if others and subscription.is_serial:
             return None
@@ -65,17 +66,20 @@ def claim_batch(
             subscription=subscription,
             slot=lease.slot,
             messages=[one.pk for one in batch],
-            lanes=list({one.lane.hex for one in batch if one.lane and _takes_turns(subscription, one)}),
+            lanes=list({one.lane.hex for one in batch if one.lane and _needs_key_lock(subscription, one)}),
         )
 
 
 def abandon(subscription: Subscription, claim: Claim, cause: str) -> None:
-    """Its transaction failed as a whole. Where that may be another message's fault, each is tried alone."""
+    """Drop a claim whose whole transaction failed.
+
+    If it is unclear which message was at fault, all are marked as suspects, and each is then tried alone.
+    """
     if not Claim.objects.filter(pk=claim.pk).delete()[0]:
         return
     messages = IncomingMessage.objects.filter(pk__any=claim.messages, status__in=IncomingMessage.WAITING)
     alone = messages.first() if len(claim.messages) == 1 else None
-    # A process may be killed for many reasons, so a message's first death is not held against it.
+    # A process can be killed for many reasons, so the first crash costs the message no attempt.
     if alone and (alone.suspect or cause != _DIED):
         record_failure(subscription, alone.pk, alone.attempts, cause)
     else:
@@ -83,6 +87,7 @@ def abandon(subscription: Subscription, claim: Claim, cause: str) -> None:
 
 
 def _live_claims(subscription: Subscription, own_slot: int) -> list[Claim]:
+    """The claims of other running workers. Claims that dead workers have left are abandoned on the way."""
     live: list[Claim] = []
     claims = list(Claim.objects.filter(subscription=subscription))
     others = live_leases(Role.PROCESSING, subscription.pk).keys() - {own_slot} if claims else set()
@@ -96,13 +101,14 @@ def _live_claims(subscription: Subscription, own_slot: int) -> list[Claim]:
 
 
 def _not_held_back(subscription: Subscription) -> QuerySet[IncomingMessage]:
+    """The due messages that no earlier failed message keeps waiting."""
     due = due_messages().filter(subscription=subscription)
     if subscription.mode == Subscription.Mode.SHARED:
         return due
     holds = Q(status=Status.RETRYING, due_at__gt=Now())
     if subscription.dead_holds_key:
         holds |= Q(status=Status.DEAD)
-    # The first condition is the index's own, which SQLite must see spelled out.
+    # The first filter repeats the partial index's condition. SQLite uses the index only if it is spelled out.
     holders = subscription.messages.filter(status__in=(Status.RETRYING, Status.DEAD), blocked=False).filter(holds)
     if subscription.is_serial:
         first = min(holders.values_list("pk", flat=True), default=None)
@@ -120,7 +126,7 @@ def _candidates(messages: QuerySet[IncomingMessage], size: int, without: list[st
 
 
 def _cut(batch: list[_Candidate]) -> list[_Candidate]:
-    """A suspect goes alone, and a batch has to fit in memory."""
+    """Shorten the batch so that it fits in memory, and so that a suspect message is processed alone."""
     total = 0
     for count, one in enumerate(batch):
         total += one.size or 0
@@ -129,6 +135,9 @@ def _cut(batch: list[_Candidate]) -> list[_Candidate]:
     return batch
 
 
-def _takes_turns(subscription: Subscription, message: _Candidate) -> bool:
-    """Even in no order, two workers must not both find a key's hash or version to be the latest."""
+def _needs_key_lock(subscription: Subscription, message: _Candidate) -> bool:
+    """Whether only one worker at a time may process messages with this ordering key.
+
+    Even in the unordered mode, two workers must not both compare with the same stored hash or version.
+    """
     return subscription.mode != Subscription.Mode.SHARED or subscription.idempotent or message.sequenced

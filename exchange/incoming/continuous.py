@@ -1,4 +1,4 @@
-"""A subscription's two jobs in the worker."""
+"""A continuous subscription's two jobs in the worker: receiving and processing."""
 
 import threading
 from time import monotonic
@@ -23,7 +23,7 @@ _HELD_POLL = 0.1
 
 
 def subscriptions_with_messages() -> set[int]:
-    """The continuous ones that have a message that is due."""
+    """The ids of the continuous subscriptions that have a due message."""
     return {pk for (pk,) in db.database().query(rows_of(_with_messages, 0))[0]}
 
 
@@ -38,7 +38,7 @@ def receive_continuously(subscription: Subscription, job: JobContext) -> None:
 
 
 def process_continuously(subscription: Subscription, job: JobContext) -> None:
-    """Process whenever something waits, until the job stops."""
+    """Process messages whenever some are due, until the job stops."""
     while not job.stop.is_set():
         with processor_for(subscription, job.holder, job.stop) as processor:
             if processor:
@@ -65,6 +65,6 @@ def _serve(processor: Processor, wanted: threading.Event, stop: threading.Event)
             worked = False
             stop.wait(_BUSY_POLL)
         else:
-            # What is due is held back or claimed. Looking through much of that takes time, so it is done seldom.
+            # The due messages are all held back or claimed. Scanning many of them is slow, so wait longer.
             stop.wait(max(_HELD_POLL, 5 * (monotonic() - started)))
             wanted.clear()

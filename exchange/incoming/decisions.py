@@ -1,4 +1,4 @@
-"""What an administrator decides about messages. Each function records who did, and returns how many."""
+"""What an administrator can do with messages. Each function records who did it; the bulk ones return a count."""
 
 from collections.abc import Collection
 from typing import Any
@@ -26,7 +26,7 @@ FAILED = (Status.DEAD, Status.RETRYING, Status.DISCARDED)
 DONE = (Status.PROCESSED, Status.CANCELLED)
 OPEN = (Status.NEW, Status.RETRYING, Status.DEAD)
 
-_AFRESH = {
+_RESET = {
     "status": Status.NEW,
     "requeued": True,
     "forced": False,
@@ -39,14 +39,14 @@ _CHUNK = 2000
 
 
 def requeue(messages: QuerySet[IncomingMessage], by: str) -> int:
-    """Try failed messages afresh. One that has become old meanwhile is cancelled."""
-    return _decide(messages, FAILED, by, REQUEUED, _AFRESH)
+    """Try failed messages again from their first attempt. A message that is outdated by now will be cancelled."""
+    return _decide(messages, FAILED, by, REQUEUED, _RESET)
 
 
 def process_again(messages: QuerySet[IncomingMessage], by: str) -> int:
     """Hand finished messages to the handler once more, even if they are old or repeats."""
     mark_overtaken(IncomingMessage.objects.filter(key__in=messages.filter(lane__isnull=False).values("key")))
-    return _decide(messages, DONE, by, AGAIN, _AFRESH | {"forced": True})
+    return _decide(messages, DONE, by, AGAIN, _RESET | {"forced": True})
 
 
 def discard(messages: QuerySet[IncomingMessage], by: str) -> int:
@@ -57,7 +57,7 @@ def discard(messages: QuerySet[IncomingMessage], by: str) -> int:
 
 def correct(message: IncomingMessage, value: bytes | None, by: str, *, key: bytes | None = None) -> None:
     """Requeue with another value, key or both. The original bytes and the identity stay. Raises ExchangeError."""
-    decoder, changes = Decoder(message.subscription), dict(_AFRESH)
+    decoder, changes = Decoder(message.subscription), dict(_RESET)
     if value is not None:
         decoder.value(value)
         changes["corrected_value"] = value
@@ -65,7 +65,7 @@ def correct(message: IncomingMessage, value: bytes | None, by: str, *, key: byte
         decoder.key(key)
         changes |= inbox.key_fields(message.subscription, message.topic, key) | {"overtaken": False}
     if not _decide(IncomingMessage.objects.filter(pk=message.pk), FAILED, by, CORRECTED, changes):
-        raise ExchangeError("Only a message that has failed or was discarded can be corrected.")
+        raise ExchangeError(gettext_noop("Only a message that has failed or was discarded can be corrected."))
 
 
 def _decide(
@@ -74,7 +74,7 @@ def _decide(
     count = 0
     for ids in chunked(list(messages.filter(status__in=statuses).order_by("pk").values_list("pk", flat=True)), _CHUNK):
         with transaction.atomic():
-            # Waits for a batch that is under way, and then looks at the status again.
+            # The row locks wait for a running batch, and the status is then checked again.
             rows = IncomingMessage.objects.filter(pk__any=ids, status__in=statuses).order_by("pk")
             decided = list(rows.select_for_update().values_list("pk", flat=True))
             count += IncomingMessage.objects.filter(pk__any=decided).update(**changes, blocked=False)

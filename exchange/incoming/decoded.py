@@ -12,13 +12,13 @@ from exchange.incoming import inbox
 from exchange.kafka.registry import serde_of
 from exchange.models import Bus, Subscription
 
-# A page has many keys, and must wait for a registry that fails only once.
+# A registry's failure is remembered for this long, so that a page with many keys waits for it only once.
 _REMEMBERED_SECONDS = 15
 _failures: dict[Any, tuple[float, str]] = {}
 
 
 def decode(flow: Bus | Subscription, part: str, data: bytes) -> Any:
-    """`part` is "key" or "value". Raises ExchangeError."""
+    """Deserialize a key or a value with the flow's serde. `part` is "key" or "value". Raises ExchangeError."""
     serde = serde_of(getattr(flow, f"{part}_serde"), flow.cluster)
     if isinstance(serde, RegistrySerde):
         _fetch_schema(serde, data[:HEADER])
@@ -29,7 +29,7 @@ def decode(flow: Bus | Subscription, part: str, data: bytes) -> Any:
 
 
 def key_text(flow: Bus | Subscription, key: bytes, otherwise: str = "") -> str:
-    """If it cannot be decoded now, `otherwise` or its bytes in hexadecimal."""
+    """The key as readable text. If it cannot be decoded now, `otherwise` or its bytes in hexadecimal."""
     try:
         return storable(text_of(decode(flow, "key", key)))
     except (ExchangeError, TypeError):
@@ -37,7 +37,7 @@ def key_text(flow: Bus | Subscription, key: bytes, otherwise: str = "") -> str:
 
 
 def inbox_key(subscription: Subscription | None, stored: str) -> str:
-    """From the text that the inbox has, which for a binary key is hexadecimal."""
+    """The readable form of a key that the inbox has stored as text. Binary keys are stored in hexadecimal."""
     if subscription and kinds.is_binary(subscription.key_serde) and stored.startswith("0x"):
         with suppress(ValueError):
             return key_text(subscription, bytes.fromhex(stored[2:]))
@@ -45,7 +45,10 @@ def inbox_key(subscription: Subscription | None, stored: str) -> str:
 
 
 def inbox_spellings(text: str) -> set[str]:
-    """What the inbox has for the binary keys with this text, by the schemas of each subscription's latest keys."""
+    """The hexadecimal texts under which the inbox may have stored the binary key that reads as `text`.
+
+    The key is encoded with each schema that is found among each subscription's latest keys.
+    """
     found = set()
     for subscription in Subscription.objects.select_related("cluster"):
         for sample in _samples(subscription) if kinds.is_binary(subscription.key_serde) else ():
@@ -59,6 +62,7 @@ def inbox_spellings(text: str) -> set[str]:
 
 
 def _samples(subscription: Subscription) -> list[bytes]:
+    """One recent binary key for each schema id."""
     keys = subscription.messages.order_by("-pk").values_list("key", flat=True)[:1000]
     with suppress(ValueError):
         binary = (bytes.fromhex(key[2:]) for key in keys if key.startswith("0x"))

@@ -1,4 +1,4 @@
-"""From stored bytes to what a handler gets."""
+"""Decodes a stored message into the Message that a handler gets."""
 
 import datetime as dt
 from typing import Any, NamedTuple
@@ -54,13 +54,13 @@ class Stored(NamedTuple):
 
 
 class Decoder:
-    """Its methods raise MessageError, which no retry can mend, and SchemaError, which is no message's fault."""
+    """Its methods raise MessageError, which no retry can fix, and SchemaError, which is no message's fault."""
 
     def __init__(self, subscription: Subscription) -> None:
         self.key_serde = serde_of(subscription.key_serde, subscription.cluster)
         self.value_serde = serde_of(subscription.value_serde, subscription.cluster)
         self.value_type = kind = subscription.handler_class().value_type
-        # In a list, since pydantic takes no settings for a dataclass itself.
+        # The type is wrapped in a list, because pydantic accepts no config for a bare dataclass.
         self._builder = kind and TypeAdapter(list[kind], config=ConfigDict(val_json_bytes="base64"))  # type: ignore[valid-type]
 
     def fetch_schemas(self, ids: list[int]) -> None:
@@ -70,7 +70,7 @@ class Decoder:
                 start = Substr(Coalesce(f"corrected_{part}", f"raw_{part}"), 1, HEADER, output_field=BinaryField())
                 starts = IncomingMessage.objects.filter(pk__any=ids).order_by().values_list(start, flat=True)
                 for header in filter(None, starts.distinct()):
-                    codec.read_or_none(bytes(header))  # It fails for lack of a message, but the schema is kept.
+                    codec.read_or_none(bytes(header))  # Reading a bare header fails, but it caches the schema.
 
     def message(self, stored: Stored) -> Message:
         if stored.fingerprint is not None:
@@ -104,7 +104,10 @@ class Decoder:
         except Exception as error:  # From __post_init__.
             faults = [summary(error)]
         assert self.value_type
-        raise MessageError(f"The value is no {self.value_type.__name__}. {'; '.join(faults)}")
+        raise MessageError(
+            gettext_noop("The value is no %(type)s. %(faults)s")
+            % {"type": self.value_type.__name__, "faults": "; ".join(faults)}
+        )
 
 
 def _check_received(part: str, codec: serdes.Serde, data: bytes | None) -> None:
@@ -121,7 +124,10 @@ def _deserialize(part: str, codec: serdes.Serde, data: bytes | None) -> Any:
     if data is None:
         return NULL
     if len(data) > MAX_BYTES:
-        raise MessageError(f"The {part} has {len(data)} bytes, and the limit is {MAX_BYTES}.")
+        raise MessageError(
+            gettext_noop("The %(part)s has %(size)s bytes, and the limit is %(limit)s.")
+            % {"part": part, "size": len(data), "limit": MAX_BYTES}
+        )
     try:
         return codec.deserialize(bytes(data))
     except SchemaError:

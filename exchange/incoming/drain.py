@@ -1,4 +1,4 @@
-"""Receives up to the topic's present end and processes what is due: the command, the schedule and the button."""
+"""A one-off import, for the command, the schedule and the button: receive to the topic's end, and process."""
 
 import threading
 from collections import Counter
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from django.db import connection, connections
 from django.db.models import Max
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.errors import ExchangeError, FlowHeld, SchemaError
@@ -27,6 +28,8 @@ _RETRYING = IncomingMessage.Status.RETRYING
 
 @dataclass
 class Drained:
+    """The result of one call of `consume`."""
+
     received: int = 0
     #: How many messages went to each status.
     counts: Counter[str] = field(default_factory=Counter)
@@ -37,7 +40,11 @@ class Drained:
 def consume(
     subscription: Subscription, *, scheduled: bool = False, on_hang: Callable[[ExchangeError], None] | None = None
 ) -> Drained:
-    """Raises FlowHeld, Refused, KafkaUnavailable and SchemaError. A scheduled call skips while another is at work."""
+    """Receive up to the topics' present end, and process the messages that are due.
+
+    A scheduled call does nothing while another worker is processing. Raises FlowHeld, SubscriptionTaken,
+    KafkaUnavailable and SchemaError.
+    """
     no_receiving = "" if subscription.is_local else receiving_hold(subscription)
     no_processing = processing_hold(subscription)
     if no_processing and (no_receiving or subscription.is_local):
@@ -52,9 +59,9 @@ def consume(
                 return drained
             if subscription.mode == Subscription.Mode.EXCLUSIVE:
                 raise SubscriptionTaken(subscription)
-            drained.notes.append("Another worker is processing.")
+            drained.notes.append(gettext_noop("Another worker is processing."))
         if not (scheduled or no_processing):
-            with db.database().transaction():  # Whoever asks may have just supplied a missing row.
+            with db.database().transaction():  # The person who asks may have just added a missing row.
                 dependencies.look_again(subscription.messages.all())
         drain = _Drain(subscription, None if no_processing else processor, holder, drained)
         if subscription.is_local or no_receiving:
@@ -66,7 +73,7 @@ def consume(
     if processor:
         drained.counts = processor.counts
         if (waits := drained.counts[_RETRYING]) and handles_sets(processor.handler):
-            # Most that had to wait for a row have been written since.
+            # Most messages that waited for a row have been written since, so count those that still wait.
             drained.counts[_RETRYING] = subscription.messages.filter(status=_RETRYING)[:waits].count()
     return drained
 
@@ -79,7 +86,7 @@ class _Drain:
     drained: Drained
     #: Ends the receiving.
     stop: threading.Event = field(default_factory=threading.Event)
-    #: It ends the processing, but receiving needs no registry.
+    #: A schema error ends the processing. Receiving goes on, since it needs no registry.
     outage: SchemaError | None = None
 
     def receive_and_process(self) -> None:
@@ -95,11 +102,14 @@ class _Drain:
             if reached_end:
                 return
             if not made_room:
-                self.drained.notes.append("The inbox is full, so the rest stays in Kafka.")
+                self.drained.notes.append(gettext_noop("The inbox is full, so the rest stays in Kafka."))
                 return
 
     def process_due(self) -> bool:
-        """What is in the inbox by now, or a busy queue would never let go. Returns whether there was any."""
+        """Process the due messages, and return whether there were any.
+
+        Messages that arrive meanwhile are left, or this would never return on a busy queue.
+        """
         last = IncomingMessage.objects.aggregate(last=Max("pk"))["last"] or 0
         worked = self._step(last)
         if worked and self._is_worth_sharing():
@@ -109,7 +119,11 @@ class _Drain:
         return worked
 
     def _is_worth_sharing(self) -> bool:
-        """A replica's batch is half Python and half database, so two workers overlap. Other handlers may mind."""
+        """Whether to start a second thread for a large backlog.
+
+        A replica's batch spends half its time in the database, so two threads overlap well. Other handlers may not be
+        thread-safe.
+        """
         assert self.processor
         may_share = handles_sets(self.processor.handler) and not self.subscription.is_serial
         due = due_messages().filter(subscription=self.subscription)
@@ -141,7 +155,7 @@ class _Drain:
     def _step(self, up_to: int | None = None) -> bool:
         if self.processor is None or self.outage:
             return False
-        # A long drain obeys a pause.
+        # Read the subscription again, so that a long import notices a pause.
         current = Subscription.objects.get(pk=self.subscription.pk)
         if not current.is_local and receiving_hold(current):
             self.stop.set()

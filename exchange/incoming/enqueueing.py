@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.utils import timezone
+from django.utils.translation import gettext_noop
 
 from exchange.errors import ExchangeError, MessageError
 from exchange.formats import serdes
@@ -33,10 +34,13 @@ def store_local(subscription: Subscription, value: Any, key: Any, headers: Mappi
 
 
 def value_bytes(serde: serdes.Serde, value: Any) -> bytes | None:
-    """For the inbox. A schema that was guessed from a dictionary would lose its nulls."""
+    """Serialize a value for the inbox. Dictionaries and lists get no schema, since a guessed one would lose nulls."""
     if not (isinstance(serde, SchemaSerde) and isinstance(value, Mapping | list)):
         return serialize("value", serde, value)
     try:
         return serde.untyped(value)
     except (TypeError, ValueError) as error:
-        raise MessageError(f'The serde "{serde.name}" cannot write this value: {error}') from error
+        raise MessageError(
+            gettext_noop('The serde "%(name)s" cannot write this value: %(error)s')
+            % {"name": serde.name, "error": error}
+        ) from error

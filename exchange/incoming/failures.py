@@ -14,7 +14,7 @@ def logger_of(subscription: Subscription) -> logging.Logger:
 
 
 def record_failure(subscription: Subscription, pk: int, attempts: int, cause: str, *, final: bool = False) -> Status:
-    """`attempts` are those before this one."""
+    """Schedule a retry or make a dead letter, and return the new status. `attempts` excludes this attempt."""
     attempts += 1
     if final or attempts >= subscription.max_attempts:
         status, times = Status.DEAD, {"due_at": None, "finished_at": Now()}

@@ -6,24 +6,24 @@ from exchange.models import IncomingMessage, Subscription
 
 Status = IncomingMessage.Status
 
-#: Beyond so many, held messages count against the limit after all: the disk is the host's.
+#: Held-back messages beyond this number do count against the inbox limit, to protect the host's disk.
 MOST_HELD = 1_000_000
 
 
 def holders(subscription: Subscription) -> QuerySet[IncomingMessage]:
-    """Oldest first. A retry that is due is among them, since it may well fail again."""
+    """The failed messages that hold later ones back, oldest first. A due retry counts, since it may fail again."""
     if subscription.mode == Subscription.Mode.SHARED:
         return subscription.messages.none()
     holds = Q(status=Status.RETRYING, attempts__gt=0)
     if subscription.dead_holds_key:
         holds |= Q(status=Status.DEAD)
-    # The first condition is the index's own, which SQLite must see spelled out.
+    # The first filter repeats the partial index's condition. SQLite uses the index only if it is spelled out.
     failed = subscription.messages.filter(status__in=(Status.RETRYING, Status.DEAD), blocked=False)
     return failed.filter(holds).order_by("pk")
 
 
 def holders_of(message: IncomingMessage) -> QuerySet[IncomingMessage]:
-    """The first of these is what the message waits for."""
+    """The failed messages that hold this message back, oldest first."""
     subscription = message.subscription
     earlier = holders(subscription).filter(pk__lt=message.pk)
     if message.status not in IncomingMessage.WAITING or message.blocked:
@@ -34,7 +34,10 @@ def holders_of(message: IncomingMessage) -> QuerySet[IncomingMessage]:
 
 
 def room(subscription: Subscription) -> int:
-    """How many more messages the inbox takes. Those behind a stuck key leave room for the other keys."""
+    """How many more messages the inbox takes.
+
+    Messages behind a failed one do not count, so that one stuck key does not stop the other keys.
+    """
     limit = subscription.max_backlog
     new = subscription.messages.filter(status__in=IncomingMessage.WAITING, blocked=False).filter(status=Status.NEW)
     count = _count(new, limit)

@@ -1,4 +1,4 @@
-"""Stores messages as they came. Nothing here can fail on their bytes."""
+"""Stores received messages in the inbox as they came. No bytes in a message can make this fail."""
 
 import datetime as dt
 import hashlib
@@ -11,6 +11,7 @@ from uuid import UUID
 import orjson
 from django.conf import settings
 from django.utils import timezone
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.errors import storable
@@ -21,27 +22,28 @@ from exchange.incoming import kept_decisions
 from exchange.kafka.consumer import Received
 from exchange.models import IncomingMessage, KeptDecision, Subscription
 
-#: Characters of a key or an id that still fit an index.
+#: A key or an id is cut to this many characters, so that it fits an index.
 _INDEXED = 500
 _LONGEST_PARSED = 20_000
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _YEAR_9000 = 221_845_392_000_000
-_UNREADABLE = (
-    "A header's name is not UTF-8, so Kafka's client cannot hand over the headers. "
-    "Requeue the message to process it without them."
+_UNREADABLE = gettext_noop(
+    "A header's name is not UTF-8, so Kafka's client cannot hand over the headers. Requeue the message to "
+    "process it without them."
 )
 _FIELDS = (
     *("subscription", "message_id", "topic", "partition", "offset", "timestamp"),
     *("key", "raw_key", "raw_value", "raw_headers"),
     *("lane", "fingerprint", "identity", "sequenced", "rewind", "forced", "status", "text", "finished_at"),
 )
-_SOUGHT = itemgetter(*map(_FIELDS.index, (*kept_decisions.MessagePosition._fields, "identity", "rewind")))
+_DECISION_KEY = itemgetter(*map(_FIELDS.index, (*kept_decisions.MessagePosition._fields, "identity", "rewind")))
 
 
 def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], *, decided: bool = False) -> int:
-    """Each message comes with the number of its rewind, or 0. Returns how many were not redeliveries.
+    """Store the messages, and return how many were not redeliveries.
 
-    With `decided`, those that were once corrected or discarded are so again.
+    Each message comes with the number of the rewind that brought it, or 0. With `decided`, an administrator's earlier
+    corrections and discards are applied to the new copies.
     """
     rows = []
     epoch = _epoch()
@@ -70,14 +72,14 @@ def store(subscription: Subscription, messages: Iterable[tuple[Received, int]], 
                 *(("dead", _UNREADABLE, timezone.now()) if headers is None else ("new", "", None)),
             )
         )
-    if decided and any(decisions := kept_decisions.find(subscription.pk, list(map(_sought, rows)))):
+    if decided and any(decisions := kept_decisions.find(subscription.pk, list(map(_decision_key, rows)))):
         amended = [_as_decided(subscription, row, decision) for row, decision in zip(rows, decisions, strict=True)]
         return db.database().merge(IncomingMessage, (*_FIELDS, "corrected_key", "corrected_value"), amended)
     return db.database().merge(IncomingMessage, _FIELDS, rows, likely_new=True)
 
 
 def key_fields(subscription: Subscription, topic: str, key: bytes) -> dict[str, Any]:
-    """What changes in a message whose key is corrected."""
+    """The fields to update when a message's key is corrected."""
     return {"corrected_key": key, "key": key_text(subscription, key), "lane": lane(topic, key)}
 
 
@@ -86,15 +88,17 @@ def sent_at(timestamp: int, epoch: dt.datetime | None = None) -> dt.datetime | N
 
 
 def fingerprint(key: bytes | None, value: bytes | None, timestamp: int) -> int:
+    """A checksum that tells a redelivery from another message at the same offset of a recreated topic."""
     return (zlib.crc32(value or b"", zlib.crc32(key or b"")) << 31 ^ timestamp) & (2**63 - 1)
 
 
 def lane(topic: str, key: bytes | None) -> str | None:
+    """The ordering key: a hash of the topic and the key. Messages without a key have none."""
     return None if key is None else digest(topic.encode(), key)
 
 
 def digest(first: bytes, second: bytes) -> str:
-    """A UUID's worth of hash, for what may be too long to index."""
+    """A 128-bit hash of two values that may be too long to index. It fits a UUID column."""
     return hashlib.sha256(b"%d %b%b" % (len(first), first, second)).hexdigest()[:32]
 
 
@@ -110,7 +114,7 @@ def key_text(subscription: Subscription, key: bytes | None) -> str:
 
 
 def key_texts(key: bytes) -> set[str]:
-    """What `key_text` gives with any serde, since a subscription's may have been changed."""
+    """Every text that `key_text` could give for this key, since a subscription's serde may have been changed."""
     numbers = [codec for codec in (serdes.Integer, serdes.Long) if len(key) == codec.layout.size]
     texts = {write(bytes(key)) for write in (_indexed, _hexadecimal, _of_json)}
     return texts | {str(codec().deserialize(key)) for codec in numbers}
@@ -121,16 +125,16 @@ def pack_headers(headers: Iterable[tuple[str, bytes | None]]) -> str:
 
 
 def unpack_headers(packed: str) -> dict[str, Any]:
-    """As a handler gets them."""
+    """The stored headers as a handler gets them."""
     return {
         name: text if text is None or text.isascii() else text.encode("latin-1").decode(errors="surrogateescape")
         for name, text in orjson.loads(packed)
     }
 
 
-def _sought(row: tuple[Any, ...]) -> tuple[kept_decisions.MessagePosition, UUID | None]:
-    *place, identity, rewind = _SOUGHT(row)
-    return kept_decisions.MessagePosition._make(place), UUID(identity) if identity and rewind else None
+def _decision_key(row: tuple[Any, ...]) -> tuple[kept_decisions.MessagePosition, UUID | None]:
+    *position, identity, rewind = _DECISION_KEY(row)
+    return kept_decisions.MessagePosition._make(position), UUID(identity) if identity and rewind else None
 
 
 def _as_decided(subscription: Subscription, row: tuple[Any, ...], decision: KeptDecision | None) -> tuple[Any, ...]:
@@ -153,7 +157,7 @@ def _indexed(data: bytes) -> str:
 
 
 def _hexadecimal(key: bytes) -> str:
-    """Receiving never waits for a registry, so such a key is decoded only where it is shown."""
+    """Receiving never waits for a registry, so a binary key is stored undecoded, and decoded when it is shown."""
     return f"0x{key[:_INDEXED].hex()}"[:_INDEXED]
 
 

@@ -21,7 +21,7 @@ def measure_lag(subscription: Subscription) -> list[dict[str, Any]]:
 
 def store_lag(consumer: GroupConsumer) -> list[dict[str, Any]]:
     ends = consumer.ends(consumer.partitions())
-    reset_outdated_seeks(consumer)  # While the stored lag still has the old topics' ids.
+    reset_outdated_seeks(consumer)  # First, while the stored lag still has the ids of the old topics.
     lag = lag_rows(consumer, positions(consumer, ends), ends)
     note(consumer.subscription, lag=lag, lag_at=Now())
     if decided := set(kept_for(consumer.subscription).values_list("topic", "partition").distinct()):

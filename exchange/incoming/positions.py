@@ -17,6 +17,7 @@ def state_of(subscription: Subscription) -> SubscriptionState:
 
 
 def note(subscription: Subscription, **fields: object) -> None:
+    """Update these fields of the subscription's state row."""
     SubscriptionState.objects.filter(pk=state_of(subscription).pk).update(**fields)
 
 
@@ -25,11 +26,11 @@ def seeks(subscription: Subscription) -> dict[Partition, Seek]:
 
 
 def group_offsets(consumer: GroupConsumer, partitions: list[Partition]) -> Offsets:
-    """The group's commits. Kafka forgets them after a week without members, and then the stored lag tells."""
+    """The group's committed offsets. Kafka drops them after a week without members; the stored lag then stands in."""
     offsets = consumer.committed(partitions)
     missing = set(partitions) - offsets.keys()
     if missing and has_started(consumer.subscription):
-        # A deleted topic takes its commits with it too, and its successor must be read whole.
+        # Deleting a topic also drops its offsets. A recreated topic has a new id, and must be read from the start.
         ids = consumer.topic_ids({partition.topic for partition in missing})
         for row in state_of(consumer.subscription).lag:
             partition = Partition(row["topic"], row["partition"])
@@ -43,7 +44,7 @@ def positions(consumer: GroupConsumer, ends: Offsets) -> Offsets:
     subscription, partitions = consumer.subscription, list(ends)
     lows = consumer.beginnings(partitions)
     started = has_started(subscription)
-    # A seek goes only after a commit, so in this order one of the two is seen.
+    # A seek is deleted only after its offset is committed, so reading the seeks first misses neither.
     sought = {partition: one.offset for partition, one in seeks(subscription).items()} if started else {}
     known = group_offsets(consumer, partitions) | sought
     waits_for_start = subscription.start == Subscription.Start.LATEST and not started
@@ -51,13 +52,14 @@ def positions(consumer: GroupConsumer, ends: Offsets) -> Offsets:
 
 
 def apply_start(consumer: GroupConsumer, *, on_saving: bool = False) -> None:
-    """Once for each cluster, group and topic. Partitions that appear later are read from their beginning.
+    """Apply the subscription's `start` setting, once for each cluster, group and topic.
 
-    What is applied `on_saving` holds only while `start` stays as it is, until the first connection.
+    Partitions that appear later are read from their beginning. A start that is applied `on_saving` is provisional:
+    changing `start` before the first connection cancels it.
     """
     subscription = consumer.subscription
     reset_outdated_seeks(consumer)
-    while (started := state_of(subscription).started) != _place(subscription):
+    while (started := state_of(subscription).started) != _start_marker(subscription):
         # Kafka is asked first: a process that froze while it waited under the lock would keep all others out.
         is_new, ends, lag = not has_started(subscription), {}, []
         if is_new and subscription.start == Subscription.Start.LATEST:
@@ -70,9 +72,9 @@ def apply_start(consumer: GroupConsumer, *, on_saving: bool = False) -> None:
             if is_new:
                 _seeks(subscription).delete()
                 seek(subscription, ends, ends, rewind=0)
-                note(subscription, started=_place(subscription) + _SAVED, lag=lag, lag_at=None)
+                note(subscription, started=_start_marker(subscription) + _SAVED, lag=lag, lag_at=None)
             if not on_saving:
-                note(subscription, started=_place(subscription))
+                note(subscription, started=_start_marker(subscription))
             return
 
 
@@ -86,26 +88,26 @@ def lag_rows(consumer: GroupConsumer, offsets: Offsets, ends: Offsets) -> list[d
 
 
 def reset_outdated_seeks(consumer: GroupConsumer) -> None:
-    """Kafka drops the commits of a deleted topic, but a seek would skip messages of its successor."""
+    """Reset the seeks of recreated topics. An offset of the old topic would skip messages of the new one."""
     subscription = consumer.subscription
     if not (sought := set(_seeks(subscription).values_list("topic", flat=True))) or not has_started(subscription):
         return
     lag = state_of(subscription).lag
     known = {row["topic"]: row["topic_id"] for row in lag if row["topic"] in sought and row.get("topic_id")}
     present = consumer.topic_ids(known.keys() & {partition.topic for partition in consumer.partitions(missing_ok=True)})
-    if recreated := [topic for topic, its in present.items() if its != known[topic]]:
+    if recreated := [topic for topic, topic_id in present.items() if topic_id != known[topic]]:
         with db.locks().turn(Space.RECEIVING, subscription.pk):
             _seeks(subscription).filter(topic__in=recreated).update(offset=0, end=0, rewind=0)
             note(subscription, lag=[row for row in lag if row["topic"] not in recreated])
 
 
 def has_started(subscription: Subscription) -> bool:
-    started, place = state_of(subscription).started, _place(subscription)
-    return started == place or (started == place + _SAVED and subscription.start == Subscription.Start.LATEST)
+    started, marker = state_of(subscription).started, _start_marker(subscription)
+    return started == marker or (started == marker + _SAVED and subscription.start == Subscription.Start.LATEST)
 
 
 def start_over(consumer: GroupConsumer, topics: set[str]) -> None:
-    """For topics that were made again: the group may just have committed an offset of the old one."""
+    """Read recreated topics from offset 0. The group may just have committed an offset of the old topic."""
     zeros = {partition: 0 for partition in consumer.partitions() if partition.topic in topics}
     seek(consumer.subscription, zeros, zeros, rewind=0)
 
@@ -123,5 +125,5 @@ def _seeks(subscription: Subscription) -> QuerySet[Seek]:
     return Seek.objects.filter(subscription=subscription)
 
 
-def _place(subscription: Subscription) -> str:
+def _start_marker(subscription: Subscription) -> str:
     return f"{subscription.cluster_id} {subscription.group_id} {subscription.topic}"

@@ -1,4 +1,4 @@
-"""A worker in its slot: claims batches of a size that suits its handler, and processes them."""
+"""The processing loop of one worker: it claims batches of a size that suits the handler, and processes them."""
 
 import copy
 import threading
@@ -9,6 +9,7 @@ from itertools import cycle
 from time import monotonic
 
 from django.db import DatabaseError
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db import connections
@@ -28,32 +29,35 @@ _BATCH_SECONDS = 0.4
 _LARGEST_SET = 2000
 # Each message has a savepoint, and PostgreSQL slows down past 64 of them in a transaction.
 _LARGEST_BATCH = 50
-# A serialization failure is no message's fault, and costs no attempt unless so many come in a row.
+# A serialization failure is no message's fault. It costs no attempt unless this many come in a row.
 _FREE_CONFLICTS = 20
 
 
 class SubscriptionTaken(ExchangeError):
     def __init__(self, subscription: Subscription) -> None:
-        super().__init__(f'"{subscription}" is exclusive, and another worker has it. Stop one, or pick "failover".')
+        super().__init__(
+            gettext_noop('"%(subscription)s" is exclusive, and another worker has it. Stop one, or pick "failover".')
+            % {"subscription": subscription}
+        )
 
 
 @contextmanager
 def processor_for(
     subscription: Subscription, holder: Holder, stop: threading.Event, *, alone: bool = False
 ) -> Iterator["Processor | None"]:
-    """Gives None where the mode, or `alone`, allows no further worker."""
+    """Take a worker slot and yield its Processor. Yields None if the mode, or `alone`, allows no further worker."""
     with holder.lease(Role.PROCESSING, subscription, slots=1 if alone or subscription.is_serial else _SLOTS) as lease:
         yield _start(subscription, lease, stop) if lease else None
 
 
 def _start(subscription: Subscription, lease: Lease, stop: threading.Event) -> "Processor":
-    """A failure here is no message's, so it is noted where the admin shows it."""
+    """Build the Processor. A failure here belongs to no message, so it is stored for the subscription's page."""
     try:
         processor = Processor(subscription, lease, stop)
     except Exception as error:
         note(subscription, processing_error=summary(error))
         raise
-    # Only a batch can show that a registry answers again.
+    # Keep a registry's error until a batch succeeds: nothing else shows that the registry answers again.
     if not (subscription.needs_registry and due_messages().filter(subscription=subscription).exists()):
         _clear_error(subscription)
     return processor
@@ -81,7 +85,8 @@ class Processor:
         self._alternately = cycle((False, True))
         self._largest = _LARGEST_SET if handles_sets(self.handler) else _LARGEST_BATCH
         if not db.database().checks_early and not handles_sets(self.handler):
-            self._largest = 1  # Or one message's broken foreign key would have the others handled twice.
+            # Foreign keys are checked only at the commit, so one bad message would roll back the others.
+            self._largest = 1
 
     def step(self, up_to: int | None = None) -> bool:
         """Process one batch. Returns False if nothing could be processed now. Raises SchemaError."""
@@ -99,7 +104,7 @@ class Processor:
                 _clear_error(self.subscription)
         except SchemaError as error:
             with db.database().transaction():
-                claim.delete()  # One that is left behind would pass for a crash.
+                claim.delete()  # A claim that is left behind would look like a crash.
                 note(self.subscription, processing_error=summary(error))
             raise
         except DatabaseError as error:
@@ -126,7 +131,7 @@ class Processor:
         except Restart:
             self._runs_alone = True
             return self._process(claim)
-        self._runs_alone = batch.had_to_be_alone  # The next is likely to be the same.
+        self._runs_alone = batch.had_to_be_alone  # The next batch is likely to need the same.
         return batch
 
     def _after_rollback(self, claim: Claim, error: DatabaseError) -> None:

@@ -1,4 +1,4 @@
-"""Moves messages from Kafka to the inbox. An offset is committed only after the inbox is."""
+"""Moves messages from Kafka to the inbox. Offsets are committed only after the messages are stored."""
 
 import threading
 from collections.abc import Iterator
@@ -19,17 +19,17 @@ from exchange.kafka.consumer import GroupConsumer, Offsets, Partition, Received
 from exchange.models import Seek, Subscription
 
 _BATCH = 2000
-# The inbox is counted again after so many messages.
-_CREDIT = 10_000
+# The inbox is counted again after this many messages.
+_RECOUNT_AFTER = 10_000
 _FULL_POLL = 0.1
-# A member that does not poll would hold up its group's next rebalance, so it leaves after this time.
+# Leave the group once the inbox has been full for this many seconds: a member that does not poll holds up rebalances.
 _FULL_FOR = 3
 _LAG_EVERY = 15
 _IDLE_LOOK = 1
 
 
 class _Moved(Exception):
-    """A rewind, or a topic that was made again, has moved the place to read from."""
+    """A rewind or a recreated topic has changed the offsets to read from."""
 
 
 class _Full(Exception):
@@ -37,7 +37,7 @@ class _Full(Exception):
 
 
 class Receiver:
-    """Its methods raise KafkaUnavailable, and leave the cause where the admin shows it."""
+    """Reads one subscription's topics. Its methods raise KafkaUnavailable, and store the cause for the admin."""
 
     def __init__(self, subscription: Subscription, stop: threading.Event) -> None:
         self.subscription = subscription
@@ -52,7 +52,7 @@ class Receiver:
         self._seeks: dict[Partition, Seek] = {}
 
     def receive_to_end(self) -> bool:
-        """Up to where the topics ended at the first call. Returns False if the inbox filled up before."""
+        """Receive up to where the topics ended at the first call. Returns False if the inbox filled up first."""
         while True:
             try:
                 with self._connected() as consumer:
@@ -105,7 +105,7 @@ class Receiver:
             if not joined:
                 consumer.join(partial(self._starts, consumer))
                 joined = True
-            # Where nothing comes, other members may be reading the rest.
+            # If nothing arrives, other members may be reading the rest, so look at the group's offsets.
             before, known = known, known | (self._step(consumer) or positions(consumer, ends))
             if known != before:
                 deadline = monotonic() + patience
@@ -116,7 +116,7 @@ class Receiver:
         next_lag = next_look = 0.0
         while not self.stop.is_set():
             if monotonic() > next_lag:
-                # It also finds a cluster that has gone, about which a consumer keeps quiet.
+                # Measuring the lag also detects an unreachable cluster, which a polling consumer does not report.
                 store_lag(consumer)
                 _check_topics(consumer)
                 note(self.subscription, error="")
@@ -134,7 +134,7 @@ class Receiver:
         return group_offsets(consumer, assigned) | {partition: seek.offset for partition, seek in self._seeks.items()}
 
     def _step(self, consumer: GroupConsumer) -> Offsets:
-        """Returns the offsets that it committed."""
+        """Fetch some messages and store them. Returns the offsets that were committed."""
         self._wait_for_room()
         messages, reached = consumer.fetch(min(self._room, _BATCH))
         if not reached:
@@ -169,9 +169,9 @@ class Receiver:
         while self._room <= 0:
             self.stop.wait(self._next_count - monotonic())
             started = monotonic()
-            self._room = min(holding.room(self.subscription), _CREDIT)
-            if self._room < _CREDIT:
-                # Counting a full inbox is slow, and would take the database from those who empty it.
+            self._room = min(holding.room(self.subscription), _RECOUNT_AFTER)
+            if self._room < _RECOUNT_AFTER:
+                # Counting a nearly full inbox is slow, so pause to leave the database to the processing workers.
                 pause = max(10 * (monotonic() - started), 0 if self._room > 0 else _FULL_POLL)
                 self._next_count = monotonic() + min(pause, _FULL_FOR / 2)
             if self._room <= 0 and (self.stop.is_set() or monotonic() > give_up):

@@ -1,4 +1,4 @@
-"""What was last processed for each key, by which old states and repeats are cancelled."""
+"""Remembers what was last processed for each key, in order to cancel outdated messages and repeats."""
 
 import datetime as dt
 import hashlib
@@ -40,7 +40,7 @@ class Item:
 
     @property
     def clears_old_partition(self) -> bool:
-        """Whether it is a repair's tombstone for an old value, whose object lives on in another partition."""
+        """Whether this is a repair's tombstone for a value in a key's old partition. The object itself still exists."""
         if self.sequence != _OUTDATED or self.stored.body is not None:
             return False
         return (self.message.headers.get("ce_source") or "").startswith("/kafkabus/")
@@ -48,17 +48,17 @@ class Item:
 
 @dataclass
 class Admission:
-    """Holds only if every admitted message is then handled."""
+    """Which messages may go to the handler. Its versions and hashes apply only once all of those are handled."""
 
     admitted: list[Item] = field(default_factory=list)
     cancelled: list[tuple[Item, str]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    #: The digest and the key's text.
+    #: By ordering key, the body's digest and the key's text.
     hashes: dict[UUID, tuple[bytes, str]] = field(default_factory=dict)
 
 
 class Register:
-    """One batch's view. Its claim keeps other workers away from these keys."""
+    """The stored versions and hashes of one batch's keys. The batch's claim keeps other workers off these keys."""
 
     def __init__(self, subscription: Subscription, items: list[Item]) -> None:
         self.subscription = subscription
@@ -78,18 +78,18 @@ class Register:
             self._digests = {lane: bytes(known) for lane, known in hashes.values_list("lane", "digest")}
 
     def screen(self, items: list[Item]) -> Admission:
-        verdict = Admission()
+        admission = Admission()
         for item in items:
-            if reason := self._objection(item, verdict):
-                verdict.cancelled.append((item, reason))
+            if reason := self._reason_to_cancel(item, admission):
+                admission.cancelled.append((item, reason))
             else:
-                verdict.admitted.append(item)
-        return verdict
+                admission.admitted.append(item)
+        return admission
 
-    def accept(self, verdict: Admission) -> None:
-        self._accepted.versions |= verdict.versions
-        self._accepted.hashes |= verdict.hashes
-        self._digests |= {lane: known for lane, (known, _key) in verdict.hashes.items()}
+    def accept(self, admission: Admission) -> None:
+        self._accepted.versions |= admission.versions
+        self._accepted.hashes |= admission.hashes
+        self._digests |= {lane: known for lane, (known, _key) in admission.hashes.items()}
 
     def save(self) -> None:
         pk, hashes = self.subscription.pk, self._accepted.hashes
@@ -97,37 +97,38 @@ class Register:
         store = partial(db.database().merge, Version, _VERSION, unique=("subject", "subscription"))
         store([row for row in versions if row[1] not in self._stored], likely_new=True)
         store([row for row in versions if row[1] in self._stored])
-        # With the flag off as well: a stored hash is then no longer the last message's.
+        # Delete them even if `idempotent` is off: a hash from earlier no longer belongs to the key's last message.
         self.subscription.hashes.filter(lane__any=[lane.hex for lane in hashes]).delete()
         if self.subscription.idempotent:
             rows = [(pk, lane, *known) for lane, known in hashes.items()]
             db.database().insert(MessageHash, ("subscription", "lane", "digest", "key"), rows)
 
-    def _objection(self, item: Item, verdict: Admission) -> str:
+    def _reason_to_cancel(self, item: Item, admission: Admission) -> str:
+        """Why the message is cancelled, or "". Adds its version and hash to `verdict`."""
         stored, lane = item.stored, item.stored.lane
         if lane is None:
             return ""
         if stored.pk in self._overtaken or item.clears_old_partition:
             return OLDER
         if item.subject:
-            latest = verdict.versions.get(item.subject) or self._accepted.versions.get(item.subject)
+            latest = admission.versions.get(item.subject) or self._accepted.versions.get(item.subject)
             if item.sequence >= (latest or self._stored.get(item.subject, "")):
-                # A repeat counts too: what was sent between it and its twin is old now.
-                verdict.versions[item.subject] = item.sequence
-            # A newer message would have taken a blocked one's place, unless it lacks some of its fields.
+                # A repeat advances the version too, so that messages sent between the two copies count as outdated.
+                admission.versions[item.subject] = item.sequence
+            # A blocked message is exempt. A newer one would have replaced it, unless that lacked some of its fields.
             elif not (stored.forced or stored.was_blocked):
                 return OLDER
         known = b""
         if self.subscription.idempotent:
             nulls = (item.message.headers.get(json_nulls.HEADER) or "").encode(errors="surrogateescape")
             known = hashlib.sha256(b"" if stored.body is None else b"+" + stored.body + nulls).digest()
-            last = verdict.hashes[lane][0] if lane in verdict.hashes else self._digests.get(lane)
+            last = admission.hashes[lane][0] if lane in admission.hashes else self._digests.get(lane)
             if known == last and not stored.forced:
                 return ALREADY_PROCESSED
-        verdict.hashes[lane] = (known, stored.key)
+        admission.hashes[lane] = (known, stored.key)
         return ""
 
 
 def _may_be_overtaken(stored: Stored) -> bool:
-    """Only "Process again" overrides this check: what a rewind brings keeps its order."""
+    """Only a retried or requeued message can be overtaken. "Process again" skips the check; a rewind does not."""
     return not stored.forced if stored.requeued else stored.attempts > 0

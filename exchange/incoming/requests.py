@@ -19,7 +19,7 @@ def request_import(subscription: Subscription) -> None:
 def perform_requested(subscription: Subscription) -> None:
     """The state's `result` gets "received", "counts" and "notes", or "error"."""
     state = state_of(subscription)
-    # A request that is made from now on waits for its own task.
+    # Match this request only, so that a newer one keeps waiting for its own task.
     request = SubscriptionState.objects.filter(pk=state.pk, requested_at=state.requested_at)
     try:
         drained = consume(subscription)

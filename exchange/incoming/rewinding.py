@@ -1,10 +1,11 @@
-"""Moves a subscription to another place in its partitions."""
+"""Rewinds a subscription: moves it to other offsets in its partitions."""
 
 import datetime as dt
 from contextlib import closing
 
 from django.db.models import Max
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.locks import Space
@@ -16,7 +17,10 @@ from exchange.models import Subscription
 
 class WouldSkip(ExchangeError):
     def __init__(self, count: int) -> None:
-        super().__init__(f"This rewind would skip about {count} messages that are not yet received.")
+        super().__init__(
+            gettext_noop("This rewind would skip about %(count)s messages that are not yet received.")
+            % {"count": count}
+        )
         self.count = count
 
 
@@ -41,7 +45,7 @@ def rewind(
         if not chosen:
             raise ExchangeError(_('"%(flow)s" reads no such topic and partition.') % {"flow": subscription})
         starts = _at_offset(consumer, chosen, to) if isinstance(to, int) else _at_time(consumer, chosen, to)
-        # No receiver stores meanwhile, so whatever the inbox holds lies before these ends.
+        # The lock stops receivers from storing, so every message in the inbox lies before these ends.
         with db.locks().turn(Space.RECEIVING, subscription.pk, may_idle=True):
             ends = consumer.ends(chosen)
             read = positions(consumer, ends)
@@ -66,7 +70,7 @@ def _at_time(consumer: GroupConsumer, chosen: list[Partition], time: dt.datetime
     # The ends first, or a message that arrives between the two answers would be left out.
     ends = consumer.ends(chosen)
     found = consumer.offsets_at(chosen, max(int(time.timestamp() * 1000), 0))
-    # "Nothing is that late" is also the answer of a broker that cannot search, which finds nothing since 1970 either.
+    # A broker that cannot search by time also answers "nothing found". Searching from 1970 tells the two apart.
     if not found and not consumer.offsets_at(chosen, 0) and consumer.beginnings(chosen) != ends:
         raise ExchangeError(
             _("This broker cannot find these messages by their time. Rewind to an offset, or to the oldest message.")
@@ -75,7 +79,10 @@ def _at_time(consumer: GroupConsumer, chosen: list[Partition], time: dt.datetime
 
 
 def _received_up_to(subscription: Subscription, read: Offsets, ends: Offsets) -> Offsets:
-    """What lies beyond comes for the first time, and a resend of it must still be recognised."""
+    """How far each partition has been received.
+
+    Later messages are not part of the rewind: they come for the first time, so their duplicates must still be dropped.
+    """
     reached = {partition: sought.end for partition, sought in seeks(subscription).items()}
     for partition in ends:
         # The inbox is ahead of the group between storing and committing.

@@ -4,6 +4,7 @@ from contextlib import closing
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange.errors import KafkaUnavailable
 from exchange.flows import copy_guard
@@ -12,7 +13,7 @@ from exchange.incoming.positions import apply_start, has_started
 from exchange.kafka.consumer import GroupConsumer
 from exchange.models import Subscription
 
-# Whoever saved is waiting.
+# Seconds. It is short, because the person who saved is waiting.
 _TIMEOUT = 5
 
 
@@ -24,7 +25,7 @@ def start_from_now(pk: int) -> None:
 
 
 def start_warnings(subscriptions: QuerySet[Subscription]) -> list[str]:
-    """One for each that `start_from_now` has left without a start."""
+    """A warning for each subscription that `start_from_now` could not give a start."""
     text = _('Kafka could not be asked, so "%(flow)s" counts new messages from its first connection, not from now.')
     return [text % {"flow": subscription} for subscription in _without_start(subscriptions)]
 
@@ -35,10 +36,10 @@ def _without_start(subscriptions: QuerySet[Subscription]) -> list[Subscription]:
 
 
 def _apply(subscription: Subscription) -> str:
-    """Returns why it could not."""
+    """Apply the start. Returns why that failed, or ""."""
     assert subscription.cluster
     if subscription.cluster.paused:
-        return f'The cluster "{subscription.cluster}" is paused.'
+        return gettext_noop('The cluster "%(cluster)s" is paused.') % {"cluster": subscription.cluster}
     if mismatch := copy_guard.mismatch():
         return mismatch
     subscription.timeout = min(subscription.timeout, _TIMEOUT)

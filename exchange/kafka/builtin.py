@@ -26,5 +26,5 @@ def builtin_broker(topics: Iterable[str] = ()) -> Iterator[str]:
 
 
 def is_builtin(metadata: ClusterMetadata) -> bool:
-    """It names a controller that is not there, for which an administrator's request would wait in vain."""
+    """Whether this is the built-in broker. It names a controller that does not exist, so admin requests would hang."""
     return metadata.controller_id == 0 and 0 not in metadata.brokers

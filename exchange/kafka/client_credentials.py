@@ -30,7 +30,7 @@ def request_token(cluster: Cluster) -> Token:
     """Raises KafkaUnavailable with the cause."""
     asked_at = time.time()
     try:
-        # Rows get into the database without a form too.
+        # Validate again, since a cluster can be saved without its form.
         validate_url(cluster.oauth_token_url)
         status, answer = _post(cluster)
     except ValidationError as error:
@@ -41,7 +41,7 @@ def request_token(cluster: Cluster) -> Token:
         if status == HTTPStatus.OK and isinstance(answer.get("access_token"), str):
             return Token(answer["access_token"], _expiry(answer, asked_at))
         raise KafkaUnavailable(_refusal(status, answer.get("error")))
-    raise KafkaUnavailable(" ".join([_("The token URL cannot be used."), cause]))
+    raise KafkaUnavailable(_("The token URL cannot be used. %(cause)s") % {"cause": cause})
 
 
 @sensitive_variables()

@@ -16,7 +16,7 @@ from exchange.models.client_options import RESERVED, validate_client_options, wi
 logger = logging.getLogger("exchange.kafka")
 # A cluster's options go to its producers and consumers alike, and each would warn of the other's.
 logger.addFilter(lambda record: "property and will be ignored by this" not in record.getMessage())
-# Events rely on it, and tests show that it keeps their order.
+# The order of events relies on this option, and our tests cover it, so its warning is dropped.
 logger.addFilter(lambda record: "enable.gapless.guarantee is experimental" not in record.getMessage())
 
 _LOGIN_OPTIONS = ("sasl.", "enable.sasl.", "oauth_cb")
@@ -32,8 +32,8 @@ def client_config(cluster: Cluster, flow_options: Mapping[str, Any] | None = Non
         "client.id": "kafkabus",
         "logger": logger,
         **_from_settings(cluster),
-        **_allowed(cluster.kafka_options, _('The librdkafka options of the cluster "%s" are refused.') % cluster),
-        **_allowed(flow_options, _("The librdkafka options of the flow are refused.")),
+        **_allowed(cluster.kafka_options, cluster),
+        **_allowed(flow_options),
         **_security(cluster),
         "bootstrap.servers": "".join(cluster.bootstrap_servers.split()),
     }
@@ -46,24 +46,29 @@ def _from_settings(cluster: Cluster) -> dict[str, Any]:
         return {name: value for name, value in given.items() if not name.startswith(_LOGIN_OPTIONS)}
     mechanism = given.get("sasl.mechanism", given.get("sasl.mechanisms"))
     if mechanism != "OAUTHBEARER" or not str(given.get("security.protocol")).upper().startswith("SASL"):
-        # With it, a client waits for a token even where it would never use one.
+        # With a callback set, the client waits for a token even if it never uses OAuth.
         given.pop("oauth_cb", None)
     return given
 
 
-def _allowed(given: Mapping[str, Any] | None, refusal: str) -> Mapping[str, Any]:
-    # Rows get into the database without a form too.
+def _allowed(given: Mapping[str, Any] | None, cluster: Cluster | None = None) -> Mapping[str, Any]:
+    """The options of `cluster`, or else of a flow, if all of them are allowed."""
+    # Validate again, since a cluster or a flow can be saved without its form.
     try:
         validate_client_options(given)
     except ValidationError as error:
-        raise KafkaUnavailable(" ".join([refusal, *error.messages])) from None
+        if cluster:
+            text = _('The librdkafka options of the cluster "%(cluster)s" are refused. %(cause)s')
+        else:
+            text = _("The librdkafka options of the flow are refused. %(cause)s")
+        raise KafkaUnavailable(text % {"cluster": cluster, "cause": " ".join(error.messages)}) from None
     return given or {}
 
 
 def _security(cluster: Cluster) -> dict[str, Any]:
     if problem := cluster.secret_problem(Cluster.BROKER_SECRETS):
         raise KafkaUnavailable(problem)
-    # Without a protocol of its own the cluster takes that of the settings, such as OAuth.
+    # A PLAINTEXT cluster leaves the protocol to EXCHANGE["KAFKA"], which may set up OAuth, for example.
     if cluster.security_protocol == Cluster.Protocol.PLAINTEXT:
         return {}
     config: dict[str, Any] = {"security.protocol": str(cluster.security_protocol)}

@@ -1,4 +1,4 @@
-"""A subscription's consumer: its group's offsets, and once it has joined, its share of the messages."""
+"""A subscription's consumer. It reads its group's offsets and, once it has joined the group, the messages."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -30,7 +30,7 @@ from exchange.models.client_options import uses_consumer_protocol, without_confl
 _POLL = 0.02
 _IDLE_POLL = 0.5
 _BATCH_BYTES = 16 * 2**20
-# The client takes only a count, so the bytes are added up after each so many messages.
+# The client limits a fetch only by count, so the bytes are added up after every this many messages.
 _TAKEN_TOGETHER = 32
 # The client decompresses a whole answer at once, which can make it thousands of times larger. A broker always sends
 # at least one of the producer's batches, whatever its size. message.max.bytes limits only what is produced, but the
@@ -39,7 +39,7 @@ _SMALL_FETCHES = dict.fromkeys(("fetch.max.bytes", "message.max.bytes"), 16 * 2*
 # Under group.protocol=consumer the brokers set the session's time-out. This is their default, and two heartbeats.
 _BROKERS_SESSION = 55
 _REGROUPING = 5
-# What a broker before 2.8 answers.
+# The topic id that brokers before 2.8 give, which have no such ids.
 _NO_TOPIC_ID = "A" * 22
 # The group has given the partitions to another member, which reads them from the last commit.
 _REBALANCED = {
@@ -152,7 +152,7 @@ class GroupConsumer:
         return self._ask(self._client.committed, [TopicPartition(*p) for p in partitions])
 
     def join(self, starts: Callable[[list[Partition]], Mapping[Partition, int]]) -> None:
-        """At each assignment `starts` says which partitions begin elsewhere than at the group's commit."""
+        """Join the group. At each assignment, `starts` gives the offsets that override the group's committed ones."""
 
         def assign(client: Consumer, assigned: list[TopicPartition]) -> None:
             offsets = starts([Partition(one.topic, one.partition) for one in assigned])
@@ -195,15 +195,17 @@ class GroupConsumer:
         with self._failing():
             answers = self._admin.describe_topics(TopicCollection(names), request_timeout=self.subscription.timeout)
             ids = {name: str(answer.result().topic_id) for name, answer in answers.items()}
-        return {name for name, its in ids.items() if self._topic_ids.setdefault(name, its) != its}
+        return {name for name, topic_id in ids.items() if self._topic_ids.setdefault(name, topic_id) != topic_id}
 
     def topic_ids(self, topics: set[str]) -> dict[str, str]:
-        """Each one's id when it was first seen, where the cluster gives ids."""
+        """Each topic's id as it was first seen. Empty if the cluster has no topic ids."""
         self.recreated(topics - self._topic_ids.keys())
-        return {name: its for name, its in self._topic_ids.items() if name in topics and its != _NO_TOPIC_ID}
+        return {
+            name: topic_id for name, topic_id in self._topic_ids.items() if name in topics and topic_id != _NO_TOPIC_ID
+        }
 
     def commit(self, offsets: Offsets) -> bool:
-        """Returns False if the group is sharing its partitions out anew."""
+        """Commit the offsets. Returns False if a rebalance prevented it."""
         with self._failing():
             try:
                 self._client.commit(offsets=[TopicPartition(*p, o) for p, o in offsets.items()], asynchronous=False)
@@ -215,7 +217,10 @@ class GroupConsumer:
         return True
 
     def _still_to_commit(self) -> Offsets:
-        """A member that keeps a partition through a rebalance reads on, so nothing else would commit these."""
+        """The offsets whose commit a rebalance prevented, for the partitions that this member has kept.
+
+        The member reads on from where it was, so nothing else would commit them.
+        """
         offsets, self._uncommitted = self._uncommitted, {}
         if not (offsets and self._is_incremental):
             return {}
@@ -234,7 +239,7 @@ class GroupConsumer:
         return AdminClient(client_config(self.subscription.cluster))
 
     def _consume(self, limit: int) -> Iterator[list[Any]]:
-        """One message ends the long wait, and the short one lets others join it."""
+        """Yield up to `limit` messages in chunks: wait long for the first message, then only briefly for more."""
         count, wait, patience = 1, _IDLE_POLL, _POLL
         while count:
             started = monotonic()
@@ -287,8 +292,8 @@ class GroupConsumer:
 
 def headers_of(message: Any) -> list[tuple[str, bytes | None]] | None:
     try:
-        # For a name that is not UTF-8 the client sets an error and returns all the same. A plain call, once
-        # the interpreter has specialised it, does not look, and the error would surface somewhere else.
+        # For a name that is not UTF-8, the client sets an exception but still returns. A plain call, once the
+        # interpreter has specialised it, skips the check for that, and the exception would surface somewhere else.
         return operator.call(message.headers) or []
     except SystemError:
         return None

@@ -1,4 +1,4 @@
-"""Messages, by their positions."""
+"""Fetches single messages from Kafka by topic, partition and offset."""
 
 import time
 from collections import defaultdict
@@ -29,7 +29,7 @@ _SETTINGS = {
     "log_level": 0,
 }
 _GONE = (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET)
-# Over a longer gap, it is quicker to ask again than to read on.
+# If the next wanted offset is further ahead than this, seeking is quicker than reading on.
 _READ_ON = 1000
 
 #: A topic, a partition and an offset.
@@ -44,13 +44,16 @@ class Fetched:
 
 
 def fetch(cluster: Cluster, topic: str, partition: int, offset: int) -> Fetched | None:
-    """None once retention, compaction or the topic's deletion has removed it. Raises KafkaUnavailable."""
+    """The message, or None if retention, compaction or the topic's deletion has removed it. Raises KafkaUnavailable."""
     position = (topic, partition, offset)
     return dict(fetch_all(cluster, [position], time.monotonic() + TIMEOUT)).get(position)
 
 
 def fetch_all(cluster: Cluster, positions: Iterable[Position], deadline: float) -> Iterator[tuple[Position, Fetched]]:
-    """Those that Kafka still has. Raises KafkaUnavailable, also about a second after the monotonic `deadline`."""
+    """Yield the messages that Kafka still has.
+
+    Raises KafkaUnavailable on a failure, and about a second after `deadline` (monotonic).
+    """
     wanted = defaultdict(list)
     for topic, partition, offset in sorted(set(positions)):
         wanted[topic, partition].append(offset)
@@ -83,7 +86,7 @@ def _read(
 
 
 def _next_message(consumer: Consumer, deadline: float) -> Message | None:
-    """The client looks up its group's coordinator all the same. It reads without one, so that needs no ACL."""
+    """Poll, ignoring a refused group. The client looks the group up but can read without it, so no ACL is needed."""
     while True:
         message = consumer.poll(max(deadline - time.monotonic(), 0))
         error = None if message is None else message.error()

@@ -13,7 +13,7 @@ TIMEOUT = 5
 
 
 def trust(context: ssl.SSLContext, cluster: Cluster) -> ssl.SSLContext:
-    """The system's authorities too: brokers often have a private one where these servers have a public one."""
+    """Trust the system's CAs and the cluster's. Brokers often use a private CA while these servers use a public one."""
     context.load_default_certs()
     if cluster.ssl_ca:
         # Python 3.13 would refuse many a private authority that librdkafka takes, for extensions that it lacks.

@@ -22,7 +22,7 @@ def msk_token(cluster: Cluster) -> Token:
     try:
         value, milliseconds = MSKAuthTokenProvider.generate_auth_token(region)
     except AttributeError as error:
-        # The signer does not check that it has found any.
+        # The signer fails in this way when it has found no credentials.
         text = _("No AWS credentials were found. Give this process an IAM role, or set AWS_PROFILE.")
         raise KafkaUnavailable(text) from error
     return Token(value, milliseconds / 1000)

@@ -20,10 +20,10 @@ logger = logging.getLogger("exchange.kafka")
 
 # One run makes several clients, and issuers limit how often they may be asked.
 _LONGEST_REUSE = 300
-# RFC 6750. The client would refuse any other without a word, and then wait for ten seconds.
+# The syntax of RFC 6750. The client would refuse any other token silently, and then wait for ten seconds.
 _BEARER = re.compile(r"[a-zA-Z0-9._~+/-]+=*")
 
-#: By cluster name: the settings that it was got with, until when it is used again, and the token.
+#: By cluster name: the settings that the token was fetched with, the time until which it is reused, and the token.
 _recent: dict[str, tuple[object, float, Token]] = {}
 
 
@@ -31,7 +31,7 @@ class TokenCallback:
     """A client's `oauth_cb`, which librdkafka calls from its own thread at 80% of each token's life."""
 
     def __init__(self, cluster: Cluster) -> None:
-        """Raises KafkaUnavailable if there is no token to be had. The client would only time out."""
+        """Fetch a first token. Raises KafkaUnavailable with the cause, where the client would only time out."""
         self._cluster = cluster
         #: Why the last token could not be renewed.
         self.problem = ""
@@ -50,7 +50,7 @@ class TokenCallback:
 
 
 def explained(error: KafkaError, config: Mapping[str, Any]) -> str:
-    """A client's error, or the missing token that is behind it."""
+    """The text of a client's error or, if a token could not be renewed, the cause of that."""
     callback = config.get("oauth_cb")
     return (callback.problem if isinstance(callback, TokenCallback) else "") or error.str()
 
@@ -70,7 +70,7 @@ def _token(cluster: Cluster) -> Token:
         cause = " ".join(error.messages) if isinstance(error, ValidationError) else summary(error)
         text = _('The cluster "%(cluster)s" got no OAuth token. %(cause)s')
         raise KafkaUnavailable(text % {"cluster": cluster, "cause": cause}) from error
-    # For less than 80% of its life, so that a client which asks again gets a new one.
+    # Reuse it for less than 80% of its life, so that a client which asks for a renewal gets a new token.
     _recent[cluster.name] = settings, now + min((token.expires_at - now) / 2, _LONGEST_REUSE), token
     return token
 

@@ -1,4 +1,4 @@
-"""A producer that threads share, where each waits for its own acknowledgements."""
+"""A producer that several threads can share. Each thread waits only for the acknowledgements of its own records."""
 
 import threading
 import time
@@ -34,17 +34,21 @@ _BY_KEY = -1
 DEFAULT_BYTES = 1_000_000
 _RECORD_OVERHEAD = 36
 _TOO_LARGE = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE).str()
-# A failed request is then fatal, with none behind it. A time-out for each message would let a younger one pass.
+# With these options a failed request is fatal, and no later request is in flight. Messages have no time-out of their
+# own, because a later message could then overtake one that timed out.
 _ORDERED = {"enable.gapless.guarantee": True, "max.in.flight.requests.per.connection": 1, "message.timeout.ms": 0}
 
 
 def partition_of(key: bytes, partitions: int) -> int:
-    """Where a Producer writes this key."""
+    """The partition that a Producer writes this key to."""
     return confluent_kafka.murmur2(key, partitions)
 
 
 class SharedHeaders(dict[str, Any]):
-    """One batch's. Its records differ only in `ce_id`, and a copy for each would cost a tenth of an export's time."""
+    """Headers that all records of a batch share, with `ce_id` set just before each record is produced.
+
+    A copy for each record would cost a tenth of an export's time.
+    """
 
 
 @dataclass(slots=True, eq=False)
@@ -55,7 +59,7 @@ class Record:
     headers: dict[str, Any] | None = None
     #: Its `ce_id`, for the journal.
     message_id: str | None = None
-    #: These three are known once Kafka has acknowledged it. Its time is asked for only if that starts as None.
+    #: These three are set when Kafka acknowledges the record. `milliseconds` is filled in only if it is None.
     partition: int | None = None
     offset: int = 0
     milliseconds: int | None = None
@@ -65,12 +69,12 @@ class Record:
     unconfirmed: bool = False
 
     def own_headers(self) -> dict[str, Any]:
-        """As they are sent."""
+        """The record's headers as they are sent, with its own `ce_id`."""
         headers = self.headers or {}
         return headers | {"ce_id": self.message_id} if type(headers) is SharedHeaders else headers
 
     def size(self) -> int:
-        """As librdkafka counts it against `message.max.bytes`."""
+        """The record's size as librdkafka counts it against `message.max.bytes`."""
         texts = (text or b"" for header in self.own_headers().items() for text in header)
         lengths = (len(text.encode() if isinstance(text, str) else text) for text in texts)
         # Each length is written before its text, doubled, in seven bits a byte.
@@ -79,11 +83,14 @@ class Record:
 
 
 class RecordRefused(Exception):
-    """The broker refused some record of an ordered producer, which has written nothing after it and is now spent."""
+    """The broker refused a record of an ordered producer.
+
+    Nothing was written after it; the producer must be replaced.
+    """
 
 
 class _Delivery:
-    """Some records on their way. Reports can arrive in any thread that polls."""
+    """The delivery reports of one `send` call. They can arrive in any thread that polls."""
 
     def __init__(self) -> None:
         self.handed_over = 0
@@ -160,8 +167,8 @@ class Producer:
                 )
             time.sleep(_POLL)
         if not self._topics:
-            # librdkafka asks for its producer id on each answer from a broker that it knows, and else only
-            # twice a second. The first answer may have come from the bootstrap connection, which it drops.
+            # librdkafka asks for its producer id after each answer from a known broker, and otherwise only twice a
+            # second. The first answer may have come from the bootstrap connection, which does not count, so ask again.
             self._topic_error(topic, start + self.timeout)
         self._topics.add(topic)
 
@@ -173,13 +180,13 @@ class Producer:
         *,
         partition: int = _BY_KEY,
     ) -> None:
-        """Blocks until each record is acknowledged or refused, and otherwise raises KafkaUnavailable or Refused.
+        """Block until each record is acknowledged or refused. Otherwise raises KafkaUnavailable or RecordRefused.
 
-        Nothing is handed to the client after `deadline` (monotonic). A caller whose other threads go on producing
-        gives `on_handed_over`. Without it, the records leave at once instead of waiting for company.
+        Nothing is handed to the client after `deadline` (monotonic). A caller whose other threads go on producing gives
+        `on_handed_over`. Without it, the records are flushed at once instead of waiting for linger.ms.
         """
         for replaced in self._replaced:
-            with self._polling:  # What was handed over earlier must not be passed.
+            with self._polling:  # Records that were handed over earlier must be sent first.
                 replaced.flush(max(deadline - time.monotonic(), 0))
         delivery, batch_bytes, client = _Delivery(), self._batch_bytes, self._client
         try:
@@ -204,7 +211,7 @@ class Producer:
             )
 
     def close(self) -> None:
-        """Drop what is still queued: whoever handed it over has given it up."""
+        """Close the clients and drop any queued records. Their senders have stopped waiting for them."""
         for client in (*self._replaced, self._client):
             with suppress(KafkaException):
                 client.purge(in_queue=True, in_flight=True, blocking=False)
@@ -215,13 +222,19 @@ class Producer:
         try:
             return confluent_kafka.Producer(self._config | {"batch.size": self._batch_bytes})
         except KafkaException as error:
-            text = f'The settings of the cluster "{self.cluster}" are wrong: {_text(error)}'
+            text = gettext_noop('The settings of the cluster "%(cluster)s" are wrong: %(error)s') % {
+                "cluster": self.cluster,
+                "error": _text(error),
+            }
             raise KafkaUnavailable(text) from error
 
     def _send_refused(
         self, sent: Sequence[Record], refused: set[Record], batch_bytes: int, send: Callable[[list[Record]], None]
     ) -> None:
-        """The broker refuses a whole batch, for its size or for one record in it."""
+        """Resend refused records in smaller batches or one by one.
+
+        The broker refuses a whole Kafka batch, for its size or for a single record in it.
+        """
         records = [record for record in sent if record in refused]
         sizes = sorted(record.size() for record in records if record.refusal == _TOO_LARGE)
         for record in records:
@@ -265,12 +278,14 @@ class Producer:
                 headers["ce_id"] = record.message_id
             while True:
                 if now() > deadline:
-                    raise KafkaUnavailable(f"the batch was not handed over within {self.timeout} s")
+                    raise KafkaUnavailable(
+                        gettext_noop("the batch was not handed over within %(seconds)s s") % {"seconds": self.timeout}
+                    )
                 # Set first: the report may come, in another thread, before produce() returns.
                 record.unconfirmed = True
                 try:
-                    # By position, since naming arguments is slow. `callback` and its alias `on_delivery` both have
-                    # a place, and 0 leaves the time to the client.
+                    # Positional arguments are faster. `callback` and its alias `on_delivery` each take a position, and
+                    # the timestamp 0 lets the client set the time.
                     produce(record.topic, record.value, record.key, partition, callback, callback, 0, headers)
                 except BufferError:
                     record.unconfirmed = False
@@ -294,7 +309,7 @@ class Producer:
         try:
             while delivery.reported < delivery.handed_over:
                 if time.monotonic() > give_up:
-                    raise self._unavailable("the delivery timed out")
+                    raise self._unavailable(gettext_noop("the delivery timed out"))
                 # One thread polls at a time: another's poll would take our reports and leave us waiting.
                 with self._polling:
                     if delivery.reported < delivery.handed_over:

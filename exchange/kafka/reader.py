@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from django.utils.translation import gettext_noop
 
 from exchange.errors import KafkaUnavailable
 from exchange.kafka.config import client_config
@@ -123,7 +124,7 @@ class TopicReader:
     def _next_messages(self, ends: dict[int, int]) -> list[Any]:
         """Block until a partition in `ends` gives a message or its end. The client retries errors itself."""
         deadline = time.monotonic() + self.timeout
-        cause = f"no message arrived within {self.timeout:g} s"
+        cause = gettext_noop("no message arrived within %(seconds)s s") % {"seconds": f"{self.timeout:g}"}
         while time.monotonic() < deadline:
             messages = []
             for message in self._consumer.consume(_BATCH, _POLL_SECONDS):
@@ -152,8 +153,11 @@ class TopicReader:
 
     def _unavailable(self, cause: str) -> KafkaUnavailable:
         return KafkaUnavailable(
-            f'Cannot read the topic "{self.topic}" at {self.cluster.bootstrap_servers}: {cause}. '
-            "Check that the brokers are up, and that the topic exists and may be read."
+            gettext_noop(
+                'Cannot read the topic "%(topic)s" at %(address)s: %(cause)s. Check that the brokers are up, and '
+                "that the topic exists and may be read."
+            )
+            % {"topic": self.topic, "address": self.cluster.bootstrap_servers, "cause": cause}
         )
 
 

@@ -27,7 +27,10 @@ def registry_of(cluster: Cluster | None) -> Registry | None:
 
 
 def read_only(cluster: Cluster, drafts: MemoryRegistry | None = None) -> Registry | None:
-    """Each call gives one that asks afresh, since a run may have registered a schema meanwhile."""
+    """The cluster's registry, wrapped so that nothing gets registered.
+
+    Each call gives a new wrapper, so that the serdes' caches do not hide a schema that a run has registered since.
+    """
     registry = registry_of(cluster)
     return registry and ReadOnlyRegistry(registry, drafts or MemoryRegistry())
 
@@ -48,7 +51,7 @@ def offline() -> Iterator[None]:
 
 
 class ClusterRegistry(Registry):
-    """Each call asks it anew. The serdes cache what they have learnt."""
+    """The registry of one cluster. Nothing is cached here: the serdes cache what they learn."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -91,7 +94,8 @@ class ClusterRegistry(Registry):
         if self._has_another_format(subject, schema):
             return False
         with self._asking(subject) as client:
-            # The first asks by the subject's own level, which may be transitive. Not every registry has it.
+            # This request applies the subject's own compatibility level, even a transitive one. Some registries lack
+            # it.
             with suppress(NoSuchPath):
                 return bool(client.test_compatibility_all_versions(subject, _theirs(schema)))
             against = client.get_versions(subject) if self._is_transitive(client, subject) else ["latest"]
@@ -112,7 +116,7 @@ class ClusterRegistry(Registry):
             return self._unless((_CONFLICT,), client.register_schema, subject, _theirs(schema))
 
     def _has_another_format(self, subject: str, schema: Schema) -> bool:
-        """Apicurio would fail on that as in an outage, at any level."""
+        """Checked here, because Apicurio answers a change of format like an outage, at any compatibility level."""
         return next(self.versions(subject), schema).kind != schema.kind
 
     def _unless(self, statuses: tuple[int, ...], ask: Any, *arguments: Any) -> Any:
@@ -154,7 +158,7 @@ class ClusterRegistry(Registry):
 
 @lru_cache(maxsize=16)
 def _client(registry: ClusterRegistry, pid: int) -> Any:
-    """A forked process must not share its parent's connections."""
+    """One client for each registry and process: a forked process must not share its parent's connections."""
     return registry_client(registry._cluster)
 
 

@@ -38,7 +38,7 @@ def registry_client(cluster: Cluster) -> "SchemaRegistryClient":
         text = _("The client for schema registries is not installed. Run: %(command)s")
         raise RegistryUnavailable(text % {"command": 'pip install "confluent-kafka[schemaregistry]"'}) from error
     client = SchemaRegistryClient(_config(cluster))
-    # It has no options for these: it takes authorities only from a file, and quotes any server's answer.
+    # The client reads CAs only from a file and quotes any server's answer in errors. No option changes that.
     rest: Any = client._rest_client
     trust(rest.verify, cluster)
     rest.send_http_request = partial(_checked, cluster, rest.send_http_request)
@@ -64,7 +64,7 @@ def _config(cluster: Cluster) -> dict[str, Any]:
     if not cluster.registry_url:
         text = _('The cluster "%(cluster)s" has no schema registry. Type its address in the cluster\'s form.')
         raise RegistryUnavailable(text % {"cluster": cluster})
-    # Rows get into the database without a form too.
+    # Validate again, since a cluster can be saved without its form.
     try:
         validate_url(cluster.registry_url)
     except ValidationError as error:
@@ -79,7 +79,7 @@ def _config(cluster: Cluster) -> dict[str, Any]:
 
 @sensitive_variables()
 def _checked(cluster: Cluster, send: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Only a registry's own words get any further."""
+    """Send a request, and raise RegistryUnavailable unless the answer looks like a schema registry's."""
     try:
         response = send(*args, **kwargs)
     except Exception as error:
@@ -121,5 +121,5 @@ def _not_a_registry(status: int) -> str:
 
 
 def _unavailable(cluster: Cluster, cause: str) -> RegistryUnavailable:
-    text = _('The schema registry of the cluster "%(cluster)s" cannot be used.') % {"cluster": cluster}
-    return RegistryUnavailable(f"{text} {cause}")
+    text = _('The schema registry of the cluster "%(cluster)s" cannot be used. %(cause)s')
+    return RegistryUnavailable(text % {"cluster": cluster, "cause": cause})

@@ -27,7 +27,7 @@ class Topic:
 
 
 def topic_names(cluster: Cluster, timeout: float = TIMEOUT) -> set[str]:
-    """Those that the cluster's user may see, without Kafka's own."""
+    """The topics that the cluster's user may see, without Kafka's internal ones."""
     return {topic.name for topic in list_topics(cluster, timeout)}
 
 
@@ -37,7 +37,7 @@ def list_topics(cluster: Cluster, timeout: float = TIMEOUT) -> list[Topic]:
 
 
 def cleanup_policies(cluster: Cluster, names: Iterable[str]) -> dict[str, str]:
-    """Such as "compact" or "delete". A topic whose settings the broker will not tell is left out."""
+    """Each topic's cleanup.policy, such as "compact". A topic whose settings cannot be read is left out."""
     return _setting(cluster, names, _POLICY)
 
 
@@ -49,7 +49,10 @@ def size_limits(cluster: Cluster, names: Iterable[str]) -> list[int]:
 def create_topic(
     cluster: Cluster, name: str, *, compacted: bool, partitions: int | None = None, replicas: int | None = None
 ) -> bool:
-    """Without `partitions` or `replicas`, the brokers' defaults apply. Returns False if the broker has no settings."""
+    """Create a topic. Without `partitions` or `replicas`, the brokers' defaults apply.
+
+    Returns False on the built-in broker, which ignores these settings.
+    """
     # Asked first because it names the cause of a failed connection, where the request below only times out.
     if name in topic_names(cluster):
         raise KafkaUnavailable(_('The topic "%(name)s" exists already.') % {"name": name})

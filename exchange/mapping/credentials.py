@@ -10,8 +10,8 @@ from django.db.models import CharField, ForeignKey, Model
 from exchange.mapping.fields import AnyField, stored_as
 from exchange.mapping.tables.models import bare_name, is_table
 
-# By app label, or by module where a host may well have an app with the same label.
-# Whoever reads one of these apps' rows may be able to log in with it.
+# Apps are named by label, or by module where a host may well have its own app with the same label. The rows of the apps
+# in this first set may let their reader log in.
 _HOLD_TOKENS = {
     *("allauth.mfa", "authtoken", "django_q", "knox", "oauth2_provider", "otp_email", "otp_hotp", "otp_static"),
     *("otp_totp", "social_django", "socialaccount", "token_blacklist"),
@@ -21,7 +21,7 @@ _GRANT_RIGHTS = {"admin", "allauth.account", "auth", "contenttypes", "guardian",
 
 
 def grants_rights(model: type[Model]) -> bool:
-    """Whether a write to it can. By table, so that neither a proxy nor an unmanaged twin gets round the rule."""
+    """Whether a write to the model can grant rights. It goes by table, so that no proxy or unmanaged copy gets past."""
     if is_table(model) and _is_about_rights(model):
         return True
     return any(bare_name(part) in _tables() for part in _with_parents(model))
@@ -32,11 +32,11 @@ def is_password(field: AnyField) -> bool:
 
 
 def is_credential(field: AnyField) -> bool:
-    """A foreign key to a token holds that token."""
+    """Whether the field holds a password or a token. A foreign key to a token holds that token too."""
     is_copy = (
         isinstance(field, ForeignKey) and isinstance(stored_as(field), CharField) and is_credential(field.target_field)
     )
-    # Nothing says what a table without a model is for.
+    # The purpose of a table without a model is unknown, so any column called "password" counts.
     is_unknown = is_table(field.model) and is_password(field)
     return is_copy or is_unknown or field.column in _tables().get(bare_name(field.model), ())
 
@@ -47,10 +47,10 @@ def is_secret(field: AnyField) -> bool:
 
 @cache
 def _tables() -> dict[str, set[str]]:
-    """With the columns that hold credentials."""
-    # A user's parent can hold the address to which a new password is sent.
+    """The tables that can grant rights, each with its columns that hold credentials."""
+    # Parent models count too: a user's parent may hold the e-mail address for password resets.
     models = [part for model in apps.get_models() if _is_about_rights(model) for part in _with_parents(model)]
-    # A user's groups and permissions are among these.
+    # The many-to-many tables include a user's groups and permissions.
     models += [link.remote_field.through for model in models for link in model._meta.many_to_many]  # type: ignore[misc]
     tables: dict[str, set[str]] = {}
     for model in models:

@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Model
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange.conf import options
 from exchange.errors import ExchangeError
@@ -30,7 +31,10 @@ from exchange.mapping.watchable import watchable_model
 
 
 class Document:
-    """Raises ValidationError, keyed by the source's field, where a setting does not fit the model."""
+    """Describes a source's messages: their key, fields, embedded relations and filter.
+
+    Raises ValidationError, keyed by the source's field, if a setting does not fit the model.
+    """
 
     def __init__(
         self,
@@ -75,7 +79,7 @@ class Document:
         self._lacks_mask_key = HASH in tree.masks.values() and not options().MASK_KEY
         #: What the readers in `exchange.db` have compiled for this document. Threads share it.
         self.compiled: dict[type, Any] = {}
-        #: The fields of which an update has to change one, to be logged. None where every update is.
+        #: A change log records an update only if it changes one of these fields. None means every update.
         self.watched = watched(model, watched_fields) if is_log else None
         if is_log:
             check_loggable(self, children)
@@ -85,7 +89,7 @@ class Document:
         return self.filter.apply(all_rows(self.model))
 
     def filters(self) -> list[Filter]:
-        """The object's, and each embed's."""
+        """The object's own filter, and that of each embed."""
         return [self.filter, *(path[-1].filter for path in self.embedded)]
 
     def rows(self) -> Iterator[tuple[str, Row]]:
@@ -96,7 +100,7 @@ class Document:
                 yield "".join(f"{embed.name}." for embed in path), row
 
     def paths(self) -> dict[str, str]:
-        """What a message holds: from each path in the model's names to the one in the message's."""
+        """Every field of a message, as a map from its dotted path in the model to its dotted path in the message."""
         found = dict(self.row.names)
         for path in self.embedded:
             own, sent = ".".join(embed.name for embed in path), ".".join(embed.wire_name for embed in path)
@@ -107,7 +111,7 @@ class Document:
         return found
 
     def check_exclude(self, exclude: Sequence[str], *, allow_removed: bool = False) -> None:
-        """For forms, which also refuse the name of a field that a migration has removed."""
+        """Refuse unknown names in `exclude`. Names that a migration has removed pass only with `allow_removed`."""
         known = self._excludable()
         for path in exclude:
             if path not in known and not (allow_removed and self._was_removed(path)):
@@ -118,7 +122,10 @@ class Document:
             raise ValidationError({"mask": _('The mask "hash" needs a secret in the setting EXCHANGE["MASK_KEY"].')})
 
     def column_positions(self) -> Positions:
-        """For a source to give back as `columns`. Raises ValidationError if that would forget a hidden one."""
+        """The present column positions, which a source stores and passes back as `columns`.
+
+        Raises ValidationError if a hidden column was dropped or renamed, since storing them would lose track of it.
+        """
         if self._dropped:
             text = _('The column "%(name)s" was dropped. Take it out of the source.')
             raise ValidationError({"mask": text % {"name": self._dropped[0]}})
@@ -145,26 +152,35 @@ class Document:
         """Raises ExchangeError if this process could send what the source hides."""
         if self._lacks_mask_key:
             raise ExchangeError(
-                f'The source {self.model._meta.label} has the mask "hash", but this process lacks the setting '
-                'EXCHANGE["MASK_KEY"]. Set it, and restart.'
+                gettext_noop(
+                    'The source %(model)s has the mask "hash", but this process lacks the setting '
+                    'EXCHANGE["MASK_KEY"]. Set it, and restart.'
+                )
+                % {"model": self.model._meta.label}
             )
         if self._exposed:
             raise ExchangeError(self._exposure())
         if self._unknown_excluded and is_table(self.model):
             raise ExchangeError(
-                f'The source {self.model._meta.label} excludes "{self._unknown_excluded[0]}", but there is no such '
-                'column. It may have been renamed, so nothing is sent. Correct "exclude" in the source.'
+                gettext_noop(
+                    'The source %(model)s excludes "%(name)s", but there is no such column. It may have been '
+                    'renamed, so nothing is sent. Correct "exclude" in the source.'
+                )
+                % {"model": self.model._meta.label, "name": self._unknown_excluded[0]}
             )
         if self._unknown_excluded:
             raise ExchangeError(
-                f'The source {self.model._meta.label} excludes "{self._unknown_excluded[0]}", but this process knows '
-                "no such field. It may have been renamed, so nothing is sent. Finish the deploy: run migrate and "
-                'restart the workers. If that is done, correct "exclude" in the source.'
+                gettext_noop(
+                    'The source %(model)s excludes "%(name)s", but this process knows no such field. It may have '
+                    "been renamed, so nothing is sent. Finish the deploy: run migrate and restart the workers. If"
+                    ' that is done, correct "exclude" in the source.'
+                )
+                % {"model": self.model._meta.label, "name": self._unknown_excluded[0]}
             )
 
     @cached_property
     def _unknown_excluded(self) -> list[str]:
-        # Where the wanted fields are listed, a renamed one is not on the list either.
+        # Levels that list their fields are safe: a renamed field is not on that list, so it is not sent.
         known, open_levels = self._excludable(), {prefix for prefix, row in self.rows() if not row.is_listed}
         in_use = (path for path in self.exclude if split(path)[0] in open_levels)
         return [path for path in in_use if not (path in known or path in self._dropped or self._was_removed(path))]
@@ -191,18 +207,21 @@ class Document:
         ]
 
     def value(self, rows: Sequence[Model]) -> Any:
-        """`rows` are one object's, from `outgoing.reading.load`. An error concerns that object only."""
+        """The message value of one object, from the rows that `outgoing.reading.load` gave for it."""
         values = [self.row.value(row) for row in rows]
         return values if self.is_set else values[0]
 
     def json_nulls(self, rows: Sequence[Model], value: Any) -> list[Path]:
-        """Where a `null` in these rows' value is JSON's. A handler may have changed the value, or made its own."""
+        """The paths in `value` where `null` is JSON's null and not SQL's.
+
+        A handler may have changed or built `value`.
+        """
         values = value if self.is_set else [value]
         if not isinstance(values, list) or len(values) != len(rows):
             return []
         return [
-            (place, *path) if self.is_set else path
-            for place, (row, one) in enumerate(zip(rows, values, strict=True))
+            (index, *path) if self.is_set else path
+            for index, (row, one) in enumerate(zip(rows, values, strict=True))
             for path in self.row.json_nulls(row, one)
         ]
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from django.db.models import F, QuerySet
+from django.utils.translation import gettext_noop
 
 from exchange.errors import MessageError
 from exchange.formats.json_nulls import Path
@@ -16,7 +17,9 @@ from exchange.mapping.rows import Row
 
 
 class Embed(ABC):
-    #: None where it gives no objects.
+    """A relation whose rows appear inside a message."""
+
+    #: None for a list of ids.
     row: Row | None = None
 
     def __init__(self, relation: Relation, wire_name: str, narrowing: Filter | None = None) -> None:
@@ -31,7 +34,7 @@ class Embed(ABC):
         return self.row.embeds if self.row else ()
 
     def rows(self) -> QuerySet[Any]:
-        """Those of all owners."""
+        """The embedded rows of all owners."""
         return self.filter.apply(self.joins[-1].rows())
 
     def in_order(self, rows: QuerySet[Any]) -> QuerySet[Any]:
@@ -39,13 +42,15 @@ class Embed(ABC):
 
     @abstractmethod
     def value(self, rows: Sequence[Any]) -> Any:
-        """What one owner's rows give in its message."""
+        """What the embedded rows of one owner become in its message."""
 
     def json_nulls(self, rows: Sequence[Any], value: Any) -> Iterator[Path]:
         return iter(())
 
 
 class Children(Embed):
+    """A relation embedded as a list of objects."""
+
     row: Row
 
     def __init__(self, relation: Relation, wire_name: str, row: Row, narrowing: Filter) -> None:
@@ -63,11 +68,13 @@ class Children(Embed):
 
     def json_nulls(self, rows: Sequence[Any], value: Any) -> Iterator[Path]:
         if isinstance(value, list) and len(value) == len(rows):
-            for place, row in enumerate(rows):
-                yield from ((place, *path) for path in self.row.json_nulls(row, value[place]))
+            for index, row in enumerate(rows):
+                yield from ((index, *path) for path in self.row.json_nulls(row, value[index]))
 
 
 class Related(Embed):
+    """A relation embedded as one object, or null."""
+
     row: Row
 
     def __init__(self, relation: Relation, wire_name: str, row: Row) -> None:
@@ -76,7 +83,10 @@ class Related(Embed):
 
     def value(self, rows: Sequence[Any]) -> Any:
         if len(rows) > 1:
-            raise MessageError(f'{len(rows)} rows match the foreign key "{self.name}". Make its target unique.')
+            raise MessageError(
+                gettext_noop('%(count)s rows match the foreign key "%(name)s". Make its target unique.')
+                % {"count": len(rows), "name": self.name}
+            )
         return self.row.value(rows[0]) if rows else None
 
     def json_nulls(self, rows: Sequence[Any], value: Any) -> Iterator[Path]:
@@ -107,7 +117,7 @@ class Links(Embed):
 
 
 def walk(row: Row, above: tuple[Embed, ...] = ()) -> Iterator[tuple[Embed, ...]]:
-    """The path to each embed under the row, an owner's before those that it holds."""
+    """Yield the path to each embed under the row, every embed before those inside it."""
     for embed in row.embeds:
         yield (path := (*above, embed))
         if embed.row:

@@ -48,7 +48,7 @@ def holds_json(field: AnyField) -> bool:
 
 
 def has_json(field: AnyField) -> bool:
-    """Whether a `null` in the field's place, or among its items, may be JSON's and not SQL's."""
+    """Whether a `null` in the field, or among its items, may be JSON's null rather than SQL's NULL."""
     return isinstance(innermost(stored_as(field))[0], models.JSONField)
 
 
@@ -70,7 +70,7 @@ def is_custom(field: AnyField) -> bool:
 
 
 def is_djangos(field: AnyField) -> bool:
-    """A subclass can change a value in many ways: a descriptor, a converter, its own SQL."""
+    """Whether the field's class is Django's own. A subclass may change values by a descriptor, a converter or SQL."""
     return all(type(one).__module__.startswith("django.") and not is_custom(one) for one in (field, stored_as(field)))
 
 
@@ -89,11 +89,12 @@ def value_reader(field: AnyField) -> Callable[[Model], Any]:
 
 
 def exported(field: Any, value: Any) -> Any:
+    """A field's value in the wire form."""
     if isinstance(value, FieldFile):
         return value.name
     if isinstance(value, list) and hasattr(field, "base_field"):
         return [exported(field.base_field, item) for item in value]
-    # Python's own types need no conversion, and an encrypting field's would change at every call.
+    # Python's own types skip get_prep_value(): an encrypting field would give another result at every call.
     if type(value).__module__ not in _STANDARD and is_custom(field):
         value = field.get_prep_value(value)
     return jsontext.plain(value)

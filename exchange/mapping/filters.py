@@ -23,7 +23,7 @@ from exchange.mapping.tables.models import is_keyless
 from exchange.mapping.watchable import refusal
 
 ANY, NOT = "any", "not"
-#: Relations in one path or lookup, and `any` and `not` inside one another.
+#: The most relations in one path or lookup, and the deepest nesting of `any` and `not`.
 MAX_DEPTH = 10
 MAX_LOOKUPS, MAX_VALUES = 100, 10_000
 _COMPARISONS = {"exact", "gt", "gte", "lt", "lte", "in", "range"}
@@ -50,12 +50,12 @@ class _InDefaultZone(ExpressionWrapper):
 
 
 class Filter:
-    """On one model. Raises ValidationError, keyed "filter"."""
+    """A filter on one model. Raises ValidationError, keyed "filter"."""
 
     def __init__(self, model: type[Model], terms: Terms = ()) -> None:
         self.model = model
         self.lookups: list[Lookup] = []
-        #: Its regular expressions, which only the database can judge.
+        #: The filter's regular expressions, which only the database can validate.
         self.patterns: list[str] = []
         self._q = self._all(terms)
         if is_keyless(model) and any(one.is_many for lookup in self.lookups for one in lookup.relations):
@@ -74,7 +74,7 @@ class Filter:
         return rows.filter(self._condition) if self else rows
 
     def as_sql(self) -> tuple[str, tuple[Any, ...]]:
-        """With bare column names, as in a check constraint. For one that crosses no relation."""
+        """The condition with bare column names, as in a check constraint. The filter must not cross a relation."""
         query = Query(self.model, alias_cols=False)
         try:
             sql, parameters = query.get_compiler(DEFAULT_DB_ALIAS).compile(query.build_where(Q(self._condition)))
@@ -143,7 +143,7 @@ def by_level(given: Any) -> dict[str, list[tuple[str, Any]]]:
 
 
 def follow(model: type[Model], key: str) -> Lookup:
-    """As the ORM does: names are fields for as long as there is such a field."""
+    """Resolve a `__` lookup as the ORM does: leading names are fields, and the rest are transforms and a comparison."""
     names = key.split("__")
     path: list[Relation] = []
     while names and (field := _field(model, names[0])):
@@ -177,7 +177,7 @@ def _field(model: type[Model], name: str) -> Any:
 
 
 def _trimmed(path: list[Relation], field: AnyField, rest: list[str]) -> Lookup:
-    """A foreign key holds its target's value, so the ORM does not read that table."""
+    """Drop the last join if a foreign key already holds the value, as the ORM does."""
     if path and (join := path[-1].joins[-1]).pointer == field and isinstance(join.link, models.ForeignKey):
         if path[-1].field.many_to_many:
             return Lookup((*path[:-1], path[-1].to_through()), join.link, rest)
@@ -192,9 +192,9 @@ def _depends_on_zone(lookup: Lookup) -> bool:
 
 
 def _check_rights(key: str, lookup: Lookup) -> None:
-    """Whether an object is sent tells something about whatever the filter reads."""
+    """Refuse a lookup that reads protected data: whether an object is sent would reveal something about it."""
     for crossed in lookup.relations:
-        # A through model's links are as open as the list of ids in a message.
+        # A through model is allowed: its links reveal no more than the list of ids in a message.
         if crossed.model is crossed.field.related_model and (reason := refusal(crossed.model)):
             _refuse(reason)
     if is_secret(lookup.field) and lookup.rest != ["isnull"]:
@@ -202,7 +202,7 @@ def _check_rights(key: str, lookup: Lookup) -> None:
 
 
 def _prepared(lookup: Lookup, value: Any) -> Any:
-    """Raises ValueError for what Django would quietly read in some way that nobody means."""
+    """The value to give the ORM. Raises ValueError for a value that Django would silently misread."""
     comparison, kind = lookup.rest[-1] if lookup.rest else "exact", stored_as(lookup.field)
     if "\\u0000" in json.dumps(value).replace("\\\\", ""):
         raise ValueError(_("The character NUL cannot be stored."))
@@ -224,11 +224,11 @@ def _prepared(lookup: Lookup, value: Any) -> Any:
 
 
 def _typed(kind: AnyField, value: Any) -> Any:
-    """JSON has no durations, nor the objects that the host's own fields expect."""
+    """Convert a JSON value to the field's type, for datetimes, durations and the host's own fields."""
     if isinstance(kind, models.DateTimeField) and settings.USE_TZ:
         # Django would take the same time zone, but warn at each run.
-        moment = kind.to_python(str(value))
-        return moment if moment.tzinfo else timezone.make_aware(moment, timezone.get_default_timezone())
+        parsed = kind.to_python(str(value))
+        return parsed if parsed.tzinfo else timezone.make_aware(parsed, timezone.get_default_timezone())
     if isinstance(kind, models.DurationField):
         return kind.to_python(str(value))
     return value if is_djangos(kind) else kind.to_python(value)
@@ -242,7 +242,7 @@ def _unknown_lookup(key: str, lookup: Lookup) -> str:
 
 
 def _prefixes(key: Any, value: Any, depth: int) -> Iterator[str]:
-    """Of each lookup in a term."""
+    """The dotted prefix of each lookup in a term."""
     prefix, name = split(str(key))
     if name not in (ANY, NOT):
         yield prefix

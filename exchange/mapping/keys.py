@@ -18,6 +18,7 @@ from django.core.exceptions import ValidationError
 from django.db import connection, models
 from django.db.models import F, Model, Q, Value
 from django.db.models.lookups import Exact
+from more_itertools import chunked
 
 from exchange.formats import jsontext, temporal, types
 from exchange.formats.temporal import RawValue
@@ -74,7 +75,10 @@ class Key:
         return self._is_custom and None in self._stored_of(values)
 
     def parse(self, text: str) -> Values | None:
-        """Read the canonical text or a trigger's. None if it does not fit the fields; a row may still have it."""
+        """Parse the canonical text or a trigger's text.
+
+        None if it does not fit the fields, though a row may have it.
+        """
         try:
             if self.is_plain:
                 return (self.types[0].to_python(text),)
@@ -87,7 +91,7 @@ class Key:
         return parsed
 
     def canonical(self, text: str) -> str:
-        """From a trigger's text, whatever it holds."""
+        """The canonical text for a trigger's text. A text that cannot be read is returned unchanged."""
         stored = self.stored(text)
         return text if stored is None else self._text(stored)
 
@@ -106,8 +110,8 @@ class Key:
         if self.is_plain and not any(isinstance(values[0], RawValue) for values in keys):
             yield Q(**{f"{self.lookups[0]}__in": [values[0] for values in keys]})
             return
-        for start in range(0, len(keys), _ALTERNATIVES):
-            yield reduce(operator.or_, map(self._filter, keys[start : start + _ALTERNATIVES]))
+        for some in chunked(keys, _ALTERNATIVES):
+            yield reduce(operator.or_, map(self._filter, some))
 
     def _filter(self, values: Values) -> Q:
         conditions = zip(self.lookups, self.parts, self._stored_of(values), strict=True)
@@ -154,7 +158,7 @@ class Part:
         try:
             return self._normal(self.form.read(text))
         except ValueError:
-            # Django reads more of what people type.
+            # Django's field accepts more spellings, such as those that people type.
             return self._normal(self._standard.to_python(text))
 
     def read_or_keep(self, text: Any) -> Any:
@@ -164,7 +168,7 @@ class Part:
             return text
 
     def prepared(self, value: Any) -> Any:
-        """The stored value for one of the field's own type."""
+        """Convert a value of the field's own type to the value that the database stores."""
         if value is None:
             return None
         if isinstance(value, RawValue):
@@ -187,7 +191,7 @@ class Part:
         return stored
 
     def parameter(self, stored: Any) -> Any:
-        """For a query. PostgreSQL gets text, which it reads as the type that the column really has."""
+        """The stored value as a query parameter. PostgreSQL gets text, which it reads as the column's real type."""
         if isinstance(stored, RawValue):
             return stored.literal
         if type(stored) is int:
@@ -203,7 +207,7 @@ class Part:
         return self.form.fields[0]().get_db_prep_value(stored, connection)
 
     def _normal(self, value: Any) -> Any:
-        """Equal values get one text."""
+        """Normalise a value, so that equal values get the same text."""
         if isinstance(value, dt.datetime):
             return temporal.instant(value)
         if self.form is types.FLOAT and isinstance(value, types.Number) and connection.vendor == "sqlite":

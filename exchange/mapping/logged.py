@@ -30,6 +30,8 @@ NEW_COLUMN = "+"
 
 
 class Member(NamedTuple):
+    """One name in a stored row, in the first two forms that the module's docstring lists."""
+
     attname: str
     wire_name: str
     mask: str | None
@@ -51,7 +53,10 @@ class Member(NamedTuple):
 
 
 def layout(row: Row) -> int:
-    """Rows that a trigger has stored under this number need no work. 0 where only Python can write them."""
+    """A checksum of the row's fields and types. A row that a trigger stored under it can be sent as it is.
+
+    It is 0 if the values always need converting in Python.
+    """
     if has_own_loading(row.model) or not all(_needs_no_python(row, field) for field in row.fields):
         return 0
     forms = [(field.attname, stored_as(field).get_internal_type()) for field in row.fields]
@@ -59,14 +64,14 @@ def layout(row: Row) -> int:
 
 
 def watched(model: type[Model], names: Sequence[str]) -> list[AnyField] | None:
-    """None where every update counts."""
+    """The fields that `watched_fields` names. None if it is empty, which means that every update counts."""
     known = by_name(*model._meta.concrete_fields)
     kept = [name for name in names if name in known or not was_removed(model, name)]
     return [pick("watched_fields", model, name, known) for name in kept] if names else None
 
 
 def check_loggable(document: "Document", children: Sequence[str]) -> None:
-    """Raises ValidationError. A trigger sees one row of one table, and a change is about that row alone."""
+    """Raises ValidationError if the source needs more than one row of one table, which is all that a trigger sees."""
     model = document.model
     for embed in document.embeds:
         setting = "fields" if document.row.is_listed else "related"

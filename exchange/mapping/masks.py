@@ -14,7 +14,7 @@ REDACTED = "***"
 
 
 def masker(mask: str) -> Callable[[Any], str | None]:
-    """Takes a value in its wire form. One that is no string counts as its JSON, so 7 and "7" get one hash."""
+    """The function that masks a value in its wire form. Other types are masked as JSON, so 7 and "7" get one hash."""
     key = force_bytes(options().MASK_KEY)
     apply: Callable[[str], str] = {
         HASH: lambda text: hmac.digest(key, text.encode(), "sha256").hex(),

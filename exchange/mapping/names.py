@@ -18,7 +18,7 @@ def by_name(*fields: Any) -> dict[str, Any]:
 
 
 def names_of(field: Any) -> list[str]:
-    """A foreign key has two, and so has a table's column whose own name Python cannot use."""
+    """The names that a setting may use for the field: its name, its attname and its name in messages."""
     return [name for name in dict.fromkeys((field.name, field.attname, wire_name(field))) if "." not in name]
 
 
@@ -41,5 +41,5 @@ def unknown(owner: str, name: str, known: Collection[str]) -> str:
 
 
 def nearest(name: str, known: Collection[str]) -> list[str]:
-    """A sentence, or none."""
+    """A list with the sentence "Did you mean ...?", or an empty list if no known name is close."""
     return [_('Did you mean "%(name)s"?') % {"name": match} for match in get_close_matches(name[:200], known, 1)]

@@ -73,24 +73,24 @@ class Relation:
         return bool(self.field.one_to_many or self.field.many_to_many) and not self.joins[0].link_type
 
     def to_through(self) -> Self:
-        """Of a many-to-many relation, the half that its links need."""
+        """A many-to-many relation cut short at its through model, which is enough for a list of ids."""
         return replace(self, joins=self.joins[:1])
 
 
 def content_type_ids(label: str) -> QuerySet[Any]:
-    """Not through Django's manager, whose cache can be stale, and which would create a missing one."""
+    """A subquery for a content type's id. Django's manager may have a stale cache, and would create a missing type."""
     app_label, _, model = label.partition(".")
     return all_rows(contenttypes.ContentType).filter(app_label=app_label, model=model).values_list("pk", flat=True)
 
 
 def relations(model: type[Model]) -> dict[str, Relation]:
-    """By name. A generic foreign key is not among them, since it leads to no one table."""
+    """The model's relations by name. Generic foreign keys are left out, since they lead to no single table."""
     found = (relation(model, field) for field in model._meta.get_fields() if field.is_relation)
     return {one.name: one for one in found if one}
 
 
 def relations_along(model: type[Model], path: str) -> list[Relation]:
-    """Those that a dotted path crosses, for as long as its names are relations."""
+    """The relations that a dotted path crosses, up to its first name that is no relation."""
     name, _, rest = path.partition(".")
     first = relations(model).get(name)
     return [first, *relations_along(first.model, rest)] if first else []

@@ -1,4 +1,4 @@
-"""Tells a renamed column from a dropped one. No migration says which, so a source remembers where each one was."""
+"""Tells a renamed column from a dropped one in a table without a model, by the positions that a source remembers."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias

@@ -18,7 +18,7 @@ from exchange.mapping.relations import Join, Relation
 from exchange.mapping.rows import Row, has_own_loading
 from exchange.mapping.watchable import refusal
 
-#: In a lookup, it comes before the model of a generic relation. The values are then pairs of content type and id.
+#: Separates a generic relation's lookup from its model's label. The registered values are then (content type, id).
 TYPED = "@"
 
 
@@ -37,14 +37,15 @@ class Route:
 
 
 class Routes:
-    """Each row registers only the value that ties it to its owner, so a write costs the same under any document.
+    """All routes of a document.
 
-    The run finds the objects from there. If a row on the way has moved or gone, it has registered its own old owner.
+    A written row registers only the value that ties it to its owner, so a write costs the same under any document. The
+    run follows that value to the objects. If a row on the way has moved or gone, it has registered its old owner.
     """
 
     def __init__(self, document: Document, *, has_handler: bool) -> None:
         own = Route(document.key.fields, ())
-        #: The fields whose change matters. None where any update does.
+        #: For each route, the fields whose change matters. None if every update does.
         self.used: dict[Route, set[AnyField] | None] = dict.fromkeys([own, *_parts(document.model, "", own.fields[0])])
         self._add_lookups((), document.filter.lookups)
         for path in document.embedded:
@@ -55,7 +56,7 @@ class Routes:
                 self._add_lookups(relations, _ordered_by(embed.model, embed.ordering))
 
     def ignored(self, route: Route) -> tuple[str, ...] | None:
-        """The columns that do not matter. Any other does, even one that this process does not know yet."""
+        """The columns whose change does not matter. Listing these makes a column that is added later count."""
         if (used := self.used[route]) is None:
             return None
         columns = {str(field.column) for field in route.fields[0].model._meta.local_concrete_fields}
@@ -66,7 +67,7 @@ class Routes:
             self._add((*start, *lookup.relations), [lookup.field])
 
     def _add(self, path: Sequence[Relation], fields: Sequence[AnyField] | None) -> None:
-        """These fields of the rows at the path's end matter, and so does each join on the way there."""
+        """Watch these fields of the rows at the end of the path, and the fields of each join on the way there."""
         if not path:
             return
         *above, relation = path
@@ -103,6 +104,7 @@ def _parts(model: type[Model], prefix: str, known: AnyField) -> Iterator[Route]:
 
 
 def _read(embed: Embed, *, has_handler: bool) -> Sequence[AnyField] | None:
+    """The fields of the embedded rows that can affect a message. None if any column can."""
     if isinstance(embed, Links):
         return None if has_handler else [embed.far]
     row = embed.row
@@ -113,7 +115,7 @@ def _read(embed: Embed, *, has_handler: bool) -> Sequence[AnyField] | None:
 
 
 def _is_plain(row: Row) -> bool:
-    """The host's code may make one field's value from another's."""
+    """Whether each value depends on its own column alone. The host's code may compute one field from another."""
     return not has_own_loading(row.model) and all(map(is_djangos, row.fields))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model, QuerySet
 from django.db.models.signals import post_init
+from django.utils.translation import gettext_noop
 
 from exchange.errors import MessageError
 from exchange.formats.json_nulls import Path, leads_to_null
@@ -58,10 +59,10 @@ class Row:
         self.model = model
         self.is_listed = bool(only)
         self.fields = [field for field in model._meta.concrete_fields if is_exported(field, only, exclude)]
-        #: As the message has them.
+        #: From each attname to its name in the message.
         self.names = {field.attname: (names or {}).get(field.attname, wire_name(field)) for field in self.fields}
         self.masks = {name: mask for name, mask in (masks or {}).items() if name in self.names}
-        #: Those whose values no message shows.
+        #: The fields that are left out or masked.
         self.hidden = [f for f in model._meta.concrete_fields if f.attname not in self.names or f.attname in self.masks]
         self.embeds = embeds
         self.json_fields = [field for field in self.fields if has_json(field)]
@@ -76,12 +77,15 @@ class Row:
         return value
 
     def columns(self, row: Model, attnames: Collection[str]) -> dict[str, Any]:
-        """The part of its value that these fields make up."""
+        """The part of the row's message value that these fields make up."""
         readers = zip(self.fields, self._readers, strict=True)
         return {name: read(row) for field, (name, read) in readers if field.attname in attnames}
 
     def json_nulls(self, row: Model, value: Any) -> Iterator[Path]:
-        """Where a `null` in the row's value is JSON's. A handler may have changed the value, or made its own."""
+        """The paths in `value` where `null` is JSON's null and not SQL's.
+
+        A handler may have changed or built `value`.
+        """
         for name, *rest in getattr(row, JSON_NULLS, ()):
             if leads_to_null(value, path := (self.names.get(name, name), *rest)):
                 yield path
@@ -106,7 +110,8 @@ class Row:
 
 
 def unreadable(field: AnyField, error: Exception) -> MessageError:
-    """For a field that is masked or not sent. The error's own text may quote the value."""
+    """The error for a masked or excluded field. It leaves out the original text, which may quote the value."""
     return MessageError(
-        f"{type(error).__name__} in {field.model._meta.label}.{field.name}. Its text is withheld, as the value is."
+        gettext_noop("%(error)s in %(model)s.%(field)s. Its text is withheld, as the value is.")
+        % {"error": type(error).__name__, "model": field.model._meta.label, "field": field.name}
     )

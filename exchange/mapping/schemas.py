@@ -26,7 +26,7 @@ _KINDS = {
     types.UUID_FORM: Kind.UUID,
     types.BINARY: Kind.BYTES,
 }
-# Of a table without a model, whose columns can hold more than Django's fields write. An interval may have months.
+# For tables without a model, whose columns can hold more than Django's fields write. An interval may have months.
 _COLUMNS = {
     "time with time zone": Kind.ZONED_TIME,
     "timestamp without time zone": Kind.LOCAL_TIMESTAMP,
@@ -57,7 +57,7 @@ def key_names(document: Document) -> list[str]:
 
 
 def key_record(document: Document, text: str) -> dict[str, Any]:
-    """From the key's canonical text."""
+    """The key as a record of its fields, from its canonical text."""
     return dict(zip(key_names(document), jsontext.plain(document.key.stored(text) or ()), strict=False))
 
 
@@ -71,7 +71,7 @@ def value_type(document: Document, *, in_envelope: bool) -> Type:
 
 
 def _key_field(field: AnyField) -> Type:
-    """Each integer is a long one. Otherwise a move to BigAutoField would give every object a new key."""
+    """Integer keys are always 64-bit. Otherwise a move to BigAutoField would give every object a new key."""
     own = _stored(stored_as(field), field)
     return replace(own, kind=Kind.INT64 if own.kind in (Kind.INT16, Kind.INT32) else own.kind, null=field.null)
 
@@ -104,7 +104,7 @@ def _field(field: AnyField) -> Type:
 
 
 def _stored(kind: Any, field: Any) -> Type:
-    """Whether it may be null does not follow the column, so that changing that is no change of the schema."""
+    """The type of a stored value. It is always nullable, so that changing NOT NULL does not change the schema."""
     column = field.described.type if hasattr(field, "described") else ""
     if kind.get_internal_type() == "ArrayField":
         return Type(Kind.ARRAY, item=_stored(kind.base_field, field))

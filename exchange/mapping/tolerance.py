@@ -11,7 +11,7 @@ TOLERATED = "tolerated"
 
 @contextmanager
 def tolerating() -> Iterator[list[str]]:
-    """Swallows a ValidationError that has no other faults. The list gets each, after the name of its field."""
+    """Swallow a ValidationError whose faults are all tolerated. The yielded list gets each as "field: text"."""
     texts: list[str] = []
     try:
         yield texts

@@ -4,6 +4,7 @@ import re
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange.errors import MessageError
 from exchange.mapping.tolerance import TOLERATED
@@ -33,10 +34,16 @@ def default_suffix(label: str) -> str:
 
 def with_suffix(pattern: str, suffix: object) -> str:
     if not isinstance(suffix, str) or not suffix:
-        raise MessageError(f'The topic "{pattern}" needs a suffix: a string that is not empty, not {suffix!r}')
+        raise MessageError(
+            gettext_noop('The topic "%(topic)s" needs a suffix: a string that is not empty, not %(suffix)s')
+            % {"topic": pattern, "suffix": repr(suffix)}
+        )
     topic = pattern.removesuffix("*") + suffix
     if not _NAME.fullmatch(topic):
-        raise MessageError(f"The suffix {suffix!r} gives {topic!r}, which Kafka does not allow as a topic name")
+        raise MessageError(
+            gettext_noop("The suffix %(suffix)s gives %(topic)s, which Kafka does not allow as a topic name")
+            % {"suffix": repr(suffix), "topic": repr(topic)}
+        )
     return topic
 
 

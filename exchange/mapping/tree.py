@@ -22,7 +22,10 @@ MAX_NAME = 200
 
 
 class Tree:
-    """Levels go by their prefixes, such as "lines.product.". Raises ValidationError, keyed by the setting."""
+    """Builds a document's Row and Embed objects from a source's settings.
+
+    Each level is known by its prefix, such as "lines.product.". Raises ValidationError, keyed by the setting.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Tree:
         rename: Mapping[str, str],
         lists_ids: bool,
     ) -> None:
-        """With `lists_ids`, the object has the ids of its many-to-many relations without asking for them."""
+        """With `lists_ids`, the top-level object includes the ids of its many-to-many relations by default."""
         self._model, self._exclude, self._lists_ids = model, exclude, lists_ids
         self._embedded: dict[str, Relation] = {}
         self._lists = {f"{path}." for path in children}
@@ -58,7 +61,7 @@ class Tree:
         return self._embedded[prefix].model if prefix else self._model
 
     def _embed(self, setting: str, path: str) -> Relation:
-        """Also the relations that lead to it."""
+        """Embed the relation at this path, and every relation on the way to it."""
         if path.count(".") >= MAX_DEPTH:
             _refuse(setting, too_deep(path))
         if f"{path}." not in self._embedded:
@@ -89,7 +92,7 @@ class Tree:
         self._listed[prefix].add(name)
 
     def _level(self, setting: str, prefix: str) -> type[Model]:
-        """These settings embed nothing themselves: hiding one field must not let the others flow."""
+        """The model at a prefix that must already be embedded. Masking one field must not start sending the others."""
         if prefix and prefix not in self._embedded:
             text = _('"%(path)s" is not embedded. Add it to "children" or "related".') % {"path": prefix[:-1]}
             _refuse(setting, " ".join([text, *nearest(prefix[:-1], [known[:-1] for known in self._embedded])]))
@@ -100,13 +103,19 @@ class Tree:
 
     def _filter(self, prefix: str, terms: list[tuple[str, Any]]) -> Filter:
         if prefix and not (prefix in self._embedded and self._is_list(prefix)):
-            text = _('A dot narrows an embedded list, and "%(path)s" is none. To pick objects, write "__" instead.')
+            text = _(
+                'A dot in a filter narrows an embedded list, but "%(path)s" is not one. '
+                'To pick objects by a relation, write "__" instead.'
+            )
             lists = [known[:-1] for known in self._embedded if self._is_list(known)]
             _refuse("filter", " ".join([text % {"path": prefix[:-1]}, *nearest(prefix[:-1], lists)]))
         return Filter(self._model_at(prefix), terms)
 
     def _named(self, setting: str, values: Mapping[str, str]) -> Iterator[tuple[str, str, type[Model], str]]:
-        """Each one's prefix, name, model and value. An older process may still have a field that is removed here."""
+        """Yield each entry's prefix, name, model and value.
+
+        Fields that a migration has removed are skipped, not refused: an older process may still have them.
+        """
         for path, value in values.items():
             prefix, name = split(path)
             model = self._level(setting, prefix)
@@ -131,7 +140,7 @@ class Tree:
             for join in relation.joins
             if len(relation.joins) == 1
         ]
-        ends += [  # An heir holds its parent's key twice.
+        ends += [  # A child model holds its parent's key twice.
             ((prefix, field.attname), (prefix, field.target_field.attname))
             for prefix in ("", *self._embedded)
             for field in self._model_at(prefix)._meta.concrete_fields
@@ -175,7 +184,7 @@ class Tree:
     def _links(
         self, prefix: str, only: Collection[str], exclude: Collection[str], names: Mapping[str, str]
     ) -> Iterator[Links]:
-        """An embedded row has its lists of ids only on request."""
+        """The many-to-many lists of ids at this level. An embedded row has them only if `fields` names them."""
         model = self._model_at(prefix)
         for field in model._meta.many_to_many if only or (self._lists_ids and not prefix) else ():
             if is_exported(field, only, exclude) and f"{prefix}{field.name}." not in self._embedded:

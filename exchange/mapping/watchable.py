@@ -29,7 +29,7 @@ def watchable_models() -> list[type[Model]]:
 
 
 def find_model(label: str) -> type[Model] | None:
-    """Whether or not it may be watched. A table must be among the allowed ones."""
+    """The model with this label or None, whether or not it may be watched. A table must be in ALLOWED_TABLES."""
     if label.startswith(TABLE_PREFIX):
         return table_models().get(label)
     with suppress(LookupError, ValueError):
@@ -47,9 +47,9 @@ def watchable_model(label: str, key_fields: Sequence[str] = ()) -> type[Model]:
 
 
 def refusal(model: type[Model]) -> str:
-    """Why the model's rows may not be exported, or nothing."""
+    """Why the model's rows may not be exported, or ""."""
     names = {"model": model._meta.label, "database": router.db_for_write(model)}
-    # By table, so that neither a proxy nor an unmanaged twin gets round the rule.
+    # Compare tables, so that neither a proxy nor an unmanaged copy of a model gets past the rule.
     private = {bare_name(own) for own in apps.get_app_config("exchange").get_models(include_auto_created=True)}
     if bare_name(model) in {*private, _MUTED}:
         return _("%(model)s is one of kafkabus's own tables: exporting it would never end.") % names
@@ -80,7 +80,13 @@ def _table_refusal(model: type[TableModel]) -> str:
     if any(not _is_listed(twin) for twin in _twins(model) if not twin._meta.proxy):
         return _('%(model)s is the table of a model that EXCHANGE["ALLOWED_MODELS"] leaves out.') % names
     if {'"', "%"} & set(str(table.name)) or any('"' in column.name for column in table.columns):
-        return _("%(model)s has a double quote in a name, or a percent sign in its own. Rename that.") % names
+        return (
+            _(
+                "%(model)s has a double quote or a percent sign in its name, or a double quote in a column's name. "
+                "Rename the table or the column."
+            )
+            % names
+        )
     return ""
 
 
@@ -116,7 +122,7 @@ def _absence(label: str) -> str:
             return _("%(label)s is one of the database's own catalogues.") % names
         case RelationKind.DENIED:
             return _("%(label)s is in a schema that this database role may not use. Grant it USAGE.") % names
-    # What the setting leaves out gets the same answer whether or not it exists.
+    # A table outside ALLOWED_TABLES gets the same answer whether or not it exists.
     text = _('There is no table "%(label)s". Write it as table:schema.name.') % names
     text = text if is_allowed(name) or "." not in name else _unlisted(label)
     usable = [one.removeprefix(TABLE_PREFIX) for one, model in table_models().items() if not refusal(model)]

@@ -3,6 +3,7 @@
 from typing import Generic, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.translation import gettext_noop
 
 from exchange.errors import ExchangeError
 
@@ -35,8 +36,11 @@ class ClassRegistry(Generic[C]):
             return self.classes[name]
         except KeyError:
             raise ExchangeError(
-                f'No {self.kind} is registered as "{name}". Define it in the exchange_handlers.py of an '
-                f"installed app, or pick one of: {', '.join(sorted(self.classes)) or 'none yet'}."
+                gettext_noop(
+                    'No %(kind)s is registered as "%(name)s". Define it in the exchange_handlers.py of an '
+                    "installed app, or pick one of: %(known)s."
+                )
+                % {"kind": self.kind, "name": name, "known": ", ".join(sorted(self.classes)) or "none yet"}
             ) from None
 
 

@@ -1,4 +1,4 @@
-"""OpenTelemetry. Only `messaging` imports it, and only once the host has."""
+"""OpenTelemetry support. Only `messaging` imports the library, and only once the host has imported it."""
 
 import sys
 from typing import TYPE_CHECKING

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from exchange.models import Subscription
 
 KAFKA, LOCAL_QUEUE = "kafka", "kafkabus"
-#: An SDK keeps no more, unless it is told to.
+#: An SDK keeps no more links on a span by default.
 _LINKS = 128
-#: What W3C asks to be passed on. Any caller of the host can send 16 kB, which each changed row would store.
+#: The length of `tracestate` that W3C asks to be passed on. A caller could send 16 kB for each changed row to store.
 _LONGEST_STATE = 512
 _PARENT, _STATE = "traceparent", "tracestate"
 _W3C = TraceContextTextMapPropagator()
@@ -55,7 +55,7 @@ class Spans:
     def create(
         self, destination: str, headers: Mapping[str, Any], store: Callable[[Mapping[str, Any]], str], *, is_local: bool
     ) -> str:
-        """`store` gets the message's headers, and returns its id."""
+        """Run `store` in a "create" span. It gets the message's headers with the trace context, and returns its id."""
         span = self._start("create", LOCAL_QUEUE if is_local else KAFKA, destination, SpanKind.PRODUCER, {})
         with _current(span):
             message_id = store(headers if _PARENT in headers else {**_headers_of(span), **headers})
@@ -64,7 +64,10 @@ class Spans:
 
     @contextmanager
     def sending(self, messages: Iterable[tuple["Record", Sequence[str]]]) -> Iterator[None]:
-        """Each record comes with its writers' contexts, oldest first. Records that are alike in those share a span."""
+        """Wrap a send in spans. Each record comes with the contexts of its writers, oldest first.
+
+        Records with the same topic and contexts share a span.
+        """
         groups = defaultdict(list)
         for record, writers in messages:
             own = _context_in(record.headers) if record.headers and _PARENT in record.headers else None
@@ -84,7 +87,10 @@ class Spans:
     def processing(
         self, subscription: "Subscription", messages: Sequence["Message"], harmless: tuple[type[Exception], ...]
     ) -> Iterator[None]:
-        """It continues the messages' trace if they have only one, and links each."""
+        """Wrap a handler's call in a span that links every message's trace.
+
+        If they share one context, it is the parent.
+        """
         first, texts = messages[0], dict.fromkeys(_context_in(message.headers) for message in messages)
         contexts = _parsed(texts)
         attributes: dict[str, Any] = {}
@@ -103,7 +109,7 @@ class Spans:
             yield
 
     def _start_send(self, topic: str, own: str | None, writers: Sequence[str], records: list["Record"]) -> Span:
-        """`own` is from a `traceparent` that the records already have."""
+        """`own` is the context in a `traceparent` header that the records already have, or None."""
         created, written = _parsed([own] if own else []), _parsed(writers)
         parent, links = (created[0], created + written) if created else (written.pop() if written else None, written)
         # By the conventions, only the span whose context travels with the message is its producer.
@@ -194,7 +200,7 @@ def _context_in(headers: Mapping[str, Any]) -> str:
 
 
 def _parsed(contexts: Iterable[str]) -> list[trace.SpanContext]:
-    """Without the malformed ones."""
+    """Parse the contexts, leaving out the malformed ones."""
     found = []
     for text in filter(None, contexts):
         parent, _, state = text.partition(" ")

@@ -1,4 +1,4 @@
-"""Finds the keys of a change log where a change's `before` is not what the message ahead of it left."""
+"""Finds gaps in a change log: keys where a change's `before` differs from the row that the previous message left."""
 
 from collections.abc import Sequence
 
@@ -13,18 +13,18 @@ class Chains:
         self._rows = rows
         self._scratch = scratch
         self._offsets: dict[tuple[str, int], int] = {}
-        #: Topics whose chains prove nothing: compaction has taken messages out, or some have no id.
+        #: Topics that cannot be checked, because compaction has removed messages or some messages have no `ce_id`.
         self._unfit: set[str] = set()
 
     def note_offsets(self, records: Sequence[ReadRecord]) -> None:
-        """Give it every record that is read."""
+        """Detect holes in the offsets. Call it with every record that is read."""
         for record in records:
             if self._offsets.get((record.topic, record.partition), record.offset) != record.offset:
                 self._unfit.add(record.topic)
             self._offsets[record.topic, record.partition] = record.offset + 1
 
     def add(self, messages: Sequence[tuple[ReadRecord, Seen]]) -> None:
-        """The bus's own. Without its id a message cannot be told from a repeat."""
+        """Add messages that this bus wrote. Without a `ce_id`, a message cannot be told from its own duplicate."""
         self._unfit.update(record.topic for record, _seen in messages if not record.headers.get("ce_id"))
         self._scratch.link(self._link(*message) for message in messages if message[0].topic not in self._unfit)
 

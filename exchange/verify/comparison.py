@@ -1,4 +1,4 @@
-"""Compares in two passes: everything without the bus's lease, then the suspects while no run can send."""
+"""Compares a bus in two passes: all objects without the bus's lease, then the suspects while no run can send."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any
 
+from django.utils.translation import gettext_noop
 from more_itertools import chunked
 
 from exchange import db
@@ -26,7 +27,7 @@ from exchange.verify.owners import Owners
 Stage = Verification.Stage
 Progress = Callable[[str, int, int], None]
 
-#: Suspects for each hold of the bus's lease.
+#: How many suspects are rechecked each time the bus's lease is taken.
 ROUND = 5000
 # Long enough for the worker, which polls the lease, to get its turn.
 _BETWEEN_ROUNDS = 0.35
@@ -71,21 +72,24 @@ class BusComparison:
     def confirm(
         self, stage: str, total: int, leftovers: Leftovers | None = None
     ) -> Iterator[tuple[Finding, Sequence[ObjectName]]]:
-        """Judge the scratch file's suspects, `total` in all. With `leftovers`, those are removed on the spot."""
+        """Judge the scratch file's `total` suspects. With `leftovers`, leftover values get their tombstones at once."""
         for number, suspects in enumerate(chunked(self.scratch.suspects(), ROUND)):
             self.progress(stage, number * ROUND, total)
             if number:
                 time.sleep(_BETWEEN_ROUNDS)
             self.contents.catch_up()  # So that little is left to read under the lease.
-            for finding, remedies, _leftovers in self._hear(suspects, leftovers):
+            for finding, remedies, _leftovers in self._recheck(suspects, leftovers):
                 if finding:
                     yield finding, remedies
 
     def require_unchanged(self) -> None:
         if settings_of(self.bus.pk) != self._settings:
-            raise ExchangeError(f'The bus "{self.bus}" was edited or deleted meanwhile. Verify it again.')
+            raise ExchangeError(
+                gettext_noop('The bus "%(bus)s" was edited or deleted meanwhile. Verify it again.') % {"bus": self.bus}
+            )
 
     def _walk(self) -> None:
+        """The first pass: compare every object with its key's last message, and note the suspects."""
         total = 0
         with Intentions(self.bus, self.sources, self.contents.rows) as intentions:
             self._owners.some_unknown = bool(intentions.left_out)
@@ -103,19 +107,25 @@ class BusComparison:
                 self.progress(Stage.COMPARING, self.objects_read, total)
 
     def _compare(self, intent: Intent) -> None:
-        name, place = intent.name, intent.place
+        name, destination = intent.name, intent.destination
         if intent.error:
             self._owners.some_unknown = True
             self.scratch.claim(name.nowhere, name)
-        elif place is None:
+        elif destination is None:
             self.scratch.record(Finding(name.nowhere, Kind.KEYLESS if intent.sends else Kind.SKIPPED, name))
-        elif (held := self.contents.at(place)).digest != intent.digest or held.misplaced:
-            self.scratch.claim(place, name)
+        elif (held := self.contents.at(destination)).digest != intent.digest or held.misplaced:
+            self.scratch.claim(destination, name)
         else:
-            self.scratch.match(place)
+            self.scratch.match(destination)
 
-    def _hear(self, suspects: list[tuple[Destination, list[ObjectName]]], leftovers: Leftovers | None) -> list[Verdict]:
-        """Under the lease, a committed change is in the topic, or registered, or unconfirmed, or else it is lost."""
+    def _recheck(
+        self, suspects: list[tuple[Destination, list[ObjectName]]], leftovers: Leftovers | None
+    ) -> list[Verdict]:
+        """Judge the suspects under the bus's lease.
+
+        No run can send meanwhile, so a committed change is in the topic, registered or unconfirmed. Otherwise it is
+        lost.
+        """
         with (
             Holder() as holder,
             holder.lease(Role.EXPORT, self.bus, wait=True) as lease,
@@ -125,11 +135,11 @@ class BusComparison:
             assert lease
             self.require_unchanged()
             self.contents.catch_up()
-            cases = [Case(place, names, self.contents.at(place)) for place, names in suspects]
+            cases = [Case(destination, names, self.contents.at(destination)) for destination, names in suspects]
             self._owners.trace(cases)
             with closing(db.database().take_snapshot(connection, lease.pk)) as snapshot:
                 self._examine(cases, intentions, snapshot)
-            lease.commit()  # Or another process may have sent meanwhile.
+            lease.commit()  # Fails if the lease was lost, since another process may then have sent.
             verdicts = [case.verdict(self._strays) for case in cases]
             if leftovers:
                 leftovers.remove(verdicts, lease)
@@ -139,19 +149,19 @@ class BusComparison:
         intents = _intents(intentions, cases, snapshot)
         for case in cases:
             case.intents = [intents[name] for name in case.names]
-            if not case.place.topic and (place := case.intents[0].place):
-                # The handler failed the first time only.
-                case.place, case.held = place, self.contents.at(place)
-            case.expired = self.contents.has_expired(case.place.topic)
+            if not case.destination.topic and (destination := case.intents[0].destination):
+                # The handler failed in the first pass but works now, so the destination is known.
+                case.destination, case.held = destination, self.contents.at(destination)
+            case.expired = self.contents.has_expired(case.destination.topic)
         stale = [case for case in cases if case.looks_stale]
         again = _intents(intentions, stale, snapshot)
         for case in stale:
-            case.unsteady = any(again[intent.name] != intent for intent in case.living)
+            case.is_unstable = any(again[intent.name] != intent for intent in case.living)
         with snapshot.reading():
-            _excuse(intentions, cases)
+            _note_pending(intentions, cases)
             snapshot.check()
-        if self.bus.sends_changes and (untraced := {case.place: case for case in cases if case.stand_in}):
-            _excuse_untraced(intentions, untraced, snapshot)
+        if self.bus.sends_changes and (untraced := {case.destination: case for case in cases if case.stand_in}):
+            _note_pending_untraced(intentions, untraced, snapshot)
 
 
 def _names(cases: list[Case]) -> list[ObjectName]:
@@ -162,18 +172,22 @@ def _intents(intentions: Intentions, cases: list[Case], snapshot: Snapshot) -> d
     return {intent.name: intent for intent in intentions.intents(_names(cases), snapshot)}
 
 
-def _excuse_untraced(intentions: Intentions, cases: dict[Destination, Case], snapshot: Snapshot) -> None:
-    """Only the rows in the log say which of the handler's own keys are about to be left."""
+def _note_pending_untraced(intentions: Intentions, cases: dict[Destination, Case], snapshot: Snapshot) -> None:
+    """Mark the cases that a change in the log is about to write to.
+
+    A change log remembers no sent keys, so only its waiting rows show which of the handler's own keys they affect.
+    """
     has_failure = False
-    for place in intentions.logged_places(snapshot):
-        has_failure |= place is None
-        if place in cases:
-            cases[place].excuse = cases[place].excuse or flight.CHANGED
+    for destination in intentions.logged_destinations(snapshot):
+        has_failure |= destination is None
+        if destination in cases:
+            cases[destination].pending = cases[destination].pending or flight.CHANGED
     for case in cases.values() if has_failure else ():
         case.reservation = PERHAPS_ALIVE
 
 
-def _excuse(intentions: Intentions, cases: list[Case]) -> None:
+def _note_pending(intentions: Intentions, cases: list[Case]) -> None:
+    """Note on each case why a later run will send one of its objects anyway, if it will."""
     reasons: dict[ObjectName, str] = {}
     backfilling: set[ObjectName] = set()
     for source_id, names in groupby(_names(cases), lambda name: name.source):
@@ -183,6 +197,6 @@ def _excuse(intentions: Intentions, cases: list[Case]) -> None:
         reasons |= {ObjectName(source_id, key): reason for key, reason in waiting.items()}
         backfilling |= {ObjectName(source_id, key) for key in flight.in_backfill(source, keys)}
     for case in cases:
-        case.excuse = next((reasons[name] for name in case.names if name in reasons), "")
-        if not case.excuse and any(intent.name in backfilling for intent in case.living):
-            case.excuse = flight.BACKFILL
+        case.pending = next((reasons[name] for name in case.names if name in reasons), "")
+        if not case.pending and any(intent.name in backfilling for intent in case.living):
+            case.pending = flight.BACKFILL

@@ -23,8 +23,8 @@ OBJECTS, EVENTS, NEIGHBOUR, ELSEWHERE, OTHERS = range(5)
 _CHUNK = 1000
 
 
-class Held(NamedTuple):
-    """What a place holds."""
+class KeyContents(NamedTuple):
+    """What one key of one topic holds."""
 
     #: Each author's last message in each partition, the oldest first.
     messages: list[Seen]
@@ -38,7 +38,7 @@ class Held(NamedTuple):
 
     @property
     def last(self) -> Seen | None:
-        """Between partitions only the time gives an order."""
+        """The key's latest message. Across partitions, only the timestamps give an order."""
         return max(self.ends, key=lambda seen: (seen.timestamp, seen.partition == self.home), default=None)
 
     @property
@@ -47,26 +47,29 @@ class Held(NamedTuple):
 
     @property
     def values(self) -> list[Seen]:
-        """The ends that hold a value which is no event's and no other bus's."""
+        """The partitions' last messages that hold a value, apart from events and other buses' messages."""
         return [seen for seen in self.ends if seen.digest and seen.author in (OBJECTS, OTHERS)]
 
     @property
     def misplaced(self) -> list[Seen]:
-        """Values that no later message will replace. A key that is only in its old partition still reads rightly."""
+        """Values in a partition other than the key's present one, where no later message will replace them.
+
+        A key that exists only in its old partition is not misplaced: consumers still read the right value.
+        """
         if len(self.messages) < 2 or len(self.ends) < 2:
             return []
         return [seen for seen in self.values if seen.partition != self.home]
 
     @property
     def astray(self) -> list[Seen]:
-        """Those, and the tombstones that another producer has put into other partitions."""
+        """The misplaced values, and the tombstones that another producer has put into other partitions."""
         erased = (seen for seen in self.ends if not seen.digest and seen.author == OTHERS)
         return [*self.misplaced, *(seen for seen in erased if seen.partition != self.home)]
 
     @property
     def has_own_value(self) -> bool:
         own = [seen for seen in self.messages if seen.author == OBJECTS]
-        return bool(Held(own, self.home).digest)
+        return bool(KeyContents(own, self.home).digest)
 
 
 class BusContents:
@@ -75,7 +78,7 @@ class BusContents:
         self.scratch = scratch
         self.messages_read = 0
         self.rows = RowDigests(bus, sources)
-        #: A handler may give one key to several objects, whose changes make no chain.
+        #: None if the handler builds the keys: it may give one key to several objects, whose changes form no chain.
         self.chains = Chains(self.rows, scratch) if bus.sends_changes and not bus.has_own_keys() else None
         self.neighbours = neighbours_of(bus)
         self._ce_source = ce_source(bus).encode()
@@ -84,7 +87,7 @@ class BusContents:
         self._types = {source.model.lower().encode() for source in sources}
         self._default_topics = {default_topic(bus, source) for source in sources}
         self._partitions: dict[str, int] = {}
-        #: For each topic that has lost its start, the clean-up policy if Kafka tells it.
+        #: For each topic whose oldest messages are gone, its cleanup.policy, if Kafka tells it.
         self._shortened: dict[str, str | None] = {}
         # A bus uses no transactions, and somebody else's open one must not hide its messages.
         self._reader = TopicReader(bus.cluster, bus.topic, bus.timeout, committed=False)
@@ -108,8 +111,10 @@ class BusContents:
             if topic not in self._shortened and any(marks.low for marks in self._reader.watermarks.values()):
                 self._shortened[topic] = cleanup_policies(self.bus.cluster, [topic]).get(topic)
 
-    def at(self, place: Destination) -> Held:
-        return Held(self.scratch.last(place), partition_of(place.key, self._partitions.get(place.topic) or 1))
+    def at(self, destination: Destination) -> KeyContents:
+        return KeyContents(
+            self.scratch.last(destination), partition_of(destination.key, self._partitions.get(destination.topic) or 1)
+        )
 
     def has_expired(self, topic: str) -> bool:
         """Whether the topic's retention may have dropped a key's last message."""
@@ -140,6 +145,7 @@ class BusContents:
         if source in self._neighbours:
             return NEIGHBOUR
         if source.startswith(self._installation):
-            # That bus is deleted, or has left the topic. What it sent of our models is now ours to keep right.
+            # The author was a bus of this installation that is deleted or has left the topic. This bus takes over the
+            # messages about its own models.
             return OBJECTS if is_object and headers.get("ce_type") in self._types else OTHERS
         return ELSEWHERE if source.startswith(b"/kafkabus/") else OTHERS

@@ -15,7 +15,7 @@ _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
 def digest(value_serde: str, value: bytes | None, headers: Mapping[str, Any] | None = None) -> bytes | None:
-    """None for a tombstone. JSON counts as parsed, since PostgreSQL and Python spell it differently."""
+    """None for a tombstone. JSON is normalised first, since PostgreSQL and Python format it differently."""
     if value is None:
         return None
     if kinds.is_json(value_serde):

@@ -29,14 +29,14 @@ _OF_STATE: dict[str, str] = {
 
 
 def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
-    """The reason for each of these keys that is in flight. Call it under the bus's lease, after reading them.
+    """For each of the keys that a later run will send, the reason. Call it under the lease, after reading the objects.
 
-    SQLite has no snapshot, so the order matters: a write that takes an object out of the reach of an
-    indirect registration leaves an exact one, and those are read last.
+    SQLite has no snapshot, so the order of the queries matters. A write that takes an object out of the reach of an
+    indirect registration leaves an exact one, so exact registrations are read last.
     """
     reasons = {key: CHANGED for key in _indirect(source, keys) if key in keys}
-    for doubted in UnconfirmedSend.objects.filter(source_id=source.pk).values_list("keys", flat=True).iterator(1):
-        reasons |= dict.fromkeys(keys.intersection(doubted), IN_DOUBT)
+    for unconfirmed in UnconfirmedSend.objects.filter(source_id=source.pk).values_list("keys", flat=True).iterator(1):
+        reasons |= dict.fromkeys(keys.intersection(unconfirmed), IN_DOUBT)
     exact = Registration.objects.filter(source_id=source.pk, via=Registration.EXACT, key__in=keys)
     for key, attempts, forced in exact.values_list("key", "attempts", "forced").distinct():
         if attempts or forced:
@@ -57,7 +57,7 @@ def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
         return keys
     key, found = source.document.key, set[str]()
     for given in filters:
-        with suppress(ValidationError):  # That one waits, and excuses nothing.
+        with suppress(ValidationError):  # A backfill with an invalid filter sends nothing.
             found.update(
                 matching_keys(rows_to_send(source.document, given), key, keys, key, nullcontext, is_loose=True)
             )
@@ -65,9 +65,9 @@ def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
 
 
 def _logged(source: SourceView, wanted: set[str]) -> Iterator[tuple[str, str]]:
-    """A bus that has been switched to state still sends what its log holds."""
+    """The keys that wait in the change log, with their states. A bus that was switched to state still sends them."""
     key, changes = source.document.key, LoggedChange.objects.filter(source_id=source.pk)
-    if key.is_plain and connection.vendor != "sqlite":  # Otherwise the trigger has a spelling of its own.
+    if key.is_plain and connection.vendor != "sqlite":  # Otherwise the trigger may write the key in another form.
         changes = changes.filter(key__in=wanted)
     for text, state in changes.values_list("key", "state").distinct().iterator(_CHUNK):
         if (canonical := key.canonical(text)) in wanted:
@@ -75,11 +75,11 @@ def _logged(source: SourceView, wanted: set[str]) -> Iterator[tuple[str, str]]:
 
 
 def _indirect(source: SourceView, wanted: set[str]) -> Iterator[str]:
-    """The objects that changes of embedded rows lead to."""
+    """The keys of the objects that registered changes of embedded rows lead to."""
     registrations = Registration.objects.filter(source_id=source.pk)
     for via in list(registrations.exclude(via=Registration.EXACT).values_list("via", flat=True).distinct()):
         if via not in (Registration.UNPARSED, Registration.WITHDRAWN) and key_of_via(source.model, via) is None:
-            yield from wanted  # A run sends every row for such a one.
+            yield from wanted  # A run sends every row for a path that it cannot resolve.
             return
         texts = registrations.filter(via=via).values_list("key", flat=True).distinct()
         yield from affected(source, via, texts.iterator(_CHUNK), nullcontext, lambda _key: False)

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from django.db.models import Q
+from django.utils.translation import gettext_noop
 from more_itertools import chunked
 
 from exchange import db
@@ -22,7 +23,7 @@ from exchange.verify.rows import RowDigests
 
 #: `run.started_by`, by which a handler can tell a dry run from a run.
 STARTED_BY = "verify"
-_REFUSAL = "The handler's before_bus refuses to run now. Verify when it lets the bus run."
+_REFUSAL = gettext_noop("The handler's before_bus refuses to run now. Verify when it lets the bus run.")
 
 
 class Intent(NamedTuple):
@@ -34,12 +35,14 @@ class Intent(NamedTuple):
     sends: bool
     error: str = ""
     #: None for a null key, and for a deleted object whose key is remembered.
-    place: Destination | None = None
+    destination: Destination | None = None
     #: None for a tombstone.
     digest: bytes | None = None
 
 
 class Intentions(DryRun):
+    """A dry run of the handler that gives the Intent of each object."""
+
     def __init__(self, bus: Bus, sources: list[Source], rows: RowDigests) -> None:
         self.sources = {source.pk: source_view(source) for source in sources}
         self._registry = read_only(bus.cluster, rows.drafts)
@@ -56,7 +59,7 @@ class Intentions(DryRun):
         return self.sources.keys() - self.chosen.keys()
 
     def intents(self, names: Iterable[ObjectName], snapshot: Snapshot | None = None) -> Iterator[Intent]:
-        """Give one source's names together. Raises Rewritten."""
+        """Each object's Intent. `names` must be grouped by source. Raises Rewritten."""
         for source_id, alike in groupby(names, lambda name: name.source):
             if (source := self.chosen.get(source_id)) is None:
                 yield from (Intent(name, deleted=False, sends=False) for name in alike)
@@ -66,8 +69,8 @@ class Intentions(DryRun):
                 for entry in self.encode(source, [name.key for name in batch], snapshot):
                     yield self._intent(ObjectName(source_id, entry.object_key), entry)
 
-    def logged_places(self, snapshot: Snapshot) -> Iterator[Destination | None]:
-        """Where the changes in the log will go. None stands for one that the handler fails for."""
+    def logged_destinations(self, snapshot: Snapshot) -> Iterator[Destination | None]:
+        """The destination of each change that waits in the log, or None where the handler fails."""
         encoder = LogEncoder(self._handler, registry=self._registry)
         for source in self.chosen.values():
             self._turn_to(source)
@@ -95,15 +98,19 @@ class Intentions(DryRun):
         if entry.status:
             return Intent(name, entry.deleted, False, summary(entry.error) if entry.error else "")
         _refuse_own_source(entry.headers or ())
-        place = None if entry.key is None else Destination(entry.topic, entry.key)
+        destination = None if entry.key is None else Destination(entry.topic, entry.key)
         if not entry.deleted:
             self._rows.require_comparable(entry.value)
-        return Intent(name, entry.deleted, True, "", place, self._rows.digest(entry.topic, entry.value, entry.headers))
+        return Intent(
+            name, entry.deleted, True, "", destination, self._rows.digest(entry.topic, entry.value, entry.headers)
+        )
 
 
 def _refuse_own_source(headers: Container[str]) -> None:
     if "ce_source" in headers:
         raise ExchangeError(
-            "The handler sets the header ce_source, by which verify knows the bus's messages. "
-            "Leave that header to the bus."
+            gettext_noop(
+                "The handler sets the header ce_source, by which verify knows the bus's messages. Leave that "
+                "header to the bus."
+            )
         )

@@ -1,8 +1,10 @@
-"""Tombstones for values that no run can reach: those in a key's old partition, and those of no object."""
+"""Writes tombstones over values that no run can reach: those in a key's old partition, and those without an object."""
 
 from collections import defaultdict
 from copy import copy
 from time import monotonic
+
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.capture.registering import register_keys
@@ -26,8 +28,8 @@ class Leftovers:
         self._sources = {source.pk: source_view(source) for source in sources}
         self._by_type = {source.model.lower().encode(): self._sources[source.pk] for source in sources}
         self._producers = ProducerCache()
-        # Older than any state, so that a consumer which goes by the sequence keeps the object that lives on.
-        # Even a bus without headers has to say that, or its replicas would drop the object.
+        # Sequence 0 is older than any state, so a consumer that compares sequences keeps the object, which still
+        # exists. Even a bus that sends no headers needs them here, or its replicas would delete the object.
         with_headers = copy(bus)
         with_headers.cloud_events = True
         self._outdated = CloudEvents(with_headers, ce_source(bus), 0)
@@ -48,7 +50,8 @@ class Leftovers:
                 by_partition[seen.partition].append(self._tombstone(seen, verdict, current))
             for name in verdict.remedies:
                 again[name.source].append(name.key)
-        # Any other consumer needs the object once more after the tombstone, even if this process dies now.
+        # Consumers that ignore sequences need the object again after the tombstone. Register it first, in case this
+        # process dies.
         with lease.transaction():
             for source_id, keys in again.items():
                 register_keys(source_id, keys, forced=True)
@@ -57,7 +60,7 @@ class Leftovers:
             lease.write_ahead()
             self._producers.get(self._bus).send(records, deadline, partition=partition)
             if refusal := next((record.refusal for record in records if record.refusal), ""):
-                raise ExchangeError(f"Kafka refused a tombstone: {refusal}")
+                raise ExchangeError(gettext_noop("Kafka refused a tombstone: %(error)s") % {"error": refusal})
             self.removed += len(records)
 
     def _tombstone(self, seen: Seen, verdict: Verdict, current: CloudEvents) -> Record:
@@ -65,6 +68,6 @@ class Leftovers:
         if verdict.remedies:
             self._outdated.stamp(self._sources[verdict.remedies[0].source], [tombstone])
         elif seen.author == OBJECTS and (source := self._by_type.get(seen.type or b"")):
-            # The key may come to life again, in another partition, and that state has to count as newer.
+            # The key may be used again in another partition, and that state must count as newer than this tombstone.
             current.stamp(source, [tombstone])
         return tombstone

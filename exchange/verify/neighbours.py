@@ -1,6 +1,6 @@
 """A bus's topics, and the other buses that may write to them."""
 
-from exchange.mapping.topics import with_suffix
+from exchange.mapping.topics import covers, with_suffix
 from exchange.models import Bus, Source
 
 
@@ -9,10 +9,10 @@ def default_topic(bus: Bus, source: Source) -> str:
 
 
 def neighbours_of(bus: Bus) -> list[Bus]:
-    """On any cluster, since two of those may be the same brokers."""
+    """The other buses that may write to this bus's topics. Any cluster counts, since two may have the same brokers."""
     others = Bus.objects.exclude(pk=bus.pk).select_related("handler").prefetch_related("sources")
     return [other for other in others if writes_to(other, bus.topic) or writes_to(bus, other.topic)]
 
 
 def writes_to(bus: Bus, topic: str) -> bool:
-    return topic.startswith(bus.topic.removesuffix("*")) if bus.has_suffix else topic == bus.topic
+    return covers(bus.topic, topic)

@@ -20,7 +20,7 @@ class ObjectKeys:
         self._serde = kinds.instance(bus.key_serde, read_only(bus.cluster))
 
     def text(self, key: bytes) -> str | None:
-        """None unless the built-in handler would write these very bytes. Raises SchemaError."""
+        """The object's key. None unless the built-in handler would write exactly these bytes. Raises SchemaError."""
         try:
             text, written = (self._of_record if kinds.has_schema(self._bus.key_serde) else self._of_scalar)(key)
         except (ValueError, TypeError, NotImplementedError, MessageError):

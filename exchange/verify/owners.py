@@ -27,14 +27,15 @@ from exchange.verify.contents import OBJECTS, OTHERS
 from exchange.verify.neighbours import default_topic, writes_to
 from exchange.verify.object_keys import ObjectKeys
 
-# A journal row is written after its message, as far as the clocks agree. A later message at the same
-# offset is in a topic that was made anew.
+# A journal row is written after its message, give or take this many seconds between clocks. A message that is newer
+# than the row for its offset belongs to a recreated topic.
 _CLOCK_SKEW = 1
 _CHUNK = 1000
 
 
-def stand_in_key(bus: Bus, place: Destination) -> str:
-    return f"orphan:{sent_keys.destination(bus.pk, *place)}"
+def stand_in_key(bus: Bus, destination: Destination) -> str:
+    """The key of the made-up object through which a run sends a tombstone to this destination."""
+    return f"orphan:{sent_keys.destination(bus.pk, *destination)}"
 
 
 class Owners:
@@ -49,7 +50,7 @@ class Owners:
 
     def trace(self, cases: list[Case]) -> None:
         """Add the owners to each case's names, or else a stand-in, or say why the key is not known to be ours."""
-        cases = [case for case in cases if case.place.topic and case.held.messages]
+        cases = [case for case in cases if case.destination.topic and case.held.messages]
         unclaimed = [case for case in cases if not case.names]
         for case in cases:
             if any(seen.author == OTHERS for seen in case.held.values):
@@ -59,34 +60,34 @@ class Owners:
         else:
             keys = {source.pk: ObjectKeys(self.bus, source) for source in self.sources}
             for case in unclaimed:
-                self._trace_key(case, keys[self._by_topic[case.place.topic]])
+                self._trace_key(case, keys[self._by_topic[case.destination.topic]])
         self._require_proof(cases)
         for case in unclaimed:
             if case.stray and (case.stand_in or not self.bus.has_own_keys()):
-                # It may be anybody's key, which the handler does not expect.
+                # The key may be another producer's, so the handler must not be called with it.
                 case.names, case.stand_in = [], None
         self._protect([case for case in cases if case.stray])
 
     def _trace_key(self, case: Case, keys: ObjectKeys) -> None:
-        if (text := keys.text(case.place.key)) is None:
+        if (text := keys.text(case.destination.key)) is None:
             case.stray = case.stray or UNREADABLE
         else:
-            case.names.append(ObjectName(self._by_topic[case.place.topic], text))
+            case.names.append(ObjectName(self._by_topic[case.destination.topic], text))
 
     def _trace_sent_keys(self, cases: list[Case]) -> None:
-        by_place = {sent_keys.destination(self.bus.pk, *case.place): case for case in cases}
+        by_destination = {sent_keys.destination(self.bus.pk, *case.destination): case for case in cases}
         traced = set()
-        # A change log remembers no keys, and those from its days of state are out of date.
-        remembered = SentKey.objects.filter(destination__in=() if self.bus.sends_changes else by_place)
-        for place, source_id, key in remembered.values_list("destination", "source", "key"):
-            case = by_place[place]
-            if key != stand_in_key(self.bus, case.place):
+        # A change log remembers no sent keys. Any from the time when the bus sent state are out of date.
+        remembered = SentKey.objects.filter(destination__in=() if self.bus.sends_changes else by_destination)
+        for destination, source_id, key in remembered.values_list("destination", "source", "key"):
+            case = by_destination[destination]
+            if key != stand_in_key(self.bus, case.destination):
                 case.names.append(ObjectName(source_id, key))
                 traced.add(case)
         for case in cases:
             if case not in traced and (values := case.held.values):
                 source_id = self._by_type.get(values[0].type or b"", self.sources[0].pk)
-                case.stand_in = ObjectName(source_id, stand_in_key(self.bus, case.place))
+                case.stand_in = ObjectName(source_id, stand_in_key(self.bus, case.destination))
                 case.names.append(case.stand_in)
                 case.reservation = PERHAPS_ALIVE if self.some_unknown else ""
 
@@ -112,12 +113,12 @@ class Owners:
                 case.is_in_use = True
 
     def _protect(self, strays: list[Case]) -> None:
-        """Whoever wrote it, a key that an object of any bus has is no stray."""
+        """Keep tombstones away from stray keys that an object of this or another bus uses, whoever wrote the value."""
         if strays and not self.bus.has_own_keys():  # Otherwise the sent keys have named its objects.
             for case in _with_objects(self.bus, strays):
                 case.is_in_use = True
         for bus in self._neighbours if strays else ():
-            cases = [case for case in strays if writes_to(bus, case.place.topic)]
+            cases = [case for case in strays if writes_to(bus, case.destination.topic)]
             for case in cases:
                 if not (bus.cloud_events or all(seen.signed for seen in case.held.values)):
                     case.reservation = PERHAPS_NEIGHBOUR
@@ -134,14 +135,15 @@ class Owners:
 
 
 def _with_objects(bus: Bus, cases: list[Case]) -> Iterator[Case]:
+    """The cases whose key belongs to an existing object of this bus."""
     if bus.has_own_keys():
-        by_place = {sent_keys.destination(bus.pk, *case.place): case for case in cases}
-        held = SentKey.objects.filter(destination__in=by_place, held=True)
-        yield from (by_place[place] for place in held.values_list("destination", flat=True))
+        by_destination = {sent_keys.destination(bus.pk, *case.destination): case for case in cases}
+        held = SentKey.objects.filter(destination__in=by_destination, held=True)
+        yield from (by_destination[destination] for destination in held.values_list("destination", flat=True))
         return
     for source in bus.sources.all():
         topic, document, keys = default_topic(bus, source), source.document(), ObjectKeys(bus, source)
-        by_text = {keys.text(case.place.key): case for case in cases if case.place.topic == topic}
+        by_text = {keys.text(case.destination.key): case for case in cases if case.destination.topic == topic}
         parsed = (document.key.parse(text) for text in by_text if text is not None)
         for some in chunked((values for values in parsed if values and _fits(document.key, values)), _CHUNK):
             for condition in document.key.filters(some):

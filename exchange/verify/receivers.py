@@ -1,4 +1,4 @@
-"""Verifications go with their bus or subscription."""
+"""Deletes the verifications of a deleted bus or subscription."""
 
 from typing import Any
 

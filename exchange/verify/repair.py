@@ -1,8 +1,9 @@
-"""Mends differences by the ordinary run, so that order, hooks, hashes and the journal all apply."""
+"""Repairs a bus's differences through an ordinary run, so that order, hooks, hashes and the journal all apply."""
 
 from contextlib import closing
 
 from django.db import transaction
+from django.utils.translation import gettext_noop
 from more_itertools import chunked
 
 from exchange.capture import matches
@@ -39,7 +40,10 @@ def repair(comparison: BusComparison, differences: int, started_by: str) -> tupl
 def _send(comparison: BusComparison, started_by: str) -> str:
     run = export(comparison.bus, started_by=started_by)
     if run and run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT):
-        return f"The repairs are registered, but run {run} did not send them all. {run.error}"
+        return gettext_noop("The repairs are registered, but run %(run)s did not send them all. %(error)s") % {
+            "run": run,
+            "error": run.error,
+        }
     return ""
 
 
@@ -48,7 +52,7 @@ def _count(comparison: BusComparison, total: int, leftovers: Leftovers | None = 
     return sum(_remains(finding) for finding, _ in comparison.confirm(Stage.REPAIRING, total, leftovers))
 
 
-# All at once, or a run that starts meanwhile might send a child without its parent.
+# One transaction, or a run that starts meanwhile might send a child without its parent.
 @transaction.atomic
 def _register(comparison: BusComparison) -> int:
     bus, count = comparison.bus, 0
@@ -58,22 +62,22 @@ def _register(comparison: BusComparison) -> int:
                 SentKey(
                     source=source,
                     key=key,
-                    topic=place.topic,
-                    message_key=place.key,
-                    destination=sent_keys.destination(bus.pk, *place),
+                    topic=destination.topic,
+                    message_key=destination.key,
+                    destination=sent_keys.destination(bus.pk, *destination),
                     held=False,
                 )
-                for key, place in remedies
-                if key == stand_in_key(bus, place)
+                for key, destination in remedies
+                if key == stand_in_key(bus, destination)
             ]
             SentKey.objects.bulk_create(stand_ins, ignore_conflicts=True)
-            matches.remember(source.pk, [key for key, _place in remedies])
+            matches.remember(source.pk, [key for key, _destination in remedies])
             # Forced, because the stored hash may well say that the topic has this very message.
-            count += register_keys(source.pk, [key for key, _place in remedies], forced=True)
+            count += register_keys(source.pk, [key for key, _destination in remedies], forced=True)
     return count
 
 
 def _remains(finding: Finding) -> bool:
     if finding.kind == Kind.WAITING:
-        return finding.detail != flight.CHANGED  # Anything but a newer change is the repair, still unsent.
+        return finding.detail != flight.CHANGED  # Any reason but a newer change means that the repair is unsent.
     return finding.kind in (*Verification.DIFFERENCES, Kind.STRAY)

@@ -13,7 +13,7 @@ from exchange.models import Bus, Subscription, Verification
 
 Kind = Verification.Kind
 
-#: Keys that a report names for each kind of finding.
+#: How many keys a report lists for each kind of finding.
 SAMPLE = 20
 _LONGEST = 200
 
@@ -66,7 +66,7 @@ class Section(NamedTuple):
 
 
 def sections(record: Verification) -> list[Section]:
-    """One for each kind that was found, differences first."""
+    """A section for each kind of finding that occurred, differences first."""
     meanings = _MEANINGS if record.bus_id else _REPLICA_MEANINGS
     return [
         Section(kind, meanings[kind], record.counts[kind], record.samples.get(kind, []))
@@ -76,15 +76,15 @@ def sections(record: Verification) -> list[Section]:
 
 
 def sample(flow: Bus | Subscription, models: dict[int, str], scratch: Scratch, kind: str) -> list[dict[str, str]]:
-    """`models` has the label for the source of each name."""
+    """The first findings of this kind, for the report. `models` maps an ObjectName's `source` to a model's label."""
     return [
         {
-            "topic": place.topic,
-            "key": _printable(_key_text(flow, place.key, name)) if place.topic else "",
+            "topic": destination.topic,
+            "key": _printable(_key_text(flow, destination.key, name)) if destination.topic else "",
             "object": _printable(f"{models[name.source]} {name.key}") if name else "",
             "detail": _printable(detail),
         }
-        for place, _kind, name, detail in scratch.findings(kind, SAMPLE)
+        for destination, _kind, name, detail in scratch.findings(kind, SAMPLE)
     ]
 
 
@@ -99,5 +99,5 @@ def _key_text(flow: Bus | Subscription, key: bytes, name: ObjectName | None) -> 
 
 
 def _printable(text: str) -> str:
-    """Keys are anybody's bytes, and must not steer a terminal."""
+    """Escape control characters: any producer can write a key, and it may be printed on a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in Truncator(text).chars(_LONGEST))

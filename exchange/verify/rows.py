@@ -1,4 +1,4 @@
-"""What counts of a message: its value, or on a change log the row that it leaves behind."""
+"""The part of a message that verify compares: its value or, for a change log, the row after the change."""
 
 import zlib
 from collections.abc import Mapping
@@ -22,23 +22,26 @@ _MARK = envelope.CONNECTOR.encode()
 
 
 class Start(NamedTuple):
-    """What a message says of the row before it."""
+    """What a message says about the row before the change."""
 
     is_change: bool
     before: bytes | None
-    #: A checksum of the rows' names, which a migration changes.
+    #: A checksum of the row's field names, which changes with a migration.
     columns: int | None
 
 
 class RowDigests:
-    """A row is the same in an envelope and as state, so a topic may hold both. Raises ExchangeError."""
+    """Digests rows alike whether they come in an envelope or as state, since a topic may hold both.
+
+    Raises ExchangeError for a bus that cannot be verified.
+    """
 
     def __init__(self, bus: Bus, sources: list[Source]) -> None:
         self._bus = bus
         #: The schemas that a run would register first.
         self.drafts = MemoryRegistry()
         self._serde = kinds.instance(bus.value_serde, read_only(bus.cluster, self.drafts))
-        #: Bytes that have a schema differ with its id and its order of fields.
+        #: With a schema, equal rows can have different bytes: the schema's id and the order of fields may differ.
         self._compares_rows = bus.sends_changes or kinds.has_schema(bus.value_serde)
         documents = {default_topic(bus, source): source.document() for source in sources}
         self._watched = {topic: _watched(one) for topic, one in documents.items() if one.watched is not None}
@@ -72,7 +75,7 @@ class RowDigests:
         return Start(False, None, None)
 
     def require_comparable(self, value: bytes | None) -> None:
-        """For an existing object's value. Outside an envelope, nothing says what a change's value has of the row."""
+        """Refuse a change log whose value for an existing object is no envelope: the row could not be found in it."""
         if self._bus.sends_changes and (value is None or not self._is_envelope(self._decode(value))):
             text = _(
                 '"%(bus)s" cannot be verified: it sends changes, and its handler\'s values are not envelopes. '
@@ -106,12 +109,12 @@ class RowDigests:
 
 
 def _nulls(headers: Mapping[str, Any] | None, *part: str) -> list[Any]:
-    """The paths to JSON's nulls within that part of the value."""
+    """The paths of the JSON nulls within this part of the value."""
     paths = jsontext.loads((headers or {}).get(json_nulls.HEADER) or b"[]")
     return [path[len(part) :] for path in paths if tuple(path[: len(part)]) == part]
 
 
 def _watched(document: Document) -> set[str]:
-    """The names in a message whose every change is sent."""
+    """The names, as messages have them, of the fields whose every change is sent."""
     attnames = {*document.key.lookups, *(field.attname for field in document.watched or ())}
     return {name for attname, name in document.row.names.items() if attname in attnames}

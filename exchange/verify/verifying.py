@@ -10,6 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.replica_scratch import ReplicaScratch
@@ -27,7 +28,7 @@ from exchange.models import Bus, Subscription, Verification
 from exchange.verify import report
 from exchange.verify.comparison import BusComparison, settings_of
 from exchange.verify.contents import BusContents
-from exchange.verify.repair import repair as mend
+from exchange.verify.repair import repair as repair_bus
 from exchange.verify.replica import comparison as replicas
 from exchange.verify.replica.contents import ReplicaContents
 from exchange.verify.replica.repair import Repair
@@ -43,8 +44,8 @@ _PROGRESS_SECONDS = 1
 def verify(flow: Bus | Subscription, started_by: str, *, repair: bool = False, unnamed: str = "") -> Verification:
     """Verify now. Raises ExchangeError if it cannot start; a later failure is in the record.
 
-    `unnamed` is the kind of finding for a bus's stray keys, or for a replica's rows that no message names. A repair
-    deletes orphaned ones. By default they are left, and the verification is incomplete.
+    `unnamed` is the kind of finding for a bus's stray keys, or for a replica's rows that no message names. If it is
+    "orphaned", a repair deletes them. By default they are left, and the verification ends as incomplete.
     """
     _require_verifiable(flow, repair)
     record = _create(flow, started_by, repair)
@@ -53,7 +54,7 @@ def verify(flow: Bus | Subscription, started_by: str, *, repair: bool = False, u
 
 
 def request_verification(flow: Bus | Subscription, started_by: str, *, repair: bool = False) -> Verification:
-    """Queue one for django-q2, or join the like one that is queued already. Raises ExchangeError."""
+    """Queue a verification for django-q2, or reuse an equal one that is still queued. Raises ExchangeError."""
     _require_verifiable(flow, repair)
     record = flow.verifications.order_by("pk").last()
     if record is None or (record.status, record.repair) != (Status.QUEUED, repair):
@@ -68,16 +69,16 @@ def request_stray_removal(bus: Bus, started_by: str) -> Verification:
     _require_verifiable(bus, repair=True)
     record = _create(bus, started_by, repair=True)
     task = "exchange.verify.tasks.perform_verification"
-    transaction.on_commit(lambda: queue_task(task, record.pk, Kind.ORPHANED.value, destination(bus)))
+    transaction.on_commit(lambda: queue_task(task, record.pk, Kind.ORPHANED.value, cluster_and_topic(bus)))
     return record
 
 
-def destination(bus: Bus) -> str:
+def cluster_and_topic(bus: Bus) -> str:
     return f"{bus.cluster.bootstrap_servers} {bus.topic}"
 
 
 def perform(record: Verification, unnamed: str = "") -> None:
-    """Does nothing unless it is still queued. Only interruptions are raised."""
+    """Run the verification if it is still queued. Errors are stored in the record; only interruptions are raised."""
     if not Verification.objects.filter(pk=record.pk, status=Status.QUEUED).update(status=Status.RUNNING):
         return
     notes = _Notes(record)
@@ -98,12 +99,12 @@ def perform(record: Verification, unnamed: str = "") -> None:
 
 
 def is_replica(subscription: Subscription) -> bool:
-    """Of any other handler it is unknown what it makes of a message."""
+    """Whether the subscription can be verified. Only for the `models` handler is it known what a message writes."""
     return not subscription.is_local and subscription.handler.implementation == "models"
 
 
 def repair_hold(flow: Bus | Subscription) -> str:
-    """Why the flow cannot be repaired now, or nothing."""
+    """Why the flow cannot be repaired now, or ""."""
     return export_hold(flow) if isinstance(flow, Bus) else processing_hold(flow)
 
 
@@ -147,7 +148,7 @@ def _compare_bus(record: Verification, notes: "_Notes", strays: str) -> None:
         comparison.perform()
         notes.findings(bus, comparison, {source.pk: source.model for source in sources})
         if record.repair and record.differences:
-            repaired, error = mend(comparison, record.differences, record.started_by or "verify")
+            repaired, error = repair_bus(comparison, record.differences, record.started_by or "verify")
             notes.write(repaired=repaired, error=error)
 
 
@@ -159,7 +160,9 @@ def _compare_replica(record: Verification, notes: "_Notes", unnamed: str) -> Non
     try:
         tables = Tables(Replica(subscription, subscription.handler.parameters, ModelsHandler), subscription.topic)
     except ValidationError as error:
-        raise ExchangeError(f"Correct the handler's parameters: {' '.join(error.messages)}") from None
+        raise ExchangeError(
+            gettext_noop("Correct the handler's parameters: %(error)s") % {"error": " ".join(error.messages)}
+        ) from None
     with (
         closing(ReplicaScratch()) as scratch,
         closing(ReplicaContents(subscription, tables, scratch)) as contents,
@@ -185,18 +188,25 @@ def _status(record: Verification) -> str:
 def _explained(error: BaseException) -> str:
     match error:
         case ValidationError():
-            return f"Correct the bus's sources: {' '.join(error.messages)}"
+            return gettext_noop("Correct the bus's sources: %(error)s") % {"error": " ".join(error.messages)}
         case Rewritten():
-            return f"The table {error} was rewritten meanwhile, as by a migration. Verify again."
+            return gettext_noop("The table %(table)s was rewritten meanwhile, as by a migration. Verify again.") % {
+                "table": error
+            }
         case sqlite3.OperationalError():
-            return f"The scratch file failed: {error}. Set TMPDIR to a folder with room for it."
+            return gettext_noop("The scratch file failed: %(error)s. Set TMPDIR to a folder with room for it.") % {
+                "error": error
+            }
         case SystemExit() | KeyboardInterrupt():
-            return "It was interrupted, or outlasted django-q2's time-out. The command exchange_verify has none."
+            return gettext_noop(
+                "The verification was interrupted, or ran longer than django-q2's time-out. "
+                "Run the command exchange_verify, which has no time-out."
+            )
     return details(error)
 
 
 class _Notes:
-    """Writes to the record and to its row, which may have gone with its flow."""
+    """Updates the record, and its row if that still exists: it may have been deleted with its flow."""
 
     def __init__(self, record: Verification) -> None:
         self.record = record

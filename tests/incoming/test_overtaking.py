@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from exchange.incoming import decisions
-from exchange.incoming.batch import TWIN_WAITS
+from exchange.incoming.batch import REPEATS_WAITING
 from exchange.incoming.register import OLDER
 from exchange.operations.cleanup import clean_up
 from tests.incoming.fussy import Fussy, mend, put
@@ -103,7 +103,7 @@ def test_the_repeat_of_a_blocked_message_does_not_make_that_one_old(make_replica
     replica.deliver((Category, {"id": 1, "name": "Drinks"}))
 
     assert Product.objects.get(pk=2).category_id == 1
-    assert replica.subscription.messages.get(status="processing_cancelled").text == TWIN_WAITS
+    assert replica.subscription.messages.get(status="processing_cancelled").text == REPEATS_WAITING
 
 
 def test_a_correction_brings_no_deleted_row_back(make_replica):

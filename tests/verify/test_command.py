@@ -93,7 +93,7 @@ def test_an_interruption_is_recorded(make_bus):
     with pytest.raises(SystemExit):
         verifying.verify(make_bus(Product, handler=TimesOut).bus, "test")
 
-    assert Verification.objects.get(status="failed").error.startswith("It was interrupted")
+    assert Verification.objects.get(status="failed").error.startswith("The verification was interrupted")
 
 
 def test_a_bus_keeps_its_last_few_and_takes_them_along(make_bus):

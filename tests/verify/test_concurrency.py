@@ -37,8 +37,8 @@ def test_what_is_sent_during_the_first_pass_is_no_difference(make_bus, monkeypat
 def test_a_run_that_ends_just_before_the_lock_is_no_difference(make_bus, monkeypatch):
     rig = make_bus(Product)
     products("a")
-    hear = BusComparison._hear
-    monkeypatch.setattr(BusComparison, "_hear", lambda *arguments: rig.export() and hear(*arguments))
+    recheck = BusComparison._recheck
+    monkeypatch.setattr(BusComparison, "_recheck", lambda *arguments: rig.export() and recheck(*arguments))
 
     assert check(rig, "matched") == {}
 

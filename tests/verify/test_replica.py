@@ -335,14 +335,14 @@ def test_a_key_that_keeps_changing_does_not_hide_a_stopped_subscription(make_rep
 def test_it_waits_for_a_subscription_that_is_catching_up(make_replica, monkeypatch):
     replica = make_replica(Tag)
     replica.tag(1, "sent")
-    hear = ReplicaComparison.hear
+    recheck = ReplicaComparison.recheck
 
     def then_an_import(*arguments):
-        heard = hear(*arguments)
+        heard = recheck(*arguments)
         replica.consume()
         return heard
 
-    monkeypatch.setattr(ReplicaComparison, "hear", then_an_import)
+    monkeypatch.setattr(ReplicaComparison, "recheck", then_an_import)
     monkeypatch.setattr(comparison, "PATIENCE", 60)
 
     assert replica.check("matched") == {}

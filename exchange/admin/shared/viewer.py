@@ -18,7 +18,7 @@ from exchange.outgoing.hidden import hides_keys
 
 BODIES = "exchange.view_bodies"
 
-_OWN_WORDS = {batch.DECLINED, batch.TWIN_WAITS, overtaking.ALREADY_PROCESSED, register.OLDER, REPLACED, NO_ROW}
+_OWN_WORDS = {batch.DECLINED, batch.REPEATS_WAITING, overtaking.ALREADY_PROCESSED, register.OLDER, REPLACED, NO_ROW}
 # How a text begins that goes on with an exception's own words, or with the failure of one object.
 _FOREIGN = re.compile(r"(\w+|\w+\.\w+ .*?): ")
 

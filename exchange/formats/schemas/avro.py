@@ -8,6 +8,7 @@ from io import BytesIO
 from typing import Any
 
 import fastavro
+from django.utils.translation import gettext_noop
 
 from exchange.formats import connect, jsontext
 from exchange.formats.schemas import avro_limits, avro_rows, connect_json, converting
@@ -53,7 +54,7 @@ class Avro(SchemaFormat):
             check(data)
             value = fastavro.schemaless_reader(buffer := BytesIO(data), parsed, None)
             if buffer.read(1):
-                raise ValueError("there are more bytes than its schema has fields for")
+                raise ValueError(gettext_noop("there are more bytes than its schema has fields for"))
             return _wire_form(parsed, named, value)
 
         return read
@@ -131,7 +132,7 @@ def _scalar(kind: Type) -> Any:
 
 
 def _as_stored(schema: Any) -> Any:
-    """Without the logical types that Kafka Connect names too. Python's types could not hold all of their values."""
+    """The schema without the logical types that we convert ourselves. Python's types cannot hold all their values."""
     if isinstance(schema, list):
         return list(map(_as_stored, schema))
     if not isinstance(schema, dict):
@@ -142,7 +143,7 @@ def _as_stored(schema: Any) -> Any:
 
 
 def _resolved(schema: Any, named: dict[str, Any]) -> Any:
-    """Past a name, and past a union of one type with null."""
+    """The schema behind a name, or behind a union of one type with null."""
     if isinstance(schema, list) and len(others := [one for one in schema if one != "null"]) == 1:
         schema = others[0]
     return named.get(schema, schema) if isinstance(schema, str) else schema

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
+from django.utils.translation import gettext_noop
 from fastavro.io.binary_decoder import BinaryDecoder
 
 _DEPTH, _EMPTY_ITEMS = 100, 100_000
@@ -14,7 +15,10 @@ _RECORDS = ("record", "error")
 
 
 def checker(schema: Any, named: dict[str, Any]) -> Callable[[bytes], None]:
-    """It raises ValueError. Scanning is slow, so it passes over the messages that cannot reach a limit."""
+    """A function that raises ValueError for a message beyond the limits.
+
+    Scanning is slow, so it skips the messages that cannot reach a limit.
+    """
     always = _needs_check(schema, named, (), set())
     has_decimal = "'logicalType': 'decimal'" in repr((schema, named))
 
@@ -63,7 +67,7 @@ class _Scan:
 
     def skip(self, schema: Any, depth: int) -> None:
         if depth > _DEPTH:
-            raise ValueError(f"it is nested more than {_DEPTH} levels deep")
+            raise ValueError(gettext_noop("it is nested more than %(most)s levels deep") % {"most": _DEPTH})
         kind, schema = _kind(schema, self._named)
         start = self._buffer.tell()
         if kind == "union":
@@ -80,7 +84,7 @@ class _Scan:
         else:
             self._decoder.read_fixed(schema["size"] if kind == "fixed" else _SIZES[kind])
         if kind != "union" and schema.get("logicalType") == "decimal" and self._buffer.tell() - start > _DECIMAL_BYTES:
-            raise ValueError("the decimal has too many digits")
+            raise ValueError(gettext_noop("the decimal has too many digits"))
 
     def _skip_items(self, parts: list[Any], depth: int) -> None:
         self._decoder.read_array_start()
@@ -90,4 +94,6 @@ class _Scan:
                 self.skip(part, depth)
             self._empty_items += self._buffer.tell() == start
             if self._empty_items > _EMPTY_ITEMS:
-                raise ValueError(f"it has more than {_EMPTY_ITEMS} items that take no bytes")
+                raise ValueError(
+                    gettext_noop("it has more than %(most)s items that take no bytes") % {"most": _EMPTY_ITEMS}
+                )

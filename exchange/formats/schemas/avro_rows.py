@@ -52,7 +52,10 @@ _REQUIRED, _OPTIONAL = _encoders(b""), _encoders(_PRESENT)
 
 
 def writer(schema: Any, kind: Type, converter: Converter) -> Callable[[dict[str, Any]], bytes] | None:
-    """For the type's own schema, and values in the wire form that are known to fit it. None if it is no such record."""
+    """A fast writer for values that are known to fit `kind`, whose own schema is `schema`.
+
+    None unless the type is a record of scalars.
+    """
     if kind.kind != Kind.RECORD:
         return None
     steps = []

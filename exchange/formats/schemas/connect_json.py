@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import orjson
+from django.utils.translation import gettext_noop
 
 from exchange.formats import connect
 from exchange.formats.schemas import converting
@@ -82,7 +83,7 @@ def writer(kind: Type, *, checks: bool) -> Callable[[Any], bytes]:
 
 def read(wrapper: Any) -> Any:
     if not connect.is_wrapper(wrapper):
-        raise ValueError('it has no "schema" and "payload". For plain JSON, pick the serde "json"')
+        raise ValueError(gettext_noop('it has no "schema" and "payload". For plain JSON, pick the serde "json"'))
     return connect.read(wrapper["schema"], wrapper["payload"], parses_json=True)
 
 

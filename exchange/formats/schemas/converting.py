@@ -1,4 +1,4 @@
-"""From a value in its wire form to what a format's library takes. A format says only what differs in its scalars."""
+"""Converts a value from its wire form to what a format's library takes. Each format overrides only its scalars."""
 
 import base64
 import datetime as dt
@@ -6,17 +6,21 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
 
+from django.utils.translation import gettext_noop
+
 from exchange.formats import connect, jsontext, temporal
 from exchange.formats.schemas.types import Kind, Type
 from exchange.formats.types import FORMS, Number
 
-#: It is never given None, and raises one of connect.UNREADABLE.
+#: Converts one value, which is never None. Raises one of connect.UNREADABLE.
 Convert: TypeAlias = Callable[[Any], Any]
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
+_OUTSIDE_YEARS = gettext_noop("it is outside the years 1 to 9999")
+_HAS_MONTHS = gettext_noop("it has months, or is too long")
 _BITS = {Kind.INT16: 16, Kind.INT32: 32, Kind.INT64: 64}
-# Such a scalar has to read as this Python type.
+# The Python type that a scalar of each kind must be readable as.
 _PYTHON = {
     Kind.BYTES: bytes,
     Kind.DATE: dt.date,
@@ -29,29 +33,33 @@ _PYTHON = {
 
 
 class Unfit(ValueError):
-    """It names the field."""
+    """A value that does not fit its schema. The message names the field."""
 
     def __init__(self, cause: str, path: tuple[str, ...] = ()) -> None:
-        super().__init__(f'"{".".join(path)}" does not fit its schema: {cause}' if path else cause)
+        super().__init__(
+            gettext_noop('"%(field)s" does not fit its schema: %(cause)s') % {"field": ".".join(path), "cause": cause}
+            if path
+            else cause
+        )
         self.cause, self.path = cause, path
 
 
 class Converter:
-    """Unless it `checks`, values are trusted to fit, and records are changed in place."""
+    """Builds the conversion function for a type. Without `checks`, values are trusted and records changed in place."""
 
     def __init__(self, *, checks: bool) -> None:
         self.checks = checks
 
     def scalar(self, kind: Type) -> Convert | None:
-        """None where the wire form is what the library takes."""
+        """The conversion for a scalar. None if the library takes the wire form as it is."""
         return None
 
     def names(self, record: Type) -> Mapping[str, str]:
-        """Those of the record's fields that have another name in the format."""
+        """The format's names for those of the record's fields that it has to rename."""
         return {}
 
     def member(self, name: str, kind: Type) -> Convert | None:
-        """For a field of a record."""
+        """The conversion for one field of a record."""
         return self.of(kind)
 
     def of(self, kind: Type) -> Convert | None:
@@ -67,7 +75,7 @@ class Converter:
 
         def array(values: Any) -> list[Any]:
             if None in _exactly(list, values) and not may_be_null:
-                raise ValueError("an item is null")
+                raise ValueError(gettext_noop("an item is null"))
             return [None if value is None else convert(value) for value in values]
 
         return array if self.checks or convert is not _same else None
@@ -83,7 +91,7 @@ class Converter:
         def record(given: Any) -> dict[str, Any]:
             result = {} if is_copied else given
             if is_copied and kind.is_closed and not _exactly(dict, given).keys() <= known:
-                raise Unfit("the schema has no such field", (min(given.keys() - known),))
+                raise Unfit(gettext_noop("the schema has no such field"), (min(given.keys() - known),))
             for name, new_name, convert in steps:
                 try:
                     value = given.get(name)
@@ -94,7 +102,7 @@ class Converter:
                     raise Unfit(str(error), (name,)) from None
             for name in required:
                 if given.get(name) is None:
-                    raise Unfit("a key cannot do without it", (name,))
+                    raise Unfit(gettext_noop("a key cannot do without it"), (name,))
             return result
 
         return (lambda given: record(_exactly(dict, given))) if self.checks else record
@@ -107,10 +115,10 @@ def unscaled(scale: int) -> Callable[[str], bytes]:
         whole, _, fraction = text.partition(".")
         if len(fraction) != scale:
             if fraction[scale:].strip("0"):
-                raise ValueError(f"it has more than {scale} decimal places")
+                raise ValueError(gettext_noop("it has more than %(places)s decimal places") % {"places": scale})
             fraction = fraction[:scale].ljust(scale, "0")
         if not (whole + fraction).lstrip("-").isdigit():
-            raise ValueError("it is not a finite number")
+            raise ValueError(gettext_noop("it is not a finite number"))
         number = int(whole + fraction)
         return number.to_bytes((number + (number < 0)).bit_length() // 8 + 1, signed=True)
 
@@ -135,12 +143,12 @@ def time_of_day(text: str) -> int:
 
 def since_epoch(text: str) -> int:
     """In microseconds. A time without a zone counts as UTC."""
-    moment = _in_python(temporal.read_datetime(text), "it is outside the years 1 to 9999")
-    return (dt.datetime.combine(moment.date(), moment.time(), dt.UTC) - _EPOCH) // _MICROSECOND
+    value = _in_python(temporal.read_datetime(text), _OUTSIDE_YEARS)
+    return (dt.datetime.combine(value.date(), value.time(), dt.UTC) - _EPOCH) // _MICROSECOND
 
 
 def microseconds(text: str) -> int:
-    return _in_python(temporal.read_duration(text), "it has months, or is too long") // _MICROSECOND
+    return _in_python(temporal.read_duration(text), _HAS_MONTHS) // _MICROSECOND
 
 
 def json_text(value: Any) -> str:
@@ -156,7 +164,7 @@ def to_base64(data: bytes) -> str:
 
 
 def _check(kind: Type) -> Convert | None:
-    """Gives the value, as the wire form spells it."""
+    """A function that checks a scalar of this type, and returns it in the canonical wire form."""
     if kind.kind in _BITS:
         return lambda value: _integer(value, _BITS[kind.kind])
     if kind.kind in _PYTHON:
@@ -183,18 +191,21 @@ def _decimal(value: Any) -> str:
     try:
         return f"{Decimal(str(value)):f}"
     except ArithmeticError:
-        raise ValueError("it is no decimal") from None
+        raise ValueError(gettext_noop("it is not a decimal")) from None
 
 
 def _integer(value: Any, bits: int) -> int:
     if isinstance(value, Number) or not -(2 ** (bits - 1)) <= _exactly(int, value) < 2 ** (bits - 1):
-        raise ValueError(f"it is no integer of {bits} bits")
+        raise ValueError(gettext_noop("it is not an integer of %(bits)s bits") % {"bits": bits})
     return value
 
 
 def _exactly(kind: type, value: Any) -> Any:
     if type(value) is not kind:
-        raise Unfit(f"it is of the type {type(value).__name__}, not {kind.__name__}")
+        raise Unfit(
+            gettext_noop("it is of the type %(type)s, not %(expected)s")
+            % {"type": type(value).__name__, "expected": kind.__name__}
+        )
     return value
 
 

@@ -1,4 +1,4 @@
-"""What a registry's format has to do."""
+"""The interface that Avro, Protobuf and JSON Schema each implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,11 +20,11 @@ class SchemaFormat(ABC):
 
     @abstractmethod
     def text(self, kind: Type, previous: str | None) -> str:
-        """The schema for this type, which follows on the previous one of its subject."""
+        """The schema's text for this type, as a successor of the subject's `previous` schema."""
 
     @abstractmethod
     def describe(self, text: str) -> dict[str, str]:
-        """Each field's path, and words that differ wherever its messages would. The whole has the path ""."""
+        """A description of each field's type, by path, for comparing schemas. The path "" is the message itself."""
 
     @abstractmethod
     def writer(self, kind: Type, text: str, *, checks: bool) -> Callable[[Any], bytes]: ...
@@ -34,11 +34,14 @@ class SchemaFormat(ABC):
 
     @abstractmethod
     def imitator(self, schema: Schema, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
-        """Writes values of the sample's type, by any producer's schema. It may fail, or err, for a logical type."""
+        """A writer for values of the sample's type under any producer's schema.
+
+        It may fail or err for logical types.
+        """
 
 
 def referenced(schema: Schema, registry: Registry, seen: set[str] | None = None) -> list[tuple[str, Schema]]:
-    """The schemas that it names, each after those that it needs itself."""
+    """The schemas that this one references, with their names, each after its own dependencies."""
     found, seen = [], set() if seen is None else seen
     for name, subject, version in schema.references:
         if name not in seen and (other := registry.version(subject, version)):

@@ -1,4 +1,4 @@
-"""The type of what code gives: from a dataclass's annotations, or failing that from a value."""
+"""Derives a schema's Type from a dataclass's annotations or, failing that, from a value."""
 
 import dataclasses
 import datetime as dt
@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from uuid import UUID
 
 from django.db import models
+from django.utils.translation import gettext_noop
 
 from exchange.formats.schemas.types import NAMESPACE, Kind, Type, legal
 
@@ -39,21 +40,21 @@ def declared(hint: Any, *, is_key: bool = False) -> Type:
 
 
 def inferred(value: Any, name: str, *, is_key: bool = False) -> Type:
-    """A dictionary is a record called `name`. What is null or an empty list there has no type, and is left out."""
+    """The type of a value. A dictionary becomes a record called `name`, without its nulls and empty lists."""
     if isinstance(value, Mapping | list | tuple):
         return _distinct(_common([value], name), {})
     return declared(type(value), is_key=is_key)
 
 
 def _common(values: list[Any], name: str) -> Type:
-    """The type that holds each of them: a list's items, or one field of those."""
+    """A type that holds all the values, which are a list's items or one field of those items."""
     if all(isinstance(value, Mapping) for value in values):
         members = defaultdict(list)
         for field, one in chain.from_iterable(value.items() for value in values):
             if one is not None and one != []:
                 members[str(field)].append(one)
         if "" in members:
-            raise TypeError("a field needs a name")
+            raise TypeError(gettext_noop("a field needs a name"))
         # Sorted, since another order would be another schema, and in a key another partition.
         fields = tuple((field, _common(members[field], f"{name}_{legal(field)}")) for field in sorted(members))
         return Type(Kind.RECORD, name=f"{NAMESPACE}.{name}", fields=fields)
@@ -72,7 +73,7 @@ def _declared(hint: Any, is_key: bool) -> Type:
 
 
 def _distinct(kind: Type, seen: dict[str, Any]) -> Type:
-    """A format knows a record by its name. So of two that share one, as Order.Item and Bill.Item, one is Item_."""
+    """Make record names unique, as the formats require. Of Order.Item and Bill.Item, the second becomes Item_."""
     name = kind.name
     while name and seen.setdefault(name, kind.fields) != kind.fields:
         name += "_"
@@ -102,7 +103,9 @@ def _of(hint: Any, above: tuple[type, ...], *, is_key: bool = False) -> Type:
 
 def _of_class(cls: Any, above: tuple[type, ...], is_key: bool) -> Type:
     if cls in above:
-        raise TypeError(f"{cls.__name__} holds itself, which a schema here cannot express")
+        raise TypeError(
+            gettext_noop("%(name)s holds itself, which a schema here cannot express") % {"name": cls.__name__}
+        )
     if dataclasses.is_dataclass(cls) and isinstance(cls, type):
         hints = _hints(cls)
         fields = tuple((one.name, _of(hints[one.name], (*above, cls))) for one in dataclasses.fields(cls))
@@ -113,14 +116,17 @@ def _of_class(cls: Any, above: tuple[type, ...], is_key: bool) -> Type:
     for base, kind in _KINDS.items():
         if isinstance(cls, type) and issubclass(cls, base):
             return Type(kind, null=False)
-    raise TypeError(f"a schema has no type for {getattr(cls, '__name__', cls)}")
+    raise TypeError(gettext_noop("a schema has no type for %(name)s") % {"name": getattr(cls, "__name__", cls)})
 
 
 def _hints(cls: Callable[..., Any]) -> dict[str, Any]:
     try:
         return get_type_hints(cls, include_extras=True)
     except NameError as error:
-        raise TypeError(f"an annotation of {cls.__name__} cannot be resolved: {error}") from None
+        raise TypeError(
+            gettext_noop("an annotation of %(name)s cannot be resolved: %(error)s")
+            % {"name": cls.__name__, "error": error}
+        ) from None
 
 
 def decimal(precision: int | None, scale: int | None, *, null: bool) -> Type:

@@ -14,7 +14,7 @@ def text_of(key: Any) -> str:
 
 
 def text_in_json(data: bytes) -> str | None:
-    """Without a registry, for `connect-json` and `json-schema`. None for other bytes."""
+    """The text of a `connect-json` or `json-schema` key, which needs no registry. None for other bytes."""
     with suppress(*connect.UNREADABLE):
         if data.startswith(b"\0"):
             return text_of(jsontext.loads(data[HEADER:]))
@@ -24,7 +24,7 @@ def text_in_json(data: bytes) -> str | None:
 
 
 def key_like(serde: SchemaSerde, sample: bytes, text: str) -> bytes | None:
-    """The bytes that the sample's producer gives the key with this text, if that can be known. Raises SchemaError."""
+    """The key with this text, encoded as the sample's producer would encode it, or None. Raises SchemaError."""
     readings: list[Any] = [text]
     with suppress(ValueError, RecursionError):
         readings.append(jsontext.loads(text))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+from django.utils.translation import gettext_noop
 
 # Importing it puts Google's and Confluent's standard files into the default pool.
 import confluent_kafka.schema_registry.common.protobuf  # noqa: F401, TID251  # isort: skip
@@ -21,8 +22,8 @@ from grpc_tools import protoc  # type: ignore[import-untyped]
 
 from exchange.formats.schemas.types import NAMESPACE, Kind, Type, is_ours, legal, original
 
-#: The JSON names of a message's only field, where that message is a box for what Protobuf cannot say otherwise: a
-#: value or a list that is null or stands alone, and a text that is JSON.
+#: A box is a message with a single field, for what Protobuf cannot express directly. Its field has the JSON name BOXED
+#: for a value or a list that may be null or stands alone, and BOXED_JSON for a text that holds JSON.
 BOXED, BOXED_JSON = "@value", "@json"
 
 _SCALARS = {
@@ -43,7 +44,7 @@ _FILE = "kafkabus.proto"
 # Confluent's registry may spell out a map's entry, which protoc forbids. So an option without effect stands in.
 _MAP_ENTRY = re.compile(r"\boption\s+map_entry\s*=\s*true\b")
 _STAND_IN = "deprecated_legacy_json_field_conflicts"
-# Such a field would hide the method of Python's messages.
+# A field with one of these names would hide a method of Python's Message class.
 _METHODS = frozenset(name for name in dir(Message) if name[0].isupper())
 # A message cannot have these names: they are those of our boxes, or words of the language.
 _TAKEN = re.compile(
@@ -61,7 +62,7 @@ _JAVA_KEYWORD = re.compile(
 @dataclass
 class _Message:
     previous: DescriptorProto
-    #: Each line but for its name and number, by the field's JSON name.
+    #: By each field's JSON name, its label and type, such as "optional string".
     fields: dict[str, str] = field(default_factory=dict)
 
     def lines(self) -> Iterable[str]:
@@ -109,7 +110,7 @@ def scalar_name(number: Any) -> str:
 
 
 class ProtoText:
-    """The root is the first message.
+    """The .proto source for a type, which `str()` gives. The root is the first message.
 
     A dropped field stays, as deprecated, and so keeps its number for good. Apicurio would refuse to reserve it.
     """
@@ -117,7 +118,7 @@ class ProtoText:
     def __init__(self, root: Type, previous: str | None) -> None:
         self._package = (root.name or (root.item and root.item.name) or "").rpartition(".")[0] or NAMESPACE
         file = compiled(previous).file[-1] if previous else FileDescriptorProto()
-        # Another producer's messages are not those that ours follow on.
+        # Field numbers are taken over only from our own schemas, not from another producer's.
         self._previous = {one.name: one for one in file.message_type if is_ours(f"{file.package}.")}
         self._messages: dict[str, _Message] = {}
         if root.kind == Kind.RECORD:
@@ -221,5 +222,7 @@ def _compile(source: str, known: FileDescriptorSet) -> FileDescriptorProto:
         given.write_bytes(known.SerializeToString())
         options = [f"--proto_path={folder}", f"--descriptor_set_in={given}", f"--descriptor_set_out={result}"]
         if protoc.main(["protoc", *options, str(file)]):
-            raise ValueError("protoc cannot compile the schema; its reasons are on this process's standard error")
+            raise ValueError(
+                gettext_noop("protoc cannot compile the schema; its reasons are on this process's standard error")
+            )
         return FileDescriptorSet.FromString(result.read_bytes()).file[0]

@@ -1,4 +1,4 @@
-"""Protobuf. In Confluent's wire format a message begins with its type's place in the schema."""
+"""Protobuf. In Confluent's wire format, a message begins with the indexes of its type within the schema."""
 
 import base64
 import datetime as dt
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from io import BytesIO
 from typing import Any
 
+from django.utils.translation import gettext_noop
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -55,23 +56,25 @@ class Protobuf(SchemaFormat):
 
         def read(data: bytes) -> Any:
             buffer = BytesIO(data)
-            place = _place(buffer)
-            if place not in classes:
-                classes[place] = message_factory.GetMessageClass(_message_type(schema.text, references, list(place)))
-            return _wire_form(classes[place].FromString(buffer.read()))
+            indexes = _message_indexes(buffer)
+            if indexes not in classes:
+                classes[indexes] = message_factory.GetMessageClass(
+                    _message_type(schema.text, references, list(indexes))
+                )
+            return _wire_form(classes[indexes].FromString(buffer.read()))
 
         return read
 
     def imitator(self, schema: Schema, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
         references = tuple((name, other.text) for name, other in referenced(schema, registry))
-        place = _place(buffer := BytesIO(sample))
-        build = message_factory.GetMessageClass(_message_type(schema.text, references, list(place)))
+        indexes = _message_indexes(buffer := BytesIO(sample))
+        build = message_factory.GetMessageClass(_message_type(schema.text, references, list(indexes)))
         start = sample[: buffer.tell()]
         return lambda value: start + json_format.ParseDict(value, build()).SerializeToString(deterministic=True)
 
 
 class _ToProtobuf(Converter):
-    """For one message or field, whose descriptor says what its parts are called, and where a box is needed."""
+    """Converts for one message type. Its descriptor gives the fields' names, and shows where a box is needed."""
 
     def __init__(self, message: Any) -> None:
         super().__init__(checks=True)
@@ -90,7 +93,7 @@ class _ToProtobuf(Converter):
 
         def items(values: Any) -> list[Any]:
             if not isinstance(values, list) or (None in values and not may_be_null):
-                raise ValueError("it is no list, or an item is null")
+                raise ValueError(gettext_noop("it is not a list, or an item is null"))
             return list(map(convert, values))
 
         return items
@@ -114,7 +117,7 @@ class _ToProtobuf(Converter):
         return own.get(kind.kind)
 
 
-def _place(buffer: BytesIO) -> tuple[int, ...]:
+def _message_indexes(buffer: BytesIO) -> tuple[int, ...]:
     return tuple(_zigzag(buffer) for _ in range(_zigzag(buffer))) or (0,)
 
 
@@ -127,7 +130,7 @@ def _zigzag(buffer: BytesIO) -> int:
             break
         if byte < 0x80:
             return number >> 1
-    raise ValueError("it does not say which of the schema's messages it is")
+    raise ValueError(gettext_noop("it does not say which of the schema's messages it is"))
 
 
 def _timestamp(text: str) -> dict[str, int]:
@@ -141,12 +144,12 @@ def _duration(text: str) -> dict[str, int]:
     return {"seconds": sign * seconds, "nanos": sign * fraction * 1000}
 
 
-def _message_type(text: str, references: tuple[tuple[str, str], ...], place: list[int]) -> Any:
+def _message_type(text: str, references: tuple[tuple[str, str], ...], indexes: list[int]) -> Any:
     pool, files = DescriptorPool(), compiled(text, references).file
     for file in files:
         pool.Add(file)
     names, inside = [files[-1].package], files[-1].message_type
-    for index in place:
+    for index in indexes:
         names.append(inside[index].name)
         inside = inside[index].nested_type
     return pool.FindMessageTypeByName(".".join(filter(None, names)))
@@ -158,7 +161,7 @@ def _box_of(message: Any) -> Any:
 
 
 def _wire_form(message: Any) -> Any:
-    """A field that cannot be absent has its value, be that zero."""
+    """The message in the wire form. A field without presence gives its default value, such as 0, and not null."""
     kind = message.DESCRIPTOR
     if kind.full_name in _SCALARS:
         return _SCALARS[kind.full_name](message)

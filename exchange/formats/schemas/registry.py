@@ -47,7 +47,10 @@ class Registry(ABC):
 
     @abstractmethod
     def register(self, subject: str, schema: Schema) -> int | None:
-        """Gives its id, or None if it is incompatible. Raises SchemaRefused if it is invalid."""
+        """Register the schema and return its id, or None if it is incompatible.
+
+        Raises SchemaRefused if it is invalid.
+        """
 
 
 class MemoryRegistry(Registry):
@@ -78,7 +81,7 @@ class MemoryRegistry(Registry):
 
 
 class ReadOnlyRegistry(Registry):
-    """Answers as another does, but puts what is new into `drafts`, under ids that no registry gives."""
+    """Reads from another registry, but registers new schemas only in `drafts`, under ids that no registry gives."""
 
     def __init__(self, registry: Registry, drafts: MemoryRegistry) -> None:
         self._registry, self._drafts = registry, drafts

@@ -1,4 +1,4 @@
-"""The four serdes. A format's libraries are optional, and imported at its first use."""
+"""The serdes connect-json, avro, protobuf and json-schema. A format's optional libraries are imported at first use."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
 import orjson
+from django.utils.translation import gettext_noop
 
 from exchange.errors import MessageError, RegistryUnavailable, SchemaError, SchemaRefused
 from exchange.formats import connect, jsontext
@@ -20,38 +21,38 @@ from exchange.formats.schemas.types import Kind, Type
 from exchange.formats.serdes import Json, Serde, serde
 from exchange.plugins.changes import NULL
 
-#: So many bytes come before a message in Confluent's wire format.
+#: The length of the header in Confluent's wire format: a zero byte and the schema's id.
 HEADER = 5
 _MAGIC = b"\0"
 # No registry gives this id. It marks the wire form's JSON, which is only ever stored in the inbox.
 _UNTYPED = _MAGIC + b"\xff" * 4
-# So many of a subject's latest versions are looked at for one that fits already.
+# This many of a subject's latest versions are searched for one that already fits.
 _RECENT = 20
 _NAMED_FIELDS = 5
 _WHOLE = "the message"
-# By subject. A run's threads all begin at once, and Apicurio fails two first registrations that meet.
+# A lock for each subject. A run's threads all start at once, and Apicurio fails on concurrent first registrations.
 _registering: dict[str, threading.Lock] = {}
 
 _Fields = dict[str, str]
 
 
 class Writer(NamedTuple):
-    """For one type and subject. Each function raises MessageError."""
+    """Serializes the values of one type under one subject. Each function raises MessageError."""
 
     #: Takes a value in its wire form.
     write: Callable[[Any], bytes]
     #: Takes the JSON that the database has written for the same document, which needs no checking.
     rewrite: Callable[[bytes], bytes]
-    #: Takes such a value, parsed, and may change it.
+    #: Takes that JSON already parsed, and may change it in place.
     write_trusted: Callable[[Any], bytes]
 
 
 class _Writing(NamedTuple):
     checking: Callable[[Any], bytes]
     trusting: Callable[[Any], bytes]
-    #: What comes before their bytes.
+    #: The header to put before the bytes that the two functions give.
     start: bytes = b""
-    #: Whether those are the wire form's JSON.
+    #: Whether those bytes are the wire form's JSON.
     is_json: bool = False
 
 
@@ -77,19 +78,22 @@ class SchemaSerde(Serde):
         pass
 
     def schema(self, kind: Type, subject: str) -> str:
-        """As it would be registered now."""
+        """The schema's text, as it would be registered now."""
         raise NotImplementedError
 
     def refusal(self, kind: Type, subject: str) -> str:
-        """Why the registry would refuse that schema, or nothing. It registers nothing."""
+        """Why the registry would refuse this type's schema, or "". Nothing is registered."""
         return ""
 
     def news(self, kind: Type, subject: str) -> str:
-        """How that schema differs from the subject's latest. Nothing if it is registered, or the first."""
+        """How this type's schema differs from the subject's latest.
+
+        Empty if it is registered, or would be the first.
+        """
         return ""
 
     def writer(self, kind: Type, subject: str) -> Writer:
-        """It registers the schema, once in a process."""
+        """The writer for this type. The schema is registered at the first call in each process."""
         with _registering.setdefault(subject, threading.Lock()):
             cls: type = type(self)
             return _writer(cls, self.registry, kind, subject)
@@ -100,7 +104,7 @@ class SchemaSerde(Serde):
         return self.writer(kind, kind.name or kind.kind).write(jsontext.plain(value))
 
     def read_or_none(self, data: bytes) -> Any:
-        """For bytes that anybody may have written."""
+        """Deserialize bytes that any producer may have written. None if they cannot be read."""
         try:
             return self.deserialize(data)
         except SchemaError:
@@ -113,7 +117,10 @@ class SchemaSerde(Serde):
         raise NotImplementedError
 
     def like(self, sample: bytes, value: Any) -> bytes | None:
-        """The value as the sample's producer would write it. None unless both come out exactly, as simple keys do."""
+        """The value as the sample's producer would write it.
+
+        None unless both survive a round trip, as simple keys do.
+        """
         try:
             write = self._imitator(sample)
             is_exact = write(self.deserialize(sample)) == sample and self.deserialize(data := write(value)) == value
@@ -158,7 +165,7 @@ class RegistrySerde(SchemaSerde):
     """Confluent's wire format: a zero byte, the schema's id in four bytes, and the message."""
 
     needs_registry = True
-    #: Its module and class.
+    #: The module and the class of its SchemaFormat.
     format_path: ClassVar[tuple[str, str]]
     has_logical_types: ClassVar[bool] = False
 
@@ -196,9 +203,11 @@ class RegistrySerde(SchemaSerde):
         return value
 
     def reader(self, data: bytes) -> Callable[[bytes], Any]:
-        """For what follows the header that `data` begins with. It asks the registry, once in a process."""
+        """The reader for the schema that `data`'s header names. The registry is asked once in each process."""
         if len(data) < HEADER or not data.startswith(_MAGIC):
-            raise ValueError("it does not begin with a zero byte and a schema's id, as Confluent's wire format does")
+            raise ValueError(
+                gettext_noop("it does not begin with a zero byte and a schema's id, as Confluent's wire format does")
+            )
         if data.startswith(_UNTYPED):
             return jsontext.loads
         return _reader(self.format, self._registry(), int.from_bytes(data[1:HEADER]))
@@ -207,7 +216,7 @@ class RegistrySerde(SchemaSerde):
         return _UNTYPED + jsontext.dumps(value)
 
     def refuses_from_kafka(self, data: bytes | None) -> bool:
-        """No producer may do without a schema, as `untyped` does. In `exchange.testing`, a test may."""
+        """Whether the bytes have the header of `untyped`. Only `exchange.testing` may deliver those."""
         return data is not None and data[:HEADER] == _UNTYPED and not isinstance(self.registry, MemoryRegistry)
 
     def _imitator(self, sample: bytes) -> Callable[[Any], bytes]:
@@ -218,13 +227,17 @@ class RegistrySerde(SchemaSerde):
         form, (schema, latest) = self.format, self._resolve(kind, subject)
         checking, trusting = (form.writer(kind, schema.text, checks=checks) for checks in (True, False))
         if (schema_id := schema.id or self._registry().register(subject, schema)) is None:
-            raise SchemaRefused(f"{self._explain(subject, schema, latest)} Nothing is lost: the changes wait.")
+            raise SchemaRefused(
+                gettext_noop("%(cause)s Nothing is lost: the changes wait.")
+                % {"cause": self._explain(subject, schema, latest)}
+            )
         return _Writing(checking, trusting, _MAGIC + schema_id.to_bytes(HEADER - 1), form.is_json)
 
     def _registry(self) -> Registry:
         if self.registry is None:
             raise RegistryUnavailable(
-                f'The serde "{self.name}" needs a schema registry. Give its address in the cluster.'
+                gettext_noop('The serde "%(name)s" needs a schema registry. Give its address in the cluster.')
+                % {"name": self.name}
             )
         return self.registry
 
@@ -238,9 +251,8 @@ class RegistrySerde(SchemaSerde):
             latest = latest or earlier
             if earlier.kind == form.kind and not earlier.references:
                 previous = previous or earlier.text
-                if list(form.describe(form.text(kind, earlier.text)).items()) == list(
-                    form.describe(earlier.text).items()
-                ):
+                ours, theirs = form.describe(form.text(kind, earlier.text)), form.describe(earlier.text)
+                if list(ours.items()) == list(theirs.items()):  # The order of the fields counts too.
                     return earlier, latest
         deleted = self._registry().deleted_last(subject) if form.numbers_fields else None
         if deleted and deleted.kind == form.kind and not deleted.references:
@@ -248,17 +260,27 @@ class RegistrySerde(SchemaSerde):
         return Schema(form.kind, form.text(kind, previous)), latest
 
     def _explain(self, subject: str, schema: Schema, latest: Schema | None) -> str:
-        start = f'The registry refuses the new schema of the subject "{subject}"'
         if latest and latest.kind != schema.kind:
-            return f"{start}: the subject has the format {latest.kind}. Use a new topic, or delete the subject."
-        # Changed fields are the likely cause, at a transitive level in any version. Only a strict level minds others.
+            return gettext_noop(
+                'The registry refuses the new schema of the subject "%(subject)s": the subject has the format '
+                "%(format)s. Use a new topic, or delete the subject."
+            ) % {"subject": subject, "format": latest.kind}
+        # A changed field is the likely cause, and under a transitive level it may clash with any earlier version. Only
+        # a strict level refuses added or removed fields.
         versions = islice(self._registry().versions(subject), _RECENT)
         changed = next(filter(None, (self._compare(one, schema, _changed) for one in versions)), [])
-        causes = changed or self._compare(latest, schema, _added_or_gone) or ["it does not suit one of its versions"]
-        remedy = "Send the field under a new name" if changed else "Undo the change"
+        causes = (
+            changed
+            or self._compare(latest, schema, _added_or_gone)
+            or [gettext_noop("it does not suit one of its versions")]
+        )
+        remedy = gettext_noop("Send the field under a new name") if changed else gettext_noop("Undo the change")
         if causes[0].startswith(_WHOLE):
-            remedy = "Give the bus a subject_strategy with the record's name"
-        return f"{start}: {_listed(causes)}. {remedy}, use a new topic, or lower the subject's compatibility level."
+            remedy = gettext_noop("Give the bus a subject_strategy with the record's name")
+        return gettext_noop(
+            'The registry refuses the new schema of the subject "%(subject)s": %(causes)s. '
+            "%(remedy)s, use a new topic, or lower the subject's compatibility level."
+        ) % {"subject": subject, "causes": _listed(causes), "remedy": remedy}
 
     def _compare(self, old: Schema | None, new: Schema, by: Callable[[_Fields, _Fields], list[str]]) -> list[str]:
         if not old or old.references or old.kind != new.kind:
@@ -290,7 +312,10 @@ def _format(extra: str, module: str, name: str) -> SchemaFormat:
         return getattr(import_module(f"{__package__}.{module}"), name)()
     except ImportError as error:
         command = f'pip install "kafkabus[{extra}]"'
-        raise SchemaError(f'The serde "{extra}" needs more packages ({error}). Run: {command}') from None
+        raise SchemaError(
+            gettext_noop('The serde "%(name)s" needs more packages (%(error)s). Run: %(command)s')
+            % {"name": extra, "error": error, "command": command}
+        ) from None
 
 
 @contextmanager
@@ -298,7 +323,10 @@ def _naming(name: str, subject: str) -> Iterator[None]:
     try:
         yield
     except connect.UNREADABLE as error:
-        raise SchemaError(f'The serde "{name}" has no schema for the subject "{subject}": {error}') from error
+        raise SchemaError(
+            gettext_noop('The serde "%(name)s" has no schema for the subject "%(subject)s": %(error)s')
+            % {"name": name, "subject": subject, "error": error}
+        ) from error
 
 
 @lru_cache(maxsize=1024)
@@ -318,7 +346,9 @@ def _framed(name: str, start: bytes, write: Callable[[Any], bytes]) -> Callable[
         try:
             return start + write(value)
         except connect.UNREADABLE as error:
-            raise MessageError(f'The serde "{name}" cannot write this value: {error}') from error
+            raise MessageError(
+                gettext_noop('The serde "%(name)s" cannot write this value: %(error)s') % {"name": name, "error": error}
+            ) from error
 
     return written
 
@@ -326,16 +356,19 @@ def _framed(name: str, start: bytes, write: Callable[[Any], bytes]) -> Callable[
 @lru_cache(maxsize=1024)
 def _reader(form: SchemaFormat, registry: Registry, schema_id: int) -> Callable[[bytes], Any]:
     if (schema := registry.get(schema_id)) is None:
-        raise ValueError(f"the registry has no schema with the id {schema_id}")
+        raise ValueError(gettext_noop("the registry has no schema with the id %(id)s") % {"id": schema_id})
     if schema.kind != form.kind:
-        raise ValueError(f"the schema with the id {schema_id} has the format {schema.kind}")
+        raise ValueError(
+            gettext_noop("the schema with the id %(id)s has the format %(format)s")
+            % {"id": schema_id, "format": schema.kind}
+        )
     return form.reader(schema, registry)
 
 
 @lru_cache(maxsize=64)
 def _imitator(form: SchemaFormat, registry: Registry, sample: bytes) -> Callable[[Any], bytes]:
     if (schema := registry.get(int.from_bytes(sample[1:HEADER]))) is None:
-        raise ValueError("the registry does not have its schema")
+        raise ValueError(gettext_noop("the registry does not have its schema"))
     return form.imitator(schema, registry, sample[HEADER:])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
 
-#: Of every record that kafkabus defines.
+#: The namespace of every record that kafkabus defines.
 NAMESPACE = "kafkabus"
 
 _ILLEGAL = re.compile(r"^\d|[^A-Za-z0-9_]|_(?=u[0-9a-f]{4})")
@@ -21,7 +21,7 @@ class Kind(StrEnum):
     STRING = "string"
     BYTES = "bytes"
     DECIMAL = "decimal"
-    #: One whose values each have a scale of their own.
+    #: A decimal whose values each have a scale of their own.
     VARIABLE_DECIMAL = "variable decimal"
     DATE = "date"
     TIME = "time"
@@ -43,7 +43,7 @@ class Type:
     kind: Kind
     #: Whether it may be null. Outside a key, a record's field may always be missing too, as in an older message.
     null: bool = True
-    #: A record's, in full and legal in every format, such as kafkabus.shop.Order.Value.
+    #: For a record, its full name, legal in every format, such as kafkabus.shop.Order.Value.
     name: str = ""
     fields: tuple[tuple[str, "Type"], ...] = ()
     is_key: bool = False
@@ -70,7 +70,7 @@ class Type:
 
 
 def legal(name: str) -> str:
-    """As Debezium's avro_unicode does, so that it can be undone: цена is _u0446_u0435_u043d_u0430."""
+    """Escape a name reversibly, as Debezium's avro_unicode does: цена becomes _u0446_u0435_u043d_u0430."""
 
     def escaped(found: re.Match[str]) -> str:
         return "".join(f"_u{unit}" for unit in found[0].encode("utf-16-be").hex(" ", 2).split())
@@ -79,6 +79,7 @@ def legal(name: str) -> str:
 
 
 def original(name: str) -> str:
+    """Undo `legal`."""
     return _ESCAPES.sub(lambda found: bytes.fromhex(found[0].replace("_u", "")).decode("utf-16-be", "replace"), name)
 
 

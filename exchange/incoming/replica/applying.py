@@ -1,4 +1,4 @@
-"""Writes as many of some edits as the constraints allow."""
+"""Writes as many of a batch's edits as the database's constraints allow."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,14 +17,16 @@ from exchange.incoming.replica.unavailable import require_rows
 from exchange.incoming.replica.vacating import vacate
 from exchange.incoming.replica.writing import Conflict, write
 
-# An edit that is left out keeps its old values, which can stop the next. A longer chain is for the caller to halve.
+# A row that is left out keeps its old values, which can block another row in the next round. After this many rounds the
+# write fails, and the caller halves the batch.
 _ROUNDS = 20
 
 
 def apply(schema: ReplicaSchema, edits: Sequence[Edit], on_conflict: Callable[[], None]) -> dict[Edit, list[Need]]:
-    """Returns what the others wait for. Raises PermanentError, and IntegrityError where no edit can be blamed.
+    """Write the edits that can be written, and return the unmet needs of the others.
 
-    `on_conflict` is called before anything is found wanting, and may raise.
+    `on_conflict` is called as soon as any edit cannot be written, and may raise. Raises PermanentError, and
+    IntegrityError if no single edit can be blamed.
     """
 
     known: dict[Edit, Need] = {}
@@ -54,7 +56,9 @@ def apply(schema: ReplicaSchema, edits: Sequence[Edit], on_conflict: Callable[[]
                 return attempt(with_unique_keys=True, afresh=True).unmet()
             except Conflict as conflict:
                 causes = conflict.causes
-                known |= {edit: _way(edit, causes[row]) for edit in edits for row in edit.rows if row in causes}
+                known |= {
+                    edit: _conflict_need(edit, causes[row]) for edit in edits for row in edit.rows if row in causes
+                }
         raise IntegrityError(next(iter(causes.values())))
     except DataError as error:
         raise PermanentError(gettext_noop("The database refuses a value: %(error)s") % {"error": error}) from None
@@ -63,12 +67,13 @@ def apply(schema: ReplicaSchema, edits: Sequence[Edit], on_conflict: Callable[[]
             raise PermanentError(gettext_noop("The database refuses a value: %(error)s") % {"error": error}) from None
         if len(edits) > 1 or not db.database().is_conflict(error):
             raise
-        return {edits[0]: [_way(edits[0], str(error))]}  # A constraint that is checked only at the end.
+        return {edits[0]: [_conflict_need(edits[0], str(error))]}  # A deferred constraint failed.
 
 
-def _way(edit: Edit, error: str) -> Need:
+def _conflict_need(edit: Edit, error: str) -> Need:
     tables = {Resource.any_row(part) for row in edit.rows for part in row.table.parts}
-    return Need(f"another row to make way ({error.splitlines()[0]})", tuple(tables))
+    reason = gettext_noop("Waits for another row to make way (%(error)s).") % {"error": error.splitlines()[0]}
+    return Need(reason, tuple(tables))
 
 
 def _write(schema: ReplicaSchema, plan: Plan, *, afresh: bool) -> None:
@@ -86,7 +91,7 @@ def _write(schema: ReplicaSchema, plan: Plan, *, afresh: bool) -> None:
         ]
         for table, some in sorted(plan.deletes.items(), key=lambda item: schema.rank(item[0].parts[-1]), reverse=True)
     }
-    # Going first, a row frees its unique keys. That is possible only where foreign keys are checked at the end.
+    # Deleting first frees a row's unique values. That is possible only if foreign keys to it are deferred.
     early = {table for table in deletes if all(schema.constraints(part).defers_referrers for part in table.parts)}
     for table in (table for table in deletes if table in early):
         delete(schema, table, deletes[table])

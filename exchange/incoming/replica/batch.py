@@ -38,7 +38,11 @@ def handles_sets(handler: ImportHandler) -> bool:
 
 
 class ReplicaImport(BatchImport):
-    """Batches run side by side until one has to block or wake a message. That one runs alone, so none is missed."""
+    """Imports a batch with the `models` handler.
+
+    Batches run in parallel under a shared lock. A batch that has to block or wake a message restarts under the
+    exclusive lock, so that no wake-up is missed.
+    """
 
     handler: ModelsHandler
     takes_sets = True
@@ -48,7 +52,7 @@ class ReplicaImport(BatchImport):
             if self._replica.is_outdated():
                 del self.handler.replica
             number = min(self._replica.neighbours)
-        except ValidationError:  # Each message will fail with it.
+        except ValidationError:  # Each message will fail with the same error.
             number = self.subscription.pk
         return db.locks().turn(Space.REPLICATING, number, shared=not self.is_alone, may_idle=True)
 
@@ -64,7 +68,7 @@ class ReplicaImport(BatchImport):
             for together in rounds(pending):
                 own = {item.stored.pk for item, _edit in together}
                 has_waits = dependencies.any_recorded()
-                earlier = dependencies.providers(_at_stake(together)) - own if has_waits else set()
+                earlier = dependencies.providers(_shared_resources(together)) - own if has_waits else set()
                 self._apply([*self._load(earlier), *together], own, outcomes, has_waits=has_waits)
             self._break_cycles(outcomes)
         return outcomes
@@ -89,7 +93,7 @@ class ReplicaImport(BatchImport):
                 outcomes[item.stored.pk] = (Status.RETRYING if needs else Status.PROCESSED, "")
             if needs:
                 awaited = {resource for need in needs for resource in need.awaited}
-                wait = dependencies.Wait(f"Waits for {needs[0].reason}.", awaited, set(self._resources(one.edit)))
+                wait = dependencies.Wait(needs[0].reason, awaited, set(self._resources(one.edit)))
                 waits |= dict.fromkeys((item.stored.pk for item in one.kept), wait)
             if all(need.row for need in needs):
                 (partly_written if needs else written).append(one.edit)
@@ -98,7 +102,7 @@ class ReplicaImport(BatchImport):
             dependencies.forget([item.stored.pk for item, _edit in messages])
             dependencies.block(waits)
             resources = {resource for edit in written for resource in self._resources(edit)}
-            # These are written again and again, so only their new rows wake others.
+            # A partly written edit is written again at each retry, so only its new rows wake other messages.
             new = (row for edit in partly_written for row in edit.rows if not row.exists)
             resources.update(resource for row in new for resource in resources_of(self._replica.schema, row))
             if dependencies.is_awaited(resources):
@@ -106,7 +110,10 @@ class ReplicaImport(BatchImport):
                 dependencies.wake(resources)
 
     def _break_cycles(self, outcomes: Outcomes) -> None:
-        """Writing them together may show more that they need, so the group grows until it passes or nothing is new."""
+        """Write together the blocked messages that wait for one another.
+
+        That can reveal further needs, so the group grows until it is written or no new message joins it.
+        """
         group = _blocked(outcomes)
         tried: set[int] = set()
         while group and not (group := dependencies.around_cycles(group)) <= tried:
@@ -117,29 +124,32 @@ class ReplicaImport(BatchImport):
                 with transaction.atomic():
                     self._apply(messages, set(), found, has_waits=True)
             except (IntegrityError, PermanentError) as error:
-                text = f"Waits for other messages, but cannot be written with them: {summary(error)}"
+                text = gettext_noop("Waits for other messages, but cannot be written with them: %(error)s") % {
+                    "error": summary(error)
+                }
                 IncomingMessage.objects.filter(pk__any=list(group & _blocked(outcomes))).update(text=text)
                 return
             outcomes |= found
             group = _blocked(found)
 
     def _load(self, ids: Collection[int]) -> list[Pending]:
-        """Messages that were blocked earlier. They have passed the checks for age and repeats."""
+        """Load and lock messages that were blocked earlier. They have already passed the Register's checks."""
         if not ids:
             return []
         self._require_alone()
         waiting = IncomingMessage.objects.filter(pk__any=list(ids), status__in=IncomingMessage.WAITING)
         loaded = []
-        for subscription in self._companions():
+        for subscription in self._writable_subscriptions():
             decoder = Decoder(subscription)
             rows = waiting.filter(subscription=subscription).select_for_update().order_by("pk")
             for stored in map(Stored._make, rows.values_list(*Stored._fields)):
-                with suppress(MessageError, PermanentError, Decline):  # The settings have changed. It ends when woken.
+                # After a change of settings a message may be unreadable. It gets its status when it is woken.
+                with suppress(MessageError, PermanentError, Decline):
                     item = Item(stored, decoder.message(stored))
                     loaded.append(Pending(item, self._replica.edit(subscription.pk, item.message)))
         return loaded
 
-    def _companions(self) -> Iterator[Subscription]:
+    def _writable_subscriptions(self) -> Iterator[Subscription]:
         """The subscriptions whose messages this transaction may write."""
         yield self.subscription
         muted = set(self.subscription.muted_buses.all())
@@ -161,8 +171,11 @@ class ReplicaImport(BatchImport):
             raise Restart
 
 
-def _at_stake(messages: list[Pending]) -> Iterator[Resource]:
-    """Their keys, and the rows that they drop from lists: a blocked message may be about to take one over."""
+def _shared_resources(messages: list[Pending]) -> Iterator[Resource]:
+    """The resources that these messages may share with blocked ones, which then have to be written with them.
+
+    These are their keys, and the rows that they drop from lists: a blocked message may be about to take one over.
+    """
     yield from (edit.key for _item, edit in messages)
     with_lists = {e.key: e for _item, e in messages if e.change.target.children or not e.change.is_object}
     match(list(with_lists.values()))

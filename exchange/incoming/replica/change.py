@@ -1,4 +1,4 @@
-"""A message as rows, and what it takes to make the tables equal to it."""
+"""A message as rows (RowChange), and the writes and deletes that make the tables match it (Edit)."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Fields: TypeAlias = dict[str, Any]
 
 @dataclass(slots=True, eq=False)
 class RowChange:
-    """It has no rows for a tombstone, and any number for a record set."""
+    """The rows that one message gives its key: one for an object, none for a tombstone, any number for a record set."""
 
     target: Target
     key: Values
@@ -29,7 +29,7 @@ class RowChange:
     is_set: bool
     #: The fields that the sender has a value for, but could not read.
     unavailable: frozenset[str] = frozenset()
-    #: That of Debezium's envelope.
+    #: The `source` of Debezium's envelope.
     source: Any = None
 
     @property
@@ -37,11 +37,11 @@ class RowChange:
         return bool(self.rows) and not self.is_set
 
     def replaces(self, earlier: RowChange) -> bool:
-        """Whether nothing of the earlier one is left after this."""
+        """Whether this change overwrites everything that the earlier one sets."""
         return not (self.is_object and earlier.is_object) or self.sent[0].keys() >= earlier.sent[0].keys()
 
     def after(self, earlier: RowChange) -> RowChange:
-        """Both as one."""
+        """The one change that equals `earlier` followed by this one."""
         if self.replaces(earlier):
             return self
         sent, row = earlier.sent[0] | self.sent[0], earlier.rows[0] | self.rows[0]
@@ -71,17 +71,18 @@ class Resource(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ReplicaRow:
-    """One that is to be written."""
+    """A row that is to be written."""
 
     table: Table
     fields: Fields
     #: Its primary key's text. None until the database has given it one.
     id: str | None = None
-    #: None where that was not looked up.
+    #: None if the table was not asked.
     exists: bool | None = None
-    #: For an embedded row whose foreign key is known only once its owner is written: that, the key and its target.
+    #: For an embedded row whose foreign key is known only once its owner is written: the owner, the name of the foreign
+    #: key, and the name of the owner's field that it points at.
     owner: tuple[ReplicaRow, str, str] | None = None
-    #: For an embedded row or a member of a record set, whether it now belongs to another.
+    #: For an embedded row or a member of a record set: whether it is stored under another owner or key at present.
     is_taken: bool = False
     #: Whether the rest of its message may be written without it.
     is_optional: bool = False
@@ -92,9 +93,9 @@ class ReplicaRow:
 class Edit:
     """What one change does to the tables as they are now."""
 
-    #: Stands for the messages of this key.
+    #: Identifies the message key within its subscription, so that other messages can wait for it.
     key: Resource
     change: RowChange
     rows: list[ReplicaRow] = field(default_factory=list)
-    #: By their primary keys' texts.
+    #: The rows to delete, each as its table and its primary key's text.
     deletes: list[tuple[Table, str]] = field(default_factory=list)

@@ -1,8 +1,10 @@
-"""Rows and record keys from Kafka Connect, as the built-in export handler would have sent them."""
+"""Converts rows and record keys from Kafka Connect to the form that the built-in export handler sends."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+
+from django.utils.translation import gettext_noop
 
 from exchange.formats import connect, jsontext
 from exchange.formats.connect import Schema
@@ -27,7 +29,7 @@ class ConnectRows:
         self.names = AcceptedNames(self._fields.keys(), {name for name, f in self._fields.items() if f.attname in key})
 
     def read(self, row: Any, schema: Schema | None) -> Any:
-        """One row, or a list of them. Unavailable values are left out."""
+        """Convert one row, or a list of rows. Values that Debezium marks as unavailable are left out."""
         try:
             if isinstance(row, list):
                 return [self.read(one, schema and schema["items"]) for one in row]
@@ -35,7 +37,7 @@ class ConnectRows:
                 return row
             schemas = dict.fromkeys(row, DECODED) if schema is DECODED else connect.fields_of(schema)
         except connect.UNREADABLE:
-            raise PermanentError('The "schema" does not describe the "payload".') from None
+            raise PermanentError(gettext_noop('The "schema" does not describe the "payload".')) from None
         return {
             wire_name(self._fields[name]) if name in self._fields else name: self._value(name, schemas.get(name), value)
             for name, value in row.items()
@@ -53,7 +55,7 @@ class ConnectRows:
         return self.read(own, schema) if len({self._fields[name] for name in own}) == len(self._key) else None
 
     def record_key(self, key: Any) -> dict[str, Any] | None:
-        """None for a key of another kind, and for a record of other fields."""
+        """The fields of a record key. None if the key is no record, or lacks a field that rows are matched on."""
         key = connect_wrapper(key) or parsed_key(key)
         schema = DECODED if isinstance(key, Decoded) else None
         if connect.is_wrapper(key):
@@ -64,7 +66,7 @@ class ConnectRows:
         return self.key_in(key, schema)
 
     def old_key(self, event: Envelope) -> dict[str, Any] | None:
-        """In columns that the database did not log, Debezium's `before` has nulls, zeros and empty texts."""
+        """The key in `before`, if it is complete. Debezium fills columns that were not logged with null, 0 or ""."""
         before = event.before if isinstance(event.before, dict) else {}
         return self.key_in({name: value for name, value in before.items() if value not in (None, "", 0)}, event.schema)
 
@@ -77,12 +79,16 @@ class ConnectRows:
             read = self._readers.get(self._fields[name].attname)
             return read(schema, value) if read else value
         except connect.UNREADABLE as error:
-            cause = f"its schema or its value lacks {error}" if isinstance(error, KeyError) else str(error)
+            cause = (
+                gettext_noop("its schema or its value lacks %(name)s") % {"name": error}
+                if isinstance(error, KeyError)
+                else str(error)
+            )
             raise PermanentError(f"{self._label}.{name}: {cause[:500]}") from None
 
 
 def parsed_key(key: Any) -> Any:
-    """A record is the same under the key serdes "string" and "json"."""
+    """Parse a key that is a JSON object in a string, so that the key serdes "string" and "json" give the same."""
     if isinstance(key, str) and key.startswith("{"):
         with suppress(ValueError, RecursionError):
             return jsontext.loads(key)

@@ -1,4 +1,4 @@
-"""One value from Kafka Connect in the wire form: by its schema, or else by the field that it goes to."""
+"""Converts one value from Kafka Connect to the wire form, by its schema or else by the field that it goes to."""
 
 import base64
 import hashlib
@@ -10,6 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import models
+from django.utils.translation import gettext_noop
 
 from exchange.db.postgresql.literals import bound_form
 from exchange.formats import connect, jsontext, types
@@ -27,25 +28,25 @@ DECODED["items"] = DECODED
 _TEXT = "__debezium_unavailable_value"
 _BASE64 = base64.b64encode(_TEXT.encode()).decode()
 _UUID = str(UUID(bytes=hashlib.md5(_TEXT.encode(), usedforsecurity=False).digest(), version=3))
-#: In a text, bytes, an hstore as JSON or as a map, and in arrays of those, of UUIDs and of integers.
+#: Debezium's placeholder as it appears in text, bytes and hstore columns (as JSON or as a map), and in arrays of texts,
+#: bytes, UUIDs and integers.
 _PLACEHOLDERS = (
     *(_TEXT, _BASE64, jsontext.dumps({_TEXT: _TEXT}).decode(), {_TEXT: _TEXT}),
     *([_TEXT], [_BASE64], [_UUID], list(_TEXT.encode())),
 )
 
-_SCHEMAS = "Set schemas.enable=true on the connector's converters"
 _PLAIN_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 _RANGE = re.compile(r'([\[(])"?([^",]*)"?,"?([^",]*)"?([\])])')
 _MILLISECONDS_A_DAY = 86_400_000
 
 
 def is_unavailable(value: Any) -> bool:
-    """Whether Debezium stands in for a large value that an update left unchanged, and PostgreSQL did not log."""
+    """Whether this is Debezium's placeholder for a TOASTed value that an update left unchanged."""
     return value in _PLACEHOLDERS
 
 
 def reader(field: AnyField, column: str = "") -> Reader:
-    """The function raises one of connect.UNREADABLE, also for a value that could mean two things."""
+    """The converter for this field. It raises one of connect.UNREADABLE, also for an ambiguous value."""
     kind: Any = stored_as(field)
     # In a table without a model, ranges and hstore have text fields.
     column = kind.described.type if isinstance(kind, ColumnField) else column
@@ -69,7 +70,7 @@ def _range(form: types.Form, schema: Schema | None, value: Any) -> Any:
     if value == "empty":
         return {"empty": True}
     if not (found := _RANGE.fullmatch(value)):
-        raise ValueError("the text is not a range")
+        raise ValueError(gettext_noop("the text is not a range"))
     lower, upper = (jsontext.plain(form.read(text)) if text else None for text in (found[2], found[3]))
     return {"lower": lower, "upper": upper, "bounds": found[1] + found[4]}
 
@@ -92,7 +93,9 @@ def _scalar(kind: AnyField, form: types.Form | None, schema: Schema | None, valu
         return _inferred(kind, form, value)
     if form is types.BINARY:
         if schema["type"] != "bytes":
-            raise ValueError("the schema does not say how the bytes are encoded. Set binary.handling.mode=bytes")
+            raise ValueError(
+                gettext_noop("the schema does not say how the bytes are encoded. Set binary.handling.mode=bytes")
+            )
         return value
     if form is types.INTEGER and schema.get("name") == connect.BITS:
         return int(connect.read(schema, value), 2)
@@ -103,6 +106,7 @@ def _scalar(kind: AnyField, form: types.Form | None, schema: Schema | None, valu
 
 
 def _inferred(kind: AnyField, form: types.Form | None, value: Any) -> Any:
+    """Convert a value that has no schema, going by the field's type."""
     if form in (types.DECIMAL, types.FLOAT, types.INTEGER):
         return _number(kind, value)
     if isinstance(value, str):
@@ -115,7 +119,7 @@ def _inferred(kind: AnyField, form: types.Form | None, value: Any) -> Any:
 
 
 def _number(kind: AnyField, value: Any) -> Any:
-    """By default a decimal comes as the base64 of its digits, and "1234" is such a text too."""
+    """Read a number without a schema. Debezium sends decimals as base64 by default, and "1234" is valid base64."""
     if isinstance(value, dict):
         return connect.read_variable_decimal(value)
     if not isinstance(value, str) or value in connect.NOT_FINITE.values():
@@ -128,21 +132,35 @@ def _number(kind: AnyField, value: Any) -> Any:
     if not unscaled or (is_plain and digits and len(unscaled) > digits):
         return value
     if is_plain:
-        raise ValueError(f"the text can be a number or the base64 of one. {_SCHEMAS}")
+        raise ValueError(
+            gettext_noop(
+                "the text can be a number or the base64 of one. Set schemas.enable=true on the connector's converters"
+            )
+        )
     if places is None:
-        raise ValueError(f"the decimal's scale is unknown. {_SCHEMAS}, or decimal.handling.mode=string")
+        raise ValueError(
+            gettext_noop(
+                "the decimal's scale is unknown. Set schemas.enable=true on the connector's converters, "
+                "or decimal.handling.mode=string"
+            )
+        )
     return connect.read_decimal(value, places)
 
 
 def _time(number: int) -> str:
-    # A column of three digits or fewer gives milliseconds.
+    # A column of precision 3 or less is sent in milliseconds, so a small number is ambiguous.
     if 0 < number <= _MILLISECONDS_A_DAY or number > 1000 * _MILLISECONDS_A_DAY:
         _without_unit(number)
     return connect.read_time(number)
 
 
 def _without_unit(_number: int) -> str:
-    raise ValueError(f"the number's unit is unknown. {_SCHEMAS}, or time.precision.mode=isostring")
+    raise ValueError(
+        gettext_noop(
+            "the number's unit is unknown. Set schemas.enable=true on the connector's converters, "
+            "or time.precision.mode=isostring"
+        )
+    )
 
 
 _FROM_INTEGER: dict[types.Form | None, Callable[[int], str]] = {
@@ -151,8 +169,8 @@ _FROM_INTEGER: dict[types.Form | None, Callable[[int], str]] = {
     types.DATETIME: _without_unit,
 }
 _FROM_TEXT: dict[types.Form | None, Callable[[str], str]] = {
-    types.DATE: connect.read_iso_moment,
-    types.DATETIME: connect.read_iso_moment,
+    types.DATE: connect.read_iso_datetime,
+    types.DATETIME: connect.read_iso_datetime,
     types.TIME: connect.read_zoned_time,
     types.DURATION: connect.read_interval,
 }

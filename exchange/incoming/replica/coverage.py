@@ -1,4 +1,7 @@
-"""Whether a handler maps what its subscriptions read. Only edits are checked, so a stored fault stops nothing else."""
+"""Checks that a `models` handler maps the topics that its subscriptions read.
+
+Only edits are checked, so that a fault which is already stored does not prevent other changes.
+"""
 
 from contextlib import suppress
 
@@ -20,7 +23,7 @@ def check_mapped(handler: Handler, topic: str) -> None:
 
 
 def check_still_mapped(edited: Handler) -> None:
-    """Call it before the handler is saved."""
+    """Refuse an edit that would leave a subscription's topic without a model. Call it before saving."""
     for subscription in Subscription.objects.filter(handler=edited.pk).select_related("handler"):
         if _is_mapped(subscription.handler, subscription.topic):
             try:
@@ -32,7 +35,7 @@ def check_still_mapped(edited: Handler) -> None:
 
 
 def mapped() -> set[int]:
-    """The ids of the subscriptions without this fault."""
+    """The ids of the subscriptions that pass `check_mapped`."""
     subscriptions = Subscription.objects.select_related("handler")
     return {one.pk for one in subscriptions if _is_mapped(one.handler, one.topic)}
 

@@ -1,4 +1,4 @@
-"""Deletes a replica's rows with Django's cascades, which here reach only what the source does not send."""
+"""Deletes a replica's rows. Django's cascades reach only local rows, since the source sends the other deletions."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 500
 
 
 def delete(schema: ReplicaSchema, table: Table, ids: Collection[str]) -> None:
-    """Django cannot load all that a column can hold, so it gets no more than it needs."""
+    """Delete the rows with these ids. As little as possible is loaded: Django cannot load every column value."""
     model, meta = table.model, table.model._meta
     is_watched = pre_delete.has_listeners(model) or post_delete.has_listeners(model)
     if table.primary.is_plain:
@@ -34,7 +34,7 @@ def delete(schema: ReplicaSchema, table: Table, ids: Collection[str]) -> None:
 
 
 def _is_ordinary(table: Table, pk: str) -> bool:
-    """Whether Django would find the row again by the key that it loads. It loads a year as 365 days."""
+    """Whether the primary key survives being loaded by Django. An interval of one year, say, loads as 365 days."""
     sent = dict(zip(table.primary.lookups, jsontext.plain(table.primary.stored(pk) or ()), strict=False))
     with suppress(PermanentError):
         return not any(isinstance(value, RawValue) for value in table.convert(sent, keep_id=True).values())
@@ -48,7 +48,7 @@ def _delete_instances(schema: ReplicaSchema, table: Table, ids: Sequence[str], *
             found = [rows for rows in table.with_ids(ids) if rows]
         else:
             found = [rows.only(*(field.name for field in meta.pk_fields)) for rows in table.with_ids(ids)]
-    except (DataError, ArithmeticError):  # From loading a value, so the transaction goes on.
+    except (DataError, ArithmeticError):  # Python failed to load a value; the transaction is intact.
         if len(ids) == 1:
             _delete_unloaded(schema, table, ids)
         else:
@@ -62,7 +62,7 @@ def _delete_instances(schema: ReplicaSchema, table: Table, ids: Sequence[str], *
 
 
 def _delete_unloaded(schema: ReplicaSchema, table: Table, ids: Sequence[str]) -> None:
-    """Local rows are found by a subquery, and follow their `on_delete`. No signal is sent for these rows."""
+    """Delete rows without loading them, so no signal is sent. Local rows that point at them follow `on_delete`."""
     for part in reversed(table.parts):
         for rows in Table(part).with_ids(ids):
             collector = _LocalCollector(schema, rows)
@@ -77,6 +77,8 @@ def _delete_unloaded(schema: ReplicaSchema, table: Table, ids: Sequence[str]) ->
 
 
 class _LocalCollector(Collector):
+    """Django's collector of cascades, limited to the rows that the source does not manage."""
+
     def __init__(self, schema: ReplicaSchema, origin: QuerySet[Any]) -> None:
         super().__init__(DEFAULT_DB_ALIAS, origin)
         self._schema = schema
@@ -86,6 +88,6 @@ class _LocalCollector(Collector):
         return super().related_objects(related_model, local, objs) if local else related_model._base_manager.none()
 
     def collect(self, objs: Any, source: Any = None, *arguments: Any, **options: Any) -> None:
-        # A generic relation comes this way alone.
+        # Generic relations bypass related_objects(), so their replicated rows are left out here.
         if not (source and isinstance(objs, QuerySet) and self._schema.is_replica(objs.model)):
             super().collect(objs, source, *arguments, **options)

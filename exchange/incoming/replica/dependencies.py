@@ -19,12 +19,14 @@ from exchange.models import Dependency, IncomingMessage
 
 #: Messages that wait for one another are written in one transaction, and held in memory for it.
 LARGEST_CYCLE = 20_000
-# Only for a row that something other than a message writes, since that wakes nobody.
-_SOONEST_LOOK, _LATEST_LOOK = dt.timedelta(minutes=1), dt.timedelta(hours=1)
+# Blocked messages are also retried on a timer, because a row that the host writes itself wakes nobody.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = dt.timedelta(minutes=1), dt.timedelta(hours=1)
 _AT_ONCE = 2000
 
 
 class Wait(NamedTuple):
+    """Why a message is blocked, the resources that it waits for, and those that it will write."""
+
     text: str
     awaited: Collection[Resource]
     provided: Collection[Resource]
@@ -35,7 +37,7 @@ def any_recorded() -> bool:
 
 
 def block(waits: Mapping[int, Wait]) -> None:
-    """By message id. It costs no attempt."""
+    """Mark messages as blocked. `waits` is by message id. Being blocked costs no attempt."""
     forget(waits)
     rows = []
     for pk, wait in waits.items():
@@ -43,7 +45,7 @@ def block(waits: Mapping[int, Wait]) -> None:
         rows += [(pk, resource.digest, False) for resource in wait.provided]
     db.database().insert(Dependency, ("message", "resource", "is_awaited"), rows)
     age = Now() - F("created_at")
-    pause = Least(Greatest(age, Value(_SOONEST_LOOK)), Value(_LATEST_LOOK), output_field=DurationField())
+    pause = Least(Greatest(age, Value(_SHORTEST_PAUSE)), Value(_LONGEST_PAUSE), output_field=DurationField())
     blocked = {"status": IncomingMessage.Status.RETRYING, "blocked": True, "suspect": False, "due_at": Now() + pause}
     IncomingMessage.objects.filter(pk__any=list(waits)).update(**blocked)
     texts = orjson.dumps([(pk, storable(wait.text)) for pk, wait in waits.items()]).decode()
@@ -55,7 +57,7 @@ def forget(ids: Collection[int]) -> None:
 
 
 def providers(resources: Iterable[Resource]) -> set[int]:
-    """The messages that were blocked with these still to write, and are not done yet."""
+    """The ids of the unfinished messages that were blocked before they could write one of these resources."""
     found = Dependency.objects.filter(resource__probed=[resource.digest for resource in resources], is_awaited=False)
     return _among(found, status__in=IncomingMessage.WAITING)
 
@@ -65,7 +67,10 @@ def is_awaited(resources: Iterable[Resource]) -> bool:
 
 
 def wake(resources: Iterable[Resource]) -> None:
-    """Also some of those that wait for the woken ones, or a long chain would take a batch for each link."""
+    """Unblock the messages that wait for these resources.
+
+    Messages that wait for the woken ones are unblocked too, up to a limit, or a chain would take a batch for each link.
+    """
     digests, count = [resource.digest for resource in resources], 0
     while count < _AT_ONCE and (ids := _awaiting(digests)):
         for some in chunked(sorted(ids), _AT_ONCE):
@@ -80,7 +85,7 @@ def overdue() -> QuerySet[IncomingMessage]:
 
 
 def look_again(messages: QuerySet[IncomingMessage]) -> None:
-    """At the first few of these."""
+    """Unblock up to _AT_ONCE of these messages, so that they are tried again."""
     ids = messages.filter(blocked=True).select_for_update(skip_locked=True).values_list("pk", flat=True)[:_AT_ONCE]
     _unblock(IncomingMessage.objects.filter(pk__any=list(ids)))
 
@@ -100,7 +105,7 @@ def blockers(ids: Collection[int]) -> dict[int, set[int]]:
 
 
 def around_cycles(start: Collection[int]) -> set[int]:
-    """The blocked messages that these wait for, near and far, if some wait for one another. Else nothing."""
+    """All blocked messages that these wait for, directly or not, if there is a cycle among them. Otherwise empty."""
     graph: dict[int, set[int]] = {}
     level = set(start)
     while level and len(graph) < LARGEST_CYCLE:
@@ -119,7 +124,10 @@ def _awaiting(digests: list[int]) -> set[int]:
 
 
 def _among(dependencies: QuerySet[Dependency], **conditions: Any) -> set[int]:
-    """In two steps, since these tables' statistics are never current, and a join may read all of one."""
+    """The ids of the dependencies' messages that meet the conditions.
+
+    It takes two queries, since these tables' statistics are never current and a join could scan a whole table.
+    """
     ids = list(set(dependencies.values_list("message", flat=True)))
     return set(IncomingMessage.objects.filter(pk__probed=ids, **conditions).values_list("pk", flat=True))
 

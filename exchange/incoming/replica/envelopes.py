@@ -14,7 +14,7 @@ from exchange.incoming.replica.connect_values import DECODED, is_unavailable
 from exchange.incoming.replica.values import sent_value
 from exchange.plugins.changes import NULL
 
-NO_ROW = gettext_noop("It is about no row")
+NO_ROW = gettext_noop("The message does not describe a row")
 
 _ENVELOPE = {"before", "after", "op", "source", "transaction", "ts_ms", "ts_us", "ts_ns", "message"}
 #: The names that mark a transaction's boundary, and a change of a table's definition.
@@ -36,25 +36,27 @@ class Envelope(NamedTuple):
     #: A row, a list of rows, or NULL for a deletion.
     after: Any
     before: Any = None
-    #: Whether it has Kafka Connect's types and the columns' names, and not the wire form.
+    #: Whether the row has Kafka Connect's types and column names, rather than our wire form.
     is_connect: bool = False
     schema: Schema | None = None
-    #: The envelope's, which tells where in the database's log the change is.
+    #: The envelope's `source`, which gives the change's position in the database's log.
     source: Any = None
 
 
 class Truncated(PermanentError):
-    """Other partitions may be ahead of it or behind, so the handler cannot know which rows it is about."""
+    """Debezium's TRUNCATE event. Other partitions may be ahead or behind, so it is unknown which rows it covers."""
 
     def __init__(self, source: Any) -> None:
         super().__init__(
-            "The source table was truncated. Discard this message, and run exchange_verify with --repair: "
-            "that deletes the rows which the topic sent before the truncation, and keeps the later ones."
+            gettext_noop(
+                "The source table was truncated. Discard this message, and run exchange_verify with --repair: "
+                "that deletes the rows which the topic sent before the truncation, and keeps the later ones."
+            )
         )
         self.source = source
 
     def follows(self, source: Any) -> bool:
-        """Whether a change with this `source` certainly came before it."""
+        """Whether the truncation certainly came after the change with this `source`."""
         if isinstance(source, dict) and isinstance(self.source, dict):
             for name in ("lsn", "ts_ms"):
                 if type(source.get(name)) is type(self.source.get(name)) is int:
@@ -70,7 +72,10 @@ def read_event(message: Message, names: AcceptedNames) -> Envelope:
 
 
 def connect_wrapper(value: Any) -> Any:
-    """What another producer sent, if the serde `connect-json` has opened it. Its schema says more than its values."""
+    """Another producer's original schema and payload, if the serde `connect-json` has unwrapped them, or else None.
+
+    The original schema has type details that the unwrapped values lack.
+    """
     schema = isinstance(value, Decoded) and value.wrapper and value.wrapper["schema"]
     return value.wrapper if schema and not is_our_record(str(schema.get("name"))) else None
 
@@ -87,7 +92,7 @@ def _event(message: Message, value: Any, names: AcceptedNames) -> Envelope:
         return _open(value, schema)
     if _is_notice(value, message.key) and not value.keys() <= names.every:
         raise Decline(NO_ROW)
-    # What Debezium's ExtractNewRecordState leaves.
+    # Debezium's ExtractNewRecordState transform flattens the row and adds this field.
     if _DELETED in value and _DELETED not in names.every:
         return (
             Envelope(NULL, value, True, schema)
@@ -98,14 +103,14 @@ def _event(message: Message, value: Any, names: AcceptedNames) -> Envelope:
 
 
 def _is_from_debezium(message: Message, row: dict[str, Any]) -> bool:
-    """A record key alone does not show that: any producer may put one on a row in the wire form."""
+    """Whether a flat row comes from Debezium. A record key alone is no proof: any producer may send one."""
     if _DEBEZIUM_HEADER in message.headers:
         return True
     return str(message.key).startswith("{") and any(map(is_unavailable, row.values()))
 
 
 def _wraps(value: dict[str, Any], names: AcceptedNames) -> bool:
-    """A model may have fields called "schema" and "payload". Then the payload has to show that it is the row."""
+    """Whether the value is Kafka Connect's wrapper, and not the row of a model with fields "schema" and "payload"."""
     payload = value["payload"]
     if not value.keys() <= names.every:
         return True
@@ -113,7 +118,7 @@ def _wraps(value: dict[str, Any], names: AcceptedNames) -> bool:
 
 
 def _is_envelope(value: dict[str, Any], names: AcceptedNames) -> bool:
-    """A model may have fields called "op" or "after". Its flat row then has its other fields beside them."""
+    """Whether the value is Debezium's envelope, and not the flat row of a model with fields such as "op" or "after"."""
     if "op" not in value or not any(name in value for name in ("before", "after", "source")):
         return False
     if not names.every.isdisjoint(value.keys() - _ENVELOPE):
@@ -136,18 +141,20 @@ def _is_notice(value: dict[str, Any], key: Any) -> bool:
 def _open(envelope: dict[str, Any], schema: Schema | None) -> Envelope:
     op, source = envelope["op"], envelope.get("source")
     is_ours = isinstance(source, dict) and source.get("connector") == "kafkabus"
-    # Before its own "t", kafkabus sends a tombstone for each row.
+    # kafkabus's own truncation ("t") can be ignored: a tombstone for each row comes before it.
     if op == "m" or (op == "t" and is_ours):
         raise Decline(NO_ROW)
     if op == "t":
         raise Truncated(source)
     if op not in ("c", "u", "r", "d"):
-        raise PermanentError(f'The envelope has the unknown "op" {str(op)[:20]!r}.')
+        raise PermanentError(gettext_noop('The envelope has the unknown "op" %(op)s.') % {"op": repr(str(op)[:20])})
     if op != "d" and not isinstance(envelope.get("after"), dict):
-        raise PermanentError(f'The envelope has the "op" "{op}", but its "after" is no JSON object.')
+        raise PermanentError(
+            gettext_noop('The envelope has the "op" "%(op)s", but its "after" is no JSON object.') % {"op": op}
+        )
     try:
         parts = connect.fields_of(schema)
     except connect.UNREADABLE:
-        raise PermanentError('The "schema" does not list the fields of an envelope.') from None
+        raise PermanentError(gettext_noop('The "schema" does not list the fields of an envelope.')) from None
     after, is_connect = NULL if op == "d" else envelope["after"], schema is not None or not is_ours
     return Envelope(after, envelope.get("before"), is_connect, parts.get("after") or parts.get("before"), source)

@@ -1,5 +1,9 @@
+"""The `models` handler, under the name that administrators pick."""
+
 from functools import cached_property
 from typing import Any
+
+from django.utils.translation import gettext_noop
 
 from exchange.errors import ExchangeError
 from exchange.handlers import ImportHandler, Message, handler
@@ -17,10 +21,11 @@ class ModelsHandler(ImportHandler):
         Mapping(parameters)
 
     def handle(self, message: Message) -> None:
-        """Only a subclass calls this. The inbox itself takes whole batches, and lets a message wait for a row."""
+        """Write one message. Only subclasses use this: the built-in handler's batches go through ReplicaImport."""
         edit = self.replica.edit(self.subscription.pk, message)
         for needs in apply(self.replica.schema, [edit], on_conflict=lambda: None).values():
-            raise ExchangeError(f"It needs {needs[0].reason}.")
+            text = gettext_noop("The message cannot be written yet. %(cause)s")
+            raise ExchangeError(text % {"cause": needs[0].reason})
         self.replica.advance_sequences([edit])
 
     @cached_property

@@ -7,6 +7,7 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange.handlers import Message, PermanentError
 from exchange.incoming.replica.change import RowChange
@@ -28,7 +29,7 @@ class Mapping:
             raise ValidationError(_('"sequences" is true or false.'))
         #: By a topic's name, or a prefix that ends in *.
         self.targets: dict[str, Target] = {}
-        # Apps last, since a topic's own line wins.
+        # Whole apps come last, because a topic's own entry takes precedence.
         for topic, line in sorted(topics.items(), key=lambda item: _names_app(item[1])):
             try:
                 targets = _of_app(topic, line, self._children()) if _names_app(line) else {topic: Target(line)}
@@ -41,7 +42,10 @@ class Mapping:
         if target := self.targets.get(topic):
             return target
         if not (prefixes := [name for name in self.targets if name.endswith("*") and topic.startswith(name[:-1])]):
-            raise PermanentError(f'The handler\'s "topics" name no model for "{topic}". Add it, and requeue.')
+            raise PermanentError(
+                gettext_noop('The handler\'s "topics" name no model for "%(topic)s". Add it, and requeue.')
+                % {"topic": topic}
+            )
         return self.targets[max(prefixes, key=len)]
 
     def read(self, message: Message) -> RowChange:
@@ -49,7 +53,7 @@ class Mapping:
         try:
             target = self.target(message.topic)
         except PermanentError:
-            # Debezium's notices come in topics of their own, under the same prefix.
+            # Debezium's heartbeats and notices come in topics of their own under the same prefix. Decline those.
             with suppress(PermanentError):
                 read_event(message, AcceptedNames())
             raise
@@ -68,7 +72,7 @@ def _names_app(settings: Any) -> bool:
 
 
 def _of_app(pattern: str, settings: dict[str, Any], embedded: set[type[Model]]) -> dict[str, Target]:
-    """Each model gets the topic that a bus with this pattern sends it to."""
+    """Map each model of an app to the topic that a bus with this pattern would send it to."""
     left_out = settings.get("exclude", [])
     if not pattern.endswith("*") or settings.keys() - {"app", "exclude"} or not isinstance(left_out, list):
         raise ValidationError(_('Map a prefix to an app as in "shop.*": {"app": "shop", "exclude": ["Review"]}.'))

@@ -1,8 +1,10 @@
-"""Compares changes with the tables, and so learns which rows each of them writes and deletes. It only reads."""
+"""Compares changes with the tables, to learn which rows each change writes and deletes. Nothing is written here."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+from django.utils.translation import gettext_noop
 
 from exchange.handlers import PermanentError
 from exchange.incoming.replica.change import Edit, ReplicaRow
@@ -22,7 +24,7 @@ class _Group(NamedTuple):
 
 
 def match(edits: Sequence[Edit]) -> None:
-    """Fill in each one's rows and deletes. Their keys differ. Raises PermanentError."""
+    """Fill in each edit's `rows` and `deletes`. The edits must have different keys. Raises PermanentError."""
     by_target = defaultdict(list)
     for edit in edits:
         edit.rows, edit.deletes = [], []
@@ -45,7 +47,7 @@ def _match_objects(target: Target, edits: list[Edit]) -> None:
         if not change.is_object:
             sets.append(_Group(edit, key, [ReplicaRow(table, fields.copy()) for fields in change.rows]))
         elif is_plain and len(change.rows[0]) == whole:
-            edit.rows.append(ReplicaRow(table, change.rows[0], key))  # Its write does not depend on what is there.
+            edit.rows.append(ReplicaRow(table, change.rows[0], key))  # A whole row can be upserted without a look-up.
         else:
             objects.append(_Group(edit, key, [ReplicaRow(table, change.rows[0].copy())]))
     stored = _stored(table, target.key, objects)
@@ -55,7 +57,10 @@ def _match_objects(target: Target, edits: list[Edit]) -> None:
     for group in objects:
         edit, found, [row] = group
         if len(old := stored[found]) > 1:
-            raise PermanentError(f"{len(old)} rows of {table.model._meta.label} match. Match on unique fields.")
+            raise PermanentError(
+                gettext_noop("%(count)s rows of %(model)s match. Match on unique fields.")
+                % {"count": len(old), "model": table.model._meta.label}
+            )
         row.id, row.exists = ids[row], False
         if row.id in renamed or (target.needs_sent_id and row.id is not None and row.id not in old):
             sets.append(group)  # The key passes from one row to another.
@@ -93,7 +98,7 @@ def _match_links(links: Links, table: Table, owners: _Owners) -> None:
         edit.deletes += [(table, pk) for far_id, pk in stored[key] if far_id not in wanted]
         present = dict(stored[key])
         for far_id, fields in wanted.items():
-            # The key that an owner leaves deletes its links, unless they are written again.
+            # If the owner moves to another key, the old key's edit deletes its links, so write them again.
             if far_id not in present or owner.is_taken:
                 edit.rows.append(row := ReplicaRow(table, fields, exists=False, is_optional=_is_optional(links)))
                 _point(row, links, owner)
@@ -102,7 +107,10 @@ def _match_links(links: Links, table: Table, owners: _Owners) -> None:
 
 
 def _is_optional(links: Links) -> bool:
-    """A row need not wait for those of its own table that it is linked to, or the table would have to arrive whole."""
+    """Whether the owner may be written before its links, which holds for links within one table.
+
+    Otherwise such a table could be written only once all of its rows had arrived.
+    """
     return links.far.related_model is links.near.related_model
 
 
@@ -112,7 +120,10 @@ def _lists(embed: Embed, owners: _Owners) -> Iterator[tuple[Edit, str | None, An
         for row, sent in zip(rows, edit.change.sent, strict=True):
             if embed.name in sent:
                 if not isinstance(listed := sent[embed.name], list):
-                    raise PermanentError(f'"{embed.name}" must be a list, not {type(listed).__name__}.')
+                    raise PermanentError(
+                        gettext_noop('"%(name)s" must be a list, not %(type)s.')
+                        % {"name": embed.name, "type": type(listed).__name__}
+                    )
                 yield edit, row.id, row, listed
         for pk in deleted:
             yield edit, pk, None, []
@@ -133,8 +144,11 @@ def _point(row: ReplicaRow, embed: Embed, owner: ReplicaRow) -> None:
 
 
 def _replace(table: Table, key: Key, groups: list[_Group]) -> None:
-    """A row takes the place of the one with its id, or without ids of the next."""
-    stored, strangers = _stored(table, key, groups), {}
+    """Match each group's rows with the stored rows of its key, and delete the stored rows that are left over.
+
+    A row replaces the stored row with the same id. A row without an id replaces the next stored row.
+    """
+    stored, from_elsewhere = _stored(table, key, groups), {}
     for edit, group_key, rows in groups:
         old = dict.fromkeys(stored[group_key])
         for row in rows:
@@ -144,12 +158,12 @@ def _replace(table: Table, key: Key, groups: list[_Group]) -> None:
                 if old:
                     _take_over(row, next(iter(old)))
             elif not row.exists:
-                strangers[row] = row.id
+                from_elsewhere[row] = row.id
             old.pop(row.id or "", None)
         edit.rows += rows
         edit.deletes += [(table, pk) for pk in old]
-    elsewhere = table.stored(set(strangers.values()), key)
-    for row, pk in strangers.items():
+    elsewhere = table.stored(set(from_elsewhere.values()), key)
+    for row, pk in from_elsewhere.items():
         row.exists, row.is_taken = pk in elsewhere, elsewhere.get(pk) is not None
 
 

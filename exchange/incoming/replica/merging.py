@@ -1,4 +1,4 @@
-"""Makes one edit of all the messages that a key has waiting."""
+"""Merges all the pending messages of one key into one edit."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,13 +17,16 @@ class Pending(NamedTuple):
 @dataclass(slots=True)
 class Merged:
     edit: Edit
-    #: The messages that the edit stands for, and the older ones of which nothing is left in it.
+    #: `kept` are the messages that contribute to the edit. `replaced` are older ones that it overwrites completely.
     kept: list[Item]
     replaced: list[Item] = field(default_factory=list)
 
 
 def rounds(messages: Iterable[Pending]) -> Iterator[list[Pending]]:
-    """A row that is deleted and made again starts from its defaults, so those two are not merged."""
+    """Split the messages wherever a key is deleted and then written again.
+
+    The new row must start from its defaults, so the two messages cannot be merged.
+    """
     together: list[Pending] = []
     deleted: set[Resource] = set()
     for one in messages:

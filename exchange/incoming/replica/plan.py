@@ -4,24 +4,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from django.utils.translation import gettext_noop
+
 from exchange.incoming.replica.change import Edit, ReplicaRow, Resource
 from exchange.incoming.replica.schema import EnforcedKey, ReplicaSchema
 from exchange.incoming.replica.table import Table, matching, parsed, text_in, texts
 from exchange.incoming.replica.value_limits import check_integers
 from exchange.mapping.keys import Key
 
-# A row may have millions that point at it. Once so many are known, it is enough to wait for those.
+# Millions of rows may point at one row. Reading this many is enough to know that its deletion has to wait.
 _REFERRERS = 2000
 
 
 class Need(NamedTuple):
-    """It is met if one of `providers` is written too."""
+    """A condition for writing an edit. It is met if one of `providers` is written too."""
 
+    #: The sentence that a blocked message shows.
     reason: str
     #: A write of any of these may meet it.
     awaited: tuple[Resource, ...]
     providers: Sequence[Edit] = ()
-    #: Set where only this optional row needs it.
+    #: Set if only this optional row has the need, so that the rest of the edit can be written.
     row: ReplicaRow | None = None
 
 
@@ -29,7 +32,7 @@ class Plan:
     def __init__(
         self, schema: ReplicaSchema, edits: Sequence[Edit], known: Mapping[Edit, Need], *, with_unique_keys: bool
     ) -> None:
-        """`known` is what failed writes have shown. Unique keys seldom conflict, so they too wait for a failure."""
+        """`known` has needs that failed writes have revealed. Unique keys are checked only after a failure too."""
         self._schema = schema
         self._edits = edits
         self.rows: dict[Table, list[tuple[Edit, ReplicaRow]]] = defaultdict(list)
@@ -62,11 +65,11 @@ class Plan:
         self.blocked = self._blocked()
 
     def unmet(self) -> dict[Edit, list[Need]]:
-        """For the blocked edits, and for those that are written without an optional row."""
+        """The unmet needs of the blocked edits, and of the edits that are written without an optional row."""
         unmet = {}
         for edit, needs in self._needs.items():
             if some := [need for need in needs if not self._is_met(need, self.blocked)]:
-                # What is missing altogether explains more than what waits in its turn.
+                # Needs without any provider come first, since they explain the wait best.
                 unmet[edit] = sorted(some, key=lambda need: bool(need.providers))
         return unmet
 
@@ -79,17 +82,19 @@ class Plan:
         return self._writers[resource][1].fields.keys() & key.lookups if self.is_written(resource) else {*key.lookups}
 
     def _claim_rows(self) -> None:
-        """An embedded row has one owner at a time. An old message must not take it from the present one."""
+        """Find each row's writer. An embedded row has one owner at a time, and an old message must not take it over."""
         for edit in self._edits:
             for row in edit.rows:
                 for resource in resources_of(self._schema, row):
                     first, _row = self._writers.setdefault(resource, (edit, row))
                     if first is not edit and not resource.field:
-                        self._needs[edit].append(Need(f"another message that holds {resource}", (first.key,)))
+                        reason = gettext_noop("Waits for another message that holds %(row)s.") % {"row": resource}
+                        self._needs[edit].append(Need(reason, (first.key,)))
                 if row.is_taken and row.id is not None:
                     resource = Resource(row.table.parts[-1], row.id)
                     giver = [self._deleters[resource]] if resource in self._deleters else []
-                    self._needs[edit].append(Need(f"{resource} to leave its present owner", (resource,), giver))
+                    reason = gettext_noop("Waits for %(row)s to leave its present owner.") % {"row": resource}
+                    self._needs[edit].append(Need(reason, (resource,), giver))
 
     def _require_parents(self, table: Table, reference: EnforcedKey) -> None:
         pointing = list(self._pointing(table, reference))
@@ -100,12 +105,13 @@ class Plan:
         for text, edit, row in pointing:
             if text not in present:
                 parent = reference.resource(text)
-                need = Need(f"{parent} to arrive", (parent,), self._writer(parent), row if row.is_optional else None)
+                reason = gettext_noop("Waits for %(row)s to arrive.") % {"row": parent}
+                need = Need(reason, (parent,), self._writer(parent), row if row.is_optional else None)
                 if need.providers != [edit]:
                     self._needs[edit].append(need)
 
     def _require_no_referrers(self, table: Table, reference: EnforcedKey) -> None:
-        """A key may go once nothing points at it, or if another edit writes it again."""
+        """A referenced key may be removed only once nothing points at it, or if another edit writes it again."""
         if not (leaving := self._leaving(table, reference)):
             return
 
@@ -113,7 +119,8 @@ class Plan:
             parent = reference.resource(text)
             providers = [*movers, *self._writer(parent)]
             if leaving[text] not in providers:
-                reason = f"{reference.model._meta.label} to stop pointing at {parent}"
+                sentence = gettext_noop("Waits for %(model)s to stop pointing at %(row)s.")
+                reason = sentence % {"model": reference.model._meta.label, "row": parent}
                 self._needs[leaving[text]].append(Need(reason, (referrer, parent), providers))
             return bool(providers)
 
@@ -146,10 +153,13 @@ class Plan:
                     continue
                 holder = Resource(table.parts[-1], pk)
                 movers = self._movers(holder, key, text)
-                self._needs[edit].append(Need(f"{holder} to give up its {names}", (holder,), movers))
+                sentence = gettext_noop("Waits for %(row)s to give up its %(fields)s.")
+                reason = sentence % {"row": holder, "fields": names}
+                self._needs[edit].append(Need(reason, (holder,), movers))
                 self.displaced.append((table, pk, key, edit))
             if (rival := first.setdefault(text, edit)) is not edit:
-                self._needs[edit].append(Need(f"another message with the same {names}", (rival.key,)))
+                reason = gettext_noop("Waits for another message with the same %(fields)s.") % {"fields": names}
+                self._needs[edit].append(Need(reason, (rival.key,)))
 
     def _pointing(self, table: Table, reference: EnforcedKey) -> Iterator[tuple[str, Edit, ReplicaRow]]:
         for edit, row in self.rows.get(table, ()):

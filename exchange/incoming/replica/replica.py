@@ -28,7 +28,7 @@ class Replica:
         self._mappings = {self._pk: self.mapping}
         targets = {self._pk: self.mapping.read_by(subscription.topic)}
         for pk, topic, its_parameters in self._others:
-            with suppress(ValidationError):  # Its own messages report that.
+            with suppress(ValidationError):  # That subscription's own messages report the error.
                 self._mappings[pk] = Mapping(its_parameters)
                 targets[pk] = self._mappings[pk].read_by(topic)
         self.schema = ReplicaSchema(targets)
@@ -36,7 +36,7 @@ class Replica:
         self.neighbours = self.schema.neighbours(self._pk)
         models = [table.model for some in targets.values() for target in some for table in target.tables]
         self._versions = TableVersions(models)
-        # Some table changed while the mappings were read, so their foreign keys do not meet.
+        # True if a table changed while the mappings were read. Their models then come from different registries.
         self._is_mixed = len({model._meta.apps for model in models if is_table(model)}) > 1
 
     def is_outdated(self) -> bool:

@@ -30,7 +30,7 @@ class EnforcedKey(NamedTuple):
 
 class ReplicaSchema:
     def __init__(self, targets: dict[int, list[Target]]) -> None:
-        """`targets` are by subscription."""
+        """`targets` is keyed by subscription id."""
         self._targets = targets
         every = [target for some in targets.values() for target in some]
         with_topics = {target.table.parts[-1] for target in every}
@@ -61,7 +61,7 @@ class ReplicaSchema:
         return written is not None and (foreign_key.attname in written or foreign_key.remote_field.on_delete is CASCADE)
 
     def unique_keys(self, table: Table) -> Iterator[Key]:
-        """Those that are plain lists of columns, other than the primary key."""
+        """The table's unique constraints that are plain lists of columns, other than the primary key."""
         for part in table.parts:
             names = {field.column: field.attname for field in part._meta.local_concrete_fields}
             own = {field.column for field in part._meta.pk_fields}
@@ -70,7 +70,7 @@ class ReplicaSchema:
                     yield Key(table.model, [names[column] for column in columns])
 
     def rank(self, model: type[Model]) -> tuple[int, int]:
-        """Above that of its parents. A cycle is cut at a foreign key that is checked only at the end."""
+        """A sort key that puts a model after its parents. A cycle is cut at a deferred foreign key."""
         return self._depth(model, only_immediate=True), self._depth(model, only_immediate=False)
 
     def neighbours(self, subscription_id: int) -> set[int]:
@@ -83,18 +83,18 @@ class ReplicaSchema:
         return found
 
     def _depth(self, model: type[Model], *, only_immediate: bool) -> int:
-        if (place := (model, only_immediate)) not in self._depths:
-            self._depths[place] = 0
+        if (cache_key := (model, only_immediate)) not in self._depths:
+            self._depths[cache_key] = 0
             parents = [
                 self._depth(reference.parent, only_immediate=only_immediate)
                 for reference in self.references_from(model)
                 if not only_immediate or reference.key.fields[0].column in self.constraints(model).immediate
             ]
-            self._depths[place] = max(parents, default=0) + 1
-        return self._depths[place]
+            self._depths[cache_key] = max(parents, default=0) + 1
+        return self._depths[cache_key]
 
     def _is_pointed_at(self, target: Target) -> bool:
-        """Whether some message gives the ids of its rows. Its own lists follow their owner, whatever its id."""
+        """Whether other replicated rows refer to the target's rows by id. Its own embedded lists do not count."""
         own = {(table.parts[-1], embed.pointer) for embed, table in (*target.children, *target.links)}
         return any(
             field.target_field.primary_key and field.target_field.model in target.table.parts
@@ -104,7 +104,7 @@ class ReplicaSchema:
         )
 
     def _touched(self, targets: list[Target]) -> set[type[Model]]:
-        """The replicas that these write or point at."""
+        """The replicated models that these targets write or point at."""
         own = {part for target in targets for table in target.tables for part in table.parts}
         return own | {key.target_field.model for model in own for key in _foreign_keys(model)} & self._written.keys()
 
@@ -120,7 +120,7 @@ class ReplicaSchema:
         ]
 
     def _references_to(self, parent: type[Model]) -> list[EnforcedKey]:
-        """Those that a deletion has to wait for: a replica's, and a local model's that protect the row."""
+        """The foreign keys that a deletion from `parent` has to wait for: replicated ones, and local PROTECT ones."""
         awaited = [
             field
             # A table without a primary key is written through a model that is in no registry.
@@ -131,7 +131,10 @@ class ReplicaSchema:
         return [one for field in awaited for one in self.references_from(field.model) if one.key.fields[0] is field]
 
     def _protects(self, foreign_key: Any) -> bool:
-        """Not where the same message's cascade could take the local row away, or it would wait for itself."""
+        """Whether a local PROTECT key makes a deletion wait.
+
+        It does not if a replicated row's cascade could delete the local row: the message might wait for itself.
+        """
         if foreign_key.remote_field.on_delete is not PROTECT:
             return False
         seen, owners = set(), {foreign_key.model}

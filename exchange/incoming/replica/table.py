@@ -6,6 +6,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import FileField, Model, QuerySet
+from django.utils.translation import gettext_noop
 from more_itertools import chunked
 
 from exchange.db.reading import reader_class
@@ -32,7 +33,7 @@ class Table:
         self.converters = {
             field.attname: converter(field) for field in writable if set(names_of(field)).isdisjoint(exclude)
         }
-        #: For the columns that Python has to call by another name.
+        #: From a column's name in messages to its attribute name, where the two differ.
         self.attributes = {wire_name(f): f.attname for f in meta.concrete_fields if wire_name(f) != f.attname}
         self.writable = writable
         self.files = [field for field in writable if isinstance(field, FileField)]
@@ -40,7 +41,7 @@ class Table:
         self._has_auto_id = self.parts[0]._meta.auto_field is not None
 
     def leave_parents(self) -> None:
-        """For a model whose parent has a topic of its own."""
+        """Stop writing the parent models' tables, because the parent has a topic of its own."""
         self.parts = self.parts[-1:]
         self.writable = [field for field in self.writable if field.model is self.parts[0]]
         self.converters = {f.attname: self.converters[f.attname] for f in self.writable if f.attname in self.converters}
@@ -52,9 +53,12 @@ class Table:
         return {self.attributes.get(name, name): value for name, value in sent.items() if name not in taken}
 
     def convert(self, sent: Any, *, keep_id: bool) -> Fields:
-        """Names that the model lacks are passed over, so a sender may be a migration ahead."""
+        """Convert a sent row to field values. Unknown names are ignored, so the sender may be a migration ahead."""
         if not isinstance(sent, dict):
-            raise PermanentError(f"A row of {self.model._meta.label} is a JSON object, not {type(sent).__name__}.")
+            raise PermanentError(
+                gettext_noop("A row of %(model)s is a JSON object, not %(type)s.")
+                % {"model": self.model._meta.label, "type": type(sent).__name__}
+            )
         fields = {}
         for name, convert in self.converters.items():
             if name in sent and (keep_id or not self._has_auto_id or name not in self.ids):
@@ -66,15 +70,20 @@ class Table:
         return fields
 
     def check_names(self, sent: dict[str, Any], *, embedded: Collection[str] = (), given: Collection[str] = ()) -> None:
-        """Refuse what was meant for some other model, or it would leave a blank row. `given` come from elsewhere."""
+        """Refuse a row that seems meant for another model, since it would be written blank.
+
+        `given` names the fields whose values come from elsewhere, such as the message's key.
+        """
         if sent and (sent.keys() >= self.converters.keys() or self.converters.keys() <= {*sent, *given}):
             return
         known = [field.attname for field in self.model._meta.concrete_fields]
         misspelt = {name.lower() for name in sent} & {name.lower() for name in self.converters.keys() - {*sent, *given}}
         if misspelt or sent.keys().isdisjoint([*known, *embedded]):
             raise PermanentError(
-                f"The message's names do not match those of {self.model._meta.label}. "
-                f"It has: {', '.join(sent)[:500] or 'none'}. The model has: {', '.join(known)}."
+                gettext_noop(
+                    "The message's names do not match those of %(model)s. It has: %(sent)s. The model has: %(known)s."
+                )
+                % {"model": self.model._meta.label, "sent": ", ".join(sent)[:500] or "none", "known": ", ".join(known)}
             )
 
     def with_ids(self, ids: Collection[str]) -> Iterator[QuerySet[Any]]:
@@ -86,13 +95,13 @@ class Table:
 
 
 def text_in(fields: Fields, key: Key) -> str | None:
-    """None where a part of the key is missing or null."""
+    """The key's text in these fields. None if a part of the key is missing or null."""
     values = tuple(map(fields.get, key.lookups))
     return None if None in values or key.stores_null(values) else key.text(values)
 
 
 def parsed(key: Key, keys: Collection[str]) -> list[Values]:
-    """Without those that no row can have."""
+    """Parse key texts, leaving out those that no row can have."""
     found = [values for values in map(key.parse, keys) if values is not None]
     return [values for values in found if all(map(fits_sqlite, values))] if connection.vendor == "sqlite" else found
 
@@ -103,5 +112,5 @@ def matching(model: type[Model], key: Key, keys: Sequence[Values]) -> Iterator[Q
 
 
 def texts(rows: QuerySet[Any], *keys: Key) -> Iterator[Any]:
-    """As texts, since Django cannot load all that a column can hold."""
+    """Each row's values of these keys, as texts, since Django cannot load every value that a column can hold."""
     return reader_class().key_texts(rows, *keys)

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from exchange.formats import jsontext
 from exchange.formats.schemas.keys import text_of
@@ -32,7 +33,7 @@ class Target:
     def __init__(self, settings: Any) -> None:
         _check(settings)
         match, children, exclude = (settings.get(name, []) for name in _LISTS)
-        # The mirror of a source, so the same names mean the same.
+        # A target mirrors a source, so a Document gives its settings the same meaning.
         document = Document(
             settings["model"], key_fields=match, fields=[], exclude=exclude, children=children, related=[]
         )
@@ -42,7 +43,7 @@ class Target:
         self.key = document.key
         self.table = Table(document.model, exclude)
         self.by_id = self.key.lookups == self.table.primary.lookups
-        #: Whether a row that matches must make way if it has another id than the one sent. The schema sets it.
+        #: Whether a matching row must be replaced if its id differs from the one sent. ReplicaSchema sets this.
         self.needs_sent_id = False
         self.links = [(embed, Table(embed.through)) for embed in document.embeds if isinstance(embed, Links)]
         self.children = [
@@ -63,7 +64,10 @@ class Target:
         return [self.table, *(table for _embed, table in (*self.children, *self.links))]
 
     def leave(self, with_topics: Collection[type[Model]], as_children: Collection[type[Model]]) -> None:
-        """A row gets one writer: its own topic before a list of children, and that before a list of keys."""
+        """Stop writing the tables that have a better writer.
+
+        A table's own topic wins over an embedded list of children, which wins over a many-to-many list of keys.
+        """
         self.children = [(embed, table) for embed, table in self.children if table.parts[-1] not in with_topics]
         whole = {*with_topics, *as_children}
         self.links = [(embed, table) for embed, table in self.links if table.parts[-1] not in whole]
@@ -79,13 +83,19 @@ class Target:
         if self._has_other_names:
             sent = list(map(self._by_attribute, sent))
         if len(sent) > 1 and is_keyless(self.table.model):
-            raise PermanentError(f"{self.table.model._meta.label} has no primary key, so a key can have only one row.")
+            raise PermanentError(
+                gettext_noop("%(model)s has no primary key, so a key can have only one row.")
+                % {"model": self.table.model._meta.label}
+            )
         names = self.key.lookups
         rows = [self.table.convert(one, keep_id=self.by_id or is_set) for one in sent]
         for one in sent:
             self.table.check_names(one, embedded=self._embedded, given=names)
             for name in self._unlisted.intersection(one):
-                raise PermanentError(f'The message holds "{name}". List it under "children" or "exclude".')
+                raise PermanentError(
+                    gettext_noop('The message holds "%(name)s". List it under "children" or "exclude".')
+                    % {"name": name}
+                )
         if rows and all(name in rows[0] for name in names):
             key = tuple(rows[0][name] for name in names)
             # A row that is sent with its id is found by that, whatever else changes.
@@ -96,7 +106,7 @@ class Target:
             for row in rows:
                 row.update(self._key_fields(key))
         if self.key.is_single and key[0] is None:
-            raise PermanentError(f'The message has no "{names[0]}" to match on.')
+            raise PermanentError(gettext_noop('The message has no "%(name)s" to match on.') % {"name": names[0]})
         unavailable = self._connect.unavailable(event.after) if event.is_connect else frozenset()
         return RowChange(self, key, sent, rows, is_set, unavailable, event.source)
 
@@ -105,21 +115,25 @@ class Target:
         return ConnectRows(self.table, self.key.lookups, {embed.name: table for embed, table in self.children})
 
     def _sent_key(self, message: Message) -> Any:
-        """A bus's record key with names that the model lacks counts by its order, as its text would."""
+        """The message's key. A bus's record key whose names the model lacks is read by the order of its fields."""
         key, is_ours = message.key, (message.headers.get("ce_source") or "").startswith("/kafkabus/")
         if not (is_ours and isinstance(key, Decoded) and len(key) == len(self.key.lookups)):
             return key
         return text_of(key) if self._connect.names.every.isdisjoint(key) else key
 
     def _key_of(self, key: Any, event: Envelope) -> Values:
-        """For a deletion, or a row that lacks its key."""
+        """The key's values for a deletion, or for a row that lacks its key fields."""
         if record := self._connect.record_key(key):
             return self._key_in(record)
         if event.is_connect and (record := self._connect.old_key(event)):
             return self._key_in(record)
         is_text = self.key.is_single and isinstance(key, str) and self.key.parse(key) is not None
         if isinstance(parsed_key(key), dict) and (event.is_connect or not is_text):
-            raise PermanentError(f"The key {str(key)[-100:]!r} lacks {self._other_key}")
+            text = gettext_noop(
+                "The key %(key)s lacks %(fields)s, which rows are matched on. "
+                "List that in Debezium's message.key.columns."
+            )
+            raise PermanentError(text % {"key": repr(str(key)[-100:]), "fields": ", ".join(self.key.lookups)})
         return self._parse_key(key)
 
     def _key_in(self, record: dict[str, Any]) -> Values:
@@ -127,13 +141,15 @@ class Target:
         return tuple(map(fields.get, self.key.lookups))
 
     def _require_same_key(self, event: Envelope, key: Values) -> None:
-        """Debezium sends a change of its own key as a deletion and an insert. This one would leave the old row."""
-        if (old := self._connect.old_key(event)) and self.key.text(self._key_in(old)) != self.key.text(key):
-            raise PermanentError(f"The update changes {self._other_key}")
+        """Refuse an update that changes the fields that rows are matched on, since the old row would stay behind.
 
-    @property
-    def _other_key(self) -> str:
-        return f"{', '.join(self.key.lookups)}, which rows are matched on. List that in Debezium's message.key.columns."
+        Debezium sends a change as a deletion and an insert only for the columns of its own key.
+        """
+        if (old := self._connect.old_key(event)) and self.key.text(self._key_in(old)) != self.key.text(key):
+            text = gettext_noop(
+                "The update changes %(fields)s, which rows are matched on. List that in Debezium's message.key.columns."
+            )
+            raise PermanentError(text % {"fields": ", ".join(self.key.lookups)})
 
     def _by_attribute(self, sent: Any) -> Any:
         named = self.table.by_attribute(sent)
@@ -143,7 +159,7 @@ class Target:
         return named
 
     def _key_fields(self, key: Values) -> Fields:
-        """The parts of a key must fit their columns like any other value."""
+        """The key as field values, checked against their columns like any other value."""
         parts = list(zip(self.key.lookups, self.key.types, key, strict=True))
         sent = {name: jsontext.plain(value) for name, kind, value in parts if not is_custom(kind)}
         return {name: value for name, _kind, value in parts} | self.table.convert(sent, keep_id=True)
@@ -151,7 +167,10 @@ class Target:
     def _parse_key(self, key: Any) -> Values:
         text = jsontext.dumps(key).decode() if isinstance(key, list) else str(key)
         if key is NULL or key is None or (values := self.key.parse(text)) is None:
-            raise PermanentError(f"Neither the key {text[:100]!r} nor the value gives {', '.join(self.key.lookups)}.")
+            raise PermanentError(
+                gettext_noop("Neither the key %(key)s nor the value gives %(fields)s.")
+                % {"key": repr(text[:100]), "fields": ", ".join(self.key.lookups)}
+            )
         return values
 
 

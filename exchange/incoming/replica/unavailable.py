@@ -1,6 +1,8 @@
-"""A value that Debezium could not read is left as the row has it. That is right only if the row has it."""
+"""A column that Debezium could not read keeps its stored value. These checks refuse a message if that is unsafe."""
 
 from collections.abc import Iterable
+
+from django.utils.translation import gettext_noop
 
 from exchange.handlers import PermanentError
 from exchange.incoming.overtaking import overtaken
@@ -10,17 +12,24 @@ from exchange.models import IncomingMessage, Subscription
 
 
 def require_rows(edits: Iterable[Edit]) -> None:
-    """For edits that are matched. A new row would get its field's default."""
+    """Refuse a partial row that does not exist yet: it would get the field's default. Call it after `match`."""
     for edit in edits:
         if edit.change.unavailable and not edit.rows[0].exists:
             raise PermanentError(
-                f"{_lack(edit.change)}, and there is no row here that has it. Correct the message, or have the row "
-                "sent again. REPLICA IDENTITY FULL on the source table prevents this."
+                gettext_noop(
+                    "Debezium did not send %(fields)s of %(model)s, and there is no row here that has it. "
+                    "Correct the message, or have the row sent again. "
+                    "REPLICA IDENTITY FULL on the source table prevents this."
+                )
+                % _unsent(edit.change)
             )
 
 
 def require_no_dead_letters(subscription: Subscription, merged: Iterable[Merged]) -> None:
-    """A dead letter may hold the value, and would be cancelled as old once this message had passed it."""
+    """Refuse a partial row if an earlier dead letter of its key may hold the missing value.
+
+    Once this message was applied, the dead letter would be cancelled as outdated, and the value lost.
+    """
     lacking = {one.kept[0].stored.lane: one for one in merged if one.edit.change.unavailable}
     if not lacking:
         return
@@ -33,10 +42,13 @@ def require_no_dead_letters(subscription: Subscription, merged: Iterable[Merged]
     }
     for pk in sorted(earlier.keys() - overtaken(list(earlier))):
         raise PermanentError(
-            f"{_lack(earlier[pk].edit.change)}, which an earlier dead letter of this key may hold. "
-            "Requeue or discard that one, and then requeue this."
+            gettext_noop(
+                "Debezium did not send %(fields)s of %(model)s, which an earlier dead letter of this key may hold. "
+                "Requeue or discard that one, and then requeue this."
+            )
+            % _unsent(earlier[pk].edit.change)
         )
 
 
-def _lack(change: RowChange) -> str:
-    return f"Debezium did not send {', '.join(sorted(change.unavailable))} of {change.target.table.model._meta.label}"
+def _unsent(change: RowChange) -> dict[str, str]:
+    return {"fields": ", ".join(sorted(change.unavailable)), "model": change.target.table.model._meta.label}

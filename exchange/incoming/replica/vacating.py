@@ -1,4 +1,4 @@
-"""Frees a row's unique values, by giving it ones that nobody wants until it is written or deleted."""
+"""Frees a row's unique values by giving it temporary ones, until the row itself is written or deleted."""
 
 import datetime as dt
 import ipaddress
@@ -23,7 +23,7 @@ _FAR_OFF = dt.datetime(9000, 1, 1, 23, 59, 59, 999_999, dt.UTC)
 
 
 def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
-    """Change one of these fields. `number` is new."""
+    """Give one of the named fields a temporary value. A different `number` gives a different value."""
     fields = [field for field in table.writable if field.attname in names and field.attname not in table.ids]
     for field in sorted(filterfalse(is_fixed, fields), key=lambda field: field.is_relation):
         spare = None if field.null else _spare(stored_as(field), number)
@@ -34,7 +34,7 @@ def vacate(table: Table, pk: str, names: Collection[str], number: int) -> None:
 
 
 def vacate_changed(table: Table, rows: Collection[ReplicaRow]) -> None:
-    """For an index that does not say which fields it has: all that the rows will change anyway."""
+    """Vacate every field that the rows are about to change. This serves indexes whose columns are unknown."""
     stored = {row.id: row for row in rows if row.id is not None and row.exists is not False}
     for name in table.converters.keys() - table.ids if len(stored) > 1 else ():
         key = Key(table.model, [name])
@@ -45,6 +45,7 @@ def vacate_changed(table: Table, rows: Collection[ReplicaRow]) -> None:
 
 
 def _spare(kind: Any, number: int) -> object:
+    """A value of this type that real data is unlikely to have, or None if none is known."""
     if is_djangos(kind) or isinstance(kind, models.IntegerField | models.UUIDField):
         return next((make(kind, number) for base, make in _SPARES if isinstance(kind, base)), None)
     return None

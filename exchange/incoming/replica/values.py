@@ -1,7 +1,7 @@
-"""One field's value, read back from what the built-in export handler writes.
+"""Converts one value from the wire form to a field's value.
 
-Django's field reads the usual values. What it refuses or would change goes to PostgreSQL as a literal of the
-column's real type, and does not fit on SQLite.
+Django's field converts the usual values. A value that Django refuses or would change goes to PostgreSQL as a literal of
+the column's real type. On SQLite such a value is refused.
 """
 
 import ipaddress
@@ -19,6 +19,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import connection, models
 from django.utils import timezone
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.postgresql import literals
@@ -43,9 +44,9 @@ def sent_value(message: Message) -> Any:
 
 
 def converter(field: AnyField) -> Converter:
-    """The function gives a value of the field, or a RawValue.
+    """The converter for this field, which returns a value of the field or a RawValue.
 
-    It raises ValidationError, ValueError, TypeError or ArithmeticError for what does not fit.
+    For a value that does not fit, it raises ValidationError, ValueError, TypeError or ArithmeticError.
     """
     kind, column = stored_as(field), _Column(field)
     if isinstance(kind, models.JSONField):
@@ -78,7 +79,7 @@ class _Column:
 
     @cached_property
     def type(self) -> str:
-        """Asked only once an unusual value comes. Empty on SQLite."""
+        """The column's SQL type, or "" on SQLite. It is looked up only when an unusual value arrives."""
         return db.database().column_type(self.field)
 
     @cached_property
@@ -90,7 +91,7 @@ class _Column:
         return self.field.model._meta.managed or db.database().has_declared_types([self.field])
 
     def raw(self, value: Any) -> RawValue | None:
-        # What the host's own code refuses stays refused, unless Python has no such value.
+        # If the host's own field refuses a value, it stays refused, unless Python has no type that can hold it.
         if not self.takes_literals or (self.is_hosts and not _is_beyond_python(form_of(self._member), value)):
             return None
         with suppress(*_UNFIT):
@@ -123,9 +124,12 @@ def _reader(kind: Any, column: _Column) -> Converter:
 
 
 def _cast(read: Converter, column: _Column, value: Any) -> Any:
-    """Django casts an array or a range to the field's type, and has one null for the items of an array of JSON."""
+    """Refuse an array or a range that Django would spoil, so that it is written as a literal instead.
+
+    Django casts it to the field's declared type, and cannot tell JSON's null from NULL in an array's items.
+    """
     if not column.is_as_declared or has_json(column.field):
-        raise ValueError(f"the value does not fit the type {column.type}")
+        raise ValueError(gettext_noop("the value does not fit the type %(type)s") % {"type": column.type})
     return read(value)
 
 
@@ -140,7 +144,7 @@ def _item_reader(kind: Any, column: _Column) -> Converter:
         # Django casts the array to the field's type, which cuts a text short and rounds a decimal.
         is_cut = isinstance(item, str) and len(item) > (kind.max_length or len(item))
         if is_cut or (isinstance(item, Decimal) and not _has_digits(kind, item)):
-            raise ValueError("an item is longer than the field allows")
+            raise ValueError(gettext_noop("an item is longer than the field allows"))
         return item
 
     return read_item
@@ -193,7 +197,7 @@ def _hstore(value: Any) -> dict[str, Any]:
 def _text(value: Any) -> Any:
     if isinstance(value, str):
         if "\0" in value:
-            raise ValueError("a text cannot hold the character NUL")
+            raise ValueError(gettext_noop("a text cannot hold the character NUL"))
         if not value.isascii():
             value.encode()  # Refuses half of a surrogate pair.
     return value
@@ -207,7 +211,7 @@ def _float(kind: Any, column: _Column, value: Any) -> Any:
     number = kind.to_python(expect(value, types.SCALARS))
     if type(value) is not float:
         if math.isinf(number) and Decimal(value).is_finite():
-            raise ValueError("the number is too large for a float")
+            raise ValueError(gettext_noop("the number is too large for a float"))
         if isinstance(value, str) and column.member_type == "numeric":
             raise ValueError("a float would round the number")
     if not number and column.takes_literals and math.copysign(1, number) < 0:
@@ -215,24 +219,24 @@ def _float(kind: Any, column: _Column, value: Any) -> Any:
     return number
 
 
-def _moment(kind: Any, column: _Column, value: Any) -> Any:
-    moment = kind.to_python(expect(value, str))
-    if moment.tzinfo and not settings.USE_TZ:
-        moment = moment.astimezone(timezone.get_default_timezone())
-        if column.takes_literals and moment.replace(fold=1 - moment.fold).utcoffset() != moment.utcoffset():
+def _datetime(kind: Any, column: _Column, value: Any) -> Any:
+    parsed = kind.to_python(expect(value, str))
+    if parsed.tzinfo and not settings.USE_TZ:
+        parsed = parsed.astimezone(timezone.get_default_timezone())
+        if column.takes_literals and parsed.replace(fold=1 - parsed.fold).utcoffset() != parsed.utcoffset():
             raise ValueError("the zone's clocks show this time twice")
-        return moment.replace(tzinfo=None)
-    if not moment.tzinfo and settings.USE_TZ:
+        return parsed.replace(tzinfo=None)
+    if not parsed.tzinfo and settings.USE_TZ:
         if column.member_type in ("timestamp without time zone", "date"):
             raise ValueError("a zone would change the digits")
-        return timezone.make_aware(moment, timezone.get_default_timezone())
-    return moment
+        return timezone.make_aware(parsed, timezone.get_default_timezone())
+    return parsed
 
 
 def _time(kind: Any, column: _Column, value: Any) -> Any:
     # Django drops an offset, and Python 3.14 reads the end of the day as its start.
     if expect(value, str).startswith("24"):
-        raise ValueError(f"{value} is not a time of the day")
+        raise ValueError(gettext_noop("%(value)s is not a time of the day") % {"value": value})
     if not {"+", "-"}.isdisjoint(value) and column.member_type == "time with time zone":
         raise ValueError("the time has an offset")
     return kind.to_python(value)
@@ -243,7 +247,7 @@ def _binary(kind: Any, _column: _Column, value: Any) -> Any:
     return bytes(data) if isinstance(data, memoryview) else data
 
 
-def _address(kind: Any, column: _Column, value: Any) -> Any:
+def _ip_address(kind: Any, column: _Column, value: Any) -> Any:
     if "/" in expect(value, str) and not column.takes_literals:
         return str(ipaddress.ip_interface(value))
     if address := kind.to_python(value):
@@ -253,10 +257,10 @@ def _address(kind: Any, column: _Column, value: Any) -> Any:
 
 _READERS = (
     (models.FloatField, _float),
-    (models.DateTimeField, _moment),
+    (models.DateTimeField, _datetime),
     (models.TimeField, _time),
     (models.BinaryField, _binary),
-    (models.GenericIPAddressField, _address),
+    (models.GenericIPAddressField, _ip_address),
     (models.FileField | models.FilePathField, _file),
 )
 
@@ -276,5 +280,5 @@ def _standard_json(value: Any) -> Any:
             json.loads(written)  # As Django will.
         value = RawValue(written.decode(), written.decode())
     if b"\\u0000" in written and b"\\u0000" in written.replace(b"\\\\", b"") and connection.vendor == "sqlite":
-        raise ValueError("JSON cannot hold the character NUL")
+        raise ValueError(gettext_noop("JSON cannot hold the character NUL"))
     return value

@@ -24,21 +24,22 @@ from exchange.incoming.replica.vacating import vacate_changed
 from exchange.mapping.rows import all_rows, has_own_loading
 from exchange.mapping.tables.columns import for_writing, is_fixed
 
-#: By the fields to update, which are None for a new row, and by whether the row has an id.
+#: Rows that one statement can write, grouped by the fields to update (None for new rows) and by having an id.
 _Alike = dict[tuple[tuple[str, ...] | None, bool], list[ReplicaRow]]
 
 
 class Conflict(Exception):
-    """Rows that some index refuses. One on an expression, or with a condition, does not say which row is in the way."""
+    """Rows that an index refuses. An expression index or a partial index does not say which row is in the way."""
 
     def __init__(self, causes: dict[ReplicaRow, str]) -> None:
         self.causes = causes
 
 
 def write(schema: ReplicaSchema, table: Table, rows: Sequence[ReplicaRow], *, afresh: bool = False) -> None:
-    """With `afresh`, rows that exist are first taken out of the table, so that they cannot be in each other's way.
+    """Insert or update the rows.
 
-    It then raises Conflict for those that still do not fit.
+    With `afresh`, existing rows are deleted first where that is safe, so that they cannot block each other. Rows that
+    an index still refuses then raise Conflict.
     """
     for row in rows:
         if row.owner:
@@ -66,7 +67,7 @@ def write(schema: ReplicaSchema, table: Table, rows: Sequence[ReplicaRow], *, af
         return
     causes = _refused_among(schema, table, alike, set(rows))
     if causes and len(rows) > 1 and not takes_out:
-        # The rows that were written have made way. The others may still be in each other's.
+        # The written rows have freed their old values. The refused rows may still block each other.
         vacate_changed(table, causes)
         causes = _refused_among(schema, table, alike, causes)
     if causes:
@@ -84,7 +85,7 @@ def _refused_among(
 
 
 def _instance(table: Table, fields: Fields) -> Model:
-    """File names are put in last, or Django would open an image to measure it, and store NULL as ""."""
+    """Build an instance. File names are set last, or Django would open an image to measure it, and store NULL as ""."""
     files = [(field, fields.pop(field.attname)) for field in table.files if field.attname in fields]
     instance = table.model(**fields)
     for field, name in files:
@@ -119,7 +120,7 @@ def _refused(
 
 
 def _upsert(schema: ReplicaSchema, table: Table, rows: Sequence[ReplicaRow]) -> bool:
-    """The tuned path, for whole rows of one table under their own ids."""
+    """The fast path, for whole rows of one table under their own ids. Returns False if it does not apply."""
     [part, *others], whole = table.parts, len(table.writable)
     if others or has_own_loading(table.model) or not schema.constraints(part).can_upsert(part):
         return False
@@ -129,7 +130,7 @@ def _upsert(schema: ReplicaSchema, table: Table, rows: Sequence[ReplicaRow]) -> 
 
 
 def _unsent_columns(table: Table, rows: Sequence[ReplicaRow]) -> dict[str | None, Fields]:
-    """An upsert is checked as an insert first, so it needs the whole row."""
+    """The stored values of columns that were not sent. An upsert is checked as an insert first, so it needs them."""
     partial = {row.id: row for row in rows if row.exists and row.id and len(row.fields) < len(table.writable)}
     names = [f.attname for f in table.writable if any(f.attname not in row.fields for row in partial.values())]
     kept: dict[str | None, Fields] = {}
@@ -149,7 +150,7 @@ def _can_be_taken_out(constraints: Constraints, part: type[Model]) -> bool:
 
 
 def _stamp(table: Table, row: ReplicaRow) -> tuple[str, ...]:
-    """Set the `auto_now` fields that were not sent, and name them."""
+    """Set the `auto_now` fields that were not sent, and return their names."""
     is_new = not row.exists
     stamps = [
         field
@@ -172,7 +173,7 @@ def _changeable(part: type[Model], updated: Collection[str]) -> list[Any]:
 
 
 def _uncast(field: Any) -> Any:
-    """Django casts an array or a range to the field's type. A literal or NULL must take the column's own."""
+    """The field without Django's cast of arrays and ranges. A literal or NULL must take the column's real type."""
     if not hasattr(field, "base_field"):
         return field
     name = "get_placeholder_sql" if django.VERSION >= (6, 1) else "get_placeholder"
@@ -221,7 +222,7 @@ def _insert(part: type[Model], rows: list[ReplicaRow], updated: Collection[str] 
 
 
 def _update_or_insert(part: type[Model], rows: list[ReplicaRow], updated: Collection[str]) -> None:
-    """Where the model's key has no constraint of its own, as in a partitioned table. An update can move the row."""
+    """Write without ON CONFLICT, for a key that has no unique constraint, as in a partitioned table."""
     table, fields = Table(part), list(map(_uncast, _changeable(part, updated)))
     stored = table.stored([row.id for row in rows if row.id is not None], table.primary)
     for row in rows:

@@ -37,7 +37,7 @@ _SORTABLE = ("character", "inet", "cidr", "macaddr", "money", "bit", "bit varyin
 
 
 class ColumnField(models.Field):
-    """Comes before one of Django's classes. The values stay Django's; only names and SQL differ."""
+    """A mixin for Django's field classes. Values are converted as usual; only names and SQL differ."""
 
     empty_strings_allowed = False
     described: Column
@@ -73,7 +73,7 @@ class _EscapedCol(Col):
 
 
 class CompositeKey(models.CompositePrimaryKey):
-    """Django's own does not ask its fields for their SQL."""
+    """Django's CompositePrimaryKey does not call its fields' get_col(), so a % in a name would go unescaped."""
 
     def get_col(self, alias: str, output_field: Any = None) -> Any:
         return _Cols(alias, self.fields, self.fields, output_field or self)
@@ -139,5 +139,5 @@ def _kind(column: Column) -> tuple[Any, dict[str, Any]]:
 
 @cache
 def _mixed(kind: Any) -> Any:
-    # Under Django's module, since the fast paths are for fields whose values no foreign code converts.
+    # The class claims Django's module, so that is_djangos() accepts it and the fast paths apply.
     return type(kind.__name__, (ColumnField, kind), {"__module__": kind.__module__})

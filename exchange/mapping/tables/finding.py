@@ -23,7 +23,7 @@ def is_allowed(name: TableName | str) -> bool:
 
 
 def allowed_kinds() -> dict[TableName, RelationKind]:
-    """What the setting's patterns match. While there are none, the database is not asked."""
+    """The kind of each relation that ALLOWED_TABLES matches. If the setting is empty, the database is not asked."""
     patterns = options().ALLOWED_TABLES
     kinds = catalog().kinds() if patterns else {}
     return {name: kind for name, kind in kinds.items() if any(fnmatchcase(str(name), one) for one in patterns)}
@@ -44,17 +44,17 @@ def table_models() -> dict[str, type[TableModel]]:
 def _registry(versions: tuple[tuple[str, str, str], ...]) -> TableApps:
     by_name = {TableName(schema, table): version for schema, table, version in versions}
     tables = catalog().describe(by_name)
-    # What they point at has a model too, so that a replica can wait for its rows, and a refusal can name it.
+    # Referenced tables get a model too, even if not allowed, so that a replica can wait for their rows.
     outside = {reference.target for table in tables for reference in table.references} - by_name.keys()
     return TableApps([*tables, *(table._replace(references=[]) for table in catalog().describe(outside))], by_name)
 
 
 class TableVersions:
-    """Tells whether the tables among some models still are what those were built from."""
+    """Detects whether the tables behind some run-time models have changed since those models were built."""
 
     def __init__(self, models: Iterable[type[Model]]) -> None:
         self._built = {model._table.name: model._version for model in models if is_table(model)}
-        #: There are none for Django's models, which change only with the code.
+        #: The queries for the present versions. Django's own models need none: they change only with the code.
         self.statements = [catalog().versions(self._built)] if self._built else []
 
     def match(self, results: Iterable[Iterable[Any]]) -> bool:

@@ -28,7 +28,7 @@ class TableModel(models.Model):
         abstract = True
 
     def __reduce__(self) -> Any:
-        """Django's own looks the model up among the installed ones, so a hook could not copy a row."""
+        """Django's __reduce__ looks the model up among the installed apps, so a hook could not copy a row."""
         return object.__new__, (type(self),), self.__getstate__()
 
 
@@ -37,7 +37,7 @@ def is_table(model: Any) -> TypeGuard[type[TableModel]]:
 
 
 def is_keyless(model: Any) -> bool:
-    """Whether nothing tells its rows apart. Django needs a `pk`, so it has one, but that may repeat."""
+    """Whether this is a table without a unique key. Its model has a `pk`, as Django demands, but that may repeat."""
     return is_table(model) and not _identity(model._table)
 
 
@@ -56,7 +56,7 @@ def bare_name(model: type[models.Model]) -> str:
 
 
 class TableApps(Apps):
-    """Django follows reverse relations through `get_models`. The host's own registry never sees these."""
+    """The app registry of the run-time models, apart from the host's. Django finds reverse relations through it."""
 
     def __init__(self, tables: Sequence[Description], versions: Mapping[TableName, str]) -> None:
         self.by_name: dict[TableName, type[TableModel]] = {}
@@ -70,7 +70,7 @@ class TableApps(Apps):
             for reference in table.references:
                 if reference.target in self._tables and not self._leads_back(name, reference):
                     self._references.setdefault((name, reference.column), reference)
-        self._forward = {place: self._names[place[0]].forward(one) for place, one in self._references.items()}
+        self._forward = {origin: self._names[origin[0]].forward(one) for origin, one in self._references.items()}
         self._classes = {name: f"table{next(_numbers)}" for name in self._tables}
         reverse = self._reverse_names()
         built = {name: self._build(table, _identity(table), reverse) for name, table in self._tables.items()}
@@ -86,14 +86,17 @@ class TableApps(Apps):
 
     def keyed(self, name: TableName, columns: Sequence[str]) -> type[TableModel]:
         """For a table that has no key: a second model, whose `pk` is these columns. No relation leads to it."""
-        if (place := (name, tuple(columns))) not in self._keyed:
+        if (identity := (name, tuple(columns))) not in self._keyed:
             model = self._build(self._tables[name], columns, None)
             _label(model)
-            self._keyed.setdefault(place, model)
-        return self._keyed[place]
+            self._keyed.setdefault(identity, model)
+        return self._keyed[identity]
 
     def _leads_back(self, name: TableName, reference: ForeignKeyConstraint) -> bool:
-        """A foreign key takes its type from its target, so a ring of columns has to be cut."""
+        """Whether following this foreign key leads back to its own column.
+
+        A foreign key takes its type from its target, so such a ring has to be cut.
+        """
         step: ForeignKeyConstraint | None = reference
         while step and (step.target, step.target_column) != (name, reference.column):
             step = self._references.get((step.target, step.target_column))
@@ -101,12 +104,12 @@ class TableApps(Apps):
 
     def _reverse_names(self) -> dict[tuple[TableName, str], str]:
         by_target = defaultdict(list)
-        for place, reference in self._references.items():
-            by_target[reference.target].append(place)
+        for origin, reference in self._references.items():
+            by_target[reference.target].append(origin)
         found: dict[tuple[TableName, str], str] = {}
-        for target, places in by_target.items():
-            names = self._names[target].reverse((place[0], self._forward[place]) for place in places)
-            found |= zip(places, names, strict=True)
+        for target, origins in by_target.items():
+            names = self._names[target].reverse((origin[0], self._forward[origin]) for origin in origins)
+            found |= zip(origins, names, strict=True)
         return found
 
     def _field_name(self, table: TableName, column: str) -> str:
@@ -117,7 +120,7 @@ class TableApps(Apps):
     ) -> Any:
         name, attributes = table.name, self._names[table.name].columns
         sortable = [column.name for column in table.columns if is_sortable(column)]
-        # By its `pk` Django tells whether a join has found a row, so that should not be NULL.
+        # Without a key, some column serves as `pk`. Django tests it for NULL after a join, so prefer a NOT NULL column.
         stand_in = min(
             table.columns, key=lambda c: (c.null, (name, c.name) not in self._references, not is_sortable(c))
         )
@@ -148,7 +151,7 @@ class TableApps(Apps):
             "db_table": table.db_table,
             "managed": False,
             "unique_together": [[self._field_name(name, column) for column in some] for some in table.unique],
-            # Or a list of such rows could come in another order each time.
+            # Rows without a key need an ordering, or an embedded list could come in another order each time.
             "ordering": [] if is_real else [models.F(attributes[column]).asc() for column in sortable],
         }
         own = {"__module__": __name__, "Meta": type("Meta", (), meta), "_table": table}
@@ -166,7 +169,7 @@ def _identity(table: Description) -> list[str]:
 
 
 def _label(model: Any) -> None:
-    """Only once it is registered: Django's registry ignores case, and a database does not."""
+    """Give the model its table's name. This comes after registering, since Django's registry ignores case."""
     meta, (schema, table) = model._meta, model._table.name
     meta.app_label, meta.object_name, meta.model_name = TABLE_PREFIX + schema, table, table.lower()
     meta.verbose_name = meta.verbose_name_plural = table

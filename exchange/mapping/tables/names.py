@@ -12,12 +12,12 @@ _RESERVED = {*dir(Model), "objects", "DoesNotExist", "MultipleObjectsReturned", 
 
 
 class FieldNames:
-    """Those of one table. Columns come first, then its foreign keys, and then those that point at it."""
+    """Unique Python names for one table. Columns are named first, then foreign keys, then reverse relations."""
 
     def __init__(self, table: TableName, columns: Sequence[str]) -> None:
         self._table = table
         self._taken = _RESERVED | set(columns)
-        #: By the column's own name, which it keeps wherever Django can use it.
+        #: From each column's name to its attribute name, which is the same wherever Django can use it.
         self.columns = {
             column: column if _plain(column) == column and column not in _RESERVED else self._take(column, "column")
             for column in columns
@@ -30,7 +30,7 @@ class FieldNames:
         return self._take(reference.constraint or f"{self._table.table}_{column}_fkey", "fkey")
 
     def reverse(self, relations: Iterable[tuple[TableName, str]]) -> list[str]:
-        """For each table that points here, with the name that the relation has there."""
+        """Name the reverse relations. Each is given as the table that points here, and its forward name."""
         listed = list(relations)
         counts = Counter(origin.table for origin, _forward in listed)
         names = []
@@ -49,5 +49,5 @@ class FieldNames:
 
 
 def _plain(name: str) -> str:
-    """Lookups are split at two underscores, and paths at dots."""
+    """The name with single underscores only: lookups are split at two underscores, and paths at dots."""
     return re.sub(r"[\W_]+", "_", name).strip("_")

@@ -30,11 +30,11 @@ class ReplicaCase:
     name: ObjectName
     #: The row's last message, without its headers and value.
     message: Last | None
-    #: What a row without a message counts as, and why.
+    #: The kind of finding and its detail, if no message names the row.
     unnamed: tuple[str, str] = (Kind.UNNAMED, "")
     #: Why a message that was there when the verification began is not applied yet.
     delay: str = ""
-    #: Whether a message has come since then, and is not known to be applied.
+    #: Whether a message has arrived since the verification began, and is not known to be applied.
     is_in_flight: bool = False
     #: The message's status in the inbox.
     status: str = ""

@@ -18,12 +18,12 @@ from exchange.mapping.fields import AnyField, exported, has_json, holds_json, st
 from exchange.mapping.rows import JSON_NULLS
 from exchange.verify.digests import digest
 
-#: What a value that does not fit its field raises, on either side.
+#: The errors that converting an unfit value raises, whether it comes from the message or from the row.
 UNFIT = (ValidationError, ValueError, TypeError, ArithmeticError, MessageError, PermanentError)
 
 
 class WrittenColumn:
-    """Takes values in the wire form."""
+    """Compares one column with values in the wire form."""
 
     def __init__(self, field: AnyField, convert: Converter) -> None:
         self.read = value_reader(field)
@@ -42,7 +42,7 @@ class WrittenColumn:
         return self._equal(sent, self.read(row))
 
     def text(self, value: Any) -> bytes:
-        """Equal for keys that are equal."""
+        """A text by which keys can be compared: equal keys give equal texts."""
         return jsontext.dumps(exported(self._kind, self._convert(value)))
 
     def _equal(self, sent: Any, held: Any) -> bool:
@@ -66,7 +66,7 @@ class WrittenColumn:
 
 
 class WrittenColumns:
-    """Those of one table that the handler writes."""
+    """The columns of one table that the handler writes."""
 
     def __init__(self, table: Table) -> None:
         fields = [field for field in table.writable if field.attname in table.converters]
@@ -82,10 +82,10 @@ class WrittenColumns:
         ]
 
     def in_order_of(self, sent: Sequence[dict[str, Any]], rows: Sequence[Any]) -> list[Any]:
-        """Only so that each row's partner is found at once."""
+        """Sort the rows like the sent ones. This only makes pairing them up faster."""
         ids = [(name, column) for name, column in self.all.items() if name in self.ids]
-        places = {str([one.get(name) for name, _column in ids]): place for place, one in enumerate(sent)}
-        return sorted(rows, key=lambda row: places.get(str([column.read(row) for _name, column in ids]), 0))
+        indexes = {str([one.get(name) for name, _column in ids]): index for index, one in enumerate(sent)}
+        return sorted(rows, key=lambda row: indexes.get(str([column.read(row) for _name, column in ids]), 0))
 
 
 def _rounded(value: Decimal, kind: Any) -> list[Decimal]:
@@ -98,5 +98,5 @@ def _json_nulls(value: Any, path: Path) -> Iterator[Path]:
     if value is jsontext.JSON_NULL:
         yield path
     elif isinstance(value, list):
-        for place, item in enumerate(value):
-            yield from _json_nulls(item, (*path, place))
+        for index, item in enumerate(value):
+            yield from _json_nulls(item, (*path, index))

@@ -1,11 +1,12 @@
-"""Compares in two passes: every row, then the suspects beside what the subscription has received and processed."""
+"""Compares a replica in two passes: every row, then the suspects against what the inbox has received and processed."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from django.utils.translation import gettext_noop
 from more_itertools import chunked
 
 from exchange.db.replica_scratch import Last
@@ -21,7 +22,7 @@ from exchange.verify.replica import cases, outcomes
 from exchange.verify.replica.cases import Kind, ReplicaCase
 from exchange.verify.replica.contents import Reading, ReplicaContents, batches
 
-#: The seconds that a verification waits, in all, for the subscription to apply what it has read.
+#: How many seconds in all a verification waits for the subscription to apply messages that are already in Kafka.
 PATIENCE = 5.0
 _POLL = 0.25
 
@@ -59,7 +60,7 @@ class ReplicaComparison:
         self.contents.catch_up(lambda count: self.progress(Stage.READING, count, 0))
         self._walk()
         for names in self.rounds(Stage.CONFIRMING, *self.scratch.suspected()):
-            for case in self._hear_patiently(names):
+            for case in self._recheck_patiently(names):
                 if finding := case.verdict():
                     self.scratch.record(finding)
                     if finding.kind in Verification.DIFFERENCES:
@@ -68,9 +69,9 @@ class ReplicaComparison:
         self.require_unchanged()
 
     def review_delays(self) -> None:
-        """A repair may have brought the row that a message waited for."""
+        """Recheck the rows that were behind: a repair may have brought the row that their message waited for."""
         for names in self.rounds(Stage.REPAIRING, *self.scratch.suspect_again(Kind.BEHIND)):
-            for case in self.hear(names):
+            for case in self.recheck(names):
                 if case.message and not case.verdict():
                     self.scratch.acquit(case.message.place)
 
@@ -81,35 +82,39 @@ class ReplicaComparison:
                 self.contents.refresh()
             yield some
 
-    def hear(self, names: list[ObjectName]) -> list[ReplicaCase]:
-        """It takes no lock, so the order matters.
+    def recheck(self, names: list[ObjectName]) -> list[ReplicaCase]:
+        """Gather fresh evidence about these rows. No lock is taken, so the order of the steps matters.
 
-        A message that was received, and then did not wait, was processed before its row is read. If the row is
-        newer than that message, the last look at Kafka finds the newer one.
+        A message that is found received, and then not waiting, was processed before its row is read. If the row is
+        newer than that message, the final look at Kafka finds the newer message.
         """
-        heard = [ReplicaCase(name, self.scratch.naming(name)) for name in names]
-        named = [(case, case.message) for case in heard if case.message]
+        rechecked = [ReplicaCase(name, self.scratch.naming(name)) for name in names]
+        named = [(case, case.message) for case in rechecked if case.message]
         self._note_unapplied(named)
         whole = ((case, self.scratch.whole(message)) for case, message in named)
         for batch in batches(whole, lambda pair: pair[1].value):
             self._examine(batch)
-        self._examine_unnamed([case for case in heard if not case.message])
+        self._examine_unnamed([case for case in rechecked if not case.message])
         self.contents.refresh()
-        for case in heard:
+        for case in rechecked:
             case.is_in_flight |= self.scratch.naming(case.name) != case.message
-        return heard
+        return rechecked
 
     def require_unchanged(self) -> None:
         if settings_of(self.subscription.pk) != self._settings or self.tables.replica.is_outdated():
             raise ExchangeError(
-                f'The subscription "{self.subscription}" or another replica was edited meanwhile. Verify it again.'
+                gettext_noop(
+                    'The subscription "%(subscription)s" or another replica was edited meanwhile. Verify it again.'
+                )
+                % {"subscription": self.subscription}
             )
 
-    def _hear_patiently(self, names: list[ObjectName]) -> Iterator[ReplicaCase]:
+    def _recheck_patiently(self, names: list[ObjectName]) -> Iterator[ReplicaCase]:
+        """Recheck the rows, and give the subscription up to PATIENCE seconds to catch up on those that are behind."""
         while names:
-            heard, names = self.hear(names), []
+            rechecked, names = self.recheck(names), []
             self._deadline = self._deadline or time.monotonic() + PATIENCE
-            for case in heard:
+            for case in rechecked:
                 if case.delay and not case.matches and time.monotonic() < self._deadline:
                     names.append(case.name)
                 else:
@@ -129,7 +134,7 @@ class ReplicaComparison:
         for topic in self.contents.topics:
             with suppress(PermanentError):
                 self.topics[self.tables.numbers[self.tables.replica.mapping.target(topic)]].append(topic)
-        # Under a prefix, also the tables whose topics are missing. An unmanaged model without one is mostly a view.
+        # Under a prefix, also check tables whose topic is missing, except unmanaged models, which are often views.
         written = {number: target.table.parts[-1] for number, target in self.tables.by_number.items()}
         managed = {number for number, model in written.items() if model._meta.managed or is_table(model)}
         for number in sorted({*self.topics, *(managed if self.subscription.topic.endswith("*") else ())}):
@@ -154,7 +159,7 @@ class ReplicaComparison:
         for (case, message), partition, waits in zip(named, partitions, waiting, strict=True):
             is_unreceived = (message.offset or 0) >= received[partition]
             case.is_in_flight = is_unreceived or bool(waits)
-            # By position, or a key that changes all the time would hide that the subscription has stopped.
+            # Judge by the subscription's offset. A key that changes all the time would hide that it has stopped.
             if is_unreceived and self.contents.was_there(*partition, received[partition]):
                 case.delay = cases.UNRECEIVED
             elif any(wait.blocked for wait in waits):
@@ -163,7 +168,7 @@ class ReplicaComparison:
                 case.delay = cases.UNPROCESSED
 
     def _note_inbox_only(self) -> None:
-        """Unapplied messages that Kafka has dropped, or that have no key."""
+        """Report unapplied messages that only the inbox has, because Kafka has dropped them or they have no key."""
         for message in outcomes.with_status(self.subscription, IncomingMessage.Status.DEAD):
             if not self.scratch.holds(message.place):
                 self.scratch.record(Finding(message.place, Kind.UNCHECKED, None, cases.DEAD))
@@ -172,15 +177,15 @@ class ReplicaComparison:
             if was_there and not self.scratch.holds(message.place):
                 self.scratch.record(Finding(message.place, Kind.BEHIND, None, cases.UNPROCESSED))
 
-    def _examine(self, batch: list[tuple[ReplicaCase, Last]]) -> None:
+    def _examine(self, batch: Sequence[tuple[ReplicaCase, Last]]) -> None:
         messages = [message for _case, message in batch]
         for (case, message), outcome in zip(batch, outcomes.outcomes(self.subscription, messages), strict=True):
             case.status = outcome.status
             # An administrator has corrected or requeued it meanwhile.
             case.is_in_flight |= outcome.applied(message) != message or outcome.status in IncomingMessage.WAITING
         self._compare([(case, self.contents.read(message)) for case, message in batch])
-        for place in outcomes.overtaken(self.subscription, messages):
-            batch[place][0].is_overtaken = True
+        for index in outcomes.overtaken(self.subscription, messages):
+            batch[index][0].is_overtaken = True
 
     def _examine_unnamed(self, unnamed: list[ReplicaCase]) -> None:
         rows = [case for case in unnamed if case.name.source]
@@ -189,7 +194,10 @@ class ReplicaComparison:
             case.state, case.unnamed = state, kinds[case.name.source]
 
     def _without_message(self, number: int) -> tuple[str, str]:
-        """Such a row is an orphan only on request, and only where one whole topic speaks for its table."""
+        """The kind of finding and its detail for a row of this table that no message names.
+
+        The row counts as orphaned only on request, and only if a single, complete topic writes its table.
+        """
         topics = self.topics.get(number, [])
         if self._unnamed == Kind.LOCAL:
             return Kind.LOCAL, ""

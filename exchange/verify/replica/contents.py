@@ -1,11 +1,13 @@
 """What a subscription's topics hold: each key's last message, and the row that it names."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 from django.db.models import Max
+from django.utils.translation import gettext_noop
+from more_itertools import constrained_batches
 
 from exchange.db.replica_scratch import Last, ReplicaScratch
 from exchange.db.scratch import ObjectName
@@ -37,17 +39,9 @@ class Reading(NamedTuple):
     change: RowChange | None = None
 
 
-def batches(items: Iterable[T], value: Callable[[T], bytes | None]) -> Iterator[list[T]]:
-    """Of a size that fits in memory, even when parsed."""
-    batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        size += len(value(item) or b"")
-        if len(batch) == _BATCH or size > MAX_BYTES // 4:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def batches(items: Iterable[T], value: Callable[[T], bytes | None]) -> Iterator[tuple[T, ...]]:
+    """Split the items into batches that fit in memory even when their values are parsed."""
+    return constrained_batches(items, MAX_BYTES // 4, _BATCH, lambda item: len(value(item) or b""), strict=False)
 
 
 class ReplicaContents:
@@ -64,7 +58,7 @@ class ReplicaContents:
         self.incomplete: set[str] = set()
         #: The topics with a message whose row is unknown.
         self.unclear: set[str] = set()
-        #: Debezium's last one, by topic.
+        #: By topic, the last TRUNCATE event from Debezium.
         self._truncations: dict[str, Truncated] = {}
         self._named_up_to = 0
         self._decoder = Decoder(subscription)
@@ -99,7 +93,7 @@ class ReplicaContents:
         return offset is None or offset < self.first_ends.get(Partition(topic, partition or 0), 0)
 
     def name_rows(self) -> Iterator[list[Reading]]:
-        """Note the rows that the newly kept messages name, and give those messages."""
+        """Record which row each newly read message is about, and yield those messages in batches."""
         for messages in batches(self.scratch.kept_after(self._named_up_to), lambda message: message.value):
             readings = list(filter(None, map(self._read_kept, messages)))
             self.scratch.name((one.name, one.message) for one in readings)
@@ -158,10 +152,13 @@ class ReplicaContents:
         if not pattern.endswith("*"):
             return [pattern]
         if not (topics := sorted(topic for topic in self._reader.topics() if topic.startswith(pattern[:-1]))):
-            raise ExchangeError(f'The cluster has no topic "{pattern}" to compare with. Check the name.')
+            raise ExchangeError(
+                gettext_noop('The cluster has no topic "%(topic)s" to compare with. Check the name.')
+                % {"topic": pattern}
+            )
         return topics
 
-    def _keep(self, records: list[ReadRecord]) -> None:
+    def _keep(self, records: Sequence[ReadRecord]) -> None:
         messages = [_message(record) for record in records]
         for record, message, outcome in zip(records, messages, outcomes(self.subscription, messages), strict=True):
             if outcome.is_successor:
@@ -169,7 +166,7 @@ class ReplicaContents:
             if record.key is None and self._note_truncation(message):
                 continue
             source, given_id = record.headers.get("ce_source"), record.headers.get("ce_id")
-            # A resend never enters the inbox. Another value under the same id is no resend.
+            # Skip duplicates, as the inbox does. A different value under the same `ce_id` is not a duplicate.
             content = b"%b %x" % (given_id or b"", inbox.fingerprint(record.key, record.value, 0))
             if not (source and given_id) or self.scratch.is_first(inbox.digest(source, content)):
                 applied, is_dead = outcome.applied(message), outcome.status == IncomingMessage.Status.DEAD
@@ -185,7 +182,7 @@ def _message(record: ReadRecord) -> Last:
 
 
 def _item(message: Last) -> Item:
-    """With the subject and the sequence that the inbox would give it."""
+    """The message as an Item, with the subject and the sequence that the inbox would give it."""
     lane = inbox.lane(message.topic, message.key)
     headers = inbox.unpack_headers(message.headers)
     envelope = Message("", None, None, headers, message.topic, None, None, None, 1)

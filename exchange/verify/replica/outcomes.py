@@ -29,12 +29,13 @@ class InboxStatus(NamedTuple):
     is_successor: bool | None = None
 
     def applied(self, message: Last) -> Last:
+        """The message with an administrator's corrections."""
         if self.corrected_key is not None:
             message = message._replace(key=bytes(self.corrected_key))
         return message if self.corrected_value is None else message._replace(value=bytes(self.corrected_value))
 
     def then(self, later: "InboxStatus") -> "InboxStatus":
-        """A copy without a correction does not take one back."""
+        """Combine with the status of a later copy. A copy without a correction does not undo an earlier correction."""
         return InboxStatus._make(old if new is None else new for old, new in zip(self, later, strict=True))
 
 
@@ -49,14 +50,14 @@ class WaitingMessages(NamedTuple):
 
 
 def outcomes(subscription: Subscription, messages: Sequence[Last]) -> list[InboxStatus]:
-    """In the same order. Where a rewind or a repair has stored a message again, the latest status counts."""
+    """Each message's status in the inbox, in the same order. If it was stored again, the latest status counts."""
     found = [InboxStatus()] * len(messages)
-    places: dict[tuple[str, int | None], dict[int | None, int]] = defaultdict(dict)
-    for place, message in enumerate(messages):
-        places[message.topic, message.partition][message.offset] = place
+    indexes: dict[tuple[str, int | None], dict[int | None, int]] = defaultdict(dict)
+    for index, message in enumerate(messages):
+        indexes[message.topic, message.partition][message.offset] = index
     stored: list[tuple[int, InboxStatus]] = []
     successors = set()
-    for (topic, partition), by_offset in places.items():
+    for (topic, partition), by_offset in indexes.items():
         rows = subscription.messages.filter(topic=topic, partition=partition, offset__in=by_offset)
         outcome: list[Any]
         for _pk, offset, fingerprint, *outcome in sorted(
@@ -66,29 +67,29 @@ def outcomes(subscription: Subscription, messages: Sequence[Last]) -> list[Inbox
                 stored.append((by_offset[offset], InboxStatus(*outcome)))
             else:
                 successors.add(by_offset[offset])
-    # They outlive the inbox's own messages.
+    # Kept decisions still apply after the inbox's own rows have been cleaned up.
     if kept_decisions.kept_for(subscription).exists():
-        for place, kept in enumerate(kept_decisions.find(subscription.pk, list(map(_sought, messages)))):
+        for index, kept in enumerate(kept_decisions.find(subscription.pk, list(map(_decision_key, messages)))):
             if kept:
-                found[place] = InboxStatus(
+                found[index] = InboxStatus(
                     Status.DISCARDED if kept.discarded else "", kept.corrected_key, kept.corrected_value
                 )
-    for place, one in stored:
-        found[place] = found[place].then(one)
-    for place in successors:
-        found[place] = found[place]._replace(is_successor=True)
+    for index, one in stored:
+        found[index] = found[index].then(one)
+    for index in successors:
+        found[index] = found[index]._replace(is_successor=True)
     return found
 
 
 def with_keys_in(subscription: Subscription, rows: QuerySet[IncomingMessage], messages: Collection[Last]) -> set[int]:
-    """The places in `messages` of those whose key one of `rows` has too."""
+    """The indexes of the messages whose key also occurs in `rows`."""
     keys = _keys(subscription, messages)
     found = set(rows.filter(key__in={key for _topic, key in keys}).values_list("topic", "key").distinct())
-    return {place for place, key in enumerate(keys) if key in found}
+    return {index for index, key in enumerate(keys) if key in found}
 
 
 def waits(subscription: Subscription, messages: Collection[Last]) -> list[list[WaitingMessages]]:
-    """For each message's key, in the same order."""
+    """For each message, in the same order, the messages with its key that wait in the inbox."""
     keys, found = _keys(subscription, messages), defaultdict(list)
     rows = subscription.messages.filter(status__in=IncomingMessage.WAITING, key__in={key for _topic, key in keys})
     counts = Count("pk", filter=Q(status=Status.RETRYING) | REPAIRS), Count("pk", filter=Q(blocked=True))
@@ -99,16 +100,16 @@ def waits(subscription: Subscription, messages: Collection[Last]) -> list[list[W
 
 
 def overtaken(subscription: Subscription, messages: Sequence[Last]) -> set[int]:
-    """The places of those whose key has had a higher `ce_sequence` processed."""
+    """The indexes of the messages for whose key a higher `ce_sequence` has been processed."""
     versions = Version.objects.filter(
         subscription=subscription, subject__probed=[message.subject for message in messages if message.subject]
     )
     latest = {subject.hex: sequence for subject, sequence in versions.values_list("subject", "sequence")}
-    return {place for place, message in enumerate(messages) if message.sequence < latest.get(message.subject, "")}
+    return {index for index, message in enumerate(messages) if message.sequence < latest.get(message.subject, "")}
 
 
 def with_status(subscription: Subscription, *statuses: str) -> Iterator[Last]:
-    """Only their keys and positions."""
+    """The inbox's messages with these statuses, with only their keys and positions."""
     rows = subscription.messages.filter(status__in=statuses).order_by("pk")
     keys, last = rows.values_list("pk", "topic", Coalesce("corrected_key", "raw_key"), "partition", "offset"), 0
     while page := list(keys.filter(pk__gt=last)[:_PAGE]):
@@ -121,10 +122,10 @@ def _keys(subscription: Subscription, messages: Collection[Last]) -> list[tuple[
     return [(message.topic, key_text(subscription, message.key)) for message in messages]
 
 
-def _sought(message: Last) -> tuple[kept_decisions.MessagePosition, UUID | None]:
-    place = kept_decisions.MessagePosition._make(
+def _decision_key(message: Last) -> tuple[kept_decisions.MessagePosition, UUID | None]:
+    position = kept_decisions.MessagePosition._make(
         getattr(message, name) for name in kept_decisions.MessagePosition._fields
     )
     headers = unpack_headers(message.headers)
     source, given_id = ((headers.get(name) or "").encode(errors="surrogateescape") for name in ("ce_source", "ce_id"))
-    return place, UUID(digest(source, given_id)) if source and given_id else None
+    return position, UUID(digest(source, given_id)) if source and given_id else None

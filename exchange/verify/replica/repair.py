@@ -1,7 +1,7 @@
-"""Mends a replica through its inbox, so that order, muting and waiting for parents all apply."""
+"""Repairs a replica through its inbox, so that order, muting and waiting for parents all apply."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from django.db.models import Max, QuerySet
@@ -53,17 +53,17 @@ class Repair:
     def perform(self, differences: int) -> tuple[int, str]:
         """Returns how many differences a second look no longer finds, and why others were left. Raises FlowHeld."""
         for names in self._rounds(differences):
-            # Whatever the inbox holds by now is in Kafka, where the hearing finds it.
+            # Every message up to `seen` is in Kafka too, so the recheck below takes it into account.
             with db.locks().turn(Space.RECEIVING, self.subscription.pk):
                 seen = IncomingMessage.objects.aggregate(last=Max("pk", default=0))["last"]
-            remedies = filter(None, map(self._remedy, self.comparison.hear(names)))
+            remedies = filter(None, map(self._remedy, self.comparison.recheck(names)))
             self.comparison.require_unchanged()
             in_order = sorted(remedies, key=lambda message: message.timestamp)
             for messages in batches((self.scratch.whole(m) if m.id else m for m in in_order), lambda m: m.value):
                 self._store(messages, seen)
         self._process(differences)
-        heard = (case for names in self._rounds(differences) for case in self.comparison.hear(names))
-        remaining = sum(_remains(case.verdict()) for case in heard)
+        rechecked = (case for names in self._rounds(differences) for case in self.comparison.recheck(names))
+        remaining = sum(_remains(case.verdict()) for case in rechecked)
         self.comparison.review_delays()
         error = self._error or (UNAPPLIED if self._waiting().exists() else "")
         return differences - remaining, error if remaining else ""
@@ -85,7 +85,7 @@ class Repair:
         return message
 
     def _tombstone(self, name: ObjectName) -> Last | None:
-        """The one that the source would send for this row."""
+        """The tombstone that the source would send for this row. None if the key serde cannot express its key."""
         [topic] = self.comparison.topics[name.source]
         reading = self.comparison.contents.read(Last(0, topic, self._key(topic, name.key)))
         return reading.message if reading.change and reading.name == name else None
@@ -102,19 +102,22 @@ class Repair:
                 return codec.serialize(int(text))
         return text.encode()
 
-    def _store(self, messages: list[Last], seen: int) -> None:
-        """Not as forced, since one that had to wait could then overwrite a newer state."""
+    def _store(self, messages: Sequence[Last], seen: int) -> None:
+        """Put the repairs into the inbox.
+
+        They are not forced, or one that had to wait could overwrite a newer state.
+        """
         subscription = self.subscription
         # No receiver stores meanwhile, so a newer message is either found here or comes after these.
         with db.locks().turn(Space.RECEIVING, subscription.pk):
             arrived = subscription.messages.filter(pk__gt=seen).exclude(outcomes.REPAIRS)
             outdated = outcomes.with_keys_in(subscription, arrived, messages)
-            wanted = [message for place, message in enumerate(messages) if place not in outdated]
+            wanted = [message for index, message in enumerate(messages) if index not in outdated]
             rows = IncomingMessage.objects.bulk_create(map(self._row, wanted, message_ids()))
             Attempt.objects.bulk_create(
                 Attempt(message=row, status=row.status, text=STORED, by=self._started_by) for row in rows
             )
-            # Or they would be cancelled as repeats.
+            # Drop the keys' hashes, or the repairs would be cancelled as repeats.
             subscription.hashes.filter(lane__any=[row.lane for row in rows if row.lane]).delete()
 
     def _row(self, message: Last, new_id: str) -> IncomingMessage:
@@ -134,7 +137,7 @@ class Repair:
         )
 
     def _process(self, total: int) -> None:
-        """Itself, and then it waits for as long as other workers get on with the rest."""
+        """Process the inbox here, and then wait for as long as other workers make progress with the repairs."""
         with suppress(SubscriptionTaken):
             consume(self.subscription)
         left, deadline = None, 0.0
@@ -152,5 +155,5 @@ class Repair:
 
 
 def _remains(finding: Finding | None) -> bool:
-    """A newer message takes the place of a repair."""
+    """Whether the difference remains. It does not if a newer message is on its way, which replaces the repair."""
     return finding is not None and finding.kind != Kind.WAITING

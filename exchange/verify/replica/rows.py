@@ -1,4 +1,4 @@
-"""Whether rows hold what a message says, in what the `models` handler writes of it."""
+"""Compares stored rows with a message, in the fields and relations that the `models` handler writes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,10 +16,10 @@ WHOLE_SET = ("*",)
 
 
 class RowComparer:
-    """What the target leaves to another topic is compared with that topic, and not here."""
+    """Compares one target's rows. Tables that the target leaves to another topic are compared with that topic."""
 
     def __init__(self, target: Target) -> None:
-        #: Reads the rows. The target's own may exclude relations, which a source cannot.
+        #: For reading the rows. The target's own document may exclude relations, which a source's cannot.
         self.document = Document(
             target.table.model._meta.label,
             key_fields=[] if target.by_id and not is_table(target.table.model) else target.key.lookups,
@@ -68,7 +68,7 @@ def _pair_up(sent: Sequence[Any], rows: Sequence[Any], differing: Callable[[Any,
         return False
     left = list(rows)
     for one in sent:
-        partner = next((place for place, row in enumerate(left) if not differing(one, row)), None)
+        partner = next((index for index, row in enumerate(left) if not differing(one, row)), None)
         if partner is None:
             return False
         del left[partner]

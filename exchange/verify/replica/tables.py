@@ -19,7 +19,7 @@ _KEYS_AT_ONCE = 20_000
 
 
 class StoredRow(NamedTuple):
-    """What the database holds under one key, beside the message."""
+    """How the rows that are stored under one key compare with its message."""
 
     exists: bool = False
     #: The names of the fields and relations that differ.
@@ -28,7 +28,10 @@ class StoredRow(NamedTuple):
 
 
 class Tables:
-    """Targets with the same table and key share a number, since their messages name the same rows."""
+    """Numbers a subscription's targets.
+
+    Those with the same table and key share a number, as they name the same rows.
+    """
 
     def __init__(self, replica: Replica, pattern: str) -> None:
         self.replica = replica
@@ -45,11 +48,11 @@ class Tables:
         return ObjectName(self.numbers[change.target], change.target.key.text(change.key))
 
     def is_shared(self, number: int) -> bool:
-        """Whether another line of a mapping, in any subscription, writes the table too."""
+        """Whether another entry of a handler's "topics", in any subscription, writes the table too."""
         return len(self.replica.schema.writers(self.by_number[number].table.parts[-1])) > 1
 
     def keys(self, number: int) -> Iterator[list[str]]:
-        """In pages, each from a snapshot of its own. A record set's key comes once for each row."""
+        """The table's keys in pages, each from its own snapshot. A record set's key comes once for each row."""
         target, reader = self.by_number[number], reader_class()
         primary = target.table.primary
         rest = rows = all_rows(target.table.model).order_by(*primary.lookups)
@@ -65,20 +68,20 @@ class Tables:
                 return
 
     def states(self, wanted: list[tuple[ObjectName, RowChange | None]]) -> list[StoredRow]:
-        """In the same order. Without a change, it only tells whether the row exists."""
+        """Compare each change with its stored rows, keeping the order. Without a change, only existence is checked."""
         states = [StoredRow()] * len(wanted)
         by_target: dict[Target, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for place, (name, change) in enumerate(wanted):
-            by_target[change.target if change else self.by_number[name.source]][name.key].append(place)
-        for target, places in by_target.items():
-            keys = list(places)
+        for index, (name, change) in enumerate(wanted):
+            by_target[change.target if change else self.by_number[name.source]][name.key].append(index)
+        for target, indexes in by_target.items():
+            keys = list(indexes)
             while keys:
                 snapshot = db.database().join_snapshot()
                 with snapshot.reading():
                     read = load(self._rows[target].document, keys)
                     for key in read.failed.keys() | read.found.keys():
-                        for place in places[key]:
-                            states[place] = self._state(wanted[place][1], read.found.get(key))
+                        for index in indexes[key]:
+                            states[index] = self._state(wanted[index][1], read.found.get(key))
                     snapshot.check()
                 keys = read.deferred
         return states
