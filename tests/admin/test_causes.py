@@ -2,6 +2,8 @@ import pytest
 from django.utils import translation
 
 from exchange.admin.shared.display import headline
+from exchange.models import Cluster, Handler, Subscription
+from exchange.testing import deliver
 
 REFUSED = 'Kafka did not create "%(name)s": %(detail)s'
 
@@ -18,3 +20,24 @@ def test_a_stored_sentence_is_translated_around_its_values():
 def test_other_texts_stay_as_they_are(stored):
     with translation.override("ru"):
         assert headline(stored) == stored
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ({"id": 1, "name": "tea", "category_id": 7}, "Ждёт, пока поступит строка sample.Category 7."),
+        ({"id": 1, "name": "t\0a"}, "PermanentError: sample.Product.name: текст не может содержать символ NUL"),
+        (b"[" * 300 + b"]" * 300, "не может прочитать часть «value»: ValueError: уровней вложенности больше, чем 250"),
+    ],
+    ids=["waits", "unfit", "unreadable"],
+)
+def test_what_a_replica_stores_is_english_and_is_shown_in_russian(value, shown):
+    cluster = Cluster.objects.create(name="main", bootstrap_servers="127.0.0.1:1")
+    parameters = {"topics": {"products": {"model": "sample.Product"}}}
+    handler = Handler.objects.create(name="products", implementation="models", parameters=parameters)
+    Subscription.objects.create(name="copy", cluster=cluster, topic="products", handler=handler)
+    with translation.override("ru"):
+        stored = deliver("copy", value, key="1").text
+        assert stored.isascii()
+        assert headline(stored).endswith(shown)
