@@ -18,7 +18,7 @@ PAGE_ROWS, PAGE_BYTES = 2000, 2**20
 SEQUENCE_BLOCK = 1000
 JOURNAL_COLUMNS = """
 bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id,
-size, keys, partitions, offsets, message_ids, written_ms
+size, keys, partitions, offsets, message_ids, committed_ms
 """
 #: All events but those that are set aside, and the others of their keys.
 EVENT_IS_DUE = """
@@ -47,6 +47,8 @@ class Position(NamedTuple):
     in_progress: Sequence[int]
     #: Whether events were left, behind one that failed. Events are then looked for from the beginning.
     events_left: bool = False
+    #: When the snapshot was taken by the database's clock, in milliseconds since 1970.
+    taken_ms: int = 0
 
 
 class QueuedKeys(NamedTuple):

@@ -35,3 +35,5 @@ class JobContext:
     wanted: Signal = field(default_factory=Signal)
     #: Whoever sets it sets `wanted` as well.
     stop: Signal = field(default_factory=Signal)
+    #: When the supervisor last began a poll that found nothing for this bus, by `time.monotonic()`.
+    found_empty_at: float = -math.inf

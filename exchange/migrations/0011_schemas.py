@@ -191,7 +191,7 @@ class Migration(migrations.Migration):
             name="schemas",
             field=models.TextField(db_default="", default="", editable=False),
         ),
-        migrations.AddField("journalrow", "written_ms", models.BigIntegerField(blank=True, null=True)),
+        migrations.AddField("journalrow", "committed_ms", models.BigIntegerField(blank=True, null=True)),
         migrations.AddField("sample", "delays", models.JSONField(null=True)),
         migrations.AddField("tally", "delays", models.JSONField(null=True)),
     ]

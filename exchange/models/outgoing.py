@@ -169,8 +169,8 @@ class JournalRow(MessageColumns):
     offsets = models.TextField(null=True, blank=True)  # noqa: DJ001
     #: Null where each message's id is `message_id` with the message's index in its last three hex digits.
     message_ids = models.TextField(null=True, blank=True)  # noqa: DJ001
-    #: When the oldest change of its batch was written, in milliseconds since 1970.
-    written_ms = models.BigIntegerField(null=True, blank=True)
+    #: About when the oldest change of its batch was committed, in milliseconds since 1970.
+    committed_ms = models.BigIntegerField(null=True, blank=True)
 
     class Meta:
         db_table = "exchange_outgoingmessage"

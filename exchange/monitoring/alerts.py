@@ -1,4 +1,4 @@
-"""Tells of each check that turns bad or recovers. Whichever process flips the stored flag does the telling."""
+"""Reports each check that starts to fail or recovers, in the log, by a signal and by mail."""
 
 import logging
 from collections import defaultdict
@@ -17,7 +17,7 @@ logger = logging.getLogger("exchange.health")
 
 
 def announce(checks: list[Check]) -> None:
-    """Goes by the checks' stored results."""
+    """Report the checks whose stored result has changed since they were last reported."""
     known = {check.key: check for check in checks if check.problem is not None}
     for check in _take_news(known, "signalled"):
         if check.problem:
@@ -39,6 +39,7 @@ def announce(checks: list[Check]) -> None:
 
 
 def _take_news(checks: dict[str, Check], flag: str) -> list[Check]:
+    """Several processes may get here at once. Only the one whose update changes the flag reports the check."""
     news = []
     for state in CheckState.objects.order_by("key"):
         failing = bool(state.problem)

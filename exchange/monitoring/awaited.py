@@ -13,13 +13,16 @@ _MESSAGES_READ = 1000
 @dataclass(frozen=True)
 class Awaited:
     text: str
-    #: The message that has waited for it longest, and since when.
+    #: The message that has waited longest for this row, and when it arrived.
     message_id: int
     since: dt.datetime
 
 
 def awaited_by(subscription: Subscription) -> list[Awaited]:
-    """Oldest first. A row whose message is here and waits in its turn explains nothing, so it is left out."""
+    """The rows that blocked messages wait for, oldest first.
+
+    If a row's own message is in the inbox and is blocked too, the row is not the root cause, and is left out.
+    """
     # The longer a message has waited, the later it is due.
     blocked = subscription.messages.filter(blocked=True).order_by("-due_at")
     messages = sorted(blocked.values_list("pk", "text", "created_at")[:_MESSAGES_READ])

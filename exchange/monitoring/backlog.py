@@ -1,4 +1,4 @@
-"""What waits in a flow, measured on no more rows than a page can afford."""
+"""A flow's backlog. Counts are capped, so that a page stays fast however much waits."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from exchange.models.entries import entries_in_row
 from exchange.outgoing import holding
 
 COUNT_CAP = 10_000
-# Up to so many rows of the queue, their keys are counted. Beyond, the rest is taken to be like them.
+# An estimate counts the keys in this many rows of the queue, and assumes the same average in the rest.
 _ROWS_SUMMED = 100_000
 
 
 def capped_count(rows: QuerySet[Any], cap: int | None = None) -> int:
-    """One above the cap, by default COUNT_CAP, stands for any greater number."""
+    """Count up to `cap`, by default COUNT_CAP. A result of `cap + 1` means "more than `cap`"."""
     return rows.order_by().values("pk")[: (cap or COUNT_CAP) + 1].count()
 
 
@@ -36,7 +36,7 @@ def _estimate(rows: QuerySet[Any]) -> int:
 
 
 def set_aside_among(rows: QuerySet[Any]) -> QuerySet[Any]:
-    """Of registrations, events or logged changes."""
+    """Narrow registrations, events or logged changes to the ones that are set aside."""
     if rows.model is LoggedChange:
         return rows & holding.set_aside()
     # Both conditions, since each table's partial index has one of them.
@@ -49,14 +49,14 @@ def _listed_as(rows: QuerySet[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Backlog:
-    """Each number is a `capped_count`, or a sum of such."""
+    """Each number is a `capped_count`, or a sum of several."""
 
-    #: The stored rows of each queue in which something waits.
+    #: A query set for each queue that is not empty.
     queues: list[QuerySet[Any]]
     waiting: int
-    #: Those that have failed, and will be tried again.
+    #: How many items have failed, and will be tried again.
     retrying: int
-    #: Those that wait for a person: dead letters, and objects or events that are out of attempts.
+    #: How many items need a person: dead letters, and objects or events that are out of attempts.
     dead: int
     oldest: dt.datetime | None
 
@@ -73,7 +73,7 @@ class Backlog:
             return cls._measure(queues, [inbox.filter(status=status.RETRYING)], [inbox.filter(status=status.DEAD)])
         sources = [source.pk for source in flow.sources.all()]
         failed: list[QuerySet[Any]] = [RetryRow.objects.filter(source__in=sources, attempts__gt=0), flow.events.all()]
-        # Even on a bus that sends state, which may have been switched.
+        # A bus that sends state has logged changes too, if it sent changes before.
         logging = list(holding.sources_with_log(flow.pk).values_list("pk", flat=True))
         failed += [holding.set_aside().filter(source__in=logging)] if logging else []
         return cls._measure(
@@ -112,12 +112,12 @@ class Backlog:
 
     @property
     def queue(self) -> Any:
-        """The options of the model whose list shows what waits, if anything does."""
+        """The `_meta` of the model whose admin list shows the backlog, or None if nothing waits."""
         return _listed_as(self.queues[0]) if self.queues else None
 
     @property
     def failed_queue(self) -> Any:
-        """Likewise, for what a bus has set aside."""
+        """The `_meta` of the model whose admin list shows what a bus has set aside."""
         queues = (rows for rows in self.queues if rows.model is not QueueRow)
         failed = (rows for rows in queues if set_aside_among(rows).exists())
         return _listed_as(next(failed, self.queues[0]))

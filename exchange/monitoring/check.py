@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.models import Bus, CheckState, Cluster, Heartbeat, Subscription
 
-#: For each kind, in the checklist's order: what holds while it passes, and the remedy.
+#: For each kind, in the checklist's order: the check's title, and the remedy when it fails.
 KINDS: dict[str, tuple[Any, Any]] = {
     "scheduler": (
         _("The scheduler is running"),
@@ -70,7 +70,7 @@ KINDS: dict[str, tuple[Any, Any]] = {
 
 
 def is_fresh(measured_at: dt.datetime) -> bool:
-    """What is due every minute counts for as long as the heartbeat of the worker that does it."""
+    """A measurement that is made every minute stays valid for as long as a worker's heartbeat does."""
     return timezone.now() - measured_at < Heartbeat.LIFETIME
 
 
@@ -107,7 +107,7 @@ class Check:
         return f'{self.title} ({self.subject._meta.verbose_name} "{self.subject}")' if self.subject else self.title
 
     def as_stored(self, states: dict[str, CheckState]) -> Self:
-        """With its last result, which is unknown again once it is old."""
+        """A copy with the last stored result. A result that is too old counts as unknown."""
         if (state := states.get(self.key)) is None:
             return self
         return replace(self, problem=state.problem if is_fresh(state.checked_at) else None, checked_at=state.checked_at)

@@ -1,4 +1,4 @@
-"""A histogram of the time from a change being written until Kafka has acknowledged its message."""
+"""A histogram of the time from a change's commit until Kafka has acknowledged its message."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 
 
 @dataclass
 class Delays:
-    #: Messages in each bucket, and last those beyond every bound.
+    #: Messages in each bucket. The last count is of those beyond the highest bound.
     counts: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     #: The sum over all messages.
     seconds: float = 0
@@ -38,5 +38,5 @@ class Delays:
         return BOUNDS[index] - (BOUNDS[index] - lower) * (cumulative[index] - rank) / self.counts[index]
 
     def buckets(self) -> list[tuple[str, float]]:
-        """As Prometheus takes them."""
+        """Each upper bound with its cumulative count, as Prometheus takes them."""
         return list(zip([*(str(float(bound)) for bound in BOUNDS), "+Inf"], accumulate(self.counts), strict=True))

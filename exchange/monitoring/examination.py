@@ -66,7 +66,7 @@ def _examine_cluster(cluster: Cluster, flows: list[Bus | Subscription]) -> None:
         missing = ", ".join(_missing_topics(flow, topics))
         Check("topic", flow, missing and _("Missing: %(topics)s.") % {"topics": missing}).store(started)
         if isinstance(flow, Subscription) and not missing:
-            # The last figure stays, with its time. Why a group cannot be read is for receiving to report.
+            # On an error the previous lag stays, with its time. The receiving check reports the cause.
             with suppress(ExchangeError):
                 measure_lag(flow)
 
@@ -86,7 +86,7 @@ def _missing_topics(flow: Bus | Subscription, topics: set[str]) -> list[str]:
         return [] if flow.topic in topics else [flow.topic]
     if isinstance(flow, Subscription):
         return [] if any(topic.startswith(prefix) for topic in topics) else [flow.topic]
-    # A handler's own suffixes cannot be known, and a handler that is gone fails the run.
+    # A handler's own suffixes cannot be known ahead. A missing handler is reported by the setup check.
     with suppress(ExchangeError):
         if not overrides(flow.handler_class(), "topic_suffix"):
             return sorted({prefix + default_suffix(source.model) for source in flow.sources.all()} - topics)

@@ -45,8 +45,8 @@ class State(TextChoices):
     FLOWING = "flowing", gettext_lazy("Flowing")
 
 
-class Surroundings:
-    """What the reports of one page share, so that it is read once and not for each flow."""
+class SharedState:
+    """State that all flow reports of a page need. It is read once, and not for each flow."""
 
     @cached_property
     def installation(self) -> Installation:
@@ -72,7 +72,7 @@ class Surroundings:
 @dataclass
 class FlowReport:
     flow: Bus | Subscription
-    surroundings: Surroundings = field(default_factory=Surroundings, compare=False)
+    shared: SharedState = field(default_factory=SharedState, compare=False)
 
     @property
     def kind(self) -> str:
@@ -88,8 +88,8 @@ class FlowReport:
 
     @cached_property
     def hold(self) -> str:
-        """Why the flow, or a half of it, may not run."""
-        flow, installation = self.flow, self.surroundings.installation
+        """Why the flow may not run. For a subscription, why it may not receive or may not process."""
+        flow, installation = self.flow, self.shared.installation
         if isinstance(flow, Bus):
             return holds.export_hold(flow, installation)
         processing = holds.processing_hold(flow, installation)
@@ -106,9 +106,9 @@ class FlowReport:
 
     @property
     def is_full(self) -> bool:
-        if not (isinstance(self.flow, Subscription) and self._noted and self._noted.is_full):
+        if not (isinstance(self.flow, Subscription) and self._stored_state and self._stored_state.is_full):
             return False
-        # The receiver's note stays until it next runs.
+        # The stored flag stays set until the receiver next runs, so check that the inbox is still full.
         return self.backlog.waiting >= min(self.flow.max_backlog, COUNT_CAP)
 
     @cached_property
@@ -122,17 +122,20 @@ class FlowReport:
         if self.is_late or self.is_full:
             return State.LATE if self.is_late else State.FULL
         scheduled = self.flow.schedule_minutes or self.flow.schedule_cron
-        if (scheduled and self.surroundings.has_scheduler) or self.is_continuous:
+        if (scheduled and self.shared.has_scheduler) or self.is_continuous:
             return State.FLOWING
         return State.UNATTENDED if scheduled or self.flow.continuous else State.MANUAL
 
     @cached_property
     def is_continuous(self) -> bool:
-        return self.flow.continuous and self.surroundings.has_worker
+        return self.flow.continuous and self.shared.has_worker
 
     @cached_property
     def failed_run(self) -> ExportRun | None:
-        """The last run, if it failed and what it left still waits. An idle bus records no run that would clear it."""
+        """The last run, if it failed and its changes still wait.
+
+        An idle bus records no runs. Without the second condition, it could show an old failure for ever.
+        """
         if not (isinstance(self.flow, Bus) and self.backlog.oldest):
             return None
         run = self.last_failure
@@ -161,7 +164,7 @@ class FlowReport:
         if self.failed_run:
             text = self.failed_run.error or _("The run ended without learning what reached Kafka.")
         else:
-            text = self._noted.error if self._noted else ""
+            text = self._stored_state.error if self._stored_state else ""
         return text.partition("\n")[0][:1000]
 
     @cached_property
@@ -171,43 +174,43 @@ class FlowReport:
 
     @cached_property
     def setup_error(self) -> str:
-        """That, or why a subscription cannot process what it receives."""
-        text = self.start_error or (self._noted.processing_error if self._noted else "")
+        """Why the flow cannot start, or why a subscription cannot process what it receives."""
+        text = self.start_error or (self._stored_state.processing_error if self._stored_state else "")
         return text.partition("\n")[0][:1000]
 
     @cached_property
     def cause(self) -> str:
-        """Why the flow is failing. One with nothing to do learns of a lost cluster or topic from the slow checks."""
+        """Why the flow is failing. An idle flow never meets a lost cluster or topic, so the slow checks count too."""
         if text := self.setup_error or self.error:
             return text
         if self.flow.cluster is None or self.hold:
             return ""
         checks = [Check("cluster", self.flow.cluster), Check("topic", self.flow), Check("triggers", self.flow)]
-        states = self.surroundings.check_states
+        states = self.shared.check_states
         return next(filter(None, (check.as_stored(states).problem for check in checks)), "")
 
     @property
     def lag(self) -> int | None:
         """Messages in Kafka that were not yet received, if that was measured lately."""
-        if not (self._noted and self._noted.lag_at and is_fresh(self._noted.lag_at)):
+        if not (self._stored_state and self._stored_state.lag_at and is_fresh(self._stored_state.lag_at)):
             return None
-        return sum(partition["lag"] or 0 for partition in self._noted.lag)
+        return sum(partition["lag"] or 0 for partition in self._stored_state.lag)
 
     @property
     def lag_at(self) -> dt.datetime | None:
-        return self._noted.lag_at if self._noted else None
+        return self._stored_state.lag_at if self._stored_state else None
 
     @cached_property
-    def _noted(self) -> SubscriptionState | None:
+    def _stored_state(self) -> SubscriptionState | None:
         if isinstance(self.flow, Bus):
             return None
-        state = self.surroundings.subscription_states.get(self.flow.pk)
-        # What receiving noted is void once the subscription has become a local queue.
+        state = self.shared.subscription_states.get(self.flow.pk)
+        # A subscription that has become a local queue no longer receives, so its stored lag and error are stale.
         return SubscriptionState(processing_error=state.processing_error) if state and self.flow.is_local else state
 
 
 def flow_reports() -> list[FlowReport]:
     buses = Bus.objects.select_related("cluster", "handler").prefetch_related("sources")
     flows: list[Bus | Subscription] = [*buses, *Subscription.objects.select_related("cluster", "handler")]
-    surroundings = Surroundings()
-    return [FlowReport(flow, surroundings) for flow in flows]
+    shared = SharedState()
+    return [FlowReport(flow, shared) for flow in flows]

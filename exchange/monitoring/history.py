@@ -1,4 +1,4 @@
-"""An object's changes on buses that send them, each as a difference between two rows. These are message bodies."""
+"""An object's changes on buses that send them, each as a difference between two rows. They show message bodies."""
 
 import datetime as dt
 import time
@@ -36,7 +36,7 @@ class Revision:
 
 
 def waiting_revision(change: LoggedChange) -> Revision:
-    """With the rows as they would be sent now, so with masks."""
+    """Shows the rows as they would be sent now, with masks applied."""
     try:
         rows = StoredRows(change.source.document())
         before, after = (text and rows.read(text, change.key).value for text in (change.old_row, change.new_row))
@@ -48,7 +48,7 @@ def waiting_revision(change: LoggedChange) -> Revision:
 
 
 def sent_revisions(messages: Iterable[OutgoingMessage]) -> list[Revision]:
-    """In the order given, without tombstones and repeats. It waits for Kafka for some seconds in all."""
+    """Read the messages back from Kafka, in order and without tombstones or repeats. Blocks for some seconds."""
     once = list({message.message_id or message.pk: message for message in messages}.values())
     positions: dict[Cluster, list[fetch.Position]] = defaultdict(list)
     for message in once:

@@ -18,12 +18,12 @@ from exchange.models import Registration, Source
 from exchange.models.entries import newest
 from exchange.monitoring import backlog
 
-# Of the rows that one object embeds by one path.
+# At most this many embedded rows are looked up for one object and one path.
 _EMBEDDED = 1000
 
 
 def indirect_changes(source: Source, term: str) -> Iterator[QuerySet[Registration]]:
-    """For each path by which changes wait, those that lead to the object with this key."""
+    """The waiting registrations that lead to the object with this key, as a query set for each relation's path."""
     vias = {via for stored in Registration.STORED_IN for via in _vias(stored._base_manager.filter(source=source))}
     if not vias or (found := _object(source, term)) is None:
         return
@@ -43,7 +43,7 @@ def indirect_changes(source: Source, term: str) -> Iterator[QuerySet[Registratio
 
 
 def _keys(waiting: QuerySet[Any], rows: QuerySet[Any], path: Key, label: str) -> set[str]:
-    """How registrations spell the object's values at this path. Those of a generic relation also name its model."""
+    """The keys that registrations have for the object's rows at this path. A generic relation's keys name a model."""
     texts = {path.text(values) for values in rows.values_list(*path.lookups)[:_EMBEDDED] if None not in values}
     # A trigger may spell a value in another way, which only parsing shows.
     recent = set(newest(waiting, backlog.COUNT_CAP).values_list("key", flat=True))
@@ -58,7 +58,7 @@ def _vias(stored: QuerySet[Any]) -> QuerySet[Any]:
 
 
 def _object(source: Source, term: str) -> tuple[Document, QuerySet[Any], bool] | None:
-    """With the rows that have this key, and whether there are any."""
+    """The source's document, the rows that have this key, and whether any exist. None if the term is no key."""
     try:
         document = source.document()
         if (values := document.key.parse(term)) is None:

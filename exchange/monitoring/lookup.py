@@ -1,7 +1,7 @@
 """Finds the rows of a key or a message id.
 
-Keys that share a stored row have no index, which would be ten times their size. Their text is searched as it is, and
-only the rows that match are unpacked.
+A row of the queue or the journal holds many keys as one JSON array. An index on them would be ten times their size.
+So the array is searched as plain text, and only the rows that match are unpacked.
 """
 
 from collections.abc import Collection
@@ -23,7 +23,7 @@ from exchange.monitoring import backlog
 
 # The ids of a journal row's messages differ only in these bits.
 _INDEX_BITS = 0xFFF
-#: Logged changes have no index by key, which every write would pay for. So many are searched at each end of the log.
+#: Logged changes have no index by key, which every write would pay for. This many are searched at each end.
 SEARCHED_CHANGES = 50_000
 
 
@@ -37,7 +37,7 @@ def find_by_key(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
 
 
 def find_registrations(entries: Any, term: str, newest: int | None = None) -> QuerySet[Any]:
-    """`newest` is how many of them the caller will read. It defaults to the most that a list can give."""
+    """`newest` is how many entries the caller will read. It defaults to the most that a list can give."""
     keys, conditions = spellings(term), entries.row_conditions()
     retries = RetryRow.objects.alias(start=KEY_START).filter(start__in=[key[:INDEXED_KEY_LENGTH] for key in keys])
     row_ids = _newest(
@@ -110,7 +110,7 @@ def uuids(term: str) -> list[UUID]:
 
 
 def _holds(column: str, items: Collection[str | UUID]) -> Q:
-    """The JSON array may have one of the items. A key that ends in a quoted other key matches too."""
+    """Matches the rows whose JSON array has one of the items. It can match more, so callers filter again."""
     found = Q(pk__in=[])
     for item in items:
         # LIKE takes three times as long, and ignores letter case on SQLite.
@@ -128,6 +128,6 @@ def _numbered(ids: Collection[UUID]) -> Q:
 
 def _newest(count: int | None, *, indexed: QuerySet[Any], scanned: QuerySet[Any]) -> list[Any]:
     count = count or max(backlog.COUNT_CAP, options().DOWNLOAD_LIMIT) + 1
-    # Ordered by its key, the planner would expect early matches and walk past every row that holds one message.
+    # Coalesce keeps the planner off the primary key. It would expect early matches there, and read every row.
     by_scan = scanned.order_by(Coalesce("pk", "pk").desc()).values_list("pk", flat=True)[:count]
     return sorted({*indexed.order_by("-pk").values_list("pk", flat=True)[:count], *by_scan})[-count:]

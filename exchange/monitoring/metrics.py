@@ -44,7 +44,7 @@ class Metrics(Collector):
         yield messages
 
         stored = Tally.objects.filter(kind="bus").values_list("delays", flat=True).first() or {}
-        meaning = "From the writing of a change or an event until Kafka has its message."
+        meaning = "From the commit of a change or an event until Kafka has its message."
         histogram = HistogramMetricFamily("exchange_export_delay_seconds", meaning, labels=_FLOW)
         for report in status.of_kind("bus"):
             delays = Delays.load(stored.get(str(report.flow.pk)))

@@ -1,4 +1,4 @@
-"""A qcluster's sign of life. django-q2 has no signal for its end, so its worker processes tell of it as they exit."""
+"""A qcluster's heartbeat. django-q2 sends no signal when it stops, so its workers record that as they exit."""
 
 import logging
 import multiprocessing

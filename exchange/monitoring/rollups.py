@@ -18,8 +18,8 @@ from exchange.monitoring.delays import Delays
 from exchange.monitoring.flows import FlowReport
 
 KEPT = dt.timedelta(hours=25)
-# Ids are drawn before the commit, so rows are counted only once those beside them have surely committed too.
-SETTLING = dt.timedelta(seconds=5)
+# A row with a lower id may commit later. So a row is counted only at this age, when its neighbours have committed.
+COMMIT_MARGIN = dt.timedelta(seconds=5)
 _ROWS_AT_ONCE = 20_000
 _TOP_UP_EVERY = dt.timedelta(seconds=10)
 _COUNTED: dict[str, tuple[Any, dict[str, str]]] = {
@@ -37,7 +37,7 @@ def roll_up(reports: list[FlowReport]) -> None:
 
 
 def top_up(reports: list[FlowReport]) -> None:
-    """As much of `roll_up` as a page can afford."""
+    """A short form of `roll_up` for pages: one step of counting, and no estimate of the backlog."""
     fresh = set(Tally.objects.filter(rolled_at__gt=timezone.now() - _TOP_UP_EVERY).values_list("kind", flat=True))
     for kind in _COUNTED.keys() - fresh:
         _sample(kind, reports, lambda report: None)
@@ -51,7 +51,7 @@ def this_minute() -> dt.datetime:
 def _sample(kind: str, reports: list[FlowReport], waiting: Callable[[FlowReport], int | None]) -> None:
     seen = [(report, waiting(report)) for report in reports if report.kind == kind]
     minute = this_minute()
-    with _turn(kind) as tally:
+    with _locked_tally(kind) as tally:
         if tally is None:
             return
         with _samples(kind, {(minute, report.flow.pk) for report, _count in seen}) as samples:
@@ -65,25 +65,25 @@ def _sample(kind: str, reports: list[FlowReport], waiting: Callable[[FlowReport]
 
 
 def _count_some(kind: str) -> bool:
-    """Returns whether there may be more."""
+    """Add the next rows to the samples and totals. Returns whether there may be more rows."""
     model, wanted = _COUNTED[kind]
-    with _turn(kind) as tally:
+    with _locked_tally(kind) as tally:
         if tally is None:
             return False
         ids = model.objects.filter(pk__gt=tally.last_id).order_by("pk").values_list("pk", flat=True)
         if (first := ids.first()) is None:
             return False
         step = ids.filter(pk__lt=first + _ROWS_AT_ONCE)
-        if (last := step.filter(created_at__lt=timezone.now() - SETTLING).last()) is None:
+        if (last := step.filter(created_at__lt=timezone.now() - COMMIT_MARGIN).last()) is None:
             return False
         rows = model.objects.filter(pk__range=(first, last), **wanted)
         counts, delays = _by_minute(rows, kind), _delays_by_minute(rows) if model is JournalRow else {}
-        recent = {place for place in counts if place[0] > timezone.now() - KEPT}
+        recent = {key for key in counts if key[0] > timezone.now() - KEPT}
         with _samples(kind, recent) as samples:
-            for place in recent:
-                samples[place].messages += counts[place]
-            for place in recent & delays.keys():
-                samples[place].delays = asdict(Delays.load(samples[place].delays) + delays[place])
+            for key in recent:
+                samples[key].messages += counts[key]
+            for key in recent & delays.keys():
+                samples[key].delays = asdict(Delays.load(samples[key].delays) + delays[key])
         for (_minute, flow_id), count in counts.items():
             tally.totals[str(flow_id)] = tally.totals.get(str(flow_id), 0) + count
         tally.delays = tally.delays or {}
@@ -102,16 +102,16 @@ def _by_minute(rows: QuerySet[Any], flow: str) -> dict[tuple[dt.datetime, int], 
 def _delays_by_minute(rows: QuerySet[Any]) -> dict[tuple[dt.datetime, int], Delays]:
     """A batch's rows of the journal are written as soon as Kafka has acknowledged it."""
     found: dict[tuple[dt.datetime, int], Delays] = defaultdict(Delays)
-    batches = rows.exclude(written_ms=None).values_list("bus", "created_at", "written_ms").annotate(Sum("size"))
-    for bus_id, sent_at, written_ms, count in batches:
-        seconds = max(sent_at.timestamp() - written_ms / 1000, 0)
+    batches = rows.exclude(committed_ms=None).values_list("bus", "created_at", "committed_ms").annotate(Sum("size"))
+    for bus_id, sent_at, committed_ms, count in batches:
+        seconds = max(sent_at.timestamp() - committed_ms / 1000, 0)
         found[sent_at.replace(second=0, microsecond=0), bus_id].observe(seconds, count)
     return found
 
 
 @contextmanager
-def _turn(kind: str) -> Iterator[Tally | None]:
-    """None while another process is at it."""
+def _locked_tally(kind: str) -> Iterator[Tally | None]:
+    """Lock the tally, and save it at the end. Gives None if another process has it locked."""
     Tally.objects.get_or_create(kind=kind)
     with transaction.atomic():
         tally = Tally.objects.select_for_update(skip_locked=True).filter(kind=kind).first()
@@ -121,13 +121,13 @@ def _turn(kind: str) -> Iterator[Tally | None]:
 
 
 @contextmanager
-def _samples(kind: str, places: set[tuple[dt.datetime, int]]) -> Iterator[dict[tuple[dt.datetime, int], Sample]]:
+def _samples(kind: str, keys: set[tuple[dt.datetime, int]]) -> Iterator[dict[tuple[dt.datetime, int], Sample]]:
     """The samples of these minutes and flows, made where missing and saved at the end."""
-    samples = {(minute, pk): Sample(kind=kind, minute=minute, flow_id=pk) for minute, pk in places}
-    stored = Sample.objects.filter(kind=kind, minute__in={minute for minute, _pk in places})
+    samples = {(minute, pk): Sample(kind=kind, minute=minute, flow_id=pk) for minute, pk in keys}
+    stored = Sample.objects.filter(kind=kind, minute__in={minute for minute, _pk in keys})
     for values in stored.values("minute", "flow_id", "messages", "waiting", "delay", "delays"):
-        if (place := (values["minute"], values["flow_id"])) in samples:
-            samples[place] = Sample(kind=kind, **values)
+        if (key := (values["minute"], values["flow_id"])) in samples:
+            samples[key] = Sample(kind=kind, **values)
     yield samples
     Sample.objects.bulk_create(
         samples.values(),

@@ -19,7 +19,7 @@ from exchange.models import (
 from exchange.monitoring import lookup
 from exchange.monitoring.indirect import indirect_changes
 
-#: Of each kind of row, the newest so many.
+#: A trace shows at most this many rows of each kind, the newest.
 LIMIT = 50
 _BODIES = ("raw_key", "raw_value", "raw_headers", "corrected_key", "corrected_value", "text")
 

@@ -21,7 +21,7 @@ logger = logging.getLogger("exchange.health")
 
 
 def _unavailable(answer: dict[str, Any]) -> HttpResponse:
-    """It is an answer and no crash. Django would mail an error report for each one, and alerts tell of it once."""
+    """A 503 that Django does not log. It would mail an error report for each poll, while an alert is sent once."""
     response = JsonResponse(answer, status=503)
     response._has_been_logged = True  # type: ignore[attr-defined]
     return response

@@ -95,6 +95,7 @@ class _Series:
             self._shared_until = monotonic() + _SHARED_FOR
         log = SharedLog(exporter.bus, self._record)
         while True:
+            exporter.found_empty_at = self._job.found_empty_at
             result = exporter.run(lease, log)
             if exporter.position:
                 self._positions[exporter.bus.pk] = exporter.position

@@ -122,11 +122,14 @@ class EventFeed:
             self._failures_in_a_row = self._failures_in_a_row + (not event.attempts) if entry.refusal else 0
             stops = stops or self._failures_in_a_row >= bus.failure_streak
             by_type[f"event:{event.type}"].append(entry)
-        written_ms = int(next(iter(decided)).created_at.timestamp() * 1000) if decided else None
+        committed_ms = None
+        if oldest := next(iter(decided), None):
+            written_ms = int(oldest.created_at.timestamp() * 1000)
+            committed_ms = self._pipeline.committed_ms(written_ms, is_retry=bool(oldest.attempts))
         statements = [
             row
             for name, some in by_type.items()
-            for row in journal.record(bus.pk, log.record.pk, name, some, written_ms)
+            for row in journal.record(bus.pk, log.record.pk, name, some, committed_ms)
         ]
         if sent := [event.pk for event, entry in decided.items() if not entry.refusal]:
             statements.append(outbox.drop(Event._meta.db_table, sent))

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -78,6 +79,8 @@ class Exporter:
         self.producers = producers or ProducerCache()
         #: How far the queue is known to be empty, while the lease is held.
         self.position: Position | None = None
+        #: When a poll last found nothing waiting, by `time.monotonic()`.
+        self.found_empty_at = -math.inf
         self._holder = holder
         self._stop = stop or threading.Event()
         self._snapshots = connections.another(for_snapshots=True)
@@ -193,6 +196,7 @@ class Exporter:
                 log.open()
                 cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
                 pipeline = Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
+                pipeline.last_empty_ms = self._last_empty_ms(backlog.position)
                 try:
                     result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, backlog)
                     break
@@ -211,6 +215,11 @@ class Exporter:
             self._advance(lease, backlog.position)
             if past.has_doubtful_runs:
                 recovery.close_doubtful_runs(bus.pk, f"run {log.record}" if log.is_open else "a later run")
+
+    def _last_empty_ms(self, now: Position | None) -> int:
+        """When nothing was last seen waiting, by the database's clock. This machine's clock may differ from it."""
+        polled_ms = now.taken_ms - (monotonic() - self.found_empty_at) * 1000 if now else 0
+        return int(max(polled_ms, self.position.taken_ms if self.position else 0))
 
     def _configure(self, lease: Lease, log: RunLog) -> Config:
         if self._config is None:

@@ -14,7 +14,7 @@ from exchange.outgoing.batch import NOT_MATCHING, Entry, MessageStatus
 _FEWEST_TO_SHARE = 16
 
 
-def record(bus_id: int, run_id: int, model: str, entries: list[Entry], written_ms: int | None) -> list[Statement]:
+def record(bus_id: int, run_id: int, model: str, entries: list[Entry], committed_ms: int | None) -> list[Statement]:
     groups = defaultdict(list)
     for entry in entries:
         groups[entry.status, entry.text, entry.topic].append(entry)
@@ -24,7 +24,7 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry], written_m
         for start in range(0, len(alike), KEYS_PER_ROW):
             some = alike[start : start + KEYS_PER_ROW]
             own = [_together(some)] if len(some) >= _FEWEST_TO_SHARE else map(_alone, some)
-            rows += [(bus_id, run_id, model, *shared, *columns, written_ms) for columns in own]
+            rows += [(bus_id, run_id, model, *shared, *columns, committed_ms) for columns in own]
     return db.outbox().add_to_journal(rows)
 
 

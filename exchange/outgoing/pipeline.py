@@ -50,6 +50,15 @@ class Pipeline:
     #: Set to end the run before its next batch.
     stop: threading.Event
     started: float = field(default_factory=monotonic)
+    #: When the bus was last seen with nothing waiting, in milliseconds since 1970.
+    last_empty_ms: int = 0
+
+    def committed_ms(self, written_ms: int | None, *, is_retry: bool) -> int | None:
+        """Estimates when a change was committed, which PostgreSQL does not record by default.
+
+        It was after the change was written, and after the bus was last seen empty. A retry was out of sight then.
+        """
+        return written_ms and (written_ms if is_retry else max(written_ms, self.last_empty_ms))
 
     def encoder(self, handler: ExportHandler) -> Encoder:
         return Encoder(handler, stops_at_failure=not self.bus.sets_aside, progress=self.lease.progress)
@@ -176,7 +185,8 @@ class Pipeline:
             statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
         if sent_keys and not self.history.has_unconfirmed:
             statements += sent_keys.forget_left(sending)
-        self._commit(feed, plan.decided, statements, keys, batch.written_ms)
+        committed_ms = self.committed_ms(batch.written_ms, is_retry=bool(batch.attempts))
+        self._commit(feed, plan.decided, statements, keys, committed_ms)
         raise_all(errors + self._report(handler, source, plan, sending))
         hooks.after_batch(self.lease, handler, source, entries)
         return plan.rest
@@ -204,13 +214,13 @@ class Pipeline:
         decided: list[Entry],
         statements: list[Statement],
         sent: list[str],
-        written_ms: int | None,
+        committed_ms: int | None,
         *,
         of_log: bool = False,
     ) -> None:
         run_id, model = self.log.record.pk, feed.source.model._meta.label
         try:
-            recording = journal.record(self.bus.pk, run_id, model, decided, written_ms)
+            recording = journal.record(self.bus.pk, run_id, model, decided, committed_ms)
             self.log.commit(self.lease, statements + recording, decided)
         except (LeaseLost, Cancelled, Error):
             with suppress(Error):  # The unconfirmed send that was written ahead is still there.

@@ -121,7 +121,10 @@ class Supervisor:
                 self._wake(EXPORT, exports.buses_with_leftovers())
             self._next_look = now + _SLOW_POLL
         if idle := self._idle(EXPORT):
-            self._wake(EXPORT, exports.buses_with_changes(idle, self._positions.copy()))
+            changed = exports.buses_with_changes(idle, self._positions.copy())
+            self._wake(EXPORT, changed)
+            for pk in set(idle) - changed:
+                self._jobs[EXPORT, pk].context.found_empty_at = now
         if self._idle(PROCESSING):
             self._wake(PROCESSING, imports.subscriptions_with_messages())
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 from django_q.models import OrmQ
 
 from exchange.flows import holds
-from exchange.models import Bus, Heartbeat, Installation, Overview, Sample, SubscriptionState
+from exchange.models import Bus, Event, Heartbeat, Installation, Overview, Sample, SubscriptionState
 from exchange.monitoring import backlog
 from exchange.monitoring.rollups import this_minute
 from tests.admin.pages import history, text, url
@@ -118,18 +118,36 @@ def test_check_now_is_left_to_a_worker(admin_client):
 
 
 def test_the_map_joins_a_subscription_to_the_bus_whose_topic_it_reads(admin_client, bus, subscription):
-    def lanes():
-        found = admin_client.get(url(Overview)).context["lanes"]
-        return [(lane.topic, len(lane.buses), len(lane.subscriptions)) for lane in found]
+    def map_lines():
+        found = admin_client.get(url(Overview)).context["map_lines"]
+        return [(line.topic, len(line.buses), len(line.subscriptions)) for line in found]
 
-    assert lanes() == [("groups", 1, 0), ("stock", 0, 1)]
+    assert map_lines() == [("groups", 1, 0), ("stock", 0, 1)]
     subscription.topic = "gro*"
     subscription.handler.implementation = "models"
     subscription.handler.parameters = {"topics": {"groups": {"model": "auth.Group"}}}
     subscription.handler.save()
     subscription.save()
 
-    assert lanes() == [("groups", 1, 1)]
+    assert map_lines() == [("groups", 1, 1)]
     page = text(admin_client.get(url(Overview)))
-    assert "auth.Group 0 waiting groups On request 0/min groups test 0/min stock" in page
-    assert "gro* 0 waiting auth.Group" in page
+    assert "auth.Group 0/min 0 waiting groups On request 0/min groups test 0/min stock" in page
+    assert "gro* 0/min 0 waiting auth.Group" in page
+
+
+def test_the_outer_arrows_count_what_the_backlog_has_gained_or_lost(admin_client, bus, subscription):
+    def rates():
+        outgoing, incoming = admin_client.get(url(Overview)).context["map_lines"]
+        return [(one.rate, one.database_rate) for one in (*outgoing.buses, *incoming.subscriptions)]
+
+    Event.objects.bulk_create(Event(bus=bus, value=b"1") for _ in range(6))
+    assert rates() == [("0", ""), ("0", "0")]
+
+    earlier = timezone.now().replace(second=0, microsecond=0) - dt.timedelta(minutes=6)
+    Sample.objects.create(minute=earlier, kind="bus", flow_id=bus.pk, waiting=3)
+    Sample.objects.create(minute=earlier, kind="subscription", flow_id=subscription.pk, waiting=30)
+    (sent, written), (received, processed) = rates()
+    assert (sent, received) == ("0", "0")
+    # The window is five whole minutes and the one that has begun.
+    assert 0.5 <= float(written) <= 0.6
+    assert 5 <= float(processed) <= 6

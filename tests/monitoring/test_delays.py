@@ -4,11 +4,17 @@ import pytest
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from exchange.models import LoggedChange, Overview, QueueRow
+from exchange.models import JournalRow, LoggedChange, Overview, QueueRow
 from exchange.monitoring import rollups
 from exchange.monitoring.delays import Delays
 from exchange.monitoring.metrics import Metrics
 from tests.admin.pages import text, url
+from tests.support import wait_until
+from tests.support.buses import sql
+
+
+def delays_ms():
+    return [row.created_at.timestamp() * 1000 - row.committed_ms for row in JournalRow.objects.all()]
 
 
 def test_quantiles_lie_within_their_buckets():
@@ -23,7 +29,7 @@ def test_quantiles_lie_within_their_buckets():
 
 @pytest.mark.parametrize("what", ["state", "changes", "events"])
 def test_the_delay_reaches_the_histogram_and_the_map(make_bus, admin_client, monkeypatch, what):
-    monkeypatch.setattr(rollups, "SETTLING", dt.timedelta())
+    monkeypatch.setattr(rollups, "COMMIT_MARGIN", dt.timedelta())
     running = make_bus(Group, sends="changes" if what == "changes" else "state")
     for name in "ab":
         running.bus.events.create(value=b"1") if what == "events" else Group.objects.create(name=name)
@@ -36,3 +42,40 @@ def test_the_delay_reaches_the_histogram_and_the_map(make_bus, admin_client, mon
     buckets = {sample.labels.get("le"): sample.value for sample in histogram.samples}
     assert (buckets["300.0"], buckets["900.0"], buckets["+Inf"]) == (0, 2, 2)
     assert "/min median 10 min p99 14 min 54 s" in text(admin_client.get(url(Overview)))
+
+
+def write_long_ago(connection):
+    """Leaves a transaction open that looks as if it had written its row an hour ago."""
+    sql("BEGIN; INSERT INTO auth_group (name) VALUES ('slow')", on=connection)
+    for table in ("exchange_queue", "exchange_change"):
+        sql(f"UPDATE {table} SET created_at = now() - interval '1 hour'", on=connection)
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("sends", ["state", "changes"])
+def test_the_delay_leaves_out_the_time_before_the_last_run(make_bus, other_connection, sends):
+    running, slow = make_bus(Group, sends=sends), other_connection()
+    write_long_ago(slow)
+    Group.objects.create(name="first")
+    running.export()
+    JournalRow.objects.all().delete()
+    sql("COMMIT", on=slow)
+    running.export()
+    [delay] = delays_ms()
+    assert 0 < delay < 600_000
+
+
+@pytest.mark.postgres
+def test_the_delay_leaves_out_the_time_before_the_workers_last_empty_poll(make_bus, other_connection, worker):
+    running, slow = make_bus(Group), other_connection()
+    write_long_ago(slow)
+    worker()
+    # The supervisor wakes this other bus in a poll that also finds the first one empty.
+    other = make_bus(name="other")
+    other.bus.events.create(value=b"1")
+    wait_until(lambda: not other.bus.events.exists())
+    JournalRow.objects.all().delete()
+    sql("COMMIT", on=slow)
+    wait_until(lambda: running.messages() and JournalRow.objects.exists())
+    [delay] = delays_ms()
+    assert 0 < delay < 600_000

@@ -47,7 +47,7 @@ def test_a_row_that_commits_after_a_later_one_is_not_missed(bus, monkeypatch):
     bus.messages.create(pk=2, run_id=1, status="exported", created_at=timezone.now() + dt.timedelta(hours=1))
     watch()
     bus.messages.create(pk=1, run_id=1, status="exported")
-    monkeypatch.setattr(rollups, "SETTLING", dt.timedelta(hours=-2))
+    monkeypatch.setattr(rollups, "COMMIT_MARGIN", dt.timedelta(hours=-2))
 
     watch()
 

@@ -123,7 +123,7 @@ class Traffic:
 
 
 def _round_numbers() -> Iterator[int]:
-    """Whose halves are whole."""
+    """Tops for a chart's scale. They are even, so that the middle mark is a whole number."""
     yield from (2, 4)
     yield from (digits * 10**power for power in count() for digits in (10, 20, 30, 40, 60, 80))
 
@@ -140,7 +140,7 @@ def _bars(series: Sequence[int], floor: Sequence[int], top: int) -> str:
 
 
 def _line(series: Series, top: int) -> str:
-    """Broken where nothing was measured. A point between two gaps is a dot."""
+    """An SVG path with gaps where nothing was measured. A point between two gaps is a dot."""
     parts = []
     for index, value in enumerate(series):
         if value is not None:

@@ -16,7 +16,7 @@ from exchange.outgoing import holding
 
 @dataclass(frozen=True)
 class Line:
-    """The checks of one kind, summed up by the worst."""
+    """The checks of one kind, with the status of the worst one."""
 
     title: str
     status: str
@@ -39,7 +39,7 @@ def checklist_lines(checks: list[Check]) -> list[Line]:
 
 
 def remedy_link(screen: ExchangeAdmin, check: Check, status: Status) -> tuple[str, str]:
-    """The address and name of the page where a failure is mended, if there is one."""
+    """The URL and title of the page where a failure can be corrected, if there is one."""
     subject = check.subject
     if check.kind == "copy_guard":
         return screen.url(Installation, "changelist"), _("Claim this database")

@@ -14,11 +14,13 @@ from exchange.errors import ExchangeError
 from exchange.incoming.replica.handler import ModelsHandler
 from exchange.mapping.topics import overlap
 from exchange.models import Bus, Cluster, Sample, Subscription
+from exchange.monitoring.backlog import COUNT_CAP
 from exchange.monitoring.delays import Delays
 from exchange.monitoring.flows import FlowReport
 from exchange.monitoring.rollups import this_minute
 
 _WINDOW = dt.timedelta(minutes=5)
+_OLDEST_SAMPLE = dt.timedelta(minutes=2)
 _NAMES_SHOWN = 3
 
 
@@ -29,8 +31,11 @@ class Branch:
     report: FlowReport
     waiting: str
     names: list[str]
-    #: Messages per minute.
+    #: Messages per minute, to or from the topic.
     rate: str
+    #: Per minute, the changes that come from a bus's tables or the messages that a subscription processes.
+    #: Empty if that is not known.
+    database_rate: str
     delays: Delays
 
     @property
@@ -55,7 +60,7 @@ class Branch:
 
 
 @dataclass
-class Lane:
+class MapLine:
     #: None for a local queue.
     cluster: Cluster | None
     topic: str
@@ -63,21 +68,21 @@ class Lane:
     subscriptions: list[Branch] = field(default_factory=list)
 
 
-def lanes(rows: list[FlowRow]) -> list[Lane]:
-    """The buses' rows have to come first. A subscription is in the lane of each bus that it reads."""
-    found: dict[tuple[Cluster | None, str], Lane] = {}
+def map_lines(rows: list[FlowRow]) -> list[MapLine]:
+    """The buses' rows have to come first. A subscription is in the line of each bus that it reads."""
+    found: dict[tuple[Cluster | None, str], MapLine] = {}
 
-    def lane_of(flow: Bus | Subscription) -> Lane:
-        return found.setdefault((flow.cluster, flow.topic), Lane(flow.cluster, flow.topic))
+    def line_of(flow: Bus | Subscription) -> MapLine:
+        return found.setdefault((flow.cluster, flow.topic), MapLine(flow.cluster, flow.topic))
 
     for branch in _branches(rows):
         flow = branch.report.flow
         if isinstance(flow, Bus):
-            lane_of(flow).buses.append(branch)
+            line_of(flow).buses.append(branch)
             continue
-        written = [lane for lane in found.values() if lane.buses and lane.cluster == flow.cluster]
-        for lane in [lane for lane in written if overlap(lane.topic, flow.topic)] or [lane_of(flow)]:
-            lane.subscriptions.append(branch)
+        written = [line for line in found.values() if line.buses and line.cluster == flow.cluster]
+        for line in [line for line in written if overlap(line.topic, flow.topic)] or [line_of(flow)]:
+            line.subscriptions.append(branch)
     return list(found.values())
 
 
@@ -89,11 +94,34 @@ def _branches(rows: list[FlowRow]) -> list[Branch]:
     for kind, pk, count, stored in samples.values_list("kind", "flow_id", "messages", "delays"):
         messages[f"{kind}-{pk}"] += count
         delays[f"{kind}-{pk}"] += Delays.load(stored)
-    return [
-        Branch(row.report, row.waiting, _names(row.report.flow), _rate(messages[slug] / minutes), delays[slug])
-        for row in rows
-        for slug in [row.report.slug]
-    ]
+    growth = _backlog_growth([row.report for row in rows], start)
+    branches = []
+    for row in rows:
+        report, count = row.report, messages[row.report.slug]
+        # Whatever has entered a queue has either left it, or has made its backlog longer.
+        sign, database_rate = 1 if report.kind == "bus" else -1, ""
+        if report.slug in growth:
+            database_rate = _rate(max(count + sign * growth[report.slug], 0) / minutes)
+        names = _names(report.flow)
+        branches.append(Branch(report, row.waiting, names, _rate(count / minutes), database_rate, delays[report.slug]))
+    return branches
+
+
+def _backlog_growth(reports: list[FlowReport], start: dt.datetime) -> dict[str, int]:
+    """By slug, how much each backlog has grown since `start`. A flow is missing if the samples do not tell."""
+    before: dict[str, int | None] = {}
+    latest: dict[str, int | None] = {}
+    samples = Sample.objects.filter(minute__gte=start - _OLDEST_SAMPLE).exclude(waiting=None).order_by("minute")
+    for kind, pk, minute, waiting in samples.values_list("kind", "flow_id", "minute", "waiting"):
+        (before if minute < start else latest)[f"{kind}-{pk}"] = waiting
+    growth = {}
+    for report in reports:
+        # A page counts a backlog only up to a cap. The samples have the whole figure.
+        now = report.backlog.waiting if report.backlog.waiting <= COUNT_CAP else latest.get(report.slug)
+        then = before.get(report.slug, 0 if now == 0 else None)
+        if now is not None and then is not None:
+            growth[report.slug] = now - then
+    return growth
 
 
 def _names(flow: Bus | Subscription) -> list[str]:

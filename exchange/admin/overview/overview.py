@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 
 from exchange.admin.overview.charts import PERIODS, Traffic
 from exchange.admin.overview.checklist import checklist_lines, remedy_link
-from exchange.admin.overview.flow_map import lanes
+from exchange.admin.overview.flow_map import map_lines
 from exchange.admin.overview.page import PageAdmin
 from exchange.admin.shared.base import PAUSE
 from exchange.flows.pauses import SWITCHES
@@ -60,7 +60,7 @@ class OverviewAdmin(PageAdmin):
             "traffic": traffic,
             "buses": buses,
             "subscriptions": subscriptions,
-            "lanes": lanes(buses + subscriptions),
+            "map_lines": map_lines(buses + subscriptions),
             "clusters": [(cluster, reached.get(cluster)) for cluster in Cluster.objects.all()],
             "failures": [(check, *remedy_link(self, check, status)) for check in status.failing],
             "checklist": checklist_lines(status.checks),
@@ -71,7 +71,7 @@ class OverviewAdmin(PageAdmin):
         }
 
     def _recent_actions(self, request: HttpRequest) -> list[LogEntry]:
-        """Everyone's, unlike those on the admin's front page."""
+        """The latest actions of all users. The admin's front page shows only the user's own."""
         visible = [
             model._meta.model_name
             for model in self.opts.app_config.get_models()

@@ -28,7 +28,7 @@ _STARTED, _SENT, _RECEIVED, _TRIED, _ENDED, _WAITING = range(6)
 @dataclass(frozen=True)
 class TraceStep:
     time: dt.datetime
-    #: Whose page tells more, and whose permission decides who sees the step.
+    #: The step links to this row's page, and only users who may view the row see it.
     row: Model
     flow: Model | None
     title: str
@@ -39,7 +39,7 @@ class TraceStep:
     place: str = ""
     note: str = ""
     badge: str = ""
-    #: Its place in a message's way, which orders steps of the same time.
+    #: How far along a message's way the step is. It orders steps that have the same time.
     stage: int = 0
 
 

@@ -31,7 +31,8 @@ FROM exchange_bus AS bus WHERE id = %s
 # A TestCase's own transaction goes on writing, and no snapshot lists it as in progress.
 _POSITION = Frequent(f"""
 SELECT {_SERVER}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
-       ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[]
+       ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[],
+       false, (date_part('epoch', statement_timestamp()) * 1000)::bigint
 WHERE pg_current_xact_id_if_assigned() IS NULL
 """)
 

@@ -105,8 +105,10 @@ class LogPipeline(Pipeline):
             self._has_uncommitted = True
             if further := not (errors or planned.failure) and len(planned.decided) - len(logged.ids):
                 self.log.select(further)
-            written_ms = int(logged.milliseconds[0]) if logged.ids else None
-            self._commit(feed, planned.decided, planned.statements + statements, keys, written_ms, of_log=True)
+            committed_ms = None
+            if logged.ids:
+                committed_ms = self.committed_ms(int(logged.milliseconds[0]), is_retry=logged.attempts[0] != b"0")
+            self._commit(feed, planned.decided, planned.statements + statements, keys, committed_ms, of_log=True)
             self._has_uncommitted = False
         raise_all(errors + self._report(handler, source, planned, sending))
         hooks.after_batch(self.lease, handler, source, entries)
