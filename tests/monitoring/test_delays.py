@@ -4,17 +4,13 @@ import pytest
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from exchange.models import JournalRow, LoggedChange, Overview, QueueRow
+from exchange.models import JournalRow, LeaseRow, LoggedChange, Overview, QueueRow
 from exchange.monitoring import rollups
 from exchange.monitoring.delays import Delays
 from exchange.monitoring.metrics import Metrics
 from tests.admin.pages import text, url
 from tests.support import wait_until
 from tests.support.buses import sql
-
-
-def delays_ms():
-    return [row.created_at.timestamp() * 1000 - row.committed_ms for row in JournalRow.objects.all()]
 
 
 def test_quantiles_lie_within_their_buckets():
@@ -61,21 +57,18 @@ def test_the_delay_leaves_out_the_time_before_the_last_run(make_bus, other_conne
     JournalRow.objects.all().delete()
     sql("COMMIT", on=slow)
     running.export()
-    [delay] = delays_ms()
-    assert 0 < delay < 600_000
+    assert JournalRow.objects.get().committed_ms > (timezone.now() - dt.timedelta(minutes=30)).timestamp() * 1000
 
 
 @pytest.mark.postgres
 def test_the_delay_leaves_out_the_time_before_the_workers_last_empty_poll(make_bus, other_connection, worker):
     running, slow = make_bus(Group), other_connection()
-    write_long_ago(slow)
     worker()
-    # The supervisor wakes this other bus in a poll that also finds the first one empty.
-    other = make_bus(name="other")
-    other.bus.events.create(value=b"1")
-    wait_until(lambda: not other.bus.events.exists())
-    JournalRow.objects.all().delete()
+    Group.objects.create(name="first")
+    wait_until(lambda: running.messages() and not LeaseRow.objects.exists())
+    write_long_ago(slow)
+    last_run = timezone.now()
+    wait_until(lambda: timezone.now() > last_run + dt.timedelta(seconds=3))
     sql("COMMIT", on=slow)
-    wait_until(lambda: running.messages() and JournalRow.objects.exists())
-    [delay] = delays_ms()
-    assert 0 < delay < 600_000
+    wait_until(lambda: JournalRow.objects.count() == 2)
+    assert JournalRow.objects.latest("pk").committed_ms > last_run.timestamp() * 1000

@@ -21,7 +21,7 @@ Line = tuple[Revision, str, str]
 def histories(
     screen: ExchangeAdmin, request: HttpRequest, rows: Sequence[Any]
 ) -> dict[tuple[Bus, str, str], list[Line]]:
-    """By bus, model and key, oldest first. It is empty unless the user may see message bodies."""
+    """By bus, model and key, oldest first. It has only the flows whose message bodies the user may see."""
     readable = [row for row in rows if _is_change(row) and Viewer.of(request).sees_bodies(row)]
     found = defaultdict(list)
     for revision in sent_revisions(row for row in readable if isinstance(row, OutgoingMessage)):

@@ -73,7 +73,7 @@ def _may_see(request: HttpRequest, model: type[Model]) -> bool:
 
 
 def _in_order(steps: list[TraceStep]) -> list[TraceStep]:
-    """No step is later than one that it led to.
+    """Sort the steps so that a cause comes before its effect, even if its stored time is later.
 
     The journal is written after Kafka's answer, by when a consumer may have the message. Clocks differ too.
     """
@@ -177,7 +177,7 @@ def _incoming_steps(message: Any) -> Iterator[TraceStep]:
         badge=badge,
         stage=_RECEIVED,
     )
-    # The other ends are lines of its history.
+    # Failures and decisions are shown from the message's attempts instead.
     if message.finished_at and message.status in (status.PROCESSED, status.CANCELLED):
         title, note = message.get_status_display(), display.headline(message.text_start)
         yield TraceStep(
