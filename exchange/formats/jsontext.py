@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 from django.utils.functional import Promise
+from django.utils.translation import gettext_noop
 from psycopg.types.multirange import Multirange
 from psycopg.types.range import Range
 
@@ -68,7 +69,7 @@ def plain(value: Any) -> Any:
     for base, write in _WRITERS.items():
         if isinstance(value, base):
             return write(value)
-    raise TypeError(f"JSON cannot hold a value of type {kind.__name__}")
+    raise TypeError(gettext_noop("JSON cannot hold a value of type %(type)s") % {"type": kind.__name__})
 
 
 def _name(name: Any) -> str:

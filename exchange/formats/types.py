@@ -54,7 +54,7 @@ def _write_float(value: float) -> float | str:
 
 
 def _number_literal(value: float | Decimal) -> str:
-    """Without zeros after the point, which an integer column would refuse."""
+    """The number without trailing zeros after the point, which an integer column would refuse."""
     text = format(Decimal(str(value)), "f")
     return text.rstrip("0").rstrip(".") if "." in text else text
 

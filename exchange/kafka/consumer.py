@@ -74,7 +74,7 @@ Offsets = dict[Partition, int]
 
 
 class GroupConsumer:
-    """Its methods raise KafkaUnavailable. It commits nothing by itself."""
+    """A consumer in the subscription's group. It commits only when told to. Its methods raise KafkaUnavailable."""
 
     def __init__(self, subscription: Subscription) -> None:
         assert subscription.cluster
@@ -116,7 +116,7 @@ class GroupConsumer:
         )
 
     def close(self) -> None:
-        # It has no close(). Left to the garbage collector, it would go on asking for OAuth tokens.
+        # AdminClient has no close(). Left to the garbage collector, it would go on asking for OAuth tokens.
         vars(self).pop("_admin", None)
         with suppress(KafkaException):
             self._client.close()

@@ -42,7 +42,7 @@ def serde_of(name: str, cluster: Cluster | None) -> serdes.Serde:
 
 @contextmanager
 def offline() -> Iterator[None]:
-    """For `exchange.testing`: meanwhile every cluster, in every thread, has one registry in memory."""
+    """For `exchange.testing`: within this block, all clusters in all threads share one registry in memory."""
     _offline.append(None)
     try:
         yield

@@ -211,7 +211,7 @@ class Part:
         if isinstance(value, dt.datetime):
             return temporal.instant(value)
         if self.form is types.FLOAT and isinstance(value, types.Number) and connection.vendor == "sqlite":
-            return float(str(value))  # Its triggers write more digits than a double has.
+            return float(str(value))  # SQLite's triggers write more digits than a double has.
         if self.form is types.DECIMAL and not isinstance(value, str) and (value := Decimal(str(value))).is_finite():
             places = getattr(self.field, "decimal_places", None)
             with suppress(ArithmeticError):

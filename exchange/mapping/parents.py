@@ -40,7 +40,7 @@ def ancestors(labels: Iterable[str]) -> dict[str, set[str]]:
 
 
 def parents_first(sources: Iterable[S]) -> list[S]:
-    """By their order, and within one order each model after those that it refers to."""
+    """Sort the sources by `order`, and within one order put each model after the models that it refers to."""
     listed = list(sources)
     above = ancestors(source.model for source in listed)
     return sorted(listed, key=lambda source: (source.order, len(above[source.model])))

@@ -32,7 +32,7 @@ class Join:
     link: AnyField
     model: type[Model]
     pointer: AnyField
-    #: For a generic relation, on the side that has the content type.
+    #: For a generic relation, one of these is set: the one for the side that stores the content type.
     link_type: ContentType | None = None
     pointer_type: ContentType | None = None
 
@@ -57,7 +57,7 @@ class Join:
 
 @dataclass(frozen=True)
 class Relation:
-    #: As an instance's attribute, and in a dotted path.
+    #: The name of the instance's attribute, which dotted paths use too.
     name: str
     #: Django's field or reverse relation. Its `name` is the one in a `__` lookup.
     field: Any

@@ -37,7 +37,7 @@ def exposed(row: Row, before: Positions) -> Iterator[tuple[str, str]]:
 
 
 def was_dropped(model: Any, name: str, before: Positions) -> bool:
-    """Only if that is certain: its position is vacant, and every earlier column is as it was."""
+    """Whether the column was certainly dropped: its position is vacant, and every earlier column is unchanged."""
     if not (then := before.get(model._meta.label)):
         return False
     now = {column.name: column.position for column in model._table.columns}

@@ -110,7 +110,7 @@ def _read(embed: Embed, *, has_handler: bool) -> Sequence[AnyField] | None:
     row = embed.row
     assert row
     if has_handler and not row.is_listed:
-        return None  # It may read any column.
+        return None  # The handler may read any column.
     return row.fields if _is_plain(row) else row.model._meta.concrete_fields
 
 
@@ -143,7 +143,7 @@ def _ordering_names(model: type[Model], terms: Iterable[Any]) -> Iterator[str]:
                 yield part.name
             elif isinstance(part, Q):
                 yield from (child[0] for child in part.children if isinstance(child, tuple))
-            elif isinstance(part, RawSQL | Subquery):  # It may read any column.
+            elif isinstance(part, RawSQL | Subquery):  # Such an expression may read any column.
                 yield from (field.attname for field in model._meta.concrete_fields)
 
 

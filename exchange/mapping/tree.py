@@ -51,7 +51,7 @@ class Tree:
         for path in fields:
             self._list(path)
         self._filters = {prefix: self._filter(prefix, terms) for prefix, terms in by_level(filter).items()}
-        #: By prefix and attname.
+        #: Each masked field's mask, by its prefix and attname.
         self.masks = self._spread(dict(self._masks(mask)))
         self._names = dict(self._renames(rename))
         self.filter = self._filters.get("") or Filter(model)

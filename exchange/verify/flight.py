@@ -50,7 +50,7 @@ def in_flight(source: SourceView, keys: set[str]) -> dict[str, str]:
 
 
 def in_backfill(source: SourceView, keys: set[str]) -> set[str]:
-    """Those of the keys that a backfill under way covers."""
+    """The keys that a running backfill covers."""
     under_way = Backfill.objects.filter(source_id=source.pk, finished_at=None, exhausted=False)
     filters = list(under_way.values_list("filter", flat=True))
     if {} in filters:

@@ -9,7 +9,7 @@ from exchange.formats.schemas.types import Type
 
 
 class SchemaFormat(ABC):
-    """Its bytes are those that follow the schema's id in Confluent's wire format."""
+    """A schema format. It reads and writes the bytes that follow the header of Confluent's wire format."""
 
     #: The registry's name for it.
     kind: str

@@ -99,7 +99,7 @@ class SchemaSerde(Serde):
             return _writer(cls, self.registry, kind, subject)
 
     def serialize(self, value: Any) -> bytes:
-        """For a value that has neither a declared type nor a topic."""
+        """Serialize a value that has neither a declared type nor a topic, by a schema that is inferred from it."""
         kind = inferred(value, "Value")
         return self.writer(kind, kind.name or kind.kind).write(jsontext.plain(value))
 
@@ -185,7 +185,7 @@ class RegistrySerde(SchemaSerde):
     def refusal(self, kind: Type, subject: str) -> str:
         with _naming(self.name, subject):
             schema, latest = self._resolve(kind, subject)
-            self.format.writer(kind, schema.text, checks=True)  # It fails here if it would in a run.
+            self.format.writer(kind, schema.text, checks=True)  # Raises whatever a run would raise.
             if schema.id or not latest or self._registry().accepts(subject, schema):
                 return ""
             return self._explain(subject, schema, latest)

@@ -27,7 +27,7 @@ class Mapping:
         self.advances_sequences = parameters.get("sequences", False)
         if not isinstance(self.advances_sequences, bool):
             raise ValidationError(_('"sequences" is true or false.'))
-        #: By a topic's name, or a prefix that ends in *.
+        #: The target for each topic's name, or for each prefix that ends in *.
         self.targets: dict[str, Target] = {}
         # Whole apps come last, because a topic's own entry takes precedence.
         for topic, line in sorted(topics.items(), key=lambda item: _names_app(item[1])):

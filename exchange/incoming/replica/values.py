@@ -277,7 +277,7 @@ def _standard_json(value: Any) -> Any:
     except TypeError:  # A number that no float can hold goes as text.
         written = jsontext.dumps(value)
         if connection.vendor == "sqlite":
-            json.loads(written)  # As Django will.
+            json.loads(written)  # Fail now if Django could not load it later.
         value = RawValue(written.decode(), written.decode())
     if b"\\u0000" in written and b"\\u0000" in written.replace(b"\\\\", b"") and connection.vendor == "sqlite":
         raise ValueError(gettext_noop("JSON cannot hold the character NUL"))

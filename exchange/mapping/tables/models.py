@@ -18,7 +18,7 @@ _numbers = count()
 
 
 class TableModel(models.Model):
-    """Its own attributes are private, since a column can have any other name."""
+    """The base of the run-time models. Its attributes are private, since a column can have any other name."""
 
     _table: ClassVar[Description]
     #: What the catalogue gave as the table's version.

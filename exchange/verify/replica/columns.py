@@ -89,7 +89,7 @@ class WrittenColumns:
 
 
 def _rounded(value: Decimal, kind: Any) -> list[Decimal]:
-    """As PostgreSQL's column rounds it, and as Django does on SQLite."""
+    """The value rounded both ways: as PostgreSQL's column does it, and as Django does on SQLite."""
     step, context = Decimal(1).scaleb(-kind.decimal_places), Context(prec=kind.max_digits)
     return [value.quantize(step, rounding, context) for rounding in (ROUND_HALF_UP, ROUND_HALF_EVEN)]
 
