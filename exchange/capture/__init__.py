@@ -1,1 +1,1 @@
-"""From a source to its triggers, and from a change to its registration."""
+"""Change capture: installs the triggers that sources need, and registers changed objects in the queue."""

@@ -9,7 +9,7 @@ from exchange import db
 from exchange.errors import ExchangeError
 from exchange.formats import jsontext
 
-#: Each change stores and sends it.
+#: The limit for a context as JSON. It is small because every change stores and sends a copy.
 MAX_BYTES = 8192
 
 _WRITES = r"INSERT|UPDATE|DELETE|MERGE|REPLACE|TRUNCATE"
@@ -23,7 +23,7 @@ def is_write(sql: object) -> bool:
 
 
 def attach(values: Mapping[str, Any]) -> AbstractContextManager[None]:
-    """An atomic block. The values join those of the blocks around it. Entering raises ExchangeError."""
+    """An atomic block whose changes carry these values, merged with those of outer blocks. May raise ExchangeError."""
 
     def merged(outer: str) -> str:
         try:
@@ -38,12 +38,12 @@ def attach(values: Mapping[str, Any]) -> AbstractContextManager[None]:
 
 
 def for_statement(values: Mapping[str, str]) -> AbstractContextManager[None]:
-    """Around one statement, whose transaction stays as it is. The values of `attach` win over these."""
+    """Attach values to one statement without changing its transaction. Values from `attach` win over these."""
     return db.triggers().statement_context(lambda given: jsontext.dumps({**values, **parse(given)}).decode())
 
 
 def parse(text: str | bytes) -> dict[str, Any]:
-    """A client that sets the context in SQL may have stored any text."""
+    """Parse a stored context. A client that sets it in SQL may have stored any text, which is returned under "text"."""
     if not text:
         return {}
     with suppress(ValueError, TypeError, RecursionError):

@@ -1,4 +1,4 @@
-"""An edit of several sources locks their tables together, as its last step."""
+"""Defers trigger changes to the end of an edit, so that the tables of all its sources are locked together."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,7 +39,7 @@ def edit() -> Iterator[None]:
 
 
 def synchronise(*source_ids: int, then: Callable[[], None] | None = None) -> None:
-    """At the end of the edit, or at once outside one. `then` runs while the tables are locked."""
+    """Update the sources' triggers at the end of the edit, or now outside one. `then` runs with the tables locked."""
     with edit():
         current = _edit.get()
         assert current

@@ -23,8 +23,10 @@ class StepKind(Enum):
 
 
 class MigrationStep(NamedTuple):
+    """One name that a migration changes, adds or removes."""
+
     kind: StepKind
-    #: The lower-case label, in the code, of the model that has the name.
+    #: The current lower-case label of the model that has the name.
     owner: str
     #: Empty for a field that is added.
     old: str
@@ -33,17 +35,21 @@ class MigrationStep(NamedTuple):
 
 
 class Traced(NamedTuple):
-    #: The last one that it had.
+    #: The name after the steps, or the last name that it had if it was removed.
     name: str
     is_gone: bool = False
 
 
 class MigrationHistory(NamedTuple):
-    """The code has the names that come after all migrations, whichever of them run, and whichever way."""
+    """Traces names through a migration plan.
+
+    "The code" means the models as Python defines them now. They have the names that come after all migrations,
+    whichever migrations the plan runs, and in whichever direction.
+    """
 
     #: The plan's steps, as they are when it runs forwards.
     steps: Sequence[MigrationStep]
-    #: From there to the code.
+    #: The steps of the unapplied migrations that come after the plan, which lead to the names in the code.
     later: Sequence[MigrationStep]
     is_backwards: bool
 
@@ -66,7 +72,7 @@ class MigrationHistory(NamedTuple):
         return after.name, find_model(in_code)
 
     def name(self, model: type[Model], name: str, reverse: StepKind) -> tuple[Traced, str]:
-        """A name on this model after the plan, and in the code."""
+        """What a field or relation of this model is called after the plan, and what it is called in the code."""
         return self._trace(name, {StepKind.FIELD, reverse}, _owners(model))
 
     def adds(self, model: type[Model], name: str) -> bool:
@@ -107,7 +113,7 @@ def _owners(model: type[Model]) -> set[str]:
 
 
 class _Reverse(NamedTuple):
-    """What Django makes a reverse relation's names of."""
+    """The parts from which Django builds a reverse relation's names."""
 
     in_code: Any
     label: str
@@ -125,11 +131,11 @@ class _Reverse(NamedTuple):
 
 
 class _Rewinder:
-    """Goes from the code back through migrations, since only the code says where a relation leads."""
+    """Walks backwards from the current models through migrations, since only the models say where a relation leads."""
 
     def __init__(self, loader: Any) -> None:
         self._loader = loader
-        #: From a model's label at this point to the one in the code, where they differ.
+        #: Maps a model's label at this point of the walk to its current label, where they differ.
         self._labels: dict[str, str] = {}
         self._reverses = [
             _Reverse(field, model._meta.label_lower, field.name, field)
@@ -139,7 +145,7 @@ class _Rewinder:
         ]
 
     def rewind(self, latest: Sequence[migrations.Migration]) -> list[MigrationStep]:
-        """Their steps, in the order in which they run."""
+        """The steps of these migrations, in the order in which they run forwards."""
         found: list[MigrationStep] = []
         for migration in reversed(latest):
             operations = list(_flat(migration.operations))
@@ -178,9 +184,9 @@ class _Rewinder:
                 yield from (MigrationStep(kind, target, first, last) for kind, first, last in names if first != last)
 
     def _definition(self, migration: migrations.Migration, altering: Any, earlier: list[Any]) -> Any:
-        """The field as it was before. The operation holds only what it becomes."""
+        """The field's definition before an AlterField, which itself holds only the new definition."""
         app = migration.app_label
-        if (app, migration.name) not in self._loader.graph.nodes:  # A squashed one has taken its place.
+        if (app, migration.name) not in self._loader.graph.nodes:  # A squashed migration has replaced it.
             return None
         state = self._loader.project_state((app, migration.name), at_end=False)
         for operation in earlier:

@@ -1,4 +1,4 @@
-"""Remembers which objects have matched a source's filter.
+"""Remembers which objects have matched a source's filter, since only those may get a tombstone.
 
 A deleted row cannot be asked whether it matched, and a trigger could not follow the filter's relations cheaply.
 """
@@ -24,7 +24,7 @@ from exchange.mapping.rows import all_rows
 from exchange.models import BusState, Match, MatchScan, QueueRow, Registration, Source
 from exchange.models.outgoing import KEYS_PER_ROW
 
-# The edit itself reads so many pages, which keeps a form quick. The bus's next run reads the rest.
+# Saving a source scans at most this many pages, which keeps the form quick. The bus's next run scans the rest.
 _PAGES_IN_EDIT = 5
 
 
@@ -46,6 +46,7 @@ def withdraw(source: Source) -> None:
 
 
 def withdrawn(source_id: int, document: Document, reading: paging.Reading) -> Iterator[str]:
+    """The keys of objects that are remembered as matching, but no longer match."""
     stored = Match.objects.filter(source_id=source_id).order_by("key").values_list("key", flat=True)
     later, key = stored, document.key
     while True:
@@ -59,7 +60,10 @@ def withdrawn(source_id: int, document: Document, reading: paging.Reading) -> It
 
 
 def start_scan(source: Source, *, is_filtered: bool, was_unfiltered: bool) -> None:
-    """For a new filter, or a new key under one. Existing matches may be in the topic, and so are owed a tombstone."""
+    """Start recording which rows match, after the filter or the key has changed.
+
+    Those rows may already be in the topic, so they will need a tombstone when they go.
+    """
     earlier = MatchScan.objects.filter(source=source)
     was_unfiltered = was_unfiltered or earlier.filter(was_unfiltered=True).exists()
     earlier.delete()
@@ -76,20 +80,20 @@ def scans(bus_id: int) -> QuerySet[MatchScan]:
 
 
 def finish_scans(lease: Lease, bus_id: int) -> None:
-    """A run must not judge any object before that."""
+    """Complete the bus's scans. Until then, a run cannot tell which objects need a tombstone."""
     for pk in list(scans(bus_id).values_list("pk", flat=True)):
         while not _advance(pk, lease):
             lease.check()
 
 
 def _advance(pk: int, lease: Lease | None = None) -> bool:
-    """Read one page. Returns whether the scan has ended. An edit and a run may both be at it."""
+    """Scan one page, and return whether the scan has ended. An edit and a run may do this at the same time."""
     if (scan := MatchScan.objects.select_related("source").filter(pk=pk).first()) is None:
         return True
     try:
         document = scan.source.usable_document()
     except ExchangeError:
-        return True  # No run sends such a source, and the scan waits for it to be corrected.
+        return True  # No run sends a broken source. The scan stays, and goes on once the source is corrected.
     sends_all = scan.was_unfiltered and BusState.objects.filter(bus_id=scan.source.bus_id, sequence__gt=0).exists()
     rows = all_rows(document.model) if sends_all else document.matching()
     present = db.database().join_snapshot(lease_id=lease.pk if lease else None)
@@ -108,7 +112,7 @@ def _advance(pk: int, lease: Lease | None = None) -> bool:
 
 
 def _waiting(source: Source, document: Document) -> Iterator[str]:
-    """Read after the rows, so that an object which is deleted meanwhile is in one of the two."""
+    """The keys in the queue. Read them after the table, so that an object deleted meanwhile is in one or the other."""
     waiting: Any = Registration.objects.filter(source=source).order_by().values_list("via", "key")
     for via, text in waiting.iterator(paging.ROWS):
         if via == QueueRow.EXACT:

@@ -19,7 +19,7 @@ def before_migrations(plan: Plan, *, tables_are_current: bool) -> None:
     # Without the queue's table, a trigger would fail every write.
     undone = {step.name for step, backwards in plan if backwards and step.app_label == "exchange"}
     leaving = any(name <= _QUEUE for name in undone)
-    # Ours remake no table that a trigger names, so writers stay watched during an upgrade.
+    # Our own migrations remake no table that a trigger names, so capture can stay on during an upgrade.
     only_ours = all(step.app_label == "exchange" for step, _ in plan)
     if leaving or not (only_ours or db.triggers().survive_migrations):
         triggers.remove_all()
@@ -35,14 +35,17 @@ def uninstalls(plan: Plan) -> bool:
 
 
 def stored_sources() -> list[Source]:
-    """With their models and names, as far as our own migrations have made the columns."""
+    """Unsaved copies of the sources, with only the settings whose columns our migrations have created so far."""
     buses = {values["id"]: Bus(**values) for values in Bus.objects.values("id", *{"sends"}.intersection(_columns(Bus)))}
     stored = Source.objects.values("id", "bus_id", *_settings())
     return [Source(bus=buses[values.pop("bus_id")], **values) for values in stored]
 
 
 def carry_names(plan: Plan) -> None:
-    """It goes round the signals, which would take a filter with a renamed key for a new filter."""
+    """Apply the plan's renames to stored sources and backfills.
+
+    It bypasses the save signals, which would mistake a filter with a renamed field for a new filter.
+    """
     if not (plan and (sources := stored_sources())):
         return
     history, settings = MigrationHistory.of(plan), _settings()

@@ -1,4 +1,4 @@
-"""Reads the keys of any number of rows in short statements, between which the table is free for a migration."""
+"""Reads the keys of any number of rows in short statements, so that a migration can lock the table in between."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,12 +15,12 @@ from exchange.models.outgoing import KEYS_PER_ROW
 
 ROWS = 20_000
 
-#: Gives the block in which one statement runs.
+#: Returns the context manager in which one statement runs.
 Reading: TypeAlias = Callable[[], AbstractContextManager[Any]]
 
 
 class Page(NamedTuple):
-    #: Canonical texts, each once.
+    #: The keys as canonical texts, without duplicates.
     keys: list[str]
     #: The last row's primary key.
     cursor: str | None
@@ -28,7 +28,7 @@ class Page(NamedTuple):
 
 
 def checked(snapshot: Snapshot) -> Reading:
-    """Its blocks raise Rewritten."""
+    """Reads in the snapshot, each of which raises Rewritten if one of its tables was rewritten."""
 
     @contextmanager
     def reading() -> Iterator[None]:
@@ -51,7 +51,7 @@ def page_after(cursor: str | None, rows: QuerySet[Any], key: Key, limit: int) ->
 
 
 def _after_with_nulls(rows: QuerySet[Any], primary: Key, text: str) -> QuerySet[Any]:
-    """Comparing whole rows would pass over those with a NULL."""
+    """The rows after the cursor, compared column by column: a row comparison would skip rows with a NULL."""
     later, same = Q(pk__in=[]), Q()
     for name, part, value in zip(primary.lookups, primary.parts, primary.stored(text) or (), strict=False):
         if value is None:
@@ -64,7 +64,7 @@ def _after_with_nulls(rows: QuerySet[Any], primary: Key, text: str) -> QuerySet[
 
 
 def all_keys(rows: QuerySet[Any], key: Key, reading: Reading) -> Iterator[str]:
-    # Unordered at first: for a few rows, an order could make the planner walk the whole table.
+    # Try without an order first: to find a few rows in order, the planner might walk the whole table.
     with reading():
         first = [text for (text,) in reader_class().key_texts(rows[: ROWS + 1], key)]
     if len(first) <= ROWS:
@@ -80,7 +80,10 @@ def all_keys(rows: QuerySet[Any], key: Key, reading: Reading) -> Iterator[str]:
 def matching_keys(
     rows: QuerySet[Any], key: Key, texts: Iterable[str], wanted: Key, reading: Reading, *, is_loose: bool = False
 ) -> Iterator[str]:
-    """The `wanted` key of the rows whose `key` is one of these. An unreadable one means all, unless it is loose."""
+    """Yield the `wanted` key of each row whose `key` is among `texts`.
+
+    A text that cannot be parsed selects all rows, to be safe. With `is_loose` it selects none.
+    """
     for some in chunked(texts, KEYS_PER_ROW):
         values = [parsed for parsed in map(key.parse, some) if parsed is not None]
         if len(values) < len(some) and not is_loose:

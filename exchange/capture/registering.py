@@ -1,4 +1,4 @@
-"""Registration by hand, for what no trigger has seen."""
+"""Registers objects in the queue from Python, for changes that no trigger has seen."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -37,7 +37,10 @@ def register(bus: Bus, objects: Model | Iterable[Model]) -> int:
 
 
 def key_of_via(model: type[Model], via: str) -> Key | None:
-    """What such registrations are values of. None for all objects, and where a migration has changed the path since."""
+    """The fields whose values are registered under this `via`.
+
+    None if it stands for all objects, or if a migration has changed the path since.
+    """
     try:
         return Key(model, via.removeprefix(QueueRow.FORMER).partition(TYPED)[0].split(","))
     except (FieldDoesNotExist, AttributeError):
@@ -79,7 +82,7 @@ def _sources_of(bus: Bus, model: type) -> list[Source]:
 
 
 def _labels(model: type[Model]) -> list[str]:
-    """A row of the model is also one of its parents, and of their proxies."""
+    """The labels under which a source can watch this model's rows: its own, its parents', and their proxies'."""
     concrete = model._meta.concrete_model or model
     kinds = {concrete, *concrete._meta.get_parent_list()}
     return [other._meta.label for other in model._meta.apps.get_models() if other._meta.concrete_model in kinds]
@@ -88,5 +91,5 @@ def _labels(model: type[Model]) -> list[str]:
 def _saved_key(key: Key, item: Model) -> Values:
     if item.pk is None:
         raise ValueError(f"This {item._meta.label} has no primary key. Save it first.")
-    # As the database would return it: an attribute may still hold the text that was assigned.
+    # Convert as the database would: an attribute may still hold the string that was assigned to it.
     return tuple(field.to_python(value) for field, value in zip(key.types, key.of(item), strict=True))

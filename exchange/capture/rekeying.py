@@ -1,4 +1,4 @@
-"""What is stored under a source's old key when its key fields change. No waiting change or deletion is lost."""
+"""Converts what is stored under a source's old key when its key fields change, so that no queued change is lost."""
 
 import datetime as dt
 import uuid
@@ -20,9 +20,9 @@ _ROWS_AT_ONCE = 2000
 
 
 def leave_key(source: Source, old: Key | None) -> Callable[[], None]:
-    """Does the long part at once, and returns the rest, which has to wait until writers are locked out.
+    """Do the slow part of the conversion now, and return a function to call once writers are locked out.
 
-    `old` is None if the model no longer has its fields.
+    `old` is None if the model no longer has the old key's fields.
     """
     pk, via = source.pk, QueueRow.FORMER + ",".join(old.lookups) if old else QueueRow.EVERYTHING
 
@@ -34,7 +34,7 @@ def leave_key(source: Source, old: Key | None) -> Callable[[], None]:
     def finish() -> None:
         redirect(QueueRow, xid__gte=oldest_writer)
         redirect(RetryRow, due_at=None)
-        # A caller's repeatable read has not seen the last ones.
+        # If the caller's transaction is repeatable read, it cannot see the newest rows. Convert those after the commit.
         until = _first_id_at(db.database().clock())
         transaction.on_commit(lambda: redirect(QueueRow, xid__gte=oldest_writer, pk__lt=until), robust=True)
 
@@ -51,14 +51,18 @@ def leave_key(source: Source, old: Key | None) -> Callable[[], None]:
 
 
 def _move_sent_keys(source: Source, old: Key) -> None:
-    """A deleted object keeps its old key, under which its deletion waits."""
+    """Store the sent keys under the objects' new keys.
+
+    A deleted object keeps its old key, as its queued deletion does.
+    """
     document, stored = source.document(), SentKey.objects.filter(source_id=source.pk).order_by("pk")
     last = stored.values_list("pk", flat=True).last() or 0
     done = 0
     while sent := list(stored.filter(pk__gt=done, pk__lte=last)[:_ROWS_AT_ONCE]):
         done = sent[-1].pk
         values = [parsed for one in sent if (parsed := old.parse(one.key)) is not None]
-        # The rollback frees the host's table, which the edit must not hold while it waits for others.
+        # The rollback releases the lock on the host's table. The edit must not hold that while it waits for other
+        # locks.
         with transaction.atomic():
             matching = map(all_rows(document.model).filter, old.filters(values))
             new = {was: now for rows in matching for was, now in reader_class().key_texts(rows, old, document.key)}
@@ -67,7 +71,7 @@ def _move_sent_keys(source: Source, old: Key) -> None:
         for one in sent:
             one.key = new.get(one.key) or one.key
         SentKey.objects.bulk_create(sent, ignore_conflicts=True)
-        # One that has just stopped matching is owed a tombstone, which no scan under the new key would tell.
+        # An object that has just stopped matching the filter still needs a tombstone, and the new scan would miss it.
         matches.remember(source.pk, [one.key for one in sent])
 
 

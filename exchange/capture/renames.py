@@ -1,4 +1,4 @@
-"""Carries what migrations rename and remove through every path in a source's settings."""
+"""Applies the renames and removals of migrations to every path in a source's settings."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -14,9 +14,11 @@ from exchange.models import Source
 
 
 class Segment(NamedTuple):
-    #: After the plan.
+    """One name in a dotted path or a lookup, traced through a migration plan."""
+
+    #: The name after the plan.
     name: str
-    #: In the code. None where that has no such thing.
+    #: The field or relation of the current model. None if the model has none.
     field: Any = None
     is_gone: bool = False
     #: The name before the plan, if a new field has taken it.
@@ -26,7 +28,7 @@ class Segment(NamedTuple):
 def walk(
     history: MigrationHistory, model: type[Model] | None, names: Iterable[str], reverse: StepKind
 ) -> list[Segment]:
-    """Whatever follows a column or an unknown name stays as it is, such as a lookup or a key inside JSON."""
+    """Trace each name of a path. Whatever follows a column or an unknown name, such as a lookup, stays as it is."""
     found = []
     for name in names:
         found.append(_segment(history, model, name, reverse) if model else Segment(name))
@@ -64,14 +66,14 @@ def follow(source: Source, history: MigrationHistory) -> None:
     }
     if not history.is_backwards:
         _drop(source, paths)
-    # A new field under a hidden one's name most likely holds the same secret.
+    # A new field that takes a hidden field's old name most likely holds the same secret, so hide it too.
     heirs = {path: _joined([*way, Segment(last.taken)]) for path, (*way, last) in paths.items() if last.taken}
     excluded = [heirs[path] for path in source.exclude if path in heirs]
     masked = {heirs[path]: mask for path, mask in source.mask.items() if path in heirs}
     for setting in Source.NAME_LISTS:
         setattr(source, setting, [_joined(paths[path]) for path in getattr(source, setting)])
     for setting in ("mask", "rename"):
-        # Where a field takes the name of one that is gone, its own entry counts.
+        # If a field is renamed to the name of a removed one, the renamed field's entry wins.
         entries = sorted(getattr(source, setting).items(), key=lambda entry: _joined(paths[entry[0]]) != entry[0])
         setattr(source, setting, {_joined(paths[path]): value for path, value in entries})
     source.exclude, source.mask = list(dict.fromkeys(source.exclude + excluded)), masked | source.mask
@@ -86,7 +88,7 @@ def _segment(history: MigrationHistory, model: type[Model], name: str, reverse: 
         if key.is_gone or getattr(key.field, "is_relation", False):
             return key._replace(name=f"{key.name}_id")
     if after.name != name and (heir := _field(model, name, reverse)) and history.adds(model, heir.name):
-        # To change a field's type, migrations often set it aside, copy it to a new one, and remove it.
+        # To change a field's type, migrations often rename it, copy it to a new field of the old name, and remove it.
         return Segment(name, heir) if after.is_gone else Segment(after.name, field, taken=name)
     return Segment(after.name, field, after.is_gone and not field)
 
@@ -101,14 +103,17 @@ def _field(model: type[Model], name: str, reverse: StepKind) -> Any:
 
 
 def _drop(source: Source, paths: dict[str, list[Segment]]) -> None:
-    """The bus goes on without what is gone. A key, a list, a filter, a mask and an exclusion keep their names."""
+    """Drop removed fields and relations from the source, so that the bus goes on without them.
+
+    Keys, child lists, filters, masks and exclusions keep such names.
+    """
     gone = {
         path: depth
         for path, segments in paths.items()
         for depth, segment in enumerate(segments)
         if segment.is_gone and not any(masked.startswith(_start(path, depth + 1) + ".") for masked in source.mask)
     }
-    # An emptied level would mean all of its fields.
+    # A level without any listed field would send all of its fields, so its last paths must stay.
     filled = {split(path)[0] for path in source.fields if path not in gone}
     needed = {path for path in source.fields if gone.get(path) == path.count(".") and split(path)[0] not in filled}
     dropped = [path for path in (*source.fields, *source.related) if path in gone and path not in needed]
@@ -116,7 +121,7 @@ def _drop(source: Source, paths: dict[str, list[Segment]]) -> None:
     source.related = [path for path in source.related if path not in gone]
     source.rename = {path: name for path, name in source.rename.items() if path not in gone}
     for path in filter(gone.get, dropped):
-        # It may have been the only one to embed the relations on its way.
+        # The dropped path may have been the only reason to embed the relations that lead to it. Keep embedding them.
         owner, segments = _start(path, gone[path]), paths[path][: gone[path]]
         left = (*(f"{one}." for one in (*source.children, *source.related)), *source.fields)
         if not any(one == owner or one.startswith(f"{owner}.") for one in left):

@@ -1,6 +1,7 @@
-"""From what a trigger has registered to the objects that it affects, one join at a time.
+"""Finds the objects that a registered change of a related row affects, following one join at a time.
 
-A trigger could not do this: it does not see a product that is just being moved into the renamed category.
+A trigger could not do this: when a category is renamed, it does not see a product that another transaction is just
+moving into that category.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,16 +26,16 @@ from exchange.plugins.changes import SourceView
 
 class _Step(NamedTuple):
     join: Join
-    #: A change under a row that its list leaves out affects nothing.
+    #: The embedded list's filter. A change below a row that the filter leaves out affects no object.
     narrowing: Filter | None
 
 
 def affected(
     source: SourceView, via: str, texts: Iterable[str], reading: Reading, is_known: Callable[[str], bool]
 ) -> Iterator[str]:
-    """The keys of existing objects, or for WITHDRAWN of those that are gone.
+    """The keys of the existing objects that these registrations affect, or for WITHDRAWN of those that are gone.
 
-    One may come more than once, and one that `is_known` to the caller need not come at all.
+    A key may come more than once. A key for which `is_known` is true may be left out.
     """
     document = source.document
     if via == QueueRow.UNPARSED:
@@ -58,7 +59,7 @@ class _Resolver:
         self._document, self._reading, self._is_known = document, reading, is_known
 
     def everything(self) -> Iterator[str]:
-        """Also where a migration has changed the path since: too much is better than too little."""
+        """Every object's key. Also used when a migration has changed the path, since sending too much is harmless."""
         return all_keys(all_rows(self._document.model), self._document.key, self._reading)
 
     def steps(self, names: Sequence[str]) -> list[_Step]:
@@ -71,8 +72,9 @@ class _Resolver:
             embeds = embed.embeds if embed else ()
             filtered = [path[1:] for path in filtered if path[:1] == (crossed,)]
             filtered += [one.relations for one in embed.filter.lookups if one.relations] if embed else []
-            # A filter above sees the rows that the list leaves out. And whatever else can change such a row's match
-            # comes up through the row itself, and has to pass.
+            # The list's filter can be applied only if nothing else depends on the rows that it leaves out. A filter
+            # further up sees those rows. And a change in a related or parent table may be what made the row stop
+            # matching.
             is_own = not (filtered or model._meta.get_parent_list())
             steps += [_Step(join, None) for join in crossed.joins[:-1]]
             steps.append(_Step(crossed.joins[-1], embed.filter if embed and is_own else None))
@@ -81,7 +83,10 @@ class _Resolver:
     def climb(
         self, steps: Sequence[_Step], rows: QuerySet[Any], key: Key, texts: Iterable[str], *, is_loose: bool = False
     ) -> Iterator[str]:
-        """From those of the last step's `rows` that have these values. A loose value need not fit the field."""
+        """Follow the joins back to the objects, from the `rows` whose `key` is among `texts`.
+
+        With `is_loose`, a text that does not fit the key's field is ignored.
+        """
         if not steps:
             if key.is_plain and key.fields == self._document.key.fields:
                 texts = filterfalse(self._is_known, texts)
@@ -89,11 +94,12 @@ class _Resolver:
             return
         *above, (join, narrowing) = steps
         pointer = Key(join.model, [join.pointer.attname])
-        # Where the value is the pointer itself, it leads on even if its row is gone.
+        # If the registered value is the join's own column, we can follow it without the row, which may be deleted.
         if key.fields != pointer.fields or join.pointer_type:
             rows = rows & join.rows()
             if join.pointer.model._meta.db_table != join.model._meta.db_table and key.fields[0].primary_key:
-                rows, key = all_rows(join.pointer.model), Key.primary(join.pointer.model)  # It may outlive its heir.
+                # The column is in a parent model's table, whose row may outlive the child's.
+                rows, key = all_rows(join.pointer.model), Key.primary(join.pointer.model)
                 rows = rows.filter(join.pointer_type.condition()) if join.pointer_type else rows
             rows = narrowing.apply(rows) if narrowing else rows
             texts = matching_keys(rows, key, texts, pointer, self._reading, is_loose=is_loose)
@@ -103,7 +109,7 @@ class _Resolver:
 
 
 def typed_ids(label: str, pairs: Iterable[str], reading: Reading) -> Iterator[tuple[str, str]]:
-    """Of a generic relation's registrations, those that name this model, each with its id."""
+    """From a generic relation's (content type, id) registrations, yield those of this model, each with its id."""
     with reading():
         wanted = set(content_type_ids(label))
     for pair in pairs:

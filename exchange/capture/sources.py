@@ -47,7 +47,7 @@ def install_triggers(instance: Any, created: bool, **_: Any) -> None:
         end_leases(instance.bus)  # A run that is under way would go on sending what is now private.
     _follow_filter(instance, has_new_key=finish is not None)
     editing.synchronise(pk, then=finish)
-    # PostgreSQL refuses a part of the installation while this transaction has checks pending on a table.
+    # PostgreSQL refuses part of the installation while this transaction has deferred checks on the table, so repeat it.
     transaction.on_commit(lambda: triggers.synchronise([pk]), robust=True)
 
 

@@ -1,4 +1,4 @@
-"""Hands a writer's OpenTelemetry context to the rows that triggers add to the queue and the change log."""
+"""Passes a writer's OpenTelemetry context to the rows that triggers add to the queue and the change log."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ from exchange.db.pool import connection_reused
 def trace_writes(connection: BaseDatabaseWrapper, **_: Any) -> None:
     is_ours = connection.alias == DEFAULT_DB_ALIAS and connection.vendor in db.VENDORS
     if is_ours and _wanted() and _execute not in connection.execute_wrappers:
-        # The connection may open inside an execute_wrapper() block, which pops the last one when it ends.
+        # Insert at the front: the connection may open inside an execute_wrapper() block, which pops the last wrapper.
         connection.execute_wrappers.insert(0, _execute)
 
 

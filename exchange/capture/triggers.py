@@ -19,7 +19,7 @@ from exchange.models import Bus, Installation, Source
 class Problem:
     source: Source
     text: str
-    #: The watch whose installation mends it, if one does.
+    #: The watch to install in order to repair it. None if installing would not help.
     remedy: Watch | None = None
 
 
@@ -28,16 +28,17 @@ def problems(bus: Bus | None = None) -> list[Problem]:
 
 
 def mend(bus: Bus | None = None) -> list[Problem]:
-    """Install what is missing, disabled or outdated, and return that.
+    """Install triggers that are missing, disabled or outdated, and return the problems that this repaired.
 
-    For a model it removes nothing: during a deploy, this process may know less than the one that installed it.
+    It removes no trigger of a model: during a deploy, this process may have older code than the one that installed it.
     """
     mended: list[Problem] = []
 
     def change() -> None:
-        # Looked at again under the lock, since a source may have changed meanwhile.
+        # Look for problems again under the lock, since a source may have changed meanwhile.
         mended[:] = _install(problems(bus))
-        # A trigger that was made for a table's former names would register every object at each write.
+        # For a table without a model, remove old triggers: one made for former column names would register every object
+        # at each write.
         if on_tables := {problem.source.pk for problem in mended if problem.source.model.startswith(TABLE_PREFIX)}:
             _synchronise(on_tables)
 
@@ -47,7 +48,7 @@ def mend(bus: Bus | None = None) -> list[Problem]:
 
 
 def refusals(source: Source) -> list[str]:
-    """Why no trigger could ever watch it."""
+    """The reasons why no trigger could ever watch this source."""
     found = []
     for watch in watches(source):
         if not db.triggers().can_read(watch):
@@ -61,17 +62,17 @@ def refusals(source: Source) -> list[str]:
 
 
 def orphaned() -> set[int]:
-    """The ids of sources that are gone but have triggers."""
+    """The ids of deleted sources that still have triggers."""
     return set(map(source_id, db.triggers().installed())) - set(Source.objects.values_list("pk", flat=True))
 
 
 def synchronise(source_ids: Collection[int]) -> None:
-    """Give these sources exactly the triggers that they need, all or nothing: none, where a source is gone."""
+    """Give these sources exactly the triggers that they need, in one transaction. A deleted source needs none."""
     db.triggers().alter(lambda: _synchronise(source_ids))
 
 
 def synchronise_all() -> None:
-    """One source at a time, so that a busy table holds back no other. Raises TableUnavailable at the end."""
+    """Synchronise one source at a time, so that a busy table delays no other. Raises TableUnavailable at the end."""
     busy = None
     for pk in sorted({*orphaned(), *Source.objects.values_list("pk", flat=True)}):
         try:
@@ -89,7 +90,7 @@ def remove_all(*, only_logs: bool = False) -> None:
 
 
 def set_uninstalled(uninstalled: bool) -> None:
-    """Remove every trigger and keep runs from mending them, or undo that."""
+    """Remove every trigger and keep runs from reinstalling them, or undo that."""
     Installation.objects.filter(pk=Installation.get().pk).update(uninstalled=uninstalled)
     if uninstalled:
         remove_all()
@@ -100,7 +101,7 @@ def set_uninstalled(uninstalled: bool) -> None:
 def _synchronise(source_ids: Collection[int]) -> None:
     sources = list(Source.objects.filter(pk__in=source_ids))
     found = _problems(sources)
-    # What is installed for a source that this code cannot make sense of has to stay.
+    # If this code cannot make sense of a source, the source's installed triggers must stay.
     untouched = {problem.source.pk for problem in found if not problem.remedy}
     untouched |= _left_to_newer_code() & {source.pk for source in sources}
     wanted = {watch.name for source in sources if source.pk not in untouched for watch in watches(source)}

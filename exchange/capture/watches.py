@@ -74,6 +74,6 @@ def _own_via(key: Key) -> str:
 
 
 def _fingerprint(route: Route) -> str:
-    """From names in Python, so that renaming a table or a column keeps the triggers."""
+    """A hash of the route's names in Python, so that renaming a table or a column keeps the triggers' names."""
     names = [route.fields[0].model._meta.label, *(field.name for field in route.fields), *route.lookups]
     return hashlib.sha256(" ".join(names).encode()).hexdigest()[:8]

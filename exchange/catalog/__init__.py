@@ -1,4 +1,4 @@
-"""What the database's own catalogue says about its tables. It lies below `mapping`, which builds models from it."""
+"""Reads the database's own catalogue of tables. `mapping` builds models from it, so it must not import `mapping`."""
 
 from django.db import connection
 

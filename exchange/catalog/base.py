@@ -18,7 +18,7 @@ class TableName(NamedTuple):
 
 class RelationKind(Enum):
     TABLE = "table"
-    #: Or a foreign or virtual table: anything whose rows change where no trigger sees it.
+    #: A view, or a foreign or virtual table: anything whose rows change where no trigger sees it.
     VIEW = "view"
     PARTITION = "partition"
     SYSTEM = "system"
@@ -28,9 +28,9 @@ class RelationKind(Enum):
 
 class Column(NamedTuple):
     name: str
-    #: A rename keeps it. Dropping an earlier column can lower it.
+    #: The column's number in its table. A rename keeps it, but dropping an earlier column can lower it.
     position: int
-    #: In PostgreSQL's words, on SQLite too. For a domain its base type, and for an array that of its items.
+    #: PostgreSQL's name for the type, on SQLite too. A domain gives its base type, and an array its items' type.
     type: str
     #: A length, or a precision and a scale.
     modifiers: tuple[int, ...]
@@ -49,7 +49,7 @@ class ForeignKeyConstraint(NamedTuple):
     """A foreign key of one column."""
 
     column: str
-    #: Empty if it has no name on the table itself.
+    #: The constraint's name. Empty if the table itself has none, as on SQLite or if only a partition has it.
     constraint: str
     target: TableName
     target_column: str
@@ -58,7 +58,7 @@ class ForeignKeyConstraint(NamedTuple):
 class Description(NamedTuple):
     name: TableName
     db_table: str
-    #: Whether its name finds it without the schema.
+    #: Whether the table is on the search path, so that its name needs no schema.
     is_visible: bool
     columns: list[Column]
     primary_key: list[str]
@@ -68,18 +68,18 @@ class Description(NamedTuple):
 
 
 class Catalog(ABC):
-    """No method locks a table."""
+    """Reads the catalogue. No method locks a table."""
 
     @abstractmethod
     def kinds(self) -> dict[TableName, RelationKind]:
-        """Everything that has rows."""
+        """The kind of every table and view in the database."""
 
     @abstractmethod
     def describe(self, names: Collection[TableName]) -> list[Description]: ...
 
     @abstractmethod
     def versions(self, names: Collection[TableName]) -> tuple[str, tuple[Any, ...]]:
-        """A cheap query for each table's schema, its name, and a text that changes with its description."""
+        """A cheap query that gives each table's schema, its name, and a text that changes when its description does."""
 
 
 def fetch(sql: str, parameters: Any = None) -> list[Any]:

@@ -1,3 +1,5 @@
+"""PostgreSQL's catalogue."""
+
 import json
 import re
 from collections.abc import Collection
@@ -28,7 +30,7 @@ _COLUMNS = "FROM pg_attribute AS a WHERE attrelid = t.oid AND attnum > 0 AND NOT
 
 _UNIQUE = "FROM pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indexprs IS NULL AND indpred IS NULL"
 
-# Those of its partitions count too. pg_partition_tree() would lock each of them.
+# Foreign keys of the table's partitions count too. We recurse by hand, as pg_partition_tree() would lock each one.
 _FOREIGN_KEYS = """
 FROM (WITH RECURSIVE part (id) AS (
           SELECT t.oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = id WHERE t.relkind = 'p')
@@ -55,7 +57,7 @@ SELECT n.nspname::text, t.relname::text, encode(sha256(textsend(concat(
 ))), 'hex') {_TABLES} ORDER BY 1, 2
 """
 
-# Down through domains and an array, in any order, to the type of a single value.
+# Follows domains and arrays, nested in any order, down to the type of a single value.
 _BASE_TYPE = """
 WITH RECURSIVE step (id, modifier, is_array, depth) AS (
     SELECT a.atttypid, a.atttypmod, false, 0

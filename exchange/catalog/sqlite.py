@@ -1,3 +1,5 @@
+"""SQLite's catalogue."""
+
 import json
 import re
 from collections.abc import Collection
@@ -35,7 +37,7 @@ JOIN pragma_table_xinfo(target.name) AS far
 GROUP BY reference.id HAVING count(*) = 1 ORDER BY reference.id DESC
 """
 
-# The first that the declared type contains. SQLite's own rules of affinity go by such words too.
+# The first pattern that occurs in the declared type wins. SQLite's own affinity rules match substrings too.
 _TYPES = {
     "bool": "boolean",
     "int": "bigint",
@@ -72,7 +74,7 @@ def _description(name: TableName) -> Description:
                 name=column,
                 position=position,
                 type=kind,
-                modifiers=modifiers if kind == "numeric" else (),  # It enforces no length.
+                modifiers=modifiers if kind == "numeric" else (),  # SQLite enforces no length.
                 null=not (not_null or in_key),
                 default=default or "NULL",
                 is_generated=bool(hidden),

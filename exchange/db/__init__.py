@@ -1,4 +1,4 @@
-"""With `catalog`, the only place with vendor SQL: PostgreSQL and SQLite behind one interface."""
+"""PostgreSQL and SQLite behind one interface. Vendor SQL lives only here and in `catalog`."""
 
 from functools import cache
 from itertools import product
@@ -18,7 +18,7 @@ from exchange.models import Dependency, IncomingMessage, KeptDecision, MessageHa
 
 VENDORS: dict[str, Database] = {"postgresql": PostgreSQL(), "sqlite": SQLite()}
 
-# On these fields alone, so that the host's models gain nothing.
+# The lookups are registered on these fields only, so that the host's models are not affected.
 for _model, _names in (
     (IncomingMessage, ("id", "lane")),
     (KeptDecision, ("offset", "identity")),

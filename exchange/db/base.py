@@ -1,4 +1,4 @@
-"""What every part of the app asks of a database. Every method uses the calling thread's connection."""
+"""The interface that each vendor implements. Every method uses the calling thread's connection."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
@@ -28,32 +28,35 @@ class Database(ABC):
     change_log: ChangeLog
     #: Whether deferred constraints can be checked cheaply inside a transaction.
     checks_early = False
-    #: Takes a JSON list of [id, text].
+    #: An UPDATE of incoming messages' texts. Its parameter is a JSON list of [id, text].
     SET_MESSAGE_TEXTS: str
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
-        """For our own tables. Its isolation level and time-outs are ours, whatever the host's role has."""
+        """A transaction on our own tables.
+
+        It sets its own isolation level and time-outs, whatever the host's role has.
+        """
 
     @abstractmethod
     def query(self, *statements: Statement) -> list[list[Any]]:
-        """The rows of each, likewise. PostgreSQL takes one round trip for all."""
+        """Run statements on our own tables, and return the rows of each. PostgreSQL takes one round trip for all."""
 
     @abstractmethod
     def take_snapshot(self, connection: BaseDatabaseWrapper, lease_id: int) -> Snapshot:
-        """Its first read fixes it, and it keeps `connection` busy until it is closed."""
+        """A new snapshot, which its first read fixes. It keeps `connection` busy until it is closed."""
 
     @abstractmethod
     def join_snapshot(self, name: str | None = None, lease_id: int | None = None) -> Snapshot:
-        """The one that was exported under this name. Without a name, each read sees the present."""
+        """The snapshot that was exported under this name. Without a name, each read sees the current data."""
 
     @abstractmethod
     def clock(self) -> dt.datetime:
-        """The one clock that all machines share."""
+        """The database's time, which is the one clock that all machines share."""
 
     @abstractmethod
     def insert(self, model: type[Model], fields: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Faster than bulk_create, and without the models' Python defaults."""
+        """Insert rows. It is faster than bulk_create, and applies none of the model's Python defaults."""
 
     @abstractmethod
     def merge(
@@ -65,22 +68,23 @@ class Database(ABC):
         unique: Sequence[str] = (),
         likely_new: bool = False,
     ) -> int:
-        """Insert in order. A row that repeats `unique` is updated; without it, any conflict drops the row.
+        """Insert rows in order, and return how many were written.
 
-        Returns how many were written. Values are plain ones, and UUIDs are text. `likely_new` changes only the speed.
+        A row that conflicts on `unique` updates the existing row. Without `unique`, a conflicting row is dropped.
+        Values must be plain Python values, with UUIDs as text. `likely_new` affects only the speed.
         """
 
     @abstractmethod
     def is_outage(self, error: BaseException) -> bool:
-        """Whether the database is to blame rather than the message at hand, which then keeps its attempts."""
+        """Whether the database is to blame rather than the current message, which then does not use up an attempt."""
 
     @abstractmethod
     def is_conflict(self, error: BaseException) -> bool:
-        """Whether another row is in the way, by a unique or an exclusion constraint."""
+        """Whether the error is a unique or exclusion violation, and so depends on another row."""
 
     @abstractmethod
     def is_invalid_row(self, error: BaseException) -> bool:
-        """Whether a row breaks NOT NULL or a CHECK, which no other row can mend."""
+        """Whether the error is a NOT NULL or CHECK violation, which no change to another row can resolve."""
 
     @abstractmethod
     def constraints(self, model: type[Model]) -> Constraints: ...
@@ -90,7 +94,7 @@ class Database(ABC):
         """The field's value in a form that can be written back as a parameter, whatever its type."""
 
     def column_type(self, field: AnyField) -> str:
-        """The type that the column really has. Empty where any column takes any value."""
+        """The column's actual type. Empty on a database whose columns accept any value."""
         return ""
 
     def has_declared_types(self, fields: Sequence[AnyField]) -> bool:
@@ -102,17 +106,24 @@ class Database(ABC):
         return nullcontext()
 
     def advance_sequence(self, field: AnyField, used: int) -> None:  # noqa: B027
-        """Have the automatic key's next value be above this one. SQLite does that by itself."""
+        """Make the automatic key's next value greater than `used`. SQLite does that by itself."""
 
     def upsert(self, model: type[Model], fields: Sequence[AnyField], rows: Sequence[dict[str, Any]]) -> bool:
-        """Write rows of converted values, by attribute name, over those of their ids. False where only Django can."""
+        """Insert or update rows by primary key.
+
+        Returns False, having written nothing, if the ORM has to do it. Each row maps attribute names to converted
+        values.
+        """
         return False
 
     def avoid_sorting(self) -> None:  # noqa: B027
-        """For the rest of the transaction. A queue's statistics are always stale, and may have all of it sorted."""
+        """Discourage sorts for the rest of the transaction.
+
+        A queue's statistics are always stale, so the planner might sort the whole queue.
+        """
 
     def check_constraints(self) -> None:  # noqa: B027
-        """Raise now what the commit would. Only where `checks_early` is set."""
+        """Check deferred constraints now instead of at the commit. It does nothing unless `checks_early` is set."""
 
     def is_deadlock(self, error: BaseException) -> bool:
         return False
@@ -128,11 +139,11 @@ class Database(ABC):
             connection.close()
 
     def estimate(self, rows: QuerySet[Any]) -> int:
-        """About how many there are, without reading a large table."""
+        """About how many rows the queryset has, without reading all of a large table."""
         return rows.count()
 
     def allows_threads(self) -> bool:
-        """Whether other threads' connections see what this one sees."""
+        """Whether other threads' connections see the same data as this thread's."""
         return not connection.in_atomic_block
 
 

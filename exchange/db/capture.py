@@ -15,7 +15,7 @@ from exchange.db.compiled import Statement
 from exchange.mapping.fields import AnyField
 
 TRIGGER_PREFIX = "exchange_capture_"
-#: Raise it with any release that changes what a trigger writes, or how. The first release's have no mark.
+#: Raise this in any release that changes what a trigger writes, or how. The first release's triggers have no mark.
 VERSION = 2
 VERSION_MARK = f"/* kafkabus trigger version {VERSION} */"
 
@@ -35,7 +35,7 @@ class Log:
     layout: int
     #: Whether a column that is added later is stored too.
     is_open: bool
-    #: An update is logged only if it changes one of these columns. None: it always is.
+    #: An update is logged only if it changes one of these columns. With None, every update is logged.
     watched: tuple[str, ...] | None
     #: The filter, and the fields that it reads.
     condition: Statement | None
@@ -43,14 +43,14 @@ class Log:
 
     @property
     def columns(self) -> set[str]:
-        """All that it reads."""
+        """Every column that the triggers read."""
         fields = (*(field for field, _name in self.members), *self.filtered)
         return {*(str(field.column) for field in fields), *(self.watched or ())}
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Triggers that register `columns` of each changed row of `table`, or with `log` store its change."""
+    """A set of triggers that register `columns` of each changed row of `table`, or with `log` store the change."""
 
     name: str
     source_id: int
@@ -60,13 +60,13 @@ class Watch:
     #: Django's internal type of each column.
     types: tuple[str, ...]
     via: str
-    #: An update registers only if it changes some other column than these. None: it always does.
+    #: An update that changes only these columns registers nothing. With None, every update registers.
     ignored: tuple[str, ...] | None = None
     log: Log | None = None
 
     @property
     def target(self) -> str:
-        """Our table, which it writes to."""
+        """The kafkabus table that the triggers write to."""
         return "exchange_change" if self.log else "exchange_queue"
 
     @property
@@ -99,39 +99,42 @@ class Triggers(ABC):
 
     @abstractmethod
     def newer(self) -> set[str]:
-        """Those of them that a later release has installed."""
+        """The names of the watches that a later release has installed."""
 
     @abstractmethod
     def fault(self, watch: Watch) -> Fault | None: ...
 
     def can_read(self, watch: Watch) -> bool:
-        """False if one of its columns is of a kind that triggers cannot read."""
+        """False if one of the watch's columns is of a kind that triggers cannot read."""
         return True
 
     @abstractmethod
     def install(self, watch: Watch) -> None:
-        """Create or mend. Call it inside `alter`."""
+        """Create or repair the watch's triggers. Call it inside `alter`."""
 
     @abstractmethod
     def remove(self, name: str) -> None:
-        """Call it inside `alter`."""
+        """Drop the triggers of the watch with this name. Call it inside `alter`."""
 
     @abstractmethod
     def alter(self, change: Callable[[], None]) -> None:
-        """Run `change` atomically, one at a time, holding no table while it waits. May raise TableUnavailable."""
+        """Run `change` in a transaction, one caller at a time.
+
+        May raise TableUnavailable. While it waits for one table, it keeps no other locked.
+        """
 
     def read_committed(self) -> None:  # noqa: B027
-        """If the transaction has not yet run a statement, let each one see what others have committed."""
+        """Switch the transaction to read committed, if it has not run a statement yet."""
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """Read committed, whatever the database's default, unless it is a part of the caller's transaction."""
+        """An atomic block at read committed. Inside the caller's transaction, it keeps that transaction's level."""
         with transaction.atomic():
             self.read_committed()
             yield
 
     def oldest_writer(self) -> int:
-        """No queue row that is still to be committed has a lower `xid`."""
+        """A transaction id such that no uncommitted queue row has a lower `xid`."""
         return 0
 
     @abstractmethod
@@ -140,22 +143,22 @@ class Triggers(ABC):
 
     @abstractmethod
     def context(self, change: Callable[[str], str]) -> AbstractContextManager[None]:
-        """An atomic block whose logged changes carry a text, which `change` makes of the one in force."""
+        """An atomic block whose logged changes carry a context. `change` maps the current context to the new one."""
 
     @abstractmethod
     def statement_context(self, change: Callable[[str], str]) -> AbstractContextManager[None]:
-        """Likewise for a single statement, without a savepoint or a longer transaction."""
+        """Like `context`, for a single statement. It adds no savepoint, and does not prolong a transaction."""
 
     @abstractmethod
     def trace_context(
         self, text: str, cursor: CursorWrapper, parameters: Any, *, many: bool
     ) -> AbstractContextManager[None]:
-        """Around one call of this cursor, whose rows in the queue and the log then carry the text."""
+        """Wrap one call of this cursor. The queue and log rows that the call causes get `text` as trace context."""
 
     @abstractmethod
     def condition_fault(self, watch: Watch) -> str:
-        """Why a trigger cannot evaluate its log's filter, or nothing."""
+        """Why a trigger cannot evaluate the change log's filter. Empty if it can."""
 
     @abstractmethod
     def writes_exact_keys(self, internal_type: str) -> bool:
-        """Whether a trigger's text for a plain key of this type is Python's."""
+        """Whether a trigger spells a plain key of this type exactly as Python does."""

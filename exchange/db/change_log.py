@@ -1,4 +1,4 @@
-"""Reading and settling logged changes. Ids are texts with hyphens."""
+"""Reads, updates and deletes logged changes. Their ids are UUID texts with hyphens."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
@@ -12,12 +12,12 @@ from exchange.db.outbox import Position
 from exchange.db.snapshot import Snapshot
 from exchange.mapping.fields import AnyField
 
-#: A run's first round trip lists so many changes of a source. Only if there are as many, it asks again for all.
+#: A run's first round trip lists at most this many changes of a source. If the page is full, it then lists them all.
 FIRST_PAGE = 1000
 
 
 class RowVersions(NamedTuple):
-    """What tells the true order of one transaction's changes of one key."""
+    """A change's row versions, from which the true order of one transaction's changes of a key is restored."""
 
     transaction_id: int
     key: str
@@ -29,7 +29,7 @@ class RowVersions(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """A batch, column by column. Bytes are JSON, ready for an envelope, but for `ops` and an empty context."""
+    """A batch of changes, column by column. The bytes are ready JSON, except for `ops` and an empty context."""
 
     ids: Sequence[str]
     keys: Sequence[str]
@@ -49,17 +49,20 @@ class ChangeLog(ABC):
 
     @abstractmethod
     def first_page(self, source_id: int, after: Position | None) -> Statement:
-        """All that wait, in the order of logging, if they are fewer than FIRST_PAGE.
+        """List up to FIRST_PAGE waiting changes. They are in the order of logging if the page is not full.
 
-        A row has the change's id, the size of both its rows, and whether it may be out of turn.
+        Each row has the change's id, the size of its old and new row, and whether it may be logged out of order.
         """
 
     @abstractmethod
     def listing(self, source_id: int, after: Position | None) -> Statement:
-        """Likewise, however many there are."""
+        """Like `first_page`, but lists all waiting changes."""
 
     def versions(self, source_id: int, after: Position | None) -> Iterator[RowVersions]:
-        """Of the keys whose changes may be out of turn, by transaction, key and id. Call it while reading."""
+        """The row versions for keys whose changes may be out of order, sorted by transaction, key and id.
+
+        Call it inside `Snapshot.reading`.
+        """
         return iter(())
 
     @abstractmethod
@@ -74,14 +77,17 @@ class ChangeLog(ABC):
 
     @abstractmethod
     def loader(self, field: AnyField) -> Callable[[Any], Any]:
-        """From a stored value that is not null, with Numbers for numbers, to what the driver would have read."""
+        """A function from a stored JSON value (not null, with numbers as `Number`) to what the driver would have read."""
 
     def overtaken(self, source_id: int) -> set[str]:
-        """Keys whose rows, as just read, may be newer than changes that still wait. A snapshot has none."""
+        """Keys whose rows, as just read, may be newer than their waiting changes.
+
+        With a real snapshot there are none.
+        """
         return set()
 
     def read(self, snapshot: Snapshot, ids: list[str]) -> Changes:
-        """In this order. One that an administrator has deleted meanwhile may be missing."""
+        """Read changes in the order of `ids`. A change that an administrator has deleted meanwhile may be missing."""
         found = self._read(snapshot, ids)
         if found.ids == ids:
             return found
@@ -90,24 +96,24 @@ class ChangeLog(ABC):
         return Changes._make([column[place] for place in order] for column in found)
 
     def read_batch(self, snapshot: Snapshot, source_id: int, ids: list[str]) -> Changes:
-        """Likewise, for changes of one source that all wait."""
+        """Like `read`, but it may be faster. All the ids must be of waiting changes of this source."""
         return self.read(snapshot, ids)
 
     def drop_batch(self, source_id: int, batch: Changes) -> Statement:
-        """All that `read_batch` gave."""
+        """Delete every change that `read_batch` returned."""
         return self.drop(batch.ids)
 
     def drop(self, ids: Sequence[str]) -> Statement:
         return Frequent(f"DELETE FROM exchange_change WHERE id {self.ANY_ID}"), (self._ids(ids),)
 
     def set_state(self, one: str, key: str, state: str, attempts: int, due_at: dt.datetime | None) -> Statement:
-        """From now on the change has the canonical text of its key, by which others of that key are found."""
+        """Update one change. It also stores the key's canonical text, by which other changes of that key are found."""
         sql = f"UPDATE exchange_change SET key = %s, state = %s, attempts = %s, due_at = %s WHERE id {self.ANY_ID}"
         return sql, (key, state, attempts, connection.ops.adapt_datetimefield_value(due_at), self._ids([one]))
 
 
 def streamed(statement: Statement) -> Iterator[list[Any]]:
-    """Its rows, some at a time. Call it while reading."""
+    """Yield a statement's rows in chunks. Call it inside `Snapshot.reading`."""
     with connection.chunked_cursor() as cursor:
         cursor.execute(*statement)
         while rows := cursor.fetchmany(12_000):

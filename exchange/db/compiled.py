@@ -1,4 +1,4 @@
-"""Querysets as ready SQL, for what is asked many times a second: building one costs more than answering it."""
+"""Caches the SQL of querysets that run many times a second: building one costs more than running it."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -21,19 +21,20 @@ def statement(rows: QuerySet[Any]) -> Statement:
 
 
 def outer_joined(rows: QuerySet[Any]) -> Any:
-    """A compiler with outer joins only: an inner join to a parent's table, or for an ordering, could hide a row."""
+    """A compiler that uses only outer joins. An inner join to a parent's table, or for ordering, could hide a row."""
     query = rows.query.clone()
-    query.get_compiler(DEFAULT_DB_ALIAS).as_sql()  # Adds those joins.
+    query.get_compiler(DEFAULT_DB_ALIAS).as_sql()  # Compiling adds the joins.
     query.alias_map = {name: one.promote() if isinstance(one, Join) else one for name, one in query.alias_map.items()}
     return query.get_compiler(DEFAULT_DB_ALIAS)
 
 
 def rows_of(query: _Query, pk: int) -> Statement:
+    """The cached statement for the queryset `query(pk)`."""
     return _compiled(connection.vendor, query, pk, exists=False)
 
 
 def any_of(query: _Query, pk: int) -> Statement:
-    """Gives one row, or none."""
+    """Like `rows_of`, but the statement gives one row if the queryset has any, and otherwise none."""
     return _compiled(connection.vendor, query, pk, exists=True)
 
 

@@ -1,4 +1,4 @@
-"""Second connections and threads for a flow. In a worker they all come from its pool."""
+"""Extra connections and threads for a flow. In a worker, the connections come from its pool."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ def current() -> BaseDatabaseWrapper:
 
 
 def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
-    """Like this thread's. It connects at its first use, and any thread may close it."""
+    """A new connection like this thread's. It connects on first use, and any thread may close it."""
     own = current()
     if isinstance(own, Pooled):
         return own.lender.connection(own.borrower, for_snapshots=for_snapshots)
@@ -25,7 +25,7 @@ def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
 
 
 def release(connection: BaseDatabaseWrapper | None = None) -> None:
-    """Call it before a wait. A pooled connection goes back, and the next query borrows one again."""
+    """Call it before waiting. A pooled connection returns to the pool, and the next query borrows one again."""
     connection = connection or current()
     if isinstance(connection, Pooled) and connection.connection is not None and not connection.in_atomic_block:
         connection.close()
@@ -56,7 +56,7 @@ def as_default(connection: BaseDatabaseWrapper) -> Iterator[None]:
 def start_thread(
     name: str, work: Callable[[], None], connection: BaseDatabaseWrapper | None = None
 ) -> threading.Thread:
-    """A daemon, so that a handler that hangs in it cannot keep the process alive."""
+    """Start a thread with its own connection. It is a daemon, so a hung handler cannot keep the process alive."""
     own = connection or another()
 
     def run() -> None:

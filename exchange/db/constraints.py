@@ -11,9 +11,9 @@ class Constraints(NamedTuple):
     unique: list[list[str]]
     #: The columns that are foreign keys.
     foreign_keys: list[str]
-    #: Those of them that are checked at once, and not at the end of the transaction.
+    #: The foreign keys that are checked at once, and not at the end of the transaction.
     immediate: list[str]
-    #: Whether a row may be absent until the end of a transaction, without any effect on those that point at it.
+    #: Whether a row can be deleted and inserted again in one transaction without affecting rows that refer to it.
     defers_referrers: bool
 
     def can_upsert(self, model: type[Model]) -> bool:

@@ -1,4 +1,4 @@
-"""What only the database can say about a filter."""
+"""Asks the database whether it can run a filter."""
 
 import re
 
@@ -15,11 +15,11 @@ _WRONG_TYPE = ("42883", "42846", "42804")
 
 
 def check_filter(given: Filter) -> None:
-    """Raises ValidationError for a filter that would fail every run. A missing table is not its fault."""
+    """Raises ValidationError for a filter that would fail every run. A missing table is not held against it."""
     if not given:
         return
     try:
-        # The rollback frees the host's tables, which an edit must not hold while it waits for others.
+        # The rollback releases the locks on the host's tables. An edit must not hold those while it waits for others.
         with transaction.atomic():
             for pattern in given.patterns:
                 _check_pattern(pattern)
@@ -28,7 +28,7 @@ def check_filter(given: Filter) -> None:
     except (DatabaseError, OverflowError, ValueError, TypeError, re.error) as error:
         is_wrong = isinstance(error, DataError | NotSupportedError) or not isinstance(error, DatabaseError)
         state = getattr(error.__cause__, "sqlstate", None)
-        # Without a code, the driver could not write a value.
+        # A ProgrammingError without a SQLSTATE comes from the driver, which could not adapt a value.
         if is_wrong or state in _WRONG_TYPE or (isinstance(error, ProgrammingError) and not state):
             text = _("The database refuses this filter: %(cause)s") % {"cause": str(error).partition("\n")[0]}
             raise ValidationError({"filter": text}) from None

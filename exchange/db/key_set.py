@@ -21,7 +21,7 @@ class KeySet:
         self._rest: sqlite3.Connection | None = None
 
     def add(self, keys: list[str]) -> list[str]:
-        """Returns those that were not in it, once each and in their order."""
+        """Add the keys, and return the new ones in their order, without duplicates."""
         first = self._first
         new = keys if first.isdisjoint(keys) else [key for key in keys if key not in first]
         if (known := len(first)) < _IN_MEMORY:
@@ -38,7 +38,10 @@ class KeySet:
         return [key for key in new if key in wanted]
 
     def is_known(self, key: str) -> bool:
-        """True only for a key that is in it, though not for each of those."""
+        """A cheap test of the part in memory.
+
+        It may give False for a key that is in the set, but never a false True.
+        """
         return key in self._first
 
     def close(self) -> None:

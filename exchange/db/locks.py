@@ -1,4 +1,4 @@
-"""What leases and turns need of a database."""
+"""The locks behind leases, and behind transactions that must take turns."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ from exchange.db.compiled import Statement
 
 
 class Space(IntEnum):
-    """What a lock is for. A first release's processes used 1, 3, 6 and 7."""
+    """What a lock is for. Processes of the first release used 1, 3, 6 and 7, so those numbers are not reused."""
 
     TRIGGERS = 2
     CLAIMING = 4
@@ -19,7 +19,7 @@ class Space(IntEnum):
 
 
 class Locks(ABC):
-    #: Whether a lease ends unless it is renewed. That is of use only where a frozen holder's locks can be broken.
+    #: Whether a lease ends unless it is renewed. That helps only if a frozen holder's locks can be broken.
     leases_expire: bool
 
     @abstractmethod
@@ -33,15 +33,16 @@ class Locks(ABC):
     def turn(
         self, purpose: Space, number: int, *, shared: bool = False, may_idle: bool = False
     ) -> AbstractContextManager[None]:
-        """A transaction that waits for others of this purpose and number, and sees what they committed."""
+        """A transaction that waits for others with the same purpose and number, and sees what they committed."""
 
     @abstractmethod
     def write_fenced(
         self, lease_id: int, statements: list[Statement], *, durable: bool, unless_cancelled: bool
     ) -> list[list[Any]] | None:
-        """One transaction, in which the lease cannot pass to another. None, and nothing is written, if it has.
+        """Run the statements in one transaction, during which the lease cannot pass to another process.
 
-        Unless `durable`, a crash of the server before the next durable commit may undo it.
+        Returns each statement's rows, or None without writing anything if the lease is lost. Unless `durable` is set, a
+        crash of the server before the next durable commit may undo the transaction.
         """
 
     @abstractmethod
@@ -49,7 +50,7 @@ class Locks(ABC):
         """Whether the lease is held. If so, it cannot pass to another until the caller's transaction ends."""
 
     def adopt(self, lease_id: int) -> None:  # noqa: B027
-        """Make the caller's transaction one of the lease's: it may idle, and `end_sessions` ends it."""
+        """Tie the caller's transaction to the lease: it may stay idle, and `end_sessions` ends it."""
 
     def end_sessions(self, lease_id: int) -> None:  # noqa: B027
-        """Roll back the lease's transactions, in whichever process, which frees their locks and snapshots."""
+        """Roll back the lease's transactions in any process, which frees their locks and snapshots."""

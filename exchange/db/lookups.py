@@ -28,7 +28,7 @@ class AnyOf(Lookup):
 
 
 class Probed(AnyOf):
-    """Hides the number of values from the planner, which would rather read a whole table than probe its index."""
+    """Like `any`, but hides the number of values, so that the planner probes the index and does not scan the table."""
 
     lookup_name = "probed"
     array = "(SELECT %s::text)"

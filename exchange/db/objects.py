@@ -1,4 +1,8 @@
-"""Reads a document's rows as model instances. The ORM writes each statement once; only the keys change."""
+"""Reads a document's rows as model instances. The ORM compiles each statement once; only the keys change.
+
+A key's "place" is its index in the list of keys. A "tag" is a link value as text, which pairs embedded rows with their
+owner.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -36,9 +40,9 @@ MAX_EMBEDDED_ROWS = 250_000
 
 
 class ObjectReader(ABC):
-    """Threads share one. It needs a transaction, which stays usable after a statement has failed."""
+    """Threads may share a reader. Call it inside a transaction, which stays usable after a statement has failed."""
 
-    #: How many times its text a JSON value or an array takes, once Python has parsed it.
+    #: How many times larger a JSON value or an array is in Python than as text.
     PARSED = 4
 
     def __init__(self, document: Document) -> None:
@@ -55,28 +59,31 @@ class ObjectReader(ABC):
     @classmethod
     @abstractmethod
     def after(cls, rows: QuerySet[Any], primary: Key, text: str) -> QuerySet[Any]:
-        """The rows with a greater primary key, or all if no row can have this one."""
+        """The rows whose primary key is greater than `text`. All rows if `text` is not a valid key."""
 
     @abstractmethod
     def fitting(self, keys: Sequence[str], limit: int) -> int:
         """How many of the first keys have objects of at most `limit` bytes together."""
 
     def is_impossible(self, key: str) -> bool:
-        """Whether the key's columns refuse this text."""
+        """Whether the key's columns cannot hold this text, so that no such object exists."""
         return False
 
     def uncertainty(self) -> str:
-        """Why an object that is not found may exist all the same, or nothing."""
+        """Why an object that was not found may exist all the same. Empty if it cannot."""
         return ""
 
     def rows(self, keys: Sequence[str]) -> Iterator[tuple[str, Any, Sequence[Any]]]:
-        """Each row with its object's key, and a tag for each embed. In a row's place there may be an error."""
+        """Yield each row with its object's key and a tag for each embed. An unreadable row is yielded as its error."""
         for nulls, wanted in self._wanted(keys):
             for row, (place, *tags) in self._select(nulls, None).run(wanted, self._fetch):
                 yield keys[place], row, tags
 
     def embedded(self, embed: Embed, keys: Sequence[str]) -> dict[Any, list[tuple[Any, Sequence[Any]]]]:
-        """The rows that these objects embed there, by their owners' tags, each with a tag for each of its embeds."""
+        """The rows of one embed for these objects, by their owner's tag.
+
+        Each comes with the tags for its own embeds.
+        """
         found: dict[Any, list[tuple[Any, Sequence[Any]]]] = {}
         for nulls, wanted in self._wanted(keys):
             rows = defaultdict(list)
@@ -90,15 +97,15 @@ class ObjectReader(ABC):
 
     @abstractmethod
     def _equal(self, field: AnyField, column: str, wanted: str) -> str:
-        """A condition that holds where both have the same canonical text, whatever the collation."""
+        """An SQL condition that holds if both values have the same canonical text, whatever the collation."""
 
     @abstractmethod
     def _tag(self, link: Any) -> Func:
-        """A text that is equal only for identical values."""
+        """The link value as a text that is equal only for identical values."""
 
     @abstractmethod
     def _size(self, field: AnyField, column: str) -> str | None:
-        """The bytes of a value. None if they are few."""
+        """SQL for the size of the column's value in bytes. None if the type is always small."""
 
     @abstractmethod
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> list[Any]: ...
@@ -111,7 +118,7 @@ class ObjectReader(ABC):
         return row is not None and field in row.fields and holds_json(field)
 
     def _by_nulls(self, keys: Sequence[str]) -> dict[Nulls, list[tuple[Any, ...]]]:
-        """Each key's place, and the parameters for its parts."""
+        """Group the keys by which of their parts are NULL. Each key becomes its index and its parts' parameters."""
         groups = defaultdict(list)
         for place, text in enumerate(keys):
             if (stored := self.key.stored(text)) is not None:
@@ -120,6 +127,7 @@ class ObjectReader(ABC):
         return groups
 
     def _own(self, nulls: Nulls) -> QuerySet[Any]:
+        """The objects' own rows, joined to `exchange_wanted`."""
         conditions = []
         for number, (field, is_null) in enumerate(zip(self.key.fields, nulls, strict=True)):
             column = f"{quoted(field.model._meta.db_table)}.{quoted(field.column)}"
@@ -142,10 +150,10 @@ class ObjectReader(ABC):
         return self._selects[nulls, embed]
 
     def _reach(self, nulls: Nulls, embed: Embed, *, by_place: bool) -> tuple[QuerySet[Any], RawSQL, list[Statement]]:
-        """The embed's rows, their label, and a common table expression for each join on the way to them.
+        """The embed's rows, an expression that labels them, and a common table expression for each join on the way.
 
-        The label is the owner's tag, and a row comes once for it. `by_place` gives the object's place instead, and
-        a row as often as the messages hold it.
+        The label is the owner's tag, and a row comes once for each owner. With `by_place` the label is the object's
+        index instead, and a row comes as often as it appears in the messages.
         """
         rows, label, owners = self._own(nulls), _raw(_PLACE), list[Statement]()
         for step in self._paths[embed]:
@@ -163,7 +171,7 @@ class ObjectReader(ABC):
         return rows, label, owners
 
     def _sized(self, nulls: Nulls) -> Iterator[tuple[Statement, str]]:
-        """For each table, a query of the rows with their objects' `exchange_place`, and the size of such a row."""
+        """For each table: a query of its rows with their objects' `exchange_place`, and SQL for the size of a row."""
         yield self._measured(self._own(nulls), _raw(_PLACE), self.model._meta.concrete_fields)
         for embed in self._paths:
             rows, place, owners = self._reach(nulls, embed, by_place=True)
@@ -183,7 +191,7 @@ class ObjectReader(ABC):
 
 
 class _Select:
-    """A compiled queryset, which builds its rows one by one, so that one may fail alone."""
+    """A compiled queryset that builds its instances one by one, so that a bad row does not fail the others."""
 
     def __init__(
         self,
@@ -273,7 +281,7 @@ def _compile(rows: QuerySet[Any]) -> Statement:
 
 
 def json_nulls(stored: Any, path: Path) -> Iterator[Path]:
-    """From the column's text, since Python has None for both nulls."""
+    """The paths of JSON nulls, found in the column's text, since Python has None for both JSON null and SQL NULL."""
     if isinstance(stored, list):
         for place, item in enumerate(stored):
             yield from json_nulls(item, (*path, place))

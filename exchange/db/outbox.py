@@ -1,4 +1,4 @@
-"""The statements of export. Most methods only build them, so that a batch's writes go in one round trip."""
+"""The export's SQL. Most methods only build statements, so that a batch's writes can share one round trip."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
@@ -12,7 +12,7 @@ from more_itertools import chunked
 from exchange.db.compiled import Frequent, Statement
 from exchange.models.outgoing import INDEXED_KEY_LENGTH
 
-#: A page of the queue ends at so many rows, or with the row that takes its keys past so many bytes.
+#: A page of the queue ends after PAGE_ROWS rows, or with the row that takes its keys past PAGE_BYTES.
 PAGE_ROWS, PAGE_BYTES = 2000, 2**20
 #: How many values of `ce_sequence` are reserved at a time.
 SEQUENCE_BLOCK = 1000
@@ -20,13 +20,14 @@ JOURNAL_COLUMNS = """
 bus_id, run_id, model, status, text, topic, key, partition, "offset", message_id,
 size, keys, partitions, offsets, message_ids, committed_ms
 """
-#: All events but those that are set aside, and the others of their keys.
+#: An event is due unless it is set aside, or another event of its key is.
 EVENT_IS_DUE = """
 (event.due_at IS NULL OR event.due_at <= {now}) AND NOT EXISTS (
     SELECT 1 FROM exchange_event AS ahead WHERE {same_bus} AND ahead.due_at > {now}
     AND ahead.topic_suffix = event.topic_suffix AND ahead.key = event.key
 )
 """
+# The coalesce() matches an expression index, and keeps the planner from using the plain index on bus_id.
 EVENTS = """
 SELECT min(id), max(id), count(*), count(*) FILTER (WHERE {is_due})
 FROM exchange_event AS event WHERE coalesce(bus_id, 0) = %s
@@ -35,38 +36,39 @@ _ROWS_PER_INSERT = 500
 
 
 class Position(NamedTuple):
-    """A snapshot in which a bus's queue was sent to its end. Only transactions that it did not see can have added more.
+    """A snapshot whose queue rows have all been sent. Only transactions that it did not see can have added more.
 
-    So a poll can skip the deleted rows that some other client's old snapshot keeps vacuum from removing.
+    A poll starts from here, and so skips the deleted rows that vacuum cannot remove while some other client holds an
+    old snapshot.
     """
 
-    #: Transaction ids mean nothing on another server.
+    #: Identifies the server, since transaction ids mean nothing on another one.
     server: str
     #: The first transaction that had not begun.
     xmax: int
     in_progress: Sequence[int]
-    #: Whether events were left, behind one that failed. Events are then looked for from the beginning.
+    #: Whether events were left unsent behind a failed one. The next run then looks at all of the bus's events.
     events_left: bool = False
     #: When the snapshot was taken by the database's clock, in milliseconds since 1970.
     taken_ms: int = 0
 
 
 class QueuedKeys(NamedTuple):
-    """Of the queue."""
+    """One row of the queue."""
 
     id: str
     keys: str
     via: str
     forced: bool
     attempts: int
-    #: With `id`, its place in the queue.
+    #: The writer's transaction id. The queue is ordered by `xid` and `id`.
     xid: int
-    #: Since 1970.
+    #: When the row was written, in milliseconds since 1970.
     written_ms: int
 
 
 class Events(NamedTuple):
-    """Those that wait on a bus."""
+    """A summary of the events that wait on a bus."""
 
     first_id: int
     last_id: int
@@ -75,43 +77,43 @@ class Events(NamedTuple):
 
 
 class Outbox(ABC):
-    #: Conditions on a column, with one parameter for all of the values.
+    #: SQL to put after a column, to test it against a list of values that is passed as one parameter.
     ANY_ROW_ID: str
     ANY_ID: str
     ANY_TEXT: str
-    #: Likewise, a table with the column `value`.
+    #: A table with the column `value`, made from a list of texts that is passed as one parameter.
     TEXTS: str
-    #: As the index exchange_registration_key spells it.
+    #: The start of a key, spelled exactly as in the index exchange_registration_key.
     KEY_START: str
     MICROSECONDS: str
 
     @abstractmethod
     def version(self, bus_id: int) -> list[Statement]:
-        """Their rows change with any setting that a run of the bus depends on."""
+        """Statements whose rows change whenever a setting changes that the bus's runs depend on."""
 
     @abstractmethod
     def position(self) -> Statement:
-        """Gives a row like Position for the snapshot that it runs in, or none."""
+        """Selects the Position of the snapshot that it runs in, or no row if there is none."""
 
     @abstractmethod
     def page(self, source_id: int, after: QueuedKeys | Position | None) -> Statement:
-        """Gives the next Rows, oldest first."""
+        """Selects the next page of the source's queue as QueuedKeys, oldest first."""
 
     @abstractmethod
     def events(self, bus_id: int, after: Position | None) -> Statement:
-        """Gives a row like Events."""
+        """Selects one row with the fields of Events."""
 
     @abstractmethod
     def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
-        """Gives those of these buses that have changes or due events. `positions` are newer than the stored ones."""
+        """Selects those of the buses that have changes or due events. `positions` override the stored positions."""
 
     @abstractmethod
     def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
-        """Those that are stored, with None for one that is older."""
+        """The stored hashes of these keys. A hash that is older than `since` is given as None."""
 
     @abstractmethod
     def store_hashes(self, source_id: int, digests: Mapping[str, bytes], *, are_new: bool) -> list[Statement]:
-        """`are_new` promises that none of these keys has one, or gets one meanwhile."""
+        """`are_new` promises that none of these keys has a hash, or gets one meanwhile, which allows a plain INSERT."""
 
     @abstractmethod
     def _row_ids(self, ids: Sequence[str]) -> str: ...
@@ -120,11 +122,11 @@ class Outbox(ABC):
         return f"DELETE FROM exchange_messagehash WHERE source_id = %s AND key {self.ANY_TEXT}", (source_id, json(keys))
 
     def matches(self, source_id: int, keys: Sequence[str]) -> Statement:
-        """Gives those of these keys that are remembered."""
+        """Selects those of the keys that are remembered as having matched the source's filter."""
         return f"SELECT key FROM exchange_match WHERE source_id = %s AND key {self.ANY_TEXT}", (source_id, json(keys))
 
     def add_matches(self, source_id: int, keys: Iterable[str]) -> list[Statement]:
-        listed = sorted(keys)  # Two writers that meet on some keys then cannot deadlock.
+        listed = sorted(keys)  # Sorted, so that two writers with some keys in common cannot deadlock.
         sql = f"INSERT INTO exchange_match (source_id, key) SELECT %s, value FROM {self.TEXTS} ON CONFLICT DO NOTHING"
         return [(sql, (source_id, json(listed)))] if listed else []
 
@@ -144,9 +146,9 @@ class Outbox(ABC):
         age_of: str,
         traces: str | None = None,
     ) -> Statement:
-        """Add a row to the queue, as old as the row `age_of`, or change the one that has this id.
+        """Add a queue row that inherits the age of the row `age_of`, or update the row if `row_id` exists.
 
-        Without `traces`, a changed row keeps its trace context.
+        Without `traces`, an updated row keeps its trace context.
         """
         sql = """
             INSERT INTO exchange_queue (id, source_id, keys, size, via, forced, attempts, trace_context, created_at)
@@ -159,7 +161,7 @@ class Outbox(ABC):
         return sql, (row_id, source_id, json(keys), len(keys), via, forced, attempts, traces, age_of)
 
     def trace_contexts(self, table: str, ids: Sequence[str]) -> Statement:
-        """Gives the id and the context of those rows that have one. The ids have no hyphens."""
+        """Selects the id and trace context of each of these rows that has one. Pass the ids without hyphens."""
         sql = f"SELECT CAST(id AS text), trace_context FROM {table} WHERE id {self.ANY_ROW_ID} AND trace_context <> ''"
         return Frequent(sql), (self._row_ids(ids),)
 
@@ -178,7 +180,7 @@ class Outbox(ABC):
         return Frequent(sql), (source_id, json([key[:INDEXED_KEY_LENGTH] for key in keys]), json(keys))
 
     def add_unconfirmed(self, run_id: int, source_id: int, keys: Sequence[str], *, of_log: bool = False) -> Statement:
-        """Gives its id."""
+        """Inserts an UnconfirmedSend, and returns its id."""
         sql = """
             INSERT INTO exchange_unconfirmedsend (run_id, source_id, keys, of_log) VALUES (%s, %s, %s, %s) RETURNING id
         """
@@ -198,12 +200,15 @@ class Outbox(ABC):
         return _insert(f"exchange_outgoingmessage ({JOURNAL_COLUMNS})", rows)
 
     def count(self, run_id: int, counts: Mapping[str, int]) -> Statement:
-        """Add to the run's columns of these names."""
+        """Add the counts to the run's columns of the same names."""
         changes = ", ".join(f"{name} = {name} + %s" for name in counts)
         return f"UPDATE exchange_exportrun SET {changes} WHERE id = %s", (*counts.values(), run_id)
 
     def reserve_sequence(self, bus_id: int) -> Statement:
-        """Gives the last of a block. It follows the clock, so it grows even after a backup has been restored."""
+        """Reserves a block of `ce_sequence` values, and returns its last.
+
+        The values follow the clock, so they keep growing even after a backup is restored.
+        """
         sql = f"""
             INSERT INTO exchange_busstate AS state (bus_id, sequence, streak)
             VALUES (%s, {self.MICROSECONDS} + {SEQUENCE_BLOCK}, 0)

@@ -10,12 +10,12 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 from psycopg.pq import TransactionStatus
 
-#: In place of `connection_created`, for one of Django's connections that gets an open one of the driver's.
+#: Sent in place of `connection_created` when a Django connection gets an already open psycopg connection.
 connection_reused = Signal()
 
 
 class _FairSemaphore:
-    """threading.Semaphore lets a thread that has just released take it again, ahead of those that wait."""
+    """Serves waiters in order. threading.Semaphore lets a thread that has just released jump the queue."""
 
     def __init__(self, permits: int) -> None:
         self._free = permits
@@ -39,13 +39,13 @@ class _FairSemaphore:
 
 
 class Pool:
-    """Not psycopg's pool, which can neither ration snapshots nor write off what a hung thread has borrowed."""
+    """Lends connections. psycopg's pool can neither ration snapshots nor write off what a hung thread has borrowed."""
 
     def __init__(self, size: int) -> None:
         self._connections = _FairSemaphore(size)
-        #: With its snapshot, a flow gets half of the pool at most.
+        #: A flow's threads and its snapshot together get at most half of the pool.
         self.threads_per_flow = max(size // 2 - 1, 1)
-        # A run that holds a snapshot needs a second connection to commit. One is left even beside a stuck flow.
+        # A run that holds a snapshot needs a second connection to commit. This leaves one free even if a flow is stuck.
         self._snapshots = _FairSemaphore(max(size - self.threads_per_flow - 1, 1))
         self._idle: list[Any] = []
         self._lent: set[Pooled] = set()
@@ -56,7 +56,7 @@ class Pool:
         return bool(self._snapshots.waiting)
 
     def connection(self, borrower: object, *, for_snapshots: bool = False) -> BaseDatabaseWrapper:
-        """It borrows at its first query, and gives back when it is closed."""
+        """A Django connection that borrows from the pool at its first query, and gives back when it is closed."""
         model = connections[DEFAULT_DB_ALIAS]
         backend: type = type(model)
         connection = _pooled(backend)(model.settings_dict, DEFAULT_DB_ALIAS)
@@ -65,7 +65,7 @@ class Pool:
         return connection
 
     def borrow(self, connection: "Pooled") -> Any:
-        """Blocks until it is this one's turn. Returns an open connection of psycopg, or None for leave to open one."""
+        """Wait for a free slot. Returns an idle psycopg connection, or None if the caller should open a new one."""
         if connection.for_snapshots:
             self._snapshots.acquire()
         self._connections.acquire()
@@ -89,7 +89,7 @@ class Pool:
                 self._snapshots.release()
 
     def write_off(self, borrower: object) -> None:
-        """For a flow that hangs, once the server has ended its sessions."""
+        """Free the slots of a flow that hangs. Call it once the server has ended the flow's sessions."""
         with self._lock:
             lost = [connection for connection in self._lent if connection.borrower is borrower]
         for connection in lost:
@@ -108,7 +108,7 @@ class Pooled(BaseDatabaseWrapper):
 
     def connect(self) -> None:
         if (raw := self.lender.borrow(self)) is not None:
-            # It is set up already, and the host's receivers of `connection_created` have seen it.
+            # The connection is already set up, and the host's receivers of `connection_created` have seen it.
             self.connection, self.autocommit, self.health_check_done = raw, True, True
             self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
             connection_reused.send(type(self), connection=self)
@@ -129,5 +129,5 @@ def _is_reusable(connection: Pooled, raw: Any) -> bool:
 
 @cache
 def _pooled(backend: type[BaseDatabaseWrapper]) -> type[Pooled]:
-    """The host may have a backend of its own. Django's pool, if it is on, is left to the host's other threads."""
+    """A pooled subclass of the host's backend. It bypasses Django's own pool, which is left to the host's threads."""
     return backend if issubclass(backend, Pooled) else type("Pooled", (Pooled, backend), {"pool": None})

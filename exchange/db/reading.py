@@ -32,7 +32,7 @@ def with_renderer(document: Document, read: Callable[[Renderer], T]) -> T | None
 
 
 def is_about_values(error: Exception) -> bool:
-    """As opposed to an error that any object would meet: a lost connection, a time-out, a missing column."""
+    """Whether particular rows cause the error, unlike a lost connection, a time-out or a missing column."""
     if isinstance(error, Outdated | MemoryError) or db.database().is_outage(error):
         return False
     if isinstance(error, DataError) or not isinstance(error, DatabaseError):
@@ -47,6 +47,6 @@ def _with(kind: type[C], document: Document, read: Callable[[C], T]) -> T:
             return read(known)
         except Outdated:
             pass
-    # Compiling locks the tables, so their columns stay as they are from here on.
+    # Compiling locks the tables, so their columns cannot change before this second read.
     fresh = document.compiled[kind] = kind(document)
     return read(fresh)

@@ -1,13 +1,13 @@
-"""What the verification of a replica adds to the scratch file: whole messages, and the rows that they name."""
+"""What verifying a replica adds to the scratch file: whole messages, and the replica's rows that they are about."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from exchange.db.scratch import Destination, ObjectName, Scratch
 
-# One by one, since a script would commit.
+# Executed one by one, since executescript() would commit.
 _SCHEMA = (
-    # A message that replaces another gets a new id. Those without a key replace none.
+    # A message that replaces another gets a new id. A message without a key replaces none.
     """
     CREATE TEMP TABLE last (
         id INTEGER PRIMARY KEY AUTOINCREMENT, topic, key, partition, offset, timestamp,
@@ -25,7 +25,7 @@ INSERT INTO version VALUES (?, ?)
 ON CONFLICT (subject) DO UPDATE SET sequence = excluded.sequence WHERE sequence <= excluded.sequence
 """
 
-# Between partitions only one sender's sequence gives an order, or else the time.
+# Offsets do not order messages of different partitions. One sender's `ce_sequence` does, or else the timestamp.
 _KEEP = """
 INSERT OR REPLACE INTO last SELECT NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11
 WHERE NOT EXISTS (
@@ -55,10 +55,10 @@ class Last(NamedTuple):
     offset: int | None = None
     timestamp: int = -1
     fingerprint: int | None = None
-    #: As in `Version`. Both are empty without a `ce_sequence`.
+    #: The subject and sequence as in the `Version` model. Both are empty without a `ce_sequence`.
     subject: str = ""
     sequence: str = ""
-    #: As of the time when it was read.
+    #: Whether the message was dead when it was read.
     is_dead: bool = False
     #: Packed as in the inbox.
     headers: str = "[]"
@@ -75,7 +75,7 @@ class Last(NamedTuple):
 
 
 class ReplicaScratch(Scratch):
-    """Here a name's source is the number of a table, or 0 for a message that names no row."""
+    """Here `ObjectName.source` is the number of a replica's table, or 0 for a message that names no row."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class ReplicaScratch(Scratch):
         return bool(self._db.execute("INSERT OR IGNORE INTO delivery VALUES (?)", [identity]).rowcount)
 
     def keep(self, message: Last) -> None:
-        """Unless its key has had a newer state."""
+        """Store the message as its key's last, unless the key has had a newer state."""
         if not message.subject or self._db.execute(_ADVANCE, (message.subject, message.sequence)).rowcount:
             self._db.execute(_KEEP, message[1:])
 
@@ -115,19 +115,19 @@ class ReplicaScratch(Scratch):
         return latest
 
     def unnamed(self) -> Iterator[ObjectName]:
-        """Those of the added objects that no message names."""
+        """The added objects that no message names."""
         return map(ObjectName._make, self._db.execute(_UNNAMED))
 
     def suspect(self, names: Iterable[ObjectName]) -> None:
         self._db.executemany("INSERT OR IGNORE INTO claim VALUES ('', '', ?, ?)", names)
 
     def suspected(self) -> tuple[Iterator[ObjectName], int]:
-        """With their number."""
+        """The suspected rows, and how many there are."""
         (count,) = self._db.execute("SELECT count(*) FROM claim").fetchone()
         return map(ObjectName._make, self._db.execute("SELECT source, object FROM claim")), count
 
     def suspect_again(self, kind: str) -> tuple[Iterator[ObjectName], int]:
-        """The suspects become the rows with a finding of this kind."""
+        """Make the rows with a finding of this kind the only suspects, and return them as `suspected` does."""
         self._db.execute("DELETE FROM claim")
         self._db.execute(
             "INSERT OR IGNORE INTO claim SELECT '', '', source, object FROM finding WHERE kind = ?", [kind]

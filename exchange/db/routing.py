@@ -1,4 +1,4 @@
-"""Keeps reads away from replicas where a stale answer would break a guarantee."""
+"""Keeps ORM reads away from read replicas where a stale answer would break a guarantee."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _primary_only = ContextVar("exchange_primary_only", default=False)
 
 
 class _PrimaryManager(Manager[Any]):
-    """Django asks the routers only where a manager has no `_db`."""
+    """Reads from the write database. It sets `_db`, since Django asks the routers only if a manager has none."""
 
     @property
     def _db(self) -> str | None:
@@ -30,14 +30,14 @@ def pin_to_primary(models: Iterable[type[Model]]) -> None:
         options: Any = model._meta
         for manager in options.local_managers:
             if not isinstance(manager, _PrimaryManager):
-                kind = type(manager)  # It keeps its name, by which migrations and django-stubs know it.
+                kind = type(manager)  # The subclass keeps the name by which migrations and django-stubs know it.
                 manager.__class__ = type(kind.__name__, (_PrimaryManager, kind), {"__module__": kind.__module__})
         options.base_manager_name = "objects"
         options._expire_cache()
 
 
 class _PrimaryRouter:
-    """Stands before the host's routers while any block runs, and has no say outside the blocks' own threads."""
+    """Goes before the host's routers while any `primary_only` block runs. It affects only those blocks' threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

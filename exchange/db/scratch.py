@@ -30,18 +30,18 @@ _LAST = """
 SELECT topic, key, author, partition, offset, timestamp, digest, type, signed FROM message WHERE topic = ? AND key = ?
 """
 
-# Objects may share a key, and then one that matches speaks for all.
+# Several objects may share a message key. If one of them matches the message, all of their claims are dropped.
 _DROP_MATCHED_CLAIMS = """
 DELETE FROM claim WHERE EXISTS (SELECT 1 FROM message WHERE topic = claim.topic AND key = claim.key AND matched)
 """
 
-# A claim by source 0 is nobody's.
+# Source 0 marks a message that no object claims.
 _CLAIM_UNMATCHED = """
 INSERT OR IGNORE INTO claim SELECT topic, key, 0, '' FROM message
 WHERE author NOT IN (?, ?) AND digest IS NOT NULL AND NOT matched
 """
 
-# Rows with other columns cannot be compared. Any other finding of the key goes first.
+# Rows with different columns cannot be compared. If the key already has another finding, that one is kept.
 _RECORD_GAPS = """
 INSERT OR IGNORE INTO finding SELECT topic, key, ?, 0, '', 'partition ' || partition || ', offset ' || offset FROM (
     SELECT *, lag(after) OVER chain AS left_behind, lag(columns) OVER chain AS former, row_number() OVER chain AS number
@@ -57,14 +57,14 @@ class Destination(NamedTuple):
 
 
 class ObjectName(NamedTuple):
-    """Of an object: its source's id and its key's text."""
+    """Identifies an object by its source's id and its key's text."""
 
     source: int
     key: str
 
     @property
     def nowhere(self) -> Destination:
-        """Stands in for the place of an object that has no message."""
+        """A placeholder destination for an object that has no message."""
         return Destination("", f"{self.source} {self.key}".encode())
 
 
@@ -119,15 +119,18 @@ class Scratch:
         self._db.executemany(_REMEMBER, messages)
 
     def link(self, links: Iterable[Link]) -> None:
-        """Of each id, the first delivery counts."""
+        """Store messages of a change log. If a message id was delivered twice, the first delivery counts."""
         self._db.executemany("INSERT OR IGNORE INTO link VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", links)
 
     def record_gaps(self, kind: str, left_out: Collection[str]) -> None:
-        """A finding for each key whose links do not join up, except in these topics."""
+        """Record a finding for each key where a change's `before` differs from the previous `after`.
+
+        Topics in `left_out` are not checked.
+        """
         self._db.execute(_RECORD_GAPS.format(", ".join("?" * len(left_out))), [kind, *left_out])
 
     def last(self, place: Destination) -> list[Seen]:
-        """Within a partition, the oldest first."""
+        """Each author's last messages at this destination. Within a partition, the oldest comes first."""
         return sorted(map(Seen._make, self._db.execute(_LAST, place)), key=lambda seen: seen.offset)
 
     def add_objects(self, source: int, keys: Iterable[str]) -> int:
@@ -141,26 +144,26 @@ class Scratch:
         self._db.execute("UPDATE message SET matched = 1 WHERE topic = ? AND key = ?", place)
 
     def claim(self, place: Destination, name: ObjectName) -> None:
-        """Note that the object's message belongs at this place, and was not found there."""
+        """Note that the object's message belongs at this destination, and was not found there."""
         self._db.execute("INSERT OR IGNORE INTO claim VALUES (?, ?, ?, ?)", (*place, *name))
 
     def suspect_unmatched(self, unsuspected: tuple[int, int]) -> int:
-        """The suspects become the places that nothing matched. Returns how many.
+        """Make the destinations that no object matched the suspects. Returns how many there are.
 
-        Those are the claimed ones, and those that hold a value by any but the `unsuspected` authors.
+        Those are the claimed destinations, and any that holds a value from an author who is not in `unsuspected`.
         """
         self._db.execute(_DROP_MATCHED_CLAIMS)
         self._db.execute(_CLAIM_UNMATCHED, unsuspected)
         return self._db.execute("SELECT count(*) FROM (SELECT DISTINCT topic, key FROM claim)").fetchone()[0]
 
     def suspect_only(self, kinds: Collection[str]) -> None:
-        """The suspects become the places with a finding of these kinds."""
+        """Make the destinations with a finding of these kinds the only suspects."""
         found = f"FROM finding WHERE kind IN ({', '.join('?' * len(kinds))})"
         self._db.execute(f"DELETE FROM claim WHERE (topic, key) NOT IN (SELECT topic, key {found})", [*kinds])
         self._db.execute(f"INSERT OR IGNORE INTO claim SELECT topic, key, source, object {found}", [*kinds])
 
     def suspects(self) -> Iterator[tuple[Destination, list[ObjectName]]]:
-        """Each with the objects that claim it."""
+        """Each suspected destination, with the objects that claim it."""
         rows = self._db.execute("SELECT topic, key, source, object FROM claim ORDER BY topic, key")
         for place, claims in groupby(rows, lambda row: Destination(*row[:2])):
             yield place, [ObjectName(source, key) for _topic, _key, source, key in claims if source]
@@ -179,7 +182,7 @@ class Scratch:
             yield Finding(Destination(topic, key), kind, ObjectName(source, name) if source else None, detail)
 
     def prescribe(self, name: ObjectName, place: Destination) -> None:
-        """Note that sending this object mends this place."""
+        """Note that sending this object repairs this destination."""
         self._db.execute("INSERT OR IGNORE INTO remedy VALUES (?, ?, ?, ?)", (*name, *place))
 
     def remedies(self, source: int) -> Iterator[tuple[str, Destination]]:

@@ -1,4 +1,4 @@
-"""Reading the host's tables while someone types."""
+"""Read-only access to the host's tables with a short time limit, for pages that query while someone types."""
 
 import time
 from collections.abc import Iterator

@@ -6,7 +6,7 @@ from django.db import connection
 
 from exchange.models import Registration
 
-# The last migration that defines them.
+# The last migration that defines the views.
 _MIGRATION = "exchange.migrations.0002_queue"
 
 

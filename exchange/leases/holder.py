@@ -1,4 +1,4 @@
-"""Takes leases for a process, renews them, and takes them away from whoever has died, frozen or hung."""
+"""Takes and renews a process's leases, and evicts holders that have died, frozen or hung."""
 
 import datetime as dt
 import logging
@@ -30,12 +30,12 @@ TERM = 30
 _RENEWAL = 5
 _TICK = 0.5
 _POLL = 0.05
-# After a cancellation, a handler's call gets this long to return by itself.
+# Seconds that a handler's call gets to return by itself after its run is cancelled.
 _GRACE = 2
 
 
 class Holder:
-    """It uses two connections for any number of leases: one that shows that the process lives, and one to renew."""
+    """Holds a process's leases. It uses two connections for all of them: one for the process's lock, one to renew."""
 
     CONNECTIONS = 2
 
@@ -44,7 +44,7 @@ class Holder:
         self._number = 0
         self._process_lock = ExitStack()
         self._leases: dict[int, Lease] = {}
-        #: Leases whose rows could not be deleted.
+        #: The ids of released leases whose rows could not be deleted yet.
         self._left: set[int] = set()
         self._renewer: threading.Thread | None = None
         self._closed = threading.Event()
@@ -63,7 +63,7 @@ class Holder:
     def lease(
         self, role: str, flow: Bus | Subscription, *, slots: int = 1, wait: bool = False
     ) -> Iterator[Lease | None]:
-        """Gives None if all of the first `slots` are taken, unless it is to wait."""
+        """Yield a lease on one of the flow's `slots`. If all are taken, yield None, or with `wait` wait for one."""
         while (lease := self._take(role, flow, slots)) is None and wait:
             with db.database().transaction():
                 LeaseRow.objects.filter(role=role, flow_id=flow.pk, wanted=False).update(wanted=True)
@@ -93,6 +93,10 @@ class Holder:
         return None
 
     def _show_life(self) -> int:
+        """Hold the lock that shows this process to be alive, and start the renewing thread.
+
+        Returns the lock's number.
+        """
         number = self._number
         if number and db.locks().is_held(number):
             return number
@@ -130,7 +134,7 @@ class Holder:
         rows = {row[0]: row[1:] for row in db.database().query(rows_of(_own_and_expired, self._number))[0]}
         for pk in rows.keys() - self._leases.keys() - leases.keys() if db.locks().leases_expire else ():
             if LeaseRow.objects.filter(pk=pk, expires_at__lt=Now()).exists():
-                evict(pk)  # Our own threads may be waiting for its locks.
+                evict(pk)  # Our own threads may be waiting for the expired holder's locks.
         for pk in self._left.copy():
             evict(pk)
             self._left.remove(pk)
@@ -159,7 +163,7 @@ class Holder:
     def _revoke(self, lease: Lease, error: ExchangeError) -> None:
         lease.error = error
         db.locks().end_sessions(lease.pk)
-        # The innermost first: the work records what happened, and then its thread is replaced.
+        # The latest callback first: the run records what happened, and then the job replaces its thread.
         try:
             for report in reversed(list(lease.on_hang.values())):
                 report(error)
@@ -171,7 +175,7 @@ class Holder:
 
 
 def live_leases(role: str, flow_id: int) -> dict[int, int]:
-    """Their ids, by slot. A lease whose holder has died, or has not renewed it, is evicted here."""
+    """The ids of a flow's live leases, by slot. It evicts any lease whose holder has died or has not renewed it."""
     live = {}
     for pk, slot, holder, has_expired in db.database().query(rows_of(_OF_FLOW[role], flow_id))[0]:
         if (has_expired and db.locks().leases_expire) or not db.locks().is_held(holder):
@@ -182,13 +186,13 @@ def live_leases(role: str, flow_id: int) -> dict[int, int]:
 
 
 def evict(lease_id: int) -> None:
-    """When it returns, nothing more can be written under that lease."""
+    """Take a lease away. Once this returns, nothing more can be written under that lease."""
     db.locks().end_sessions(lease_id)
     db.database().query(db.outbox().drop(LeaseRow._meta.db_table, [lease_id]))
 
 
 def end_leases(flow: Bus | Subscription) -> None:
-    """In the caller's transaction."""
+    """Delete the flow's leases in the caller's transaction, so that work under way can commit nothing more."""
     roles = (Role.EXPORT, Role.HELPER) if isinstance(flow, Bus) else (Role.PROCESSING,)
     LeaseRow.objects.filter(role__in=roles, flow_id=flow.pk).delete()
 

@@ -12,7 +12,7 @@ from exchange.leases.holder import Holder
 
 
 class Signal(threading.Event):
-    """Whoever waits for it holds no connection of the pool."""
+    """An event that returns the waiting thread's connection to the pool first."""
 
     #: When it was last set.
     since = -math.inf
@@ -29,11 +29,11 @@ class Signal(threading.Event):
 @dataclass(eq=False)
 class JobContext:
     holder: Holder
-    #: Has the thread replaced. For `Lease.on_hang`.
+    #: Replaces the job's thread with a new one. Meant for `Lease.on_hang`.
     abandon: Callable[[ExchangeError], None] = lambda _error: None
-    #: Set when something waits.
+    #: Set when the flow has work waiting.
     wanted: Signal = field(default_factory=Signal)
-    #: Whoever sets it sets `wanted` as well.
+    #: Set to end the job. Set `wanted` as well, to wake a thread that waits for work.
     stop: Signal = field(default_factory=Signal)
     #: When the supervisor last began a poll that found nothing for this bus, by `time.monotonic()`.
     found_empty_at: float = -math.inf

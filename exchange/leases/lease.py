@@ -1,4 +1,4 @@
-"""One process's right to work on one flow. Whatever it writes through the lease fails once it has lost it."""
+"""One process's right to work on one flow. Writes through a lease fail once the lease is lost."""
 
 import math
 import threading
@@ -14,17 +14,17 @@ from exchange.models import LeaseRow
 
 
 class Lease:
-    """Threads share it. `Holder.lease` gives one, and renews it."""
+    """`Holder.lease` creates and renews it. Threads may share it."""
 
     def __init__(self, pk: int, slot: int, time_limit: float) -> None:
         self.pk = pk
         self.slot = slot
         self.time_limit = time_limit
-        #: By our own clock. It is always earlier than the row's expiry.
+        #: When the lease ends by this process's monotonic clock. That is always before its row expires.
         self.valid_until = math.inf
-        #: Why it may be used no more.
+        #: Why the lease can no longer be used.
         self.error: ExchangeError | None = None
-        #: Whether another process waits for it.
+        #: Whether another process is waiting for this lease.
         self.is_wanted = False
         #: Called with `error`, in another thread, if a handler hangs and so cannot report that itself.
         self.on_hang: dict[str, Callable[[ExchangeError], None]] = {}
@@ -32,7 +32,7 @@ class Lease:
         self._calls: dict[int, float] = {}
 
     def check(self) -> None:
-        """Raise if it is known to be lost. It asks no database."""
+        """Raise if the lease is known to be lost, without asking the database."""
         if self.error:
             raise self.error
         if monotonic() > self.valid_until:
@@ -42,14 +42,20 @@ class Lease:
         return db.locks().write_fenced(self.pk, [], durable=False, unless_cancelled=False) is not None
 
     def commit(self, *statements: Statement) -> list[list[Any]]:
-        """One transaction, which does not wait for the disk. Gives each statement's rows. Raises LeaseLost."""
+        """Run the statements in one transaction that does not wait for the disk.
+
+        Returns their rows. Raises LeaseLost.
+        """
         results = db.locks().write_fenced(self.pk, list(statements), durable=False, unless_cancelled=False)
         if results is None:
             raise self.error or LeaseLost()
         return results
 
     def write_ahead(self, *statements: Statement) -> list[list[Any]]:
-        """Likewise, before a produce: this and all that was read is on disk when it returns. Also raises Cancelled."""
+        """Like `commit`, but durable, for use before a produce.
+
+        Also raises Cancelled. When it returns, these writes and all that was read before are on disk.
+        """
         results = db.locks().write_fenced(self.pk, list(statements), durable=True, unless_cancelled=True)
         if results is None:
             by = LeaseRow.objects.filter(pk=self.pk).values_list("cancelled_by", flat=True).first()
@@ -65,25 +71,27 @@ class Lease:
             yield
 
     def fence(self) -> None:
+        """Raise LeaseLost, or keep the lease from passing to another process until the caller's transaction ends."""
         if not db.locks().fence(self.pk):
             raise self.error or LeaseLost()
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        """Around calls of a handler. If the block outlasts the time limit, the lease is taken away."""
+        """Wrap calls of a handler in this. If the block outlasts the time limit, the lease is revoked."""
         self.progress()
         try:
             yield
         except Exception as error:
             if self.error and error is not self.error:
-                raise self.error from error  # Its session was ended, and the database's words explain nothing.
+                # The revocation ended our session, and the database's error does not say why.
+                raise self.error from error
             raise
         finally:
             del self._calls[threading.get_ident()]
         self.check()
 
     def progress(self) -> None:
-        """Inside `timed`: a call has returned, so the time starts again."""
+        """Inside `timed`: report that a call has returned, which restarts the time limit."""
         if self.error:
             raise self.error
         self._calls[threading.get_ident()] = monotonic()

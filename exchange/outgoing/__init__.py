@@ -1,1 +1,1 @@
-"""From registrations to acknowledged messages."""
+"""The export: turns queued changes and events into messages that Kafka has acknowledged."""

@@ -21,18 +21,19 @@ from exchange.models import Backfill, Bus, QueueRow, Source
 from exchange.outgoing.backfill_filter import check_backfill_filter, filter_fault, rows_to_send
 
 ROWS_PER_RUN = 20_000
-#: Partial backfills of one bus that are under way.
+#: The most partial backfills that one bus can have under way.
 MAX_PARTIAL = 100
 
 logger = logging.getLogger("exchange")
 
 
 def start_backfill(bus: Bus, started_by: str, *, source: str = "", filter: Any = None, may_edit: bool = True) -> int:
-    """Of every source, or of the one with this model. Returns about how many rows there are.
+    """Start a backfill of every source, or only of the model `source`. Returns an estimate of its rows.
 
-    Without a filter it replaces those sources' backfills, and withdraws what no longer matches their own filters.
-    With one it runs beside the others, and replaces only one that has the same filter.
-    Unless the asker `may_edit` the source, the filter can read no more than the source does.
+    A full backfill (no filter) replaces those sources' running backfills, and sends tombstones for objects that no
+    longer match the source's own filter. A partial one runs beside the others, and replaces only a backfill with the
+    same filter. Unless the user `may_edit` the source, the filter can read no more than the source does.
+
     Raises ValidationError, keyed "source" or "filter", and ExchangeError for a source that a deploy has broken.
     """
     given = {} if filter is None else filter
@@ -53,19 +54,19 @@ def start_backfill(bus: Bus, started_by: str, *, source: str = "", filter: Any =
 
 
 def register_next(lease: Lease, bus: Bus) -> None:
-    """Register the next slice, in source order, unless the last one still waits."""
+    """Register the next slice of rows, in source order, unless the previous slice is still in the queue."""
     backfills = list(unfinished(bus.pk).select_related("source").order_by("source__order", "source_id", "pk"))
     if _unsent(backfills):
         return
     room, sources = ROWS_PER_RUN, list(parents_first(dict.fromkeys(backfill.source for backfill in backfills)))
-    # A part does not wait for the whole of its source, which may take hours.
+    # A partial backfill goes before the full one of its source, which may take hours.
     for backfill in sorted(backfills, key=lambda one: (sources.index(one.source), not one.filter)):
         if room and not backfill.exhausted and not _waits(backfill):
             room -= _register(lease, backfill, room)
 
 
 def finish(bus: Bus) -> bool:
-    """Close the backfills whose rows have all been sent. Returns whether another run would move on."""
+    """Close the backfills whose rows have all been sent. Returns whether another run would make progress."""
     backfills = list(unfinished(bus.pk))
     done = [backfill.pk for backfill in backfills if backfill.exhausted and not _unsent([backfill])]
     if done:
@@ -92,9 +93,10 @@ def _chosen(bus: Bus, label: str, *, is_partial: bool) -> list[Source]:
 
 
 def _make_room(bus: Bus, sources: list[Source], given: dict[str, Any]) -> None:
+    """Delete the backfills that the new ones replace, and finished ones. Raises ValidationError at the limit."""
     replaced = Backfill.objects.filter(source__in=sources)
     (replaced.filter(filter=given) if given else replaced).delete()
-    # The progress of a whole backfill shows its finished sources too.
+    # While a full backfill runs, its finished sources are kept, because they are part of its progress.
     finished = Backfill.objects.filter(source__bus=bus).exclude(finished_at=None)
     (finished.exclude(filter={}) if unfinished(bus.pk).filter(filter={}).exists() else finished).delete()
     if given and unfinished(bus.pk).exclude(filter={}).count() >= MAX_PARTIAL:
@@ -109,7 +111,10 @@ def _unsent(backfills: list[Backfill]) -> bool:
 
 
 def _waits(backfill: Backfill) -> bool:
-    """For a process that knows its filter's fields. It must not stop the live changes meanwhile."""
+    """Whether this process cannot read the backfill's filter, as during a deploy.
+
+    The backfill is then skipped, so that live changes keep flowing.
+    """
     if fault := filter_fault(backfill):
         _warn_once(backfill.pk, backfill.source.model, fault)
     return bool(fault)

@@ -1,4 +1,4 @@
-"""The filter of a partial backfill. Whoever gives one may lack the right to edit the source."""
+"""Parses and checks the filter of a partial backfill, whose author may lack the right to edit the source."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from exchange.outgoing.hidden import Hidden
 
 
 def rows_to_send(document: Document, given: Any) -> QuerySet[Any]:
-    """Those that match both this filter and the source's own. Raises ValidationError."""
+    """The rows that match both the given filter and the source's own. Raises ValidationError."""
     return _parsed(document, given).apply(document.matching())
 
 
@@ -30,7 +30,10 @@ def filter_fault(backfill: Backfill) -> str:
 
 
 def check_backfill_filter(source: Source, given: Any, *, may_edit: bool) -> None:
-    """Raises ValidationError, keyed "filter". Which objects are sent would tell the value of a hidden field."""
+    """Refuse a filter on a hidden field: which objects it sends would reveal the field's values.
+
+    Raises ValidationError, keyed "filter".
+    """
     hidden = Hidden(source)
     parsed = _parsed(hidden.document, given)
     for lookup in parsed.lookups:
@@ -58,7 +61,7 @@ def _hidden_field(hidden: Hidden, lookup: Lookup) -> Any:
     prefix, embedded = "", dict(hidden.document.rows())
     for crossed in lookup.relations:
         inside = f"{prefix}{crossed.name}."
-        # An excluded relation keeps secret which rows belong together, from whichever side it is crossed.
+        # Excluding a relation hides which rows belong together, so it may not be crossed from either side.
         is_reverse = isinstance(crossed.field, ForeignObjectRel)
         start, link = (inside, crossed.field.field) if is_reverse else (prefix, crossed.field)
         if inside not in embedded and hidden.hides(start, link):
@@ -68,7 +71,7 @@ def _hidden_field(hidden: Hidden, lookup: Lookup) -> Any:
 
 
 def _is_open(document: Document, lookup: Lookup) -> bool:
-    """Whether it reads an id, or what the source itself sends or filters by."""
+    """Whether the lookup reads an id, or a field that the source itself sends or filters by."""
     names, field = [crossed.name for crossed in lookup.relations], lookup.field
     if any(
         ([crossed.name for crossed in own.relations], own.field) == (names, field) for own in document.filter.lookups
@@ -77,7 +80,7 @@ def _is_open(document: Document, lookup: Lookup) -> bool:
     row = document.row
     for name in names:
         embed = next((embed for embed in row.embeds if embed.name == name), None)
-        # A lookup would also see the rows that a narrowed list leaves out.
+        # If the source filters this embedded list, the lookup would also see the rows that the list leaves out.
         if embed is None or embed.filter:
             return False
         if embed.row is None:

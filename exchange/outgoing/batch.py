@@ -1,4 +1,4 @@
-"""What moves along the pipeline: a batch of keys, and then an entry for each."""
+"""What moves along the pipeline: a batch of keys, and then an entry for each key."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from exchange.plugins.changes import Change
 
 
 class MessageStatus:
-    """OutgoingMessage's statuses as plain strings: an enumeration's members are slow to reach, for each object."""
+    """OutgoingMessage's statuses as plain strings: an enum's members are too slow to look up for every object."""
 
     EXPORTED = OutgoingMessage.Status.EXPORTED.value
     CANCELLED = OutgoingMessage.Status.CANCELLED.value
@@ -31,9 +31,9 @@ KEY_TAKEN = gettext_noop("Deleted, but another object now has its key")
 @dataclass(slots=True)
 class KeyBatch:
     keys: list[str]
-    #: The rows of the queue that these keys come from, or logged changes. The commit deletes them.
+    #: The ids of the queue rows (or logged changes) that the batch was made from. The commit deletes them.
     rows: list[str]
-    #: Whether to send repeats too.
+    #: Whether to send a message even if it repeats the object's last one.
     forced: bool = False
     #: How often these objects have failed before.
     attempts: int = 0
@@ -52,16 +52,16 @@ class KeyBatch:
 
 @dataclass(slots=True, eq=False)
 class Entry(Record):
-    """An object or an event, its message, and what became of it."""
+    """One object or event in the pipeline: its message, and the result of sending it."""
 
-    #: As the journal shows it.
+    #: The object's key as text, as the journal shows it.
     object_key: str = ""
     deleted: bool = False
-    #: What the hooks saw. None where there are no hooks.
+    #: The change that was passed to the handler's hooks. None if the handler has no hooks.
     change: Change | None = None
-    #: For the keys that the object was sent under before.
+    #: Tombstones for the message keys that the object was sent under before.
     tombstones: Sequence[Record] = ()
-    #: Empty while it has a message to send. An object that ends so stays in the queue.
+    #: Empty while the message is still to be sent. If it is still empty at the commit, the object stays in the queue.
     status: str = ""
     text: str = ""
     error: BaseException | None = None

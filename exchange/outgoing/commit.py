@@ -1,4 +1,4 @@
-"""What a batch leaves in the database, once Kafka has answered: all of it in one transaction, or nothing."""
+"""Plans the database writes that follow Kafka's answer to a batch. They are committed in one transaction."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ _QUOTED_KEY = 500
 @dataclass
 class Commit:
     statements: list[Statement]
-    #: What stays in the queue.
+    #: The part of the batch that stays in the queue.
     rest: KeyBatch
-    #: The entries for the journal.
+    #: The entries that have a final status, and so go into the journal.
     decided: list[Entry]
     set_aside: list[Entry]
     #: Why the run has to stop.
@@ -32,9 +32,9 @@ class Commit:
 
 
 def judge(entries: Iterable[Entry]) -> list[str]:
-    """Set each status from the delivery reports. It stays empty where Kafka has not answered.
+    """Set each entry's status from its delivery reports. It stays empty if Kafka has not answered.
 
-    Returns the keys of the objects that are not exported, and yet may have a message in the topic.
+    Returns the keys of unconfirmed objects: they do not count as exported, but may have a message in the topic.
     """
     unconfirmed = []
     for entry in entries:
@@ -56,7 +56,7 @@ def judge(entries: Iterable[Entry]) -> list[str]:
 
 
 def plan(bus: Bus, history: EarlierRuns, source: SourceView, batch: KeyBatch, entries: list[Entry]) -> Commit:
-    """`entries` are those of the batch's first keys."""
+    """Plan the batch's commit. `entries` may cover only the first of the batch's keys."""
     others = [
         entry for entry in entries if entry.status != MessageStatus.EXPORTED
     ]  # Few, so that later passes are short.
@@ -75,7 +75,7 @@ def plan(bus: Bus, history: EarlierRuns, source: SourceView, batch: KeyBatch, en
 
 
 def _shrink(source_id: int, batch: KeyBatch, left: list[str]) -> tuple[KeyBatch, list[Statement]]:
-    """The keys that are left go back into the batch's oldest rows, and so keep their place in the queue."""
+    """Put the unsent keys back into the batch's oldest queue rows, so that they keep their position in the queue."""
     outbox, parts = db.outbox(), list(chunked(left, KEYS_PER_ROW))
     kept, dropped = batch.rows[: len(parts)], batch.rows[len(parts) :]
     statements = [
@@ -97,6 +97,7 @@ def _shrink(source_id: int, batch: KeyBatch, left: list[str]) -> tuple[KeyBatch,
 
 
 def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = False) -> ExchangeError:
+    """The error that stops the run: the first failed object, its cause, and what to do about it."""
     assert first.error
     cause = f"{source.model._meta.label} {first.object_key[:_QUOTED_KEY]}: {summary(first.error)}"
     if bus.sets_aside:

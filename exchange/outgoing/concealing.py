@@ -10,12 +10,12 @@ from exchange.mapping.document import Document
 from exchange.mapping.masks import REDACTED
 from exchange.mapping.rows import EMBEDDED, Row
 
-# Shorter texts, and numbers that are merely not sent, would turn up in any traceback.
+# Shorter values would match by chance in any traceback. So would numbers, which are redacted only if masked.
 _SHORTEST = 4
 
 
 def concealed(error: Exception, document: Document, rows: Iterable[Any]) -> Exception:
-    """The error itself, unless it quotes such a value of these rows."""
+    """The error itself, or a redacted MessageError if its text quotes a hidden value of these rows."""
     if isinstance(error, SchemaError) or not any(row.hidden for _prefix, row in document.rows()):
         return error
     text = details(error)
@@ -44,5 +44,5 @@ def _hidden(level: Row, rows: Iterable[Any]) -> Iterator[str]:
                 yield text
         for embed in level.embeds:
             if embed.row:
-                with suppress(Exception):  # Rows that cannot be read were not seen either.
+                with suppress(Exception):  # If the rows cannot be read, the handler has not seen them either.
                     yield from _hidden(embed.row, getattr(row, EMBEDDED)(embed))

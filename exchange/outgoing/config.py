@@ -22,16 +22,17 @@ class Config:
     bus: Bus
     ce_source: str
     sources: list[tuple[Source, Document]]
-    #: Why a source cannot be used, by its id. Until it has changes, one that a deploy has broken holds nothing back.
+    #: Why a source cannot be used, by source id. A broken source stops the bus only once it has changes to send.
     broken: dict[int, str]
     version: list[list[Any]]
-    #: Of the tables without models, whose columns can change under a running worker.
+    #: The versions of the watched tables that have no model. Their columns can change while a worker runs.
     tables: TableVersions
 
     @classmethod
     def read(cls, bus_id: int) -> Self:
         """Raises FlowHeld, Bus.DoesNotExist, and ExchangeError for sources that do not suit the bus."""
-        version = db.database().query(*db.outbox().version(bus_id))  # First, so that no edit goes unnoticed.
+        # Read before the settings, so that an edit in between is noticed.
+        version = db.database().query(*db.outbox().version(bus_id))
         with db.database().transaction():
             bus = Bus.objects.select_related("cluster", "handler").get(pk=bus_id)
             require_free(bus)

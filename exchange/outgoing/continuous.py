@@ -21,15 +21,15 @@ from exchange.outgoing.exporter import Exporter, Result
 from exchange.outgoing.retries import due_retries
 from exchange.outgoing.shared_log import STARTED_BY, SharedLog
 
-# Runs follow one another many times a second. Those of one minute share a record.
+# Runs follow one another many times a second, so all runs within this many seconds share one ExportRun.
 _SHARED_FOR = 60
-# An idle bus keeps its lease for so long.
+# Seconds for which an idle bus keeps its lease.
 _LINGER = 1
-# After a run, the bus looks for changes itself after these pauses, and then leaves that to the supervisor.
+# After a run, the bus polls for changes itself after each of these pauses. Then the supervisor polls for it.
 _OWN_POLLS = (0, 0.001, 0.002)
 _LONGEST_PAUSE = 30
 _HELD_PAUSE = 0.2
-# Changes that a handler passes over stay due, and would start one run after another.
+# Changes that a handler skips stay in the queue. Without this pause they would start one run after another.
 _REFUSED_PAUSE = 1
 
 
@@ -38,13 +38,13 @@ def buses_with_changes(bus_ids: Collection[int], positions: Mapping[int, Positio
 
 
 def buses_with_leftovers() -> set[int]:
-    """Those with a retry or a resend that is due, a backfill, or a run whose process has gone."""
+    """The ids of buses that have a due retry or resend, an unfinished backfill, or a run whose process has died."""
     due, running = db.database().query(rows_of(_with_leftovers, 0), rows_of(_with_running_run, 0))
     return {pk for (pk,) in due} | {pk for (pk,) in running if not live_leases(Role.EXPORT, pk)}
 
 
 def export_continuously(bus: Bus, job: JobContext, positions: MutableMapping[int, Position]) -> None:
-    """Run whenever something waits, until the job stops. It keeps its bus's place in `positions` up to date."""
+    """Run the bus whenever the job is woken, until it is stopped. Keeps the bus's entry in `positions` up to date."""
     with closing(Exporter(bus, job.holder, stop=job.stop)) as exporter:
         series = _Series(exporter, job, positions)
         while not job.stop.is_set():
@@ -54,12 +54,12 @@ def export_continuously(bus: Bus, job: JobContext, positions: MutableMapping[int
                 with exporter.turn(wait=False) as lease:
                     pause = series.serve(lease) if lease else _HELD_PAUSE
                 job.stop.wait(pause)
-                # What was seen waiting meanwhile may have gone.
+                # The changes that woke the job during the pause may have been sent by now.
                 job.wanted.clear()
 
 
 class _Series:
-    """Runs that follow one another."""
+    """Performs one run after another for a continuous bus."""
 
     def __init__(self, exporter: Exporter, job: JobContext, positions: MutableMapping[int, Position]) -> None:
         self._exporter = exporter
@@ -70,7 +70,7 @@ class _Series:
         self._failures = 0
 
     def serve(self, lease: Lease) -> float:
-        """Returns when the bus is idle, has failed or is wanted by another, and says how long to pause."""
+        """Run until the bus is idle or fails, or another process wants the lease. Returns the seconds to pause."""
         bus_id = self._exporter.bus.pk
         lease.on_hang["job"] = self._job.abandon
         try:
@@ -88,7 +88,10 @@ class _Series:
         return _HELD_PAUSE if lease.is_wanted else 0
 
     def _share_record(self, lease: Lease) -> Result | None:
-        """Returns the last run's result, or None if the record's minute is over and more is waiting."""
+        """Perform runs that share one ExportRun.
+
+        Returns the last result, or None if the record's minute is over and there is more to send.
+        """
         exporter = self._exporter
         if monotonic() > self._shared_until:
             self._record = ExportRun(bus_id=exporter.bus.pk, started_by=STARTED_BY)
@@ -109,10 +112,11 @@ class _Series:
                 return result if ends else None
 
     def _more_comes(self, lease: Lease, result: Result) -> bool:
+        """Whether to start another run under this lease. It may wait a moment for new changes."""
         bus, job = self._exporter.bus, self._job
         if lease.is_wanted or job.stop.is_set() or bus.batch_interval > _LINGER * 1000:
             return False
-        # A run that finds nothing costs little more than a poll, but hooks would see it.
+        # An empty run costs little more than a poll, so we run without polling, unless hooks would see the empty run.
         if result.goes_on or (result.found_work and not bus.batch_interval and not _has_run_hooks(bus)):
             return True
         if not any(not job.stop.wait(pause) and self._has_changes() for pause in _OWN_POLLS):

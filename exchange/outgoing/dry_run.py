@@ -26,9 +26,11 @@ def undone() -> Iterator[None]:
 
 
 class DryRun:
-    """Calls the hooks around a run too, because the others may need what they leave in `context` and the headers.
+    """Encodes objects as a run would.
 
-    Each of those runs inside `scope`. Entering raises ExchangeError with `refusal` if `before_bus` refuses.
+    It also calls the hooks around a run, such as `before_bus`, since the per-object hooks may need what those leave in
+    `context` and the headers. Each such call runs inside `scope`. If `before_bus` returns False, entering raises
+    ExchangeError with the text `refusal`.
     """
 
     def __init__(
@@ -47,7 +49,7 @@ class DryRun:
         self._scope = scope
         self._handler = new_handler(bus, {})
         self._handler._sources = sources
-        #: By id, those that the handler's `sources()` leaves in, as it gives them. Known once entered.
+        #: The sources that the handler's `sources()` returned, by id. Filled on entering.
         self.chosen: dict[int, SourceView] = {}
         self._encoder = Encoder(self._handler, assumes_sent=assumes_sent, registry=registry)
 
@@ -66,12 +68,12 @@ class DryRun:
         self._call("after_bus", self.run, error)
 
     def begin(self, source: SourceView) -> bool:
-        """False if a run would pass over it."""
+        """Call `before_source`. Returns False if a run would skip this source."""
         source.headers = self.run.headers | source.headers
         return self._call("before_source", source) is not False
 
     def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot | None = None) -> Iterator[Entry]:
-        """Without a snapshot, as the objects are now. Raises Rewritten."""
+        """Yield an entry for each key. Without a snapshot, objects are read as they are now. Raises Rewritten."""
         while keys:
             entries = self._encoder.encode(source, keys, snapshot or db.database().join_snapshot())
             keys = keys[len(entries) :]

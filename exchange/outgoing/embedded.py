@@ -1,4 +1,4 @@
-"""The embedded rows of a batch: one statement for each relation, but only once a value is asked for."""
+"""Loads a batch's embedded rows lazily, with one statement for each relation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,14 +14,15 @@ from exchange.mapping.rows import EMBEDDED
 class EmbeddedRows:
     def __init__(self, reader: ObjectReader, keys: list[str]) -> None:
         self._reader, self._keys = reader, keys
-        #: By their owners' tags. None where some object's rows cannot be read, and each object then reads its own.
+        #: Each embed's rows by their owner's tag (its link value as text). None if reading them for the whole batch
+        #: failed, in which case each object reads its own.
         self._found: dict[Embed, dict[Any, list[Any]] | None] = {}
 
     def attach(self, row: Model, key: str, embeds: Sequence[Embed], tags: Sequence[Any]) -> None:
         setattr(row, EMBEDDED, _Of(self, key, embeds, tags))
 
     def rows(self, key: str, embed: Embed, tag: Any) -> list[Any]:
-        """Raises what keeps one of them from being read."""
+        """The rows that the owner with this tag embeds. Raises the error of any row that cannot be read."""
         if embed not in self._found:
             try:
                 self._read(embed)
@@ -37,7 +38,10 @@ class EmbeddedRows:
         return rows
 
     def _read(self, embed: Embed) -> dict[Any, list[Any]]:
-        """With all that lies under it, since those rows may be shared and so have no one key."""
+        """Read an embed and all embeds nested in it.
+
+        Nested rows may be shared by objects, so no single key owns them.
+        """
         found = self._reader.embedded(embed, self._keys)
         for inner in embed.embeds:
             self._read(inner)
@@ -50,7 +54,7 @@ class EmbeddedRows:
 
 
 class _Of:
-    """One row's."""
+    """Attached to one instance. Call it with an embed to get that instance's embedded rows."""
 
     __slots__ = ("_batch", "_embeds", "_key", "_tags")
 
@@ -61,5 +65,5 @@ class _Of:
         return self._batch.rows(self._key, embed, self._tags[self._embeds.index(embed)])
 
     def __reduce__(self) -> Any:
-        """A hook may copy or cache an instance. The copy goes without its batch."""
+        """A hook may copy or pickle an instance. The copy must not take the whole batch along."""
         return _Of, (None, "", (), ())

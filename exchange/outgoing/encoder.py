@@ -1,4 +1,4 @@
-"""From keys to messages: reads the objects in the snapshot, and asks the handler."""
+"""Turns keys into messages: reads the objects in the snapshot, and calls the handler."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -43,7 +43,7 @@ class Encoder:
         progress: Callable[[], None] = lambda: None,
         registry: Registry | None = None,
     ) -> None:
-        """With `assumes_sent`, an object outside the filter gets a tombstone even if it is not remembered."""
+        """With `assumes_sent`, an object outside the filter gets a tombstone even if it never matched the filter."""
         self._assumes_sent = assumes_sent
         self.handler = handler
         self.bus = bus = handler.bus
@@ -53,9 +53,9 @@ class Encoder:
         self._has_own_keys = bus.has_own_keys()
 
     def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot, *, is_last: bool = False) -> list[Entry]:
-        """An entry for each of the first keys: as many as fit in memory, and at least one. Raises Rewritten.
+        """Return entries for the first keys: as many as fit in memory, and at least one. Raises Rewritten.
 
-        Where the handler has its own keys, a deleted object's entry has no topic and key yet.
+        If the handler builds its own keys, a deleted object's entry has no topic and key yet: `SentKeys` adds them.
         """
         if not keys:
             return []
@@ -65,7 +65,7 @@ class Encoder:
             if rendered is not None and source.document.is_log:
                 self._wrap(source.document, rendered)
             entries = self._through_hooks(source, keys) if rendered is None else []
-            # A rewritten table looks empty, so one that gave every row and has no others beside it is as it was.
+            # A rewritten table looks empty. So if every row was found and no other table was read, no check is needed.
             is_whole = rendered is not None and len(rendered.found) + len(rendered.deferred) == len(keys)
             unmatched = set[str]() if rendered is None or is_whole else self._unmatched(source, keys, rendered)
             if source.document.reads_other_tables or not is_whole:
@@ -79,15 +79,16 @@ class Encoder:
 
     def _prepare(self, source: SourceView, *, in_envelope: bool) -> None:
         if self._serializer.has_schemas and not self._has_own_keys:
-            with suppress(MessageError):  # Each object fails with it.
+            with suppress(MessageError):  # Each object then fails with this error on its own.
                 self._serializer.prepare(source, self._default_topic(source), in_envelope=in_envelope)
 
     def _default_topic(self, source: SourceView) -> str:
-        # Not `change_of`: failing to parse no key would leave a cycle that keeps the whole batch in memory.
+        # Not `change_of`: it would fail to parse the empty key, and the exception's reference cycle would keep the
+        # whole batch in memory.
         return self._topic(Change(source, None, [], {}, ""))
 
     def _rewrite(self, source: SourceView, entries: list[Entry], nulls: dict[str, list[json_nulls.Path]]) -> None:
-        """From the database's JSON to a format with a schema."""
+        """Convert values from the database's JSON to the bus's format, if that format has a schema."""
         topic = next((entry.topic for entry in entries if entry.value), None)
         if not (topic and (writer := self._serializer.from_json(source, topic, in_envelope=source.document.is_log))):
             return
@@ -107,11 +108,13 @@ class Encoder:
         return is_built_in(type(self.handler)) and (kinds.is_json(serde) or kinds.has_schema(serde))
 
     def _wrap(self, document: Document, read: reading.Read[bytes]) -> None:
+        """Put each row that the database has rendered into a change log's "read" envelope."""
         template, now = envelope.template(self.bus.name, location(document), is_read=True), b"%d" % envelope.now()
         read.found = {key: template % (b"null", row, b"null", now, b"{}", b"r") for key, row in read.found.items()}
         read.json_nulls = {key: [("after", *path) for path in paths] for key, paths in read.json_nulls.items()}
 
     def _as_read(self, change: Change, read: reading.Read[Any]) -> None:
+        """Fill the change in as a change log's "read" event, which carries the row as it is now."""
         document = change.source.document
         try:
             change.op, change.after = envelope.READ, document.value(change.objects)
@@ -120,7 +123,10 @@ class Encoder:
         change.origin = envelope.source(self.bus.name, location(document), None, envelope.now(), envelope.READ, {})
 
     def _unmatched(self, source: SourceView, keys: list[str], read: reading.Read[Any]) -> set[str]:
-        """The objects that are not found and have never matched the filter. Even their keys are private."""
+        """The keys that were not found and have never matched the filter.
+
+        They get no tombstone: even a key is private.
+        """
         if not source.document.filter or self._assumes_sent:
             return set()
         absent = set(keys[: len(keys) - len(read.deferred)]) - read.found.keys() - read.failed.keys()
@@ -129,7 +135,7 @@ class Encoder:
     def _rendered(
         self, source: SourceView, keys: list[str], read: reading.Read[bytes], unmatched: set[str]
     ) -> list[Entry]:
-        """The database has written the values."""
+        """Build the entries for values that the database has rendered."""
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
         try:
@@ -138,7 +144,7 @@ class Encoder:
             ended = [_not_matching(key) if key in unmatched else failed(key, error) for key in keys]
             return ended[: 1 if self._stops_at_failure else None]
         if not (read.failed or unmatched) and (raw_keys := self._quick_keys(source, topic, keys)):
-            # By position, since this is the hottest line of all.
+            # Positional arguments are faster, and this is the hottest line of the export.
             return [
                 Entry(topic, raw_key, value, headers, None, None, 0, 0, "", False, key, value is None)
                 for key, raw_key, value in zip(keys, raw_keys, values, strict=True)
@@ -161,7 +167,7 @@ class Encoder:
         return entries
 
     def _quick_keys(self, source: SourceView, topic: str, keys: Sequence[str]) -> list[bytes | None] | None:
-        """The built-in handler's keys, unless one of them fails."""
+        """The message keys that the built-in handler would give. None if any of them fails or may be too long."""
         write = self._serializer.from_text(source, topic) or partial(self._built_in_key, source, topic)
         try:
             return list(map(write, keys)) if 4 * max(map(len, keys)) <= MAX_KEY_BYTES else None
@@ -214,7 +220,7 @@ class Encoder:
         return self._message(change, topic, key)
 
     def _message(self, change: Change, topic: str, key: bytes | None, old: Sequence[Any] = ()) -> Entry:
-        """`old` has the instance from before a logged change."""
+        """For a logged change, `old` holds the instance as it was before the change."""
         value = self.handler.message_value(change)
         nulls = self._json_nulls(change, value, old) if change.source.document.has_json else []
         raw_value = self._serializer.value(change, topic, value, nulls)
@@ -244,12 +250,12 @@ class Encoder:
 
 
 def is_built_in(handler: type[ExportHandler]) -> bool:
-    """Whether no hook sees a batch or an object."""
+    """Whether the handler overrides no hook that sees a batch or an object."""
     return not overrides(handler, *BATCH_HOOKS, *OBJECT_HOOKS)
 
 
 def location(document: Document, snapshot: Snapshot | None = None) -> tuple[str, str, str]:
-    """Of its table, for an envelope. Outside a `reading` block, give the snapshot."""
+    """The database, schema and name of the document's table. Outside a `reading` block, pass the snapshot."""
     if ChangeLog not in document.compiled:
         with snapshot.reading() if snapshot else nullcontext():
             document.compiled[ChangeLog] = db.log().location(document.model._meta.db_table)
@@ -289,10 +295,10 @@ def failed(key: str, error: Exception) -> Entry:
 
 
 def recover(error: Exception, savepoint: str | None) -> None:
-    """Raise it, unless this one object is to blame."""
+    """Raise the error again unless a single object is to blame. Otherwise make the transaction usable again."""
     if isinstance(error, SchemaError) or db.database().is_outage(error):
         raise error
     if savepoint and db.database().transaction_is_aborted():
-        # A hook's query failed. Nothing was written, so one savepoint serves the whole batch.
+        # A hook's query failed. The transaction is read-only, so one savepoint serves the whole batch.
         transaction.set_rollback(False)
         transaction.savepoint_rollback(savepoint)

@@ -1,4 +1,4 @@
-"""The feed of published events: last in a run, one key's in order, never merged and never cancelled."""
+"""Sends published events, last in a run. Events of one key stay in order, and none is merged or cancelled."""
 
 import datetime as dt
 import json
@@ -40,17 +40,18 @@ class EventFeed:
         self._pipeline = pipeline
         self._snapshot = snapshot
         self._bus = pipeline.bus
-        #: Keys with an event that is set aside, or has just failed.
+        #: Keys whose later events must wait, because an earlier event is set aside or has just failed.
         self._held: set[OrderingKey] = set()
         self._failures_in_a_row = 0
-        #: Why the registry refuses these schemas on this topic. It is asked once in a run.
+        #: The registry's refusals, by schemas and topic, so that it is asked only once in a run.
         self._refusals: dict[tuple[str, str], str] = {}
 
     def send(self, events: Events) -> bool:
-        """Returns whether none is left. Closes the snapshot once it has read the last. Raises GaveWay."""
+        """Returns whether every event was sent. Closes the snapshot after reading the last page. Raises GaveWay."""
         log, waiting = self._pipeline.log, self._bus.events.order_by("pk")
         with self._snapshot.reading():
-            # One time for all pages: an event that came due between two would let its successors pass it.
+            # All pages use the same time. Otherwise an event that came due between two pages could be overtaken by
+            # later events of its key.
             now = db.database().clock()
             self._held = set(map(_ordering_key, _set_aside(self._bus.pk, now)))
         log.log(f"Events: started, {events.total} waiting")
@@ -105,7 +106,7 @@ class EventFeed:
                 raise MessageError(refusal)
             entry.key, entry.value = (written(self._bus, event, topic, part) for part in (KEY, VALUE))
         except (MessageError, SchemaRefused) as error:
-            # Its schema is stored with it, so no deploy can help, and other keys' events must not wait for one.
+            # The schema is stored with the event, so no deploy can fix it. Fail only this key, and let others go on.
             if isinstance(error, SchemaRefused):
                 self._refusals[event.schemas, topic] = str(error)
             entry.refusal = str(error)
@@ -147,13 +148,14 @@ class EventFeed:
 
 
 def _set_aside(bus_id: int, now: dt.datetime) -> QuerySet[Event]:
-    # Only the small index of set-aside events fits this. With `bus=`, the planner may read all events of the bus.
+    # This odd spelling of `bus=bus_id` leaves the planner only the small index of set-aside events. With a plain
+    # equality it may read all events of the bus.
     events = Event.objects.alias(difference=Coalesce(F("bus") - bus_id, 1, output_field=BigIntegerField()))
     return events.filter(difference=0, due_at__gt=now).order_by().only("topic_suffix", "key")
 
 
 def _judge(entry: Entry) -> bool:
-    """Returns whether Kafka has answered."""
+    """Set the entry's status from its delivery report. Returns whether Kafka has answered."""
     if entry.partition is not None:
         entry.status = MessageStatus.EXPORTED
     elif entry.refusal:

@@ -33,7 +33,8 @@ from exchange.outgoing.run_log import RunLog
 from exchange.plugins.changes import RunView
 
 _RESTARTS = 5
-# Seconds. Runs that follow one another see to these things only so often.
+# When runs follow one another closely, they recover, store the position and check the triggers only at these intervals,
+# in seconds.
 _RECOVERY_EVERY, _POSITION_EVERY, _TRIGGERS_EVERY = 1, 10, 60
 
 
@@ -42,9 +43,10 @@ class Result:
     error: BaseException | None = None
     record: ExportRun | None = None
     found_work: bool = False
-    #: Whether the handler has left something in the queue.
+    #: Whether the handler skipped a source, whose changes are still in the queue.
     passed_over: bool = False
-    #: Whether another run should follow at once: for the next slice of a backfill, or after giving way.
+    #: Whether another run should follow at once, as for the next slice of a backfill or after giving way to other
+    #: buses.
     goes_on: bool = False
 
 
@@ -55,10 +57,10 @@ def export(
     queued: ExportRun | None = None,
     on_hang: Callable[[ExchangeError], None] | None = None,
 ) -> ExportRun | None:
-    """Run the bus now, and again for as long as a backfill moves on. Returns the last run, if one was recorded.
+    """Run the bus now, and again for as long as a backfill makes progress. Returns the last recorded run, if any.
 
-    A run that a person started waits for the bus's lease; a scheduled one skips. A run's failure is in its
-    record; only FlowHeld and interruptions are raised.
+    A run that a person started waits for the bus's lease; a scheduled run is skipped if the lease is taken. A run's
+    failure is stored in its record. Only FlowHeld and interruptions are raised.
     """
     if any(not getattr(block, "_from_testcase", False) for block in connection.atomic_blocks):
         raise ExchangeError("A run cannot be inside a transaction: it would send changes that may roll back.")
@@ -77,7 +79,7 @@ class Exporter:
     ) -> None:
         self.bus = bus
         self.producers = producers or ProducerCache()
-        #: How far the queue is known to be empty, while the lease is held.
+        #: The position up to which the queue is known to be sent. Valid only while the lease is held.
         self.position: Position | None = None
         #: When a poll last found nothing waiting, by `time.monotonic()`.
         self.found_empty_at = -math.inf
@@ -94,7 +96,10 @@ class Exporter:
         self._snapshots.close()
 
     def runs(self, started_by: str, queued: ExportRun | None = None) -> Iterator[Result]:
-        """Each takes the lease anew, so that others can get in between two slices of a backfill."""
+        """Yield each run's result.
+
+        Each run takes the lease anew, so others can run between the slices of a backfill.
+        """
         while True:
             with self.turn(wait=bool(started_by)) as lease:
                 if lease is None:
@@ -111,25 +116,29 @@ class Exporter:
 
     @contextmanager
     def turn(self, *, wait: bool) -> Iterator[Lease | None]:
-        """Gives the bus's lease, or None if another has it and `wait` is off."""
+        """Yield the bus's lease, or None if another process holds it and `wait` is off."""
         with self._holder.lease(Role.EXPORT, self.bus, wait=wait) as lease:
             if lease is None:
                 yield None
                 return
-            # Others may have run since our last turn.
+            # Other processes may have run the bus since we last held the lease.
             self._history, self._sequences = None, iter(())
             recovery.take_over(lease, self.bus)
             self.position = stored = queue.stored_position(self.bus.pk)
             try:
                 yield lease
-                with suppress(Error, ExchangeError):  # It only saves time.
+                with suppress(Error, ExchangeError):  # The stored position is only an optimisation.
                     if self.position != stored:
                         lease.commit(db.outbox().store_position(self.bus.pk, self.position))
             finally:
                 self.position = None
 
     def run(self, lease: Lease, log: RunLog, *, always_recorded: bool = False) -> Result:
-        """The caller closes the log, if it is open. Raises FlowHeld and Bus.DoesNotExist only before it opens."""
+        """Perform one run.
+
+        The caller closes the log if it is open. Raises FlowHeld and Bus.DoesNotExist, but only before the log is
+        opened.
+        """
         lease.on_hang["run"] = log.close
         result = Result()
         for restarts_left in reversed(range(_RESTARTS)):
@@ -208,7 +217,8 @@ class Exporter:
                     if not restarts_left:
                         raise ExchangeError(f"{table} keeps being rewritten. The next run goes on.") from None
                     log.start_again(f"{table} has changed", logging.WARNING)
-        # Changes from before a switch to state register their objects as they go.
+        # If the bus was switched from changes to state, sending its remaining logged changes has registered their
+        # objects, which need another run.
         has_registered = bool(backlog.first_changes) and not (bus.sends_changes or result.passed_over)
         result.goes_on = (past.has_backfill and backfill.finish(bus)) or has_registered
         if not result.passed_over:
@@ -236,7 +246,7 @@ class Exporter:
         return self._config
 
     def _has_lost_column(self, error: BaseException) -> bool:
-        """Whether a table without a model has changed in the middle of the run."""
+        """Whether a database error came from a table without a model whose columns changed during the run."""
         with suppress(Error):
             return isinstance(error, Error) and self._config is not None and not self._config.tables.are_current()
         return False
@@ -251,7 +261,7 @@ class Exporter:
             log.log(str(error), logging.WARNING)
 
     def _next_sequence(self, lease: Lease) -> int:
-        """No message has one before the next write-ahead, which makes the reservation durable too."""
+        """The next `ce_sequence`. Reserving needs no durable commit: the write-ahead before any produce flushes it."""
         if (sequence := next(self._sequences, None)) is None:
             [[(last,)]] = lease.commit(db.outbox().reserve_sequence(self.bus.pk))
             sequence, self._sequences = last - SEQUENCE_BLOCK + 1, iter(range(last - SEQUENCE_BLOCK + 2, last + 1))
@@ -263,7 +273,7 @@ class Exporter:
             lease.commit(db.outbox().store_position(self.bus.pk, position))
 
     def _after_failure(self, lease: Lease, log: RunLog, result: Result) -> None:
-        self.producers.close()  # One may be broken for good, or still hold messages.
+        self.producers.close()  # A producer may be broken for good, or still hold messages.
         self._config = None
         if not isinstance(result.error, Cancelled):
             log.open()
@@ -278,7 +288,10 @@ class Exporter:
 
 
 def _explained(error: BaseException, lease: Lease) -> BaseException:
-    """When a lease is lost, its snapshot goes too, and the database's own words for that explain nothing."""
+    """Replace a database error with LeaseLost if the lease is gone.
+
+    Losing a lease ends its sessions, and the database's own error would not say why.
+    """
     if isinstance(error, Error):
         with suppress(Error):
             if not lease.is_held():

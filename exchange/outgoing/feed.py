@@ -1,4 +1,4 @@
-"""From the queue to batches: a source's changed objects in the run's snapshot, each once, oldest first."""
+"""Turns the queue into batches: a source's changed objects in the run's snapshot, each once, oldest first."""
 
 import pickle
 import threading
@@ -26,7 +26,7 @@ from exchange.outgoing.batch import KeyBatch
 from exchange.outgoing.trace_contexts import QueueContexts, packed
 from exchange.plugins.changes import SourceView
 
-#: From this many objects on, batches are joined and threads overlap, where no hook can tell.
+#: With this many objects or more, batches are joined and threads overlap, unless a hook could notice that.
 LARGE = 5000
 _JOINED_BATCHES, _JOINED_OBJECTS = 12, 3000
 _SPOOL_IN_MEMORY = 4 * 2**20
@@ -37,22 +37,22 @@ class Feed(Protocol):
     """Where a run's threads get their batches."""
 
     source: SourceView
-    #: Whether it is known that no key is in two batches.
+    #: True only if no key can be in two batches.
     has_unique_keys: bool
 
     @property
     def is_exhausted(self) -> bool:
-        """Whether it is known to have no more batches."""
+        """True only if it is certain that no batch is left."""
 
     def take(self) -> KeyBatch | None:
-        """None once there are no more."""
+        """The next batch, or None if there are no more."""
 
     def progress(self, rest: KeyBatch) -> list[Statement]:
-        """For the commit of this thread's batch, of which `rest` is still to be sent."""
+        """Statements to add to the commit of this thread's batch. `rest` is the part that is still unsent."""
 
 
 class SpooledFeed:
-    """The batches are spooled to a file first, so that memory stays flat and the run knows its size."""
+    """A feed that writes its batches to a file first, so that memory stays flat and the run knows its size."""
 
     def __init__(self, source: SourceView, *, may_join: bool) -> None:
         self.source = source
@@ -88,7 +88,7 @@ class SpooledFeed:
         self.left += 1
 
     def _widen(self, coming: int) -> None:
-        """Joining spreads the cost of a batch's transactions."""
+        """Use larger batches for a large backlog, since each batch has a fixed cost in transactions."""
         if self._may_join and self.objects + coming >= LARGE:
             size = self.source.batch_size
             self._size = max(size, min(size * _JOINED_BATCHES, _JOINED_OBJECTS))
@@ -106,13 +106,13 @@ class QueueFeed(SpooledFeed):
         return batch
 
     def fill(self, snapshot: Snapshot, lease: Lease, first_page: list[Any]) -> None:
-        """Raises Rewritten."""
+        """Read the source's queue rows in the snapshot, and spool them as batches. Raises Rewritten."""
         with lease.timed(), closing(queue.Deduplicator()) as deduplicator:
             pages = queue.pages(snapshot.query, self.source.pk, first_page)
             with closing(self._parts(pages, deduplicator, snapshot)) as parts:
                 for batch in self._joined(parts):
                     self._add(batch, len(batch.keys))
-                    self.has_unique_keys &= not batch.forced  # Such a key may have come before, unforced.
+                    self.has_unique_keys &= not batch.forced  # A forced key may also be in an earlier, unforced batch.
                     lease.progress()
         self._batches.seek(0)
         for edits in chunked(self._stored_edits(), _EDITS_PER_COMMIT):
@@ -125,7 +125,7 @@ class QueueFeed(SpooledFeed):
     def _parts(
         self, pages: Iterable[list[QueuedKeys]], deduplicator: queue.Deduplicator, snapshot: Snapshot
     ) -> Generator[KeyBatch]:
-        """One for each row of the queue, or several for a row that has to be replaced."""
+        """Yield a small batch for each queue row, or several for a row that `_replace` has to split or resolve."""
         for page in pages:
             if self._traces:
                 self._traces.read(
@@ -153,7 +153,10 @@ class QueueFeed(SpooledFeed):
                 yield from self._replace([row for row, _ in alike], new)
 
     def _replace(self, rows: list[QueuedKeys], keys: Iterable[str]) -> Iterator[KeyBatch]:
-        """A row goes with one batch's commit, so these keys get rows of their own. The queue is edited afterwards."""
+        """Give these keys new queue rows in place of `rows`, because each queue row must belong to exactly one batch.
+
+        The edits are spooled, and `fill` commits them at its end.
+        """
         forced, attempts = any(row.forced for row in rows), min(row.attempts for row in rows)
         for some in chunked(keys, min(self._size, KEYS_PER_ROW)):
             new_id = queue_id().hex
@@ -203,6 +206,7 @@ class QueueFeed(SpooledFeed):
 def _resolve(
     source: SourceView, via: str, texts: list[str], snapshot: Snapshot, is_known: Callable[[str], bool]
 ) -> Generator[str]:
+    """The keys of the objects that an indirect registration (one with a `via`) stands for."""
     if not texts:
         return
     reading = checked(snapshot)
@@ -213,7 +217,10 @@ def _resolve(
 
 
 def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -> list[str]:
-    """The former keys that no row has. Each gets a tombstone, or the message of the object whose key it now is."""
+    """After a change of key fields, the old keys that no row has any more.
+
+    Each gets a tombstone, or the message of the object that now has that key.
+    """
     if (former := key_of_via(source.model, via)) is None:
         return []
     living = set(matching_keys(all_rows(source.model), former, texts, former, reading))
@@ -221,7 +228,7 @@ def _deleted(source: SourceView, via: str, texts: list[str], reading: Reading) -
 
 
 def _writable(source: SourceView, keys: Iterable[str], reading: Reading) -> Iterator[str]:
-    """A former key that the serde cannot write would stop the bus."""
+    """Drop old keys that the bus's key serde cannot write, since they would stop the bus."""
     with reading():
         has_typed_keys = any(
             map(kinds.parses_keys, Bus.objects.filter(sources=source.pk).values_list("key_serde", flat=True))

@@ -20,11 +20,11 @@ def ce_source(bus: Bus) -> str:
 class CloudEvents:
     bus: Bus
     source: str
-    #: The same for all that one snapshot sends, and higher for each later one.
+    #: The same for all messages of one snapshot, and higher for each later snapshot.
     sequence: int
 
     def headers(self, event_type: str, content_type: str) -> dict[str, Any]:
-        """All but `ce_id` and `ce_sequence`."""
+        """The CloudEvents headers other than `ce_id` and `ce_sequence`."""
         return {
             "ce_specversion": b"1.0",
             "ce_source": self.source.encode(),
@@ -33,7 +33,7 @@ class CloudEvents:
         }
 
     def stamp(self, source: SourceView, records: Sequence[Record], *, keeps_ids: bool = False) -> None:
-        """Give each its headers, and a new id unless it keeps its own."""
+        """Give each record its CloudEvents headers, and a new message id unless `keeps_ids` is set."""
         if not self.bus.cloud_events:
             return
         content_type = serdes.registry.get(self.bus.value_serde).content_type

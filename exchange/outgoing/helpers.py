@@ -1,6 +1,6 @@
-"""Shares a source's batches with django-q2's workers.
+"""Shares a source's batches with helpers, which are tasks in django-q2's workers.
 
-The run sends them too, and takes back whatever a helper leaves, so it never depends on one.
+The run sends batches too, and takes back any that a helper leaves unsent, so it never depends on a helper.
 """
 
 import logging
@@ -34,15 +34,17 @@ from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sender import Sender
 from exchange.plugins.changes import SourceView
 
-#: Fewer are done before a helper would arrive.
+#: With fewer batches, the run would be done before a helper arrived.
 FEWEST_BATCHES = 4
 _POLL = 0.05
 _INVITATIONS_PER_SLOT = 20
-# Out of step with django-q2, which looks for tasks five times a second.
+# Deliberately out of step with django-q2, which polls for tasks five times a second.
 _INVITATION_PAUSE = 0.27
 
 
 class SharedFeed:
+    """A feed of the batches in the SharedBatch table, from which the run and its helpers take."""
+
     is_exhausted = has_unique_keys = False
 
     def __init__(self, pipeline: Pipeline, source: SourceView, *, to_the_end: bool) -> None:
@@ -72,7 +74,7 @@ class SharedFeed:
             time.sleep(_POLL)
 
     def progress(self, rest: KeyBatch) -> list[Statement]:
-        """What a helper fails to send stays. The run then tries it itself, and so learns of the error."""
+        """What a helper fails to send stays shared. The run then tries it itself, and so learns of the error."""
         if rest.rows:
             return [db.outbox().change_shared_batch(self._taken.pk, rest.dumps().decode())]
         return [db.outbox().drop(SharedBatch._meta.db_table, [self._taken.pk])]
@@ -86,7 +88,10 @@ def can_share(pipeline: Pipeline, handler: ExportHandler) -> bool:
 
 @contextmanager
 def shared(pipeline: Pipeline, feed: QueueFeed, handler: ExportHandler, snapshot_name: str) -> Iterator[SharedFeed]:
-    """Ends only when no helper is sending any more, which keeps the barrier."""
+    """Offer the feed's batches to helpers.
+
+    The block ends only when no helper is sending any more, so that the next source cannot overtake this one.
+    """
     bus, source, sequence = pipeline.bus, feed.source, pipeline.cloud_events.sequence
     for batches in chunked(iter(feed.take, None), 100):
         with pipeline.lease.transaction():
@@ -114,7 +119,7 @@ def shared(pipeline: Pipeline, feed: QueueFeed, handler: ExportHandler, snapshot
 
 
 def help_run(invitation: dict[str, Any]) -> None:
-    """Sends shared batches while some are free."""
+    """A helper's work: send shared batches until none is left to take."""
     record = ExportRun.objects.filter(pk=invitation["run"], status=ExportRun.Status.RUNNING).first()
     if record is None or not _shared(record.bus_id, invitation["sequence"], invitation["source"]).exists():
         return
@@ -122,7 +127,7 @@ def help_run(invitation: dict[str, Any]) -> None:
     log = RunLog(bus, record)
     log.is_open = True
     try:
-        # An edited bus would send some batches to another topic, or in another form.
+        # If the bus was edited since the run began, we would send some batches to another topic or in another format.
         if bus.fingerprint() == invitation["settings"]:
             with Holder() as holder, holder.lease(Role.HELPER, bus, slots=bus.helpers) as lease:
                 if lease:
@@ -157,7 +162,10 @@ def _obstacle(handler: ExportHandler) -> str:
 
 
 def _invite(bus: Bus, invitation: dict[str, Any], ended: threading.Event) -> None:
-    """One at a time, until the slots are taken: the first qcluster to look would take them all, even if it is busy."""
+    """Queue helper tasks one at a time until all slots are taken.
+
+    If they were queued together, the first qcluster to poll would take them all, even if it is busy.
+    """
     left = _INVITATIONS_PER_SLOT * bus.helpers
     while left and not ended.is_set():
         if len(live_leases(Role.HELPER, bus.pk)) < bus.helpers:
@@ -168,10 +176,10 @@ def _invite(bus: Bus, invitation: dict[str, Any], ended: threading.Event) -> Non
 
 
 def _withdraw(pipeline: Pipeline, rows: QuerySet[SharedBatch]) -> None:
-    """Give helpers the time to commit what they hold. One that takes longer finds its lease gone."""
+    """End the sharing. Helpers get time to commit their batches, and any that takes longer loses its lease."""
     bus, deadline = pipeline.bus, time.monotonic() + 2 * pipeline.bus.timeout
     if not pipeline.lease.is_held():
-        return  # Its successor sees to them, and may have helpers of its own by now.
+        return  # The lease's next holder dismisses them, and may have helpers of its own by now.
     with db.database().transaction():
         rows.filter(taken_by=None).delete()
     while time.monotonic() < deadline and live_leases(Role.HELPER, bus.pk):

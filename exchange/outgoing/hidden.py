@@ -12,7 +12,10 @@ from exchange.models import Registration, Source
 
 
 class Hidden:
-    """Goes by fields and not by paths, since another path can lead to the same row. Raises ValidationError."""
+    """Tells which fields a source hides. Raises ValidationError.
+
+    It compares fields and not paths, since another path can lead to the same row.
+    """
 
     def __init__(self, source: Source) -> None:
         self.document = source.document()
@@ -34,11 +37,11 @@ class Hidden:
 
 
 def hides_keys(source_id: int, via: str) -> bool:
-    """Whether such registrations hold a hidden value, as a foreign key to a masked column does."""
+    """Whether registrations with this `via` contain a hidden value, such as a foreign key to a masked column."""
     if via in (Registration.EXACT, Registration.UNPARSED, Registration.EVERYTHING, Registration.WITHDRAWN):
         return False
     if (source := Source.objects.filter(pk=source_id).first()) is None:
-        return True  # Its rows wait for the purge.
+        return True  # The source is deleted, and its rows have not been purged yet.
     if not (source.mask or source.exclude):
         return False
     try:
@@ -50,5 +53,5 @@ def hides_keys(source_id: int, via: str) -> bool:
 
 
 def _origin(field: Any) -> Any:
-    """A foreign key holds its target's value."""
+    """The field that a value comes from: a foreign key holds the value of its target field."""
     return _origin(field.target_field) if isinstance(field, ForeignKey) and field.target_field != field else field

@@ -1,4 +1,7 @@
-"""What a run sees to before it takes its snapshot. A continuous bus does so once a second."""
+"""Recovery before a run takes its snapshot, and what the run learns from it.
+
+A continuous bus does this once a second.
+"""
 
 import datetime as dt
 from collections.abc import Mapping, Set
@@ -19,25 +22,25 @@ from exchange.outgoing.retries import CircuitBreaker
 
 @dataclass(frozen=True)
 class EarlierRuns:
-    """What a batch has to know of earlier runs."""
+    """The state that earlier runs have left, as far as sending a batch depends on it."""
 
     repeats: RepeatCheck
     breaker: CircuitBreaker
-    #: Whether some message may still arrive late.
+    #: Whether an unconfirmed message may still arrive in Kafka.
     has_unconfirmed: bool
     has_set_aside: bool
     has_backfill: bool = False
-    #: Whether a run in doubt has no more unconfirmed sends.
+    #: Whether a run is in doubt although it has no unconfirmed sends left, and so can be closed.
     has_doubtful_runs: bool = False
     #: By source, the keys whose messages may still arrive late.
     unconfirmed: Mapping[int, Set[str]] = field(default_factory=dict)
-    #: Whether logged changes may wait, as they do for a while after a switch to state.
+    #: Whether the change log may have rows for this bus. It can for a while after a switch to sending state.
     has_log: bool = False
     left: holding.Left = field(default_factory=holding.Left)
 
 
 def recover(lease: Lease, bus: Bus) -> EarlierRuns:
-    """Puts whatever is due into the queue."""
+    """Put due retries and resends into the queue, and return what the run must know of earlier runs."""
     questions = (
         recovery.unconfirmed,
         _doubtful_runs,
@@ -68,7 +71,7 @@ def recover(lease: Lease, bus: Bus) -> EarlierRuns:
 
 
 def of_helper(bus: Bus) -> EarlierRuns:
-    """A helper leaves recovery to the run, which has dropped the hashes of unconfirmed objects."""
+    """A helper leaves recovery to the run, which has already dropped the hashes of unconfirmed objects."""
     repeats = RepeatCheck(bus, valid_since=_oldest_hash(bus), any_stored=True, unconfirmed={})
     breaker, left = CircuitBreaker(bus, _streak(bus.pk).get()[0]), holding.Left(holding.held_keys(bus.pk))
     return EarlierRuns(repeats, breaker, has_unconfirmed=True, has_set_aside=True, left=left)

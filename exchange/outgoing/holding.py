@@ -1,4 +1,4 @@
-"""Logged changes that stay after their run: those that are set aside, and those that will be sent once more."""
+"""Logged changes that stay in the log after their run: set-aside changes, and changes that must be sent again."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Set
@@ -19,16 +19,18 @@ State = LoggedChange.State
 
 @dataclass(frozen=True)
 class Left:
-    """A bus's, by source. A run keeps it up to date."""
+    """The keys of a bus that still have such changes in the log, by source id. A run keeps this up to date."""
 
-    #: Keys with a change that is set aside. Their later changes wait behind it.
+    #: Keys with a set-aside change. Their later changes wait behind it.
     held: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    #: By key, the id of its last change, which was sent while an earlier message could still arrive.
+    #: For each key, the id of its last change, if that was sent while an unconfirmed message could still arrive. The
+    #: change is sent again later, so that it ends up last in the topic.
     kept: dict[int, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def sources_with_log(bus_id: int) -> QuerySet[Source]:
-    # One probe of the index for each source. For EXISTS or an equality, the planner may read the whole log.
+    # Written this way, it takes one index probe for each source. With EXISTS or an equality, the planner may read the
+    # whole log.
     first = LoggedChange.objects.filter(source__gte=OuterRef("pk")).order_by("source_id", "xid").values("source")[:1]
     return Source.objects.filter(pk=Subquery(first), bus_id=bus_id)
 
@@ -38,7 +40,7 @@ def left_on(bus_id: int) -> QuerySet[LoggedChange]:
 
 
 def set_aside() -> QuerySet[LoggedChange]:
-    """The changes that have failed, without those that wait behind them."""
+    """The changes that have failed, without the later changes that wait behind them."""
     return LoggedChange.objects.filter(state=State.HELD, due_at__isnull=False)
 
 
@@ -47,7 +49,11 @@ def due() -> QuerySet[LoggedChange]:
 
 
 def resume(lease: Lease, bus_id: int, unconfirmed: Mapping[int, Set[str]]) -> Left:
-    """Lets go what is due, and what no earlier message can pass any more. Returns the rest."""
+    """Release the changes that can be sent now, and return the keys of those that must stay.
+
+    A set-aside change is released when its retry is due. A kept change is released when no unconfirmed message of its
+    key can arrive any more.
+    """
     left = Left()
     with lease.transaction():
         _release_keys(due().filter(source__bus_id=bus_id))
@@ -71,12 +77,12 @@ def held_keys(bus_id: int) -> dict[int, set[str]]:
 
 
 def retry(changes: QuerySet[LoggedChange]) -> int:
-    """Those that have failed start their attempts again with the next run. Returns how many."""
+    """Have the next run retry the failed ones among these changes, with fresh attempts. Returns how many."""
     return (changes & set_aside()).update(attempts=0, due_at=Now())
 
 
 def drop(changes: QuerySet[LoggedChange]) -> int:
-    """They are never sent, and those behind them go on. Returns how many."""
+    """Delete these changes unsent, and let the changes behind them go on. Returns how many were deleted."""
     count = 0
     for ids in chunked(list(changes.values_list("pk", flat=True)), KEYS_PER_ROW):
         with db.database().transaction():
@@ -84,7 +90,8 @@ def drop(changes: QuerySet[LoggedChange]) -> int:
             failed = list((some & set_aside()).values_list("source", "key"))
             count += some.delete()[0]
             for source_id, key in failed:
-                # Only the holder of the lease lets changes go, or a newer one could pass them.
+                # Only mark a waiting change as due. The lease's holder releases it, or a newer change could overtake
+                # it.
                 behind = LoggedChange.objects.filter(source=source_id, state=State.HELD, key=key)
                 LoggedChange.objects.filter(pk__in=behind.values("pk")[:1]).update(due_at=Now())
     return count

@@ -1,4 +1,4 @@
-"""Handler instances, and the hooks that may write."""
+"""Creates handler instances, and calls the hooks that may write to the database."""
 
 import copy
 import datetime as dt
@@ -31,7 +31,7 @@ def source_view(source: Source, document: Document | None = None) -> SourceView:
 
 
 def chosen_sources(answer: Iterable[SourceView | Source]) -> list[SourceView]:
-    """What the handler's `sources()` gave, in the order of sending."""
+    """Check the result of the handler's `sources()`, and sort it into the order of sending."""
     chosen = [source_view(source) if isinstance(source, Source) else source for source in answer]
     if any(not isinstance(source.batch_size, int) or source.batch_size < 1 for source in chosen):
         raise ExchangeError("The handler's sources() gave a batch size below 1.")
@@ -39,17 +39,23 @@ def chosen_sources(answer: Iterable[SourceView | Source]) -> list[SourceView]:
 
 
 def call_hook(lease: Lease, handler: ExportHandler, hook: str, *arguments: Any) -> Any:
-    """In a transaction that registers nothing on the handler's bus, or marking an object sent would resend it."""
+    """Call a hook in a transaction whose writes register nothing on the handler's bus.
+
+    Otherwise a hook that marks an object as sent would have it sent again.
+    """
     if not overrides(type(handler), hook):
         return getattr(handler, hook)(*arguments)
-    # Those that come after the work are called even if the lease is lost.
+    # Hooks such as `after_bus` are called even if the lease is lost, so they then run without its time limit.
     with db.triggers().muted([handler.bus.pk]), nullcontext() if lease.error else lease.timed():
         db.locks().adopt(lease.pk)
         return getattr(handler, hook)(*arguments)
 
 
 def after_objects(lease: Lease, handler: ExportHandler, entries: list[Entry]) -> list[BaseException]:
-    """Returns the errors. The batch will not come again, so one call that fails must not cost the others theirs."""
+    """Call `after_object` for each exported entry, and return the errors.
+
+    The batch is committed and will not come again, so one failing call must not prevent the others.
+    """
     if not overrides(type(handler), "after_object"):
         return []
     errors: list[BaseException] = []

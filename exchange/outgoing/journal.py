@@ -1,4 +1,4 @@
-"""From entries to rows of the journal. Entries that differ only in key, position and id share a row."""
+"""Turns entries into journal rows. Entries that differ only in key, partition, offset and id share a row."""
 
 from collections import defaultdict
 from typing import Any
@@ -10,7 +10,8 @@ from exchange.mapping.keys import MAX_KEY_BYTES
 from exchange.models.outgoing import KEYS_PER_ROW
 from exchange.outgoing.batch import NOT_MATCHING, Entry, MessageStatus
 
-# A search by key reads every shared row, so there must be few. Smaller groups are found through the index.
+# A search by key has to read every shared row, so we keep those few. Smaller groups get a row for each entry, which the
+# index finds.
 _FEWEST_TO_SHARE = 16
 
 
@@ -19,7 +20,7 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry], committed
     for entry in entries:
         groups[entry.status, entry.text, entry.topic].append(entry)
     rows: list[tuple[Any, ...]] = []
-    groups.pop((MessageStatus.SKIPPED, NOT_MATCHING, ""), None)  # To this bus, those objects do not exist.
+    groups.pop((MessageStatus.SKIPPED, NOT_MATCHING, ""), None)  # Objects outside the filter do not exist for this bus.
     for shared, alike in groups.items():
         for start in range(0, len(alike), KEYS_PER_ROW):
             some = alike[start : start + KEYS_PER_ROW]

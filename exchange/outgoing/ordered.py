@@ -1,4 +1,4 @@
-"""Producing messages of which several may share a key: none is written unless the earlier ones of its key are."""
+"""Produces messages that may share a key, so that none is written unless the earlier ones of its key are."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from exchange.outgoing.pipeline import Pipeline
 
 
 def produce_in_order(pipeline: Pipeline, records: Sequence[Record], deadline: float) -> None:
-    """Afterwards each is acknowledged or refused, or stands behind a refused one of its key."""
+    """When this returns, each record is acknowledged, refused, or held back behind a refused record of its key."""
     try:
         pipeline.produce(records, deadline, ordered=True)
     except RecordRefused:
@@ -17,7 +17,10 @@ def produce_in_order(pipeline: Pipeline, records: Sequence[Record], deadline: fl
 
 
 def _find_refused(pipeline: Pipeline, records: list[Record]) -> None:
-    """The broker does not say which it has refused. With one of each key in flight, none can pass it."""
+    """Find out which records the broker refused, since it does not say.
+
+    They are sent in rounds of one record for each key, so that none can overtake a refused one.
+    """
     rounds, seen = defaultdict(list), Counter[tuple[str, bytes | None]]()
     for record in records:
         record.refusal = ""

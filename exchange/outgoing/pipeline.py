@@ -29,17 +29,17 @@ from exchange.outgoing.sent_keys import SentKeys, with_tombstones
 from exchange.outgoing.turn import Turn
 from exchange.plugins.changes import SourceView
 
-# How long a run may keep its snapshot while other buses of the worker wait for one.
+# Seconds for which a run may keep its snapshot while other buses of the worker wait for one.
 _TIME_SLICE = 2
 
 
 class GaveWay(Exception):
-    """The run has ended early for the sake of other buses. The rest stays in the queue."""
+    """The run has ended early so that other buses can run. What it has not sent stays in the queue."""
 
 
 @dataclass
 class Pipeline:
-    """For one snapshot of one bus. Threads share it."""
+    """Sends the batches of one snapshot of one bus. The run's threads share it."""
 
     bus: Bus
     lease: Lease
@@ -73,9 +73,10 @@ class Pipeline:
         *,
         is_last: bool = False,
     ) -> None:
-        """What Kafka has acknowledged is committed, whatever is raised. Everything else stays in the queue.
+        """Send a batch. What Kafka has acknowledged is committed even after an error, and the rest stays in the queue.
 
-        A batch that is too large for memory goes in parts. With `is_last`, the snapshot is closed once it is read.
+        A batch that is too large for memory is sent in parts. With `is_last`, the snapshot is closed as soon as the
+        batch has been read.
         """
         is_first_part = True
         while batch.rows:
@@ -95,21 +96,24 @@ class Pipeline:
             raise Cancelled("The worker stopped, or the bus was edited.")
 
     def give_way(self) -> None:
-        """Between two batches. Raises GaveWay."""
+        """Call it between batches. Raises GaveWay if this run has had its time and other buses wait for a snapshot."""
         if connections.others_wait() and monotonic() > self.started + _TIME_SLICE:
             raise GaveWay
 
     def write_ahead(
         self, records: Sequence[Record], *statements: Statement, ordered: bool = False
     ) -> tuple[float, list]:
-        """It comes before every produce. Returns the time by which the records must be handed over, and the rows."""
+        """Commit the statements durably, as must happen before every produce.
+
+        Returns the deadline for handing the records to the producer, and each statement's rows.
+        """
         connections.release()
         for topic in {record.topic for record in records}:
             self.producers.get(self.bus, ordered=ordered).require_topic(topic)
         return monotonic() + self.bus.timeout, self.lease.write_ahead(*statements)
 
     def renewed(self, deadline: float, records: Sequence[Record], *, ordered: bool = False) -> float:
-        """A new deadline, if the wait for a turn has used up much of this one."""
+        """The deadline, or a new one if waiting for this batch's turn has used up half of it."""
         is_near = monotonic() > deadline - self.bus.timeout / 2
         return self.write_ahead(records, ordered=ordered)[0] if is_near else deadline
 
@@ -129,7 +133,7 @@ class Pipeline:
     def traced(
         self, entries: Sequence[Entry], writers: Callable[[Entry], Sequence[str] | None] = lambda _entry: None
     ) -> AbstractContextManager[None]:
-        """Around a produce. `writers` gives an entry's OpenTelemetry contexts."""
+        """Wrap a produce in OpenTelemetry spans. `writers` gives the trace contexts of the writes behind an entry."""
         if not (spans := tracing.spans()):
             return nullcontext()
         return spans.sending(
@@ -148,7 +152,7 @@ class Pipeline:
         if sent_keys:
             if turn:
                 turn.wait()
-            # A change has its row, and so its key. Only a deletion from the bus's days of state needs one remembered.
+            # A change log takes keys from its rows. Only a deletion queued while the bus sent state needs a sent key.
             sent_keys.assign([entry for entry in sending if entry.deleted] if self.bus.sends_changes else sending)
             sending = unsent(sending)
         sending, hashes = repeats.cancel(source.pk, batch, sending)
@@ -192,7 +196,7 @@ class Pipeline:
         return plan.rest
 
     def _leave_to_log(self, source: SourceView, entries: list[Entry]) -> None:
-        """A row as it is now must not go ahead of the changes that led to it."""
+        """Skip objects that have logged changes waiting: their current row must not overtake those changes."""
         waiting = self.history.left.held[source.pk] | {
             *map(source.document.key.canonical, db.log().overtaken(source.pk))
         }
@@ -203,7 +207,7 @@ class Pipeline:
     def _report(
         self, handler: ExportHandler, source: SourceView, plan: commit.Commit, sent: list[Entry]
     ) -> list[BaseException]:
-        """Tells the log and the handler of a committed batch. Returns what has to end the run."""
+        """Log what a committed batch set aside, and call `after_object`. Returns the errors that end the run."""
         for entry in plan.set_aside:
             self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
         return [*([plan.failure] if plan.failure else []), *hooks.after_objects(self.lease, handler, sent)]
@@ -223,7 +227,7 @@ class Pipeline:
             recording = journal.record(self.bus.pk, run_id, model, decided, committed_ms)
             self.log.commit(self.lease, statements + recording, decided)
         except (LeaseLost, Cancelled, Error):
-            with suppress(Error):  # The unconfirmed send that was written ahead is still there.
+            with suppress(Error):  # If this fails, the unconfirmed send that was written ahead still covers the batch.
                 db.database().reconnect_if_broken()
                 if sent and not self.lease.is_held():
                     recovery.send_again(self.bus, run_id, feed.source.pk, sent, of_log=of_log)

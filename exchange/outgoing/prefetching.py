@@ -16,14 +16,16 @@ from exchange.mapping.rows import EMBEDDED
 
 
 class _Cache(dict[str, Any]):
+    """Stands in for one of an instance's relation caches, and computes each entry on its first access."""
+
     __slots__ = ("_fills", "_owner")
 
     def __init__(self, owner: Model, fills: dict[str, Callable[[Any], Any]]) -> None:
-        # Weak, so that a batch is freed at once and not by the garbage collector.
+        # A weak reference avoids a cycle, so a batch is freed at once and not by the garbage collector.
         self._owner, self._fills = ref(owner), fills
 
     def __missing__(self, name: str) -> Any:
-        # Only once: Django drops an entry to have it read anew.
+        # Each entry is filled only once: when Django drops an entry, it wants it read from the database again.
         value = self[name] = self._fills.pop(name)(self._owner())
         return value
 
@@ -36,7 +38,10 @@ class _Cache(dict[str, Any]):
 
 
 def prefetch(owners: Iterable[Model], embeds: Sequence[Embed]) -> None:
-    """Call it in the snapshot. An owner whose rows cannot be read is left as it is."""
+    """Prepare the owners' relation caches.
+
+    Call it inside the snapshot. An owner whose embedded rows cannot be read is left as it is.
+    """
     embeds = [embed for embed in embeds if embed.row and not _is_annotated(embed)]
     fills: dict[int, tuple[Model, dict[str, Any], dict[str, Any]]] = {id(one): (one, {}, {}) for one in owners}
     for embed in embeds:
@@ -58,6 +63,8 @@ def prefetch(owners: Iterable[Model], embeds: Sequence[Embed]) -> None:
 
 
 class _Many:
+    """Builds the evaluated queryset that Django expects in the prefetch cache of a to-many relation."""
+
     __slots__ = ("_embed", "_rows")
 
     def __init__(self, embed: Embed, rows: list[Any]) -> None:
@@ -95,20 +102,20 @@ def _cache_name(embed: Embed) -> str:
 
 
 def _managers_query(embed: Embed) -> Any:
-    """A relation's manager is built on the model's default one."""
+    """The query of the model's default manager, on which Django builds a relation's manager."""
     return embed.model._default_manager.all().query
 
 
 def _is_annotated(embed: Embed) -> bool:
-    """Our rows lack what such a manager adds, so that relation is left to it."""
+    """Whether the default manager adds annotations. Our rows lack those, so such a relation is not prefetched."""
     try:
         return embed.relation.is_many and bool(_managers_query(embed).annotations or _managers_query(embed).extra)
-    except Exception:  # It may need a request's tenant, say.
+    except Exception:  # The manager may need a request, for example to find its tenant.
         return True
 
 
 def _ranks(embed: Embed, rows: list[Any]) -> dict[Any, int] | None:
-    """The places of the rows that the default manager shows. None if it neither hides nor orders any."""
+    """The index of each row that the default manager returns, by pk. None if the manager neither filters nor orders."""
     if not (_managers_query(embed).where or _managers_query(embed).order_by):
         return None
     shown = embed.model._default_manager.values_list("pk", flat=True)

@@ -29,12 +29,15 @@ STARTED_BY = "preview"
 
 
 def preview(source: Source, key: str) -> Entry:
-    """Without a key, of the newest object. Raises ExchangeError, and whatever a hook around the object raises."""
+    """Preview the object with this key, or the newest object if the key is empty.
+
+    Raises ExchangeError, and whatever the hooks around the object raise.
+    """
     view = source_view(source)
     key = _canonical(view.document, key)
     refusal = _("The handler's before_bus would cancel the run.")
     registry = MemoryRegistry()  # A preview must not register a schema.
-    # Undone only at the end, so that the object's hooks see what the earlier ones wrote, as in a run.
+    # Rolled back only at the end, so that the object's hooks see what earlier hooks wrote, as they do in a run.
     with (
         undone(),
         DryRun(
@@ -54,7 +57,10 @@ def preview(source: Source, key: str) -> Entry:
 
 
 def built_in_message(document: Document, key: str, bus_name: str = "") -> tuple[str, bytes]:
-    """The key and JSON value, for settings that need not be saved. Call it in a transaction. Raises ExchangeError."""
+    """An object's key and JSON value under settings that need not be saved.
+
+    Call it in a transaction. Raises ExchangeError.
+    """
     key = _canonical(document, key)
     read = reading.load(document, [key])
     rows = read.found.get(key, [])
@@ -73,7 +79,7 @@ def built_in_message(document: Document, key: str, bus_name: str = "") -> tuple[
 
 
 def count_matching(document: Document, most: int) -> int:
-    """Rows that share a key are one object."""
+    """Count the objects that match the filter, up to `most`. Rows that share a key count as one object."""
     rows = document.matching()
     return (rows.values(*document.key.lookups).distinct() if document.is_set else rows)[:most].count()
 
@@ -84,7 +90,7 @@ def _as_read(document: Document, bus_name: str, row: bytes) -> bytes:
 
 
 def _usable(bus: Bus) -> Iterator[SourceView]:
-    """As in a run, a broken source is not in the way of the others."""
+    """The bus's sources without the broken ones, which do not stop the others in a run either."""
     for source in bus.sources.all():
         with suppress(ValidationError):
             yield source_view(source)
@@ -106,14 +112,14 @@ def _canonical(document: Document, text: str) -> str:
 
 
 def _decode(bus: Bus, entry: Entry, registry: Registry) -> None:
-    """Bytes that only a registry can explain are shown as JSON."""
+    """Replace a key or value that needs a schema registry to be read with its JSON."""
     for part, name in (("key", bus.key_serde), ("value", bus.value_serde)):
         if kinds.needs_registry(name) and (data := getattr(entry, part)):
             setattr(entry, part, jsontext.dumps(kinds.instance(name, registry).deserialize(data)))
 
 
 def _complete(source: Source, view: SourceView, entry: Entry) -> None:
-    """Add what a run adds to the handler's message."""
+    """Add what a run adds to the handler's message: a deleted object's sent key, and the CloudEvents headers."""
     bus = source.bus
     if entry.deleted and bus.has_own_keys():
         sent = SentKey.objects.filter(source=source, key=entry.object_key).order_by("held", "pk").last()

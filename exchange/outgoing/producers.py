@@ -1,3 +1,5 @@
+"""Keeps a bus's Kafka producers open between batches and runs."""
+
 import threading
 
 from exchange.kafka.producer import Producer
@@ -5,7 +7,7 @@ from exchange.models import Bus
 
 
 class ProducerCache:
-    """A bus's producers, made at their first use, for any number of threads and runs. Close it when the bus changes."""
+    """A bus's producers, created on first use and shared by threads and runs. Close it when the bus changes."""
 
     def __init__(self) -> None:
         self._producers: dict[bool, Producer] = {}

@@ -65,7 +65,7 @@ def _stored(part: str, serde: str, value: Any, record_name: str, schemas: dict[s
         return serialize(part, kinds.instance(serde), value)
     try:
         kind, plain = inferred(value, record_name, is_key=part == KEY), jsontext.plain(value)
-        connect_json.writer(kind, checks=True)(plain)  # Its types are those of every format, and it needs no registry.
+        connect_json.writer(kind, checks=True)(plain)  # A check that holds for every format, and needs no registry.
     except connect.UNREADABLE as error:
         raise MessageError(f'The serde "{serde}" cannot write this {part}: {error}') from error
     schemas[part] = serde, kind

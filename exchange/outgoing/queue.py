@@ -1,4 +1,4 @@
-"""Reads a source's rows of the queue, page by page, and says which keys have not come before."""
+"""Reads a source's queue rows page by page, and removes duplicate keys from them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -32,9 +32,9 @@ class Deduplicator:
         self._seen, self._seen_forced, self._seen_indirect = KeySet(), KeySet(), KeySet()
 
     def rows(self, page: list[QueuedKeys]) -> Iterator[tuple[QueuedKeys, list[str], bool]]:
-        """Each row, its new keys, and whether those are all that it holds.
+        """Yield each row, those of its keys that have not come before, and whether all of its keys are new.
 
-        Forced rows come first, so that an object goes once, and is forced. Retries come last, so that a new change
+        Forced rows come first, so that an object is sent once, and as forced. Retries come last, so that a new change
         starts the count of attempts again.
         """
         page = sorted(sorted(page, key=attrgetter("forced"), reverse=True), key=attrgetter("attempts"))

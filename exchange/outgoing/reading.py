@@ -22,25 +22,25 @@ T = TypeVar("T")
 #: About how much one call returns, unless a single object is larger.
 MAX_BYTES = 8 * 2**20
 
-# How many objects fitted, for each document whose last call had to defer some.
+# For each document whose last read had to defer objects: how many objects did fit.
 _fitted: WeakKeyDictionary[Document, int] = WeakKeyDictionary()
 
 
 @dataclass
 class Read(Generic[T]):
-    """An object that is in none of these is certainly deleted, or does not match the filter."""
+    """The result of a read. A key that is in none of these is certainly deleted, or does not match the filter."""
 
     found: dict[str, T]
-    #: Objects that cannot be read exactly.
+    #: The errors of objects that cannot be read exactly.
     failed: dict[str, Exception] = field(default_factory=dict)
-    #: The last keys, which did not fit. Never all of them.
+    #: The last keys, whose objects did not fit in memory. At least one key is never deferred.
     deferred: list[str] = field(default_factory=list)
-    #: For written documents that have any.
+    #: For rendered documents that contain JSON nulls (as opposed to SQL NULLs): the paths to those.
     json_nulls: dict[str, list[Path]] = field(default_factory=dict)
 
 
 def render(document: Document, keys: list[str]) -> Read[bytes] | None:
-    """The built-in handler's JSON, written by the database. None where it cannot. Raises ExchangeError."""
+    """Have the database write the built-in handler's JSON. Returns None if it cannot. Raises ExchangeError."""
     document.check_readable()
     try:
         return with_renderer(document, partial(_render, document, keys)) if keys else Read({})
@@ -60,7 +60,7 @@ def load(document: Document, keys: list[str]) -> Read[list[Any]]:
 
 
 def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[bytes]:
-    # The usual case takes one statement: each document is within its share of the limit.
+    # The usual case takes one statement: every document is within its equal share of the limit.
     share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 or document.embeds else None
     were_large = len(keys) > 1 and document in _fitted
     found, nulls = ({}, {}) if were_large else renderer.documents(keys, share)
@@ -71,7 +71,7 @@ def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[byt
         found.clear()
         count = _fitting(document, renderer.fitting, keys, MAX_BYTES)
         found, nulls = renderer.documents(keys[:count], MAX_BYTES if document.embeds else None)
-    # Python writes what SQL does not cover, and looks for a key in any other spelling.
+    # Python renders the documents that SQL could not, and looks up the keys that are not spelled canonically.
     rest = [key for key in keys[:count] if not found.get(key) and (key in found or not renderer.is_canonical(key))]
     read = _written(document, rest)
     if read.deferred:
@@ -82,6 +82,7 @@ def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[byt
 
 
 def _written(document: Document, keys: list[str]) -> Read[bytes]:
+    """Render the documents in Python."""
     loaded = load(document, keys)
     read: Read[bytes] = Read({}, loaded.failed, loaded.deferred)
     for key, rows in loaded.found.items():
@@ -98,7 +99,11 @@ def _written(document: Document, keys: list[str]) -> Read[bytes]:
 
 
 def _fitting(document: Document, measure: Callable[[Sequence[str], int], int], keys: list[str], limit: int) -> int:
-    """Where objects have been large, only the first few are measured, or each call would go through all again."""
+    """How many of the first keys fit in `limit` bytes, and at least one.
+
+    If the objects were large last time, only the first few are measured, or every call would measure the whole batch
+    again.
+    """
     if len(keys) == 1:
         return 1
     few = keys[: 2 * _fitted.get(document, len(keys))]
@@ -113,7 +118,7 @@ def _fitting(document: Document, measure: Callable[[Sequence[str], int], int], k
 
 
 def _load(document: Document, keys: list[str], limit: int, reader: ObjectReader) -> Read[list[Any]]:
-    """A statement that fails for one key or value is tried on halves, until that object is alone."""
+    """Load the objects. If one key or value fails the statement, halve the batch until that object is alone."""
     try:
         count = _fitting(document, reader.fitting, keys, limit)
         read = _instances(reader, keys[:count])

@@ -1,4 +1,4 @@
-"""What earlier runs have left: dead runs, and messages that may be in Kafka, or may yet arrive, unconfirmed."""
+"""Recovers from earlier runs: dead runs, and unconfirmed messages that may be in Kafka or may still arrive."""
 
 import datetime as dt
 from collections import defaultdict
@@ -22,7 +22,7 @@ _DIED = "The run's process died, froze or lost its database connection. Nothing 
 
 
 def take_over(lease: Lease, bus: Bus) -> None:
-    """Call it with a new lease: a run that is still running has lost its own, and can commit no more."""
+    """Call it after taking the lease. Any run still marked as running has lost its lease, and is put in doubt."""
     if not any(db.database().query(any_of(_open, bus.pk), any_of(_helpers, bus.pk))):
         return
     dismiss_helpers(bus.pk)
@@ -32,7 +32,7 @@ def take_over(lease: Lease, bus: Bus) -> None:
 
 
 def dismiss_helpers(bus_id: int) -> None:
-    """In this order, a helper that comes later finds nothing to send."""
+    """Delete the shared batches first and then evict the helpers, so that a late helper finds nothing to send."""
     with db.database().transaction():
         SharedBatch.objects.filter(bus_id=bus_id).delete()
         helpers = list(_helpers(bus_id).values_list("pk", flat=True))
@@ -41,14 +41,17 @@ def dismiss_helpers(bus_id: int) -> None:
 
 
 def start_deadlines(bus: Bus, run_ids: Iterable[int]) -> None:
-    """For runs that wait for their messages no longer."""
+    """These runs no longer wait for Kafka's answer, so set the time after which their messages cannot arrive."""
     UnconfirmedSend.objects.filter(run_id__in=list(run_ids), deadline=None).update(deadline=_deadline(bus))
 
 
 def send_again(bus: Bus, run_id: int, source_id: int, keys: list[str], *, of_log: bool) -> None:
-    """For a run that finds its lease gone. Its messages may have landed after all that its successor has sent."""
+    """For a run that has lost its lease: have these keys sent again.
+
+    Its messages may have landed after those of the lease's next holder.
+    """
     with db.database().transaction():
-        # While the run's own note stands, the last change of each key is still to be sent again.
+        # While this run's UnconfirmedSend exists, each key's last change is kept for a resend. Extending it is enough.
         if of_log and UnconfirmedSend.objects.filter(run_id=run_id, source_id=source_id).update(
             deadline=_deadline(bus)
         ):
@@ -59,9 +62,10 @@ def send_again(bus: Bus, run_id: int, source_id: int, keys: list[str], *, of_log
 
 
 def resolve(lease: Lease, bus_id: int, *, sends_changes: bool) -> dict[int, set[str]]:
-    """Drop the hashes of unconfirmed objects, and register those whose messages can no longer arrive.
+    """Drop the hashes of unconfirmed objects, and register again those whose messages can no longer arrive.
 
-    Returns the others, by source. Logged changes are sent again themselves: see `log.holding`.
+    Returns the keys that are still unconfirmed, by source id. Logged changes are not registered: `holding` has them
+    sent again.
     """
     remaining: dict[int, set[str]] = defaultdict(set)
     for send in unconfirmed(bus_id):
@@ -69,7 +73,7 @@ def resolve(lease: Lease, bus_id: int, *, sends_changes: bool) -> dict[int, set[
         with lease.transaction():
             for source_id, key in neighbours(send.source_id, send.keys):
                 affected.setdefault(source_id, set()).add(key)
-            # Its tombstone may be acknowledged, and a value may still land after it.
+            # Even if the object's tombstone was acknowledged, a late value may land after it and need another.
             matches.remember(send.source_id, send.keys)
             has_lapsed = UnconfirmedSend.objects.filter(pk=send.pk, deadline__lte=Now()).delete()[0]
             for source_id, keys in affected.items():
@@ -82,7 +86,7 @@ def resolve(lease: Lease, bus_id: int, *, sends_changes: bool) -> dict[int, set[
 
 
 def close_doubtful_runs(bus_id: int, settled_by: str) -> None:
-    """Call it when a run has sent everything that `resolve` registered."""
+    """Mark runs in doubt as failed. Call it once a run has sent everything that `resolve` registered."""
     with db.database().transaction():
         closable_runs().filter(bus_id=bus_id).update(
             status=Status.FAILED, log=Concat("log", Value(f"No longer in doubt: settled by {settled_by}.\n"))
@@ -99,7 +103,7 @@ def closable_runs() -> QuerySet[ExportRun]:
 
 
 def _open(bus_id: int) -> QuerySet[ExportRun]:
-    """A process of the first release marks a live run as in doubt, which must not hide what it has in flight."""
+    """Runs that may have messages in flight. A process of the first release marks even a live run as in doubt."""
     return ExportRun.objects.filter(bus_id=bus_id, status__in=(Status.RUNNING, Status.IN_DOUBT))
 
 

@@ -1,4 +1,4 @@
-"""Cancels a message that is certainly the last one of its object."""
+"""Cancels a message that is certainly the same as the last one sent for its object."""
 
 import datetime as dt
 from collections.abc import Mapping, Set
@@ -15,15 +15,18 @@ from exchange.outgoing.batch import ALREADY_EXPORTED, KEY_TAKEN, Entry, KeyBatch
 
 
 class Hashes(NamedTuple):
-    """Of a batch, by object key."""
+    """The hashes of a batch's new messages and the stored hashes, by object key."""
 
     fresh: dict[str, bytes]
-    #: None for one that has expired.
+    #: None for a hash that has expired.
     stored: dict[str, bytes | None]
 
 
 class RepeatCheck:
-    """Hashes are read outside the snapshot, so that an administrator's delete counts."""
+    """Compares messages with stored hashes.
+
+    It reads those outside the snapshot, so a just-deleted hash is seen as gone.
+    """
 
     def __init__(
         self, bus: Bus, *, valid_since: dt.datetime | None, any_stored: bool, unconfirmed: Mapping[int, Set[str]]
@@ -35,7 +38,7 @@ class RepeatCheck:
         self._unconfirmed = unconfirmed
 
     def cancel(self, source_id: int, batch: KeyBatch, entries: list[Entry]) -> tuple[list[Entry], Hashes]:
-        """Returns the entries that are no repeats."""
+        """Cancel the repeats. Returns the remaining entries, and the hashes to pass to `store`."""
         if not self._valid_since or not entries:
             return entries, Hashes({}, {})
         digests = self._digests(entries)
@@ -58,7 +61,8 @@ class RepeatCheck:
             if entry.status == MessageStatus.EXPORTED and self._valid_since:
                 sent[entry.object_key] = hashes.fresh[entry.object_key]
             elif entry.status != MessageStatus.CANCELLED and (entry.topic or batch.forced or entry.text == KEY_TAKEN):
-                # Sent with the flag off, sent in part, or owed to the topic: the stored hash may not be the last one.
+                # The stored hash may no longer be that of the topic's last message: the object was sent while repeats
+                # were not being cancelled, was sent in part, or still has to be sent.
                 void.append(entry.object_key)
         are_new = keys_are_unique and not batch.forced and not (hashes.stored.keys() & sent.keys())
         statements = db.outbox().store_hashes(source_id, sent, are_new=are_new) if sent else []
@@ -83,6 +87,6 @@ class RepeatCheck:
 
 
 def sources_with_hashes(bus_id: int) -> QuerySet[Source]:
-    # Ordered, so that the index is used. For EXISTS the planner would read through other buses' hashes.
+    # The ordering makes the planner use the index. With EXISTS it would read through other buses' hashes.
     first = MessageHash.objects.filter(source=OuterRef("pk")).order_by("key").values("key")[:1]
     return Source.objects.alias(first=Subquery(first)).filter(bus_id=bus_id, first__isnull=False)

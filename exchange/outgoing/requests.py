@@ -18,7 +18,7 @@ def request_run(bus: Bus, started_by: str) -> ExportRun:
     """Queue a run, or join the one that is queued already. Raises FlowHeld."""
     require_free(bus)
     run = bus.runs.filter(status=Status.QUEUED).first() or bus.runs.create(started_by=started_by)
-    # Queued anew in either case: the first task may have been lost, and a second one does nothing.
+    # Queue a task even for an existing run: its first task may have been lost, and a second one is harmless.
     transaction.on_commit(lambda: queue_task("exchange.tasks.perform_run", run.pk))
     return run
 
@@ -41,7 +41,7 @@ def cancel_run(run: ExportRun, by: str) -> None:
 
 
 def notice_dead_runs() -> None:
-    """A running run whose bus has no live lease has died."""
+    """Put runs in doubt that are marked as running although their bus has no live lease."""
     for bus in Bus.objects.filter(pk__in=ExportRun.objects.filter(status=Status.RUNNING).values("bus")):
         if not live_leases(Role.EXPORT, bus.pk):
             with Holder() as holder, holder.lease(Role.EXPORT, bus) as lease:

@@ -1,4 +1,4 @@
-"""An administrator's ways of having objects sent once more. Each returns how many it registered."""
+"""An administrator's ways of having objects sent again. Each function returns how many objects it registered."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from exchange.capture.registering import register_keys
 from exchange.models import JournalRow, MessageHash, OutgoingMessage, Registration, RetryRow, Source
 
 _CHUNK = 5000
-# The first release journalled only so many characters of a failed object's key.
+# The first release cut a failed object's key to this many characters in the journal.
 _CUT_AT = 500
 
 
@@ -28,13 +28,13 @@ def send_again(hashes: QuerySet[MessageHash]) -> int:
 
 @transaction.atomic
 def retry(registrations: QuerySet[Registration]) -> int:
-    """Try objects that were set aside afresh."""
+    """Retry set-aside objects, with a fresh count of attempts."""
     return _force(registrations.filter(attempts__gt=0).values_list("source_id", "key").iterator(_CHUNK))
 
 
 @transaction.atomic
 def resend(messages: QuerySet[OutgoingMessage]) -> int:
-    """Send the present state of these messages' objects, repeat or not."""
+    """Send the current state of these messages' objects, even if it repeats their last message."""
     return _force(_objects_of(messages.order_by()))
 
 
@@ -48,7 +48,11 @@ def _objects_of(messages: QuerySet[OutgoingMessage]) -> Iterator[tuple[int, str]
 
 
 def _completions(source_id: int, start: str) -> list[str]:
-    """A failed object stays registered under its whole key. The start alone would be sent as a deletion."""
+    """The full keys that begin with a cut one.
+
+    A failed object stays registered under its full key, whereas the cut key would match no row and be sent as a
+    deletion.
+    """
     waiting = Registration.objects.filter(source_id=source_id, via=Registration.EXACT, key__startswith=start)
     return list(waiting.values_list("key", flat=True).distinct())
 
@@ -67,6 +71,6 @@ def _force(objects: Iterable[tuple[int, str]]) -> int:
 
 
 def _drop_set_aside(source_id: int, keys: list[str]) -> None:
-    """The new registration takes their place. One that a run has locked is that run's to drop."""
+    """Delete the retries that the new registration replaces. A row that a run has locked is left to that run."""
     rows = RetryRow.objects.filter(source_id=source_id, via=RetryRow.EXACT, attempts__gt=0, key__in=keys)
     RetryRow.objects.filter(pk__in=list(rows.select_for_update(skip_locked=True).values_list("pk", flat=True))).delete()

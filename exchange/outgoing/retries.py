@@ -1,4 +1,4 @@
-"""Setting aside: when to try again, and telling a few bad objects from a bad deploy."""
+"""Sets failed objects aside for a retry, and tells a few bad objects from a bad deploy."""
 
 import datetime as dt
 import threading
@@ -31,7 +31,7 @@ def set_aside(bus: Bus, source_id: int, batch: KeyBatch, failed: list[Entry]) ->
 
 
 def due_retries() -> QuerySet[RetryRow]:
-    """Also what a trigger of the first release has registered, until `migrate` or a run has replaced it."""
+    """Retries that are due, and rows without a time: a first release's trigger writes those until it is replaced."""
     return RetryRow.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()))
 
 
@@ -55,7 +55,7 @@ def _queue(lease: Lease, source_id: int, due: QuerySet[RetryRow]) -> list[Any]:
 
 
 class CircuitBreaker:
-    """Counts new failures in a row, across batches and runs."""
+    """Counts consecutive new failures across batches and runs. Too many stop the run instead of being set aside."""
 
     def __init__(self, bus: Bus, length: int) -> None:
         self._bus = bus
@@ -67,14 +67,15 @@ class CircuitBreaker:
         with self._counting:
             length, too_long, broken = self._length, False, False
             for entry in entries:
-                # Retries fail in a row by nature, and a tombstone says nothing about the handler.
+                # Retries do not count, as they naturally fail in a row. A tombstone does not show that the handler
+                # works.
                 if entry.status == MessageStatus.FAILED and not batch.attempts:
                     length += 1
                     too_long = too_long or length >= self._bus.failure_streak
                 elif entry.status in (MessageStatus.EXPORTED, MessageStatus.CANCELLED) and not entry.deleted:
                     length, broken = 0, True
             if too_long:
-                # These failures stay registered, and count when they come again.
+                # These failures stay in the queue and are counted when they come again, so do not count them now.
                 length = 0 if broken else self._length
             has_changed, self._length = length != self._length, length
             return not too_long, [db.outbox().store_streak(self._bus.pk, length)] if has_changed else []

@@ -24,16 +24,16 @@ from exchange.plugins.changes import RunView, SourceView
 
 
 class Reconfigured(Exception):
-    """The snapshot has other settings than the run."""
+    """The settings in the snapshot differ from those that the run started with, so it must start again."""
 
 
 class Pending:
-    """What waits in a snapshot. It takes one round trip, which is also the one that fixes the snapshot."""
+    """The work that waits in a snapshot. It is read in one round trip, which also fixes the snapshot."""
 
     def __init__(self, config: Config, snapshot: Snapshot, after: Position | None, *, has_log: bool) -> None:
         outbox, source_ids = db.outbox(), config.source_ids
         logging = source_ids if has_log else []
-        #: While a bus sends state, its position passes over the log.
+        #: While a bus sends state, its position advances regardless of the log, so the log is read from its start.
         self.log_position = after if config.bus.sends_changes else None
         position, events, *rest = snapshot.query(
             outbox.position(),
@@ -44,7 +44,7 @@ class Pending:
             *((Frequent(sql), parameters) for sql, parameters in config.tables.statements),
         )
         answers = iter(rest)
-        #: Of the queue and of the log. By source id, for those that have any.
+        #: The first page of the queue and of the change log, by source id. Sources with nothing waiting are left out.
         self.first_pages = {pk: page for pk, page in zip(source_ids, answers, strict=False) if page}
         self.first_changes = {pk: page for pk, page in zip(logging, answers, strict=False) if page}
         versions, own = list(answers), len(config.version)
@@ -79,7 +79,7 @@ class Run:
         self._view = view
 
     def send(self, sources: list[SourceView], backlog: Pending) -> bool:
-        """Returns False if the handler has left a source out. Raises Rewritten and GaveWay."""
+        """Send the backlog. Returns False if the handler skipped a source. Raises Rewritten and GaveWay."""
         left = set(backlog.source_ids)
         changed = [source for source in sources if source.pk in left]
         for source in changed:
@@ -91,13 +91,13 @@ class Run:
         return not left
 
     def _send_source(self, source: SourceView, backlog: Pending, *, is_last: bool) -> bool:
-        """Returns when everything is acknowledged, which makes `order` a barrier. False if it was passed over."""
+        """Returns once Kafka has acknowledged everything, so sources never overlap. False if the handler skipped it."""
         lease, log, handler, label = self._pipeline.lease, self._pipeline.log, self._handler, source.model._meta.label
         if call_hook(lease, handler, "before_source", source) is False:
             log.log(f"{label}: passed over by the handler")
             return False
         count, first_page = 0, backlog.first_pages.get(source.pk)
-        # The log goes first. Each row that the snapshot then shows is what its last change has left.
+        # The log goes first, because the rows in the snapshot are the result of its changes.
         if source.pk in backlog.first_changes:
             count += self._send_log(source, backlog, is_last=is_last and not first_page)
         if first_page:
@@ -108,7 +108,7 @@ class Run:
 
     def _send_log(self, source: SourceView, backlog: Pending, *, is_last: bool) -> int:
         pipeline, handler, snapshot = LogPipeline(**vars(self._pipeline)), self._handler, self._snapshot
-        pipeline.producers.get(pipeline.bus, ordered=True)  # It connects while the feed fills.
+        pipeline.producers.get(pipeline.bus, ordered=True)  # The producer connects while the feed fills.
         with closing(LogFeed(source, may_join=not overrides(type(handler), *BATCH_HOOKS))) as feed:
             feed.fill(snapshot, pipeline.lease, backlog.first_changes[source.pk], backlog.log_position)
             self._announce(feed)
@@ -121,7 +121,7 @@ class Run:
 
     def _send_queue(self, source: SourceView, first_page: list[Any], *, is_last: bool) -> int:
         may_join = not (overrides(type(self._handler), *BATCH_HOOKS) or self._handler.bus.helpers)
-        self._pipeline.producers.get(self._pipeline.bus)  # It connects while the feed fills.
+        self._pipeline.producers.get(self._pipeline.bus)  # The producer connects while the feed fills.
         with closing(QueueFeed(source, may_join=may_join)) as feed:
             feed.fill(self._snapshot, self._pipeline.lease, first_page)
             self._announce(feed)
@@ -144,6 +144,6 @@ class Run:
             with helpers.shared(pipeline, feed, handler, name) as shared:
                 Sender(pipeline, shared, handler, snapshot).send(threads)
         elif bus.threads == 1 and feed.objects >= LARGE and is_built_in(type(handler)) and snapshot.export():
-            Sender(pipeline, feed, handler, snapshot).overlap()  # No hook can tell which thread it is in.
+            Sender(pipeline, feed, handler, snapshot).overlap()  # There are no hooks that could notice the threads.
         else:
             Sender(pipeline, feed, handler, snapshot).send(threads, in_order=bus.has_own_keys(), is_last=is_last)

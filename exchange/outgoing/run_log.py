@@ -25,7 +25,7 @@ _COLUMNS = {
 
 
 class RunLog:
-    """Threads share it."""
+    """Writes a run's record. The run's threads share it."""
 
     def __init__(self, bus: Bus, record: ExportRun) -> None:
         self.bus = bus
@@ -52,6 +52,7 @@ class RunLog:
             self._row().update(log=_appended(text))
 
     def select(self, count: int) -> None:
+        """Add to the run's total of objects to send."""
         db.database().query(db.outbox().count(self.record.pk, {"total": count}))
 
     def commit(self, lease: Lease, statements: list[Statement], decided: list[Entry]) -> None:
@@ -60,10 +61,10 @@ class RunLog:
         lease.commit(*statements, *counting)
 
     def flush(self) -> None:
-        """For a subclass that keeps counts in memory."""
+        """Write buffered counts to the record. Only a subclass buffers any."""
 
     def start_again(self, reason: str, level: int) -> None:
-        """What was selected and not done is about to be selected anew."""
+        """Log a restart, and take the unsent objects out of the total, since they are about to be counted again."""
         self.log(f"{reason}, so the run starts again", level)
         self.flush()
         with db.database().transaction():
@@ -88,7 +89,10 @@ class RunLog:
             self._row().filter(status=ExportRun.Status.RUNNING).update(**changes)
 
     def _create(self, record: ExportRun) -> None:
-        """Raises Bus.DoesNotExist. No foreign key ties a run to its bus, so this lock does."""
+        """Raises Bus.DoesNotExist.
+
+        A run has no foreign key constraint, so locking the bus guards against its deletion.
+        """
         Bus.objects.select_for_update(no_key=True).values("pk").get(pk=self.bus.pk)
         record.status, record.started_at = ExportRun.Status.RUNNING, self._started_at
         record.save()

@@ -32,7 +32,10 @@ class Sender:
         self._taking = threading.Lock()
 
     def send(self, threads: int, *, in_order: bool = False, is_last: bool = False) -> None:
-        """Returns when every batch is acknowledged and committed. With `is_last`, nothing else needs the snapshot."""
+        """Returns when every batch is acknowledged and committed.
+
+        `is_last` says that nothing else needs the snapshot.
+        """
         threads = connections.allowed_threads(threads)
         if threads > 1 and db.database().allows_threads():
             join = partial(db.database().join_snapshot, self._snapshot.export(), self._pipeline.lease.pk)
@@ -44,9 +47,10 @@ class Sender:
             self._pipeline.send(self._feed, batch, encoder, self._snapshot, None, is_last=is_final)
 
     def overlap(self) -> None:
-        """Like `send` with one thread, but the stages of its batches overlap.
+        """Like `send` with one thread, but reading, producing and committing overlap across batches.
 
-        The threads take turns to read. Otherwise they fall into step, and all wait for the same server.
+        The threads share one snapshot and so take turns to read. Otherwise they would fall into step, and all wait for
+        the same server at once.
         """
         self._send_in_threads(connections.allowed_threads(_OVERLAPPING_THREADS), lambda: self._snapshot, in_order=True)
 
@@ -67,7 +71,7 @@ class Sender:
         except BaseException as error:  # Interrupted: the threads commit the batches that they have, and end.
             self._errors.insert(0, error)
             self._join(threads)
-        # These two only start the run again, which must not hide another thread's failure.
+        # GaveWay and Rewritten only restart the run, so they must not hide another thread's real failure.
         raise_all([error for error in self._errors if not isinstance(error, GaveWay | Rewritten)] or self._errors)
         self._pipeline.lease.check()
 

@@ -1,6 +1,6 @@
-"""Remembers the topic and key that each object was sent under, where a handler builds its own.
+"""Remembers the topic and key that each object was sent under, for handlers that build their own.
 
-A deleted object cannot be asked for its key, and a changed key must not leave its old state behind.
+A deleted object can no longer be asked for its key, and a changed key needs a tombstone for the old one.
 """
 
 import hashlib
@@ -17,19 +17,20 @@ from exchange.outgoing.batch import KEY_TAKEN, NEVER_SENT, Entry, MessageStatus
 
 
 def destination(bus_id: int, topic: str, key: bytes | None) -> UUID:
+    """A hash that identifies one key in one topic of a bus."""
     text = f"{bus_id} {topic}".encode() + (b"" if key is None else b" " + key)
     return UUID(bytes=hashlib.sha256(text).digest()[:16])
 
 
 def neighbours(source_id: int, keys: list[str]) -> list[tuple[int, str]]:
-    """The objects that now hold a key which these objects have left."""
+    """The objects that are now sent under a message key which these objects had before."""
     left = SentKey.objects.filter(source_id=source_id, key__in=keys, held=False).exclude(message_key=None)
     holders = SentKey.objects.filter(destination__in=left.values("destination"), held=True)
     return list(holders.values_list("source_id", "key"))
 
 
 class SentKeys:
-    """One batch's. Only one thread of a run may be between `assign` and producing."""
+    """The sent keys of one batch. Only one thread of a run at a time may be between `assign` and producing."""
 
     def __init__(self, lease: Lease, bus_id: int, source_id: int) -> None:
         self._lease = lease
@@ -39,7 +40,10 @@ class SentKeys:
         self._newly_held: dict[Entry, UUID] = {}
 
     def assign(self, entries: list[Entry]) -> None:
-        """Store the new keys before they are used, and plan tombstones for those that are left. It may end entries."""
+        """Store the new keys before they are used, and plan tombstones for the old keys.
+
+        It may mark entries as skipped.
+        """
         with self._lease.transaction():
             known = defaultdict(list)
             rows = SentKey.objects.filter(source_id=self._source_id, key__in=[entry.object_key for entry in entries])
@@ -53,7 +57,8 @@ class SentKeys:
                 else:
                     entry.topic = ""
                     entry.end(MessageStatus.SKIPPED, NEVER_SENT)
-            # Others may have used the key since, and leave no tombstone from now on.
+            # These objects return to an old key. Another object may have written to it since, so their message is not a
+            # repeat.
             if returned := [sent.key for sent in changed if sent.pk and sent.held]:
                 MessageHash.objects.filter(source_id=self._source_id, key__in=returned).delete()
             SentKey.objects.bulk_update([sent for sent in changed if sent.pk], ["held"])
@@ -61,9 +66,10 @@ class SentKeys:
             self._plan_tombstones(last)
 
     def displace(self, entries: list[Entry]) -> None:
-        """Call it before these are sent. They may overwrite an object whose own move still waits.
+        """Drop the hashes of objects whose message these entries are about to overwrite. Call it before sending.
 
-        Should that object move back instead, its message is no repeat.
+        Such an object has a change waiting, which usually gives it another key. If it keeps this key after all, its
+        message must not be cancelled as a repeat.
         """
         taken = {self._newly_held[entry] for entry in entries if entry in self._newly_held and entry.key is not None}
         if not taken:
@@ -81,13 +87,14 @@ class SentKeys:
                 MessageHash.objects.filter(source_id=source_id, key__in=set(waiting)).delete()
 
     def forget_left(self, entries: list[Entry]) -> list[Statement]:
-        """For the commit: the keys whose tombstones are acknowledged."""
+        """Statements for the commit, which delete the old keys whose tombstones Kafka has acknowledged."""
         ids = [
             sent.pk for entry in entries if entry.status == MessageStatus.EXPORTED for sent in self._left.get(entry, ())
         ]
         return [db.outbox().drop(SentKey._meta.db_table, ids)] if ids else []
 
     def _current(self, entry: Entry, known: list[SentKey]) -> SentKey | None:
+        """The sent key for this entry's message. None for a deleted object that was never sent."""
         if entry.deleted:
             if not known:
                 return None
@@ -99,7 +106,7 @@ class SentKeys:
         )
 
     def _move(self, entry: Entry, current: SentKey, known: list[SentKey]) -> list[SentKey]:
-        """Returns the rows that have to be saved."""
+        """Mark `current` as the only key that the object holds, or none if it is deleted. Returns the rows to save."""
         self._left[entry] = [sent for sent in known if sent is not current]
         changed = []
         for sent in (current, *self._left[entry]):
@@ -112,7 +119,7 @@ class SentKeys:
         return changed
 
     def _plan_tombstones(self, last: dict[Entry, SentKey]) -> None:
-        """A key can pass from one object to another, and a tombstone must not erase the new holder."""
+        """Add tombstones for old keys, except for a key that another object has taken: its message must not be erased."""
         given_up = [s for left in self._left.values() for s in left] + [s for s in last.values() if not s.held]
         destinations = [sent.destination for sent in given_up if sent.message_key is not None]
         holders = SentKey.objects.filter(destination__in=destinations, held=True)

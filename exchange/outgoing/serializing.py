@@ -1,4 +1,4 @@
-"""Writes a bus's keys and values with its serdes. One that carries a schema is told the type and the subject."""
+"""Serialises a bus's keys and values. A serde with a schema is also given the type and the registry subject."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -31,7 +31,10 @@ def subject_of(bus: Bus, topic: str, part: str, kind: Type) -> str:
 
 
 def type_of(handler: ExportHandler, source: SourceView, part: str, *, in_envelope: bool) -> Type:
-    """Raises SchemaError."""
+    """The type of the source's keys or values, as the handler declares it or as the model implies.
+
+    Raises SchemaError.
+    """
     if not callable(hook := getattr(handler, f"{part}_schema")):
         raise SchemaError(f"The handler's {part}_schema has to be a method that gives a type.")
     if (hint := hook(source)) is not None:
@@ -49,7 +52,7 @@ def type_of(handler: ExportHandler, source: SourceView, part: str, *, in_envelop
 
 
 class Serializer:
-    """For one thread. Its methods raise MessageError, and SchemaError, for which no single message is to blame."""
+    """For one thread. Its methods raise MessageError for a bad message, and SchemaError if no message is to blame."""
 
     def __init__(self, handler: ExportHandler, registry: Registry | None = None) -> None:
         """The registry is the cluster's, unless one is given."""
@@ -62,7 +65,7 @@ class Serializer:
         self._writers: dict[tuple[Any, ...], Writer] = {}
 
     def prepare(self, source: SourceView, topic: str, *, in_envelope: bool) -> None:
-        """Asks the registry now, so that no table is locked while it is slow."""
+        """Contact the registry before reading, so that no table is locked while we wait for its answer."""
         self._writer(source, KEY, topic)
         self._writer(source, VALUE, topic, in_envelope=in_envelope)
 
@@ -74,7 +77,7 @@ class Serializer:
         return self._write(writer, VALUE, value, nulls)
 
     def from_text(self, source: SourceView, topic: str) -> Callable[[str], bytes | None] | None:
-        """A quick way from a key's text to the built-in handler's key, if there is one."""
+        """A fast function from an object's key text to the built-in handler's message key, if there is one."""
         if kinds.is_text(self._bus.key_serde):
             return str.encode
         if not ((writer := self._writer(source, KEY, topic)) and source.document.key.is_plain):
@@ -84,7 +87,7 @@ class Serializer:
         return (lambda text: write({name: convert(text)})) if convert else None
 
     def from_json(self, source: SourceView, topic: str, *, in_envelope: bool) -> Writer | None:
-        """For values that the database has written. None where they go as they are."""
+        """The writer that converts the database's JSON to the bus's format. None if the JSON is sent as it is."""
         return self._writer(source, VALUE, topic, in_envelope=in_envelope)
 
     def _write(

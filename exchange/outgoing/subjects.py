@@ -1,4 +1,4 @@
-"""The schemas that a bus's next run would use, and what the registry says to them. Nothing is registered."""
+"""The schemas that a bus's next run would use, and whether the registry accepts them. Nothing is registered."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from exchange.plugins.changes import Change, SourceView
 
 @dataclass(frozen=True)
 class Subject:
-    """Its methods may raise SchemaError."""
+    """One registry subject of a source. Its methods may raise SchemaError."""
 
     source: SourceView
     #: "key" or "value".
@@ -26,7 +26,7 @@ class Subject:
 
     @property
     def is_known(self) -> bool:
-        """False where the handler picks each message's topic, and the name has a * for that."""
+        """False if the handler picks each message's topic, so that the subject's name still contains a *."""
         return "*" not in self.name
 
     def schema(self) -> str:
@@ -40,7 +40,7 @@ class Subject:
 
 
 def subjects(bus: Bus, sources: Iterable[Source] | None = None) -> Iterator[Subject]:
-    """Of these sources, which need not be saved, or of all. Raises ExchangeError."""
+    """The subjects of these sources, which need not be saved, or of all the bus's sources. Raises ExchangeError."""
     handler = new_handler(bus, {})
     typed = {part: one for part, one in Serializer(handler).serdes.items() if isinstance(one, SchemaSerde)}
     for source in (bus.sources.all() if sources is None else sources) if typed else ():

@@ -1,6 +1,7 @@
-"""The OpenTelemetry contexts that writers have left in the queue and the log. They are read only while tracing is on.
+"""The OpenTelemetry contexts that writers left in the queue and the log. They are read only while tracing is on.
 
-A row has one context for all of its keys. One that a run has put back has JSON instead, with a list for each key.
+A row usually has one context for all of its keys. A row that a run has put back into the queue has a JSON object
+instead, with a list of contexts for each key.
 """
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -14,14 +15,14 @@ from exchange.db.outbox import QueuedKeys, json
 from exchange.db.snapshot import Snapshot
 from exchange.models import LoggedChange, QueueRow
 
-#: For one source in one run. Beyond these, messages go without their writers' traces.
+#: Limits for one source in one run. Beyond them, messages are sent without their writers' traces.
 _OBJECTS, _INDIRECT_ROWS, _OBJECTS_PER_ROW = 50_000, 200, 1000
-#: The latest so many writers of an object are kept.
+#: How many of an object's latest writers are kept.
 _WRITERS = 32
 
 
 class QueueContexts:
-    """Each object's writers, oldest first."""
+    """Collects the trace contexts of each queued object's writers, oldest first."""
 
     def __init__(self) -> None:
         self._writers: dict[str, list[str]] = {}
@@ -30,7 +31,10 @@ class QueueContexts:
     def read(
         self, snapshot: Snapshot, page: list[QueuedKeys], resolve: Callable[[str, list[str]], Generator[str]]
     ) -> None:
-        """`resolve` gives the objects that a `via` and its keys stand for."""
+        """Collect the contexts of a page of queue rows.
+
+        `resolve` gives the objects that a `via` and its keys stand for.
+        """
         stored = _stored(snapshot, QueueRow._meta.db_table, [row.id for row in page])
         for row in page:
             if not (text := stored.get(row.id)):
@@ -42,7 +46,8 @@ class QueueContexts:
             elif not row.via:
                 self._add(keys, [text])
             elif self._indirect_rows < _INDIRECT_ROWS:
-                # The feed resolves a page's rows together, which does not tell whose each object is.
+                # Resolve this row alone: the feed resolves a page's rows together, and loses which row led to which
+                # object.
                 self._indirect_rows += 1
                 with closing(resolve(row.via, keys)) as found:
                     self._add(islice(found, _OBJECTS_PER_ROW), [text])
@@ -62,12 +67,12 @@ def of_changes(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, list[str]]:
 
 
 def packed(writers: Mapping[str, list[str]] | None, keys: list[str]) -> str:
-    """For a row of these keys that is put back."""
+    """The `trace_context` column for a queue row that is put back with these keys."""
     return json({key: writers[key] for key in keys if key in writers}) if writers else ""
 
 
 def _unpacked(text: str) -> dict[str, list[str]]:
-    """A client that sets its context in SQL may have stored any text."""
+    """The reverse of `packed`. A client that sets its context in SQL may have stored any text, which is ignored."""
     try:
         return {key: list(map(str, contexts)) for key, contexts in orjson.loads(text).items()}
     except (ValueError, TypeError):

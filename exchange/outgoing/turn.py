@@ -1,3 +1,5 @@
+"""Keeps batches in order when several threads send them."""
+
 import threading
 
 from exchange.db import connections
@@ -7,7 +9,7 @@ _LOOK = 0.5
 
 
 class Turn:
-    """Where batches go through several threads and must stay in order, each is handed to Kafka after the one before."""
+    """A batch's turn to be handed to Kafka, which comes when the previous batch's turn has ended."""
 
     def __init__(self, lease: Lease, previous: threading.Event | None) -> None:
         self.ended = threading.Event()
@@ -17,7 +19,7 @@ class Turn:
     def wait(self) -> None:
         if self._previous and not self._previous.is_set():
             connections.release()
-            # A thread that hangs never ends its turn, but it costs the lease.
+            # A thread that hangs never ends its turn. But the hang revokes the lease, which ends this wait.
             while not self._previous.wait(_LOOK):
                 self._lease.check()
 
@@ -26,5 +28,5 @@ class Turn:
         self.ended.set()
 
     def part(self) -> "Turn":
-        """For a part of the batch, whose end lets nobody pass."""
+        """A turn for one part of the batch. Ending it does not let the next batch go."""
         return Turn(self._lease, self._previous)

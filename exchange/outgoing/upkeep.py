@@ -1,4 +1,4 @@
-"""What the hourly clean-up does for each bus. One that is paused or disabled has no run to do it."""
+"""The hourly clean-up of each bus's queue and dead runs. A paused or disabled bus has no run that would do it."""
 
 from exchange import db
 from exchange.leases.holder import Holder, Role
@@ -13,5 +13,6 @@ def tidy_buses() -> None:
                 if lease:
                     recovery.take_over(lease, bus)
                     queue.compact(lease, bus)
-                    # In case rows were loaded into the queue from a dump, with the transaction ids that they had.
+                    # Forget the position: rows restored from a dump keep their old transaction ids, and it would skip
+                    # them.
                     lease.commit(db.outbox().store_position(bus.pk, None))

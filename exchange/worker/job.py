@@ -25,7 +25,7 @@ Work = Callable[[JobContext], None]
 class Job:
     def __init__(self, name: str, settings: object, work: Work, holder: Holder, pool: Pool | None) -> None:
         self.name = name
-        #: What the flow's rows held at the start. When they change, the job makes way for a new one.
+        #: The flow's settings when the job started. When they change, the supervisor replaces the job.
         self.settings = settings
         self.is_ending = False
         self._work = work

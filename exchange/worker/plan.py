@@ -40,7 +40,7 @@ def planned_jobs(positions: dict[int, Position]) -> Iterator[tuple[tuple[str, in
 
 
 def _watch(job: JobContext) -> None:
-    """django-q2 does this too, but it cannot report its own death."""
+    """Check health once a minute. django-q2 does so too, but it cannot report its own death."""
     while not job.stop.wait(60):
         watch()
         connections.close_all()

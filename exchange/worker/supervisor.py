@@ -1,4 +1,4 @@
-"""Keeps one job going for each flow that may run, and tells a job when something waits."""
+"""Keeps one job going for each flow that may run, and wakes a job when it has work."""
 
 import threading
 import uuid
@@ -21,14 +21,14 @@ from exchange.outgoing import continuous as exports
 from exchange.worker.job import Job, logger
 from exchange.worker.plan import CONFIGURATION, EXPORT, PROCESSING, planned_jobs
 
-# NOTIFY would make every writer's commit take a server-wide lock, so the worker asks instead:
-# often while changes come, and less often once they have stopped.
+# The worker polls, because NOTIFY would make every writer's commit take a server-wide lock. It polls often while
+# changes come, and less often once they have stopped.
 _BUSY_POLL = 0.005
 _IDLE_POLL = 0.1
 _BUSY_FOR = 2
 _SLOW_POLL = 1
 _HEARTBEAT = 10
-# A supervisor such as systemd kills after 90 s. What is cut off then is resent by the next run.
+# Seconds that jobs get to end, since systemd kills after 90. The next run sends again whatever is cut off.
 _STOPPING = 60
 _SIGNING_OFF = 10
 
@@ -60,10 +60,11 @@ class Supervisor:
             finally:
                 self.stop.set()
 
-        # A query, or a wait for the pool, may never return. So the thread that has to stop makes none.
+        # A query or a wait for the pool may never return. So they happen in another thread, and this one can always
+        # stop.
         thread = connections.start_thread("exchange-supervisor", supervise)
         while not self.stop.wait(_IDLE_POLL):
-            pass  # A signal that reaches another thread is handled only when this one wakes.
+            pass  # Python runs a signal handler only when the main thread wakes, so wake regularly.
         self._end_jobs()
         thread.join(_SIGNING_OFF)
         if thread.is_alive():
@@ -141,7 +142,7 @@ class Supervisor:
         return any(job.context.wanted.since > lately for (kind, _pk), job in self._jobs.items() if kind == EXPORT)
 
     def _follow_settings(self) -> bool:
-        """Returns False while a job that has to make way is still ending."""
+        """Start and end jobs to match the configuration. Returns False while an outdated job is still ending."""
         wanted = dict(planned_jobs(self._positions))
         settled = True
         for key, job in list(self._jobs.items()):

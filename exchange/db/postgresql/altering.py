@@ -1,7 +1,8 @@
 """Changes the triggers of the host's tables without keeping its queries waiting.
 
 Queries queue behind a statement that waits for a table's lock, and behind the locks that its transaction already has.
-So an attempt gives up quickly, frees every table, and waits with nothing in hand for those that were in its way.
+So an attempt gives up quickly and releases every table. Before the next attempt we wait, holding no lock, until the
+transactions that blocked it have ended.
 """
 
 import time
@@ -18,9 +19,9 @@ from exchange.db.locks import Space
 from exchange.db.postgresql.locks import lock_key
 from exchange.errors import TableBusy, TableUnavailable
 
-# For all the locks of an attempt. It gives way well before a deadlock check would pick a victim.
+# How long one attempt may wait for all of its locks. It gives up well before a deadlock check would pick a victim.
 _ATTEMPT_SECONDS = 0.25
-# Where the caller's transaction has locked a table earlier, which only its end can free.
+# The shorter limit for when the caller's transaction already locks a table, which we cannot release.
 _HURRIED_SECONDS = 0.1
 _SHORTEST_WAIT = 0.02
 _PATIENCE = 6.0
@@ -49,7 +50,7 @@ class _Attempt:
         self.exclusive = False
 
     def in_the_way(self) -> set[str]:
-        """The transactions that hold the table that it asked for last."""
+        """The transactions that hold a conflicting lock on the table that this attempt last asked for."""
         return {name for (name,) in fetch(_IN_THE_WAY, {"table": self.table, "exclusive": self.exclusive})}
 
 
@@ -82,7 +83,7 @@ def alter(change: Callable[[], None]) -> None:
 
 
 def execute_on(table: str, statement: str, *, exclusive: bool = False) -> None:
-    """A statement of `change` that locks the table against writers, or if `exclusive` against readers too."""
+    """Inside `alter`, run a statement that locks the table against writers, or with `exclusive` against readers too."""
     attempt = _attempt.get()
     attempt.table, attempt.exclusive = table, exclusive
     attempt.deadline = attempt.deadline or time.monotonic() + attempt.seconds
@@ -98,7 +99,7 @@ def read_committed() -> None:
 
 @contextmanager
 def setting(name: str, change: Callable[[str], str]) -> Iterator[None]:
-    """For use inside atomic(): a rollback restores a local setting, but a released savepoint does not."""
+    """Change a setting for a block inside atomic(). It is restored by hand, as releasing a savepoint would not."""
     old = fetch("SELECT current_setting(%s, true)", [name])[0][0] or ""
     _set(name, change(old))
     yield
@@ -123,10 +124,11 @@ def _make(attempt: _Attempt, change: Callable[[], None]) -> None:
 
 
 def _wait_out(attempt: _Attempt, give_up: float) -> bool:
+    """Wait until the transactions that blocked the attempt have ended. Returns False if the time is up first."""
     if time.monotonic() >= give_up:
         return False
     holders = attempt.in_the_way()
-    # The queries that queued behind the attempt get as long as it took.
+    # Give the queries that queued behind the attempt as much time as the attempt took.
     earliest = time.monotonic() + attempt.seconds
     while (now := time.monotonic()) < give_up:
         if not holders and now >= earliest:

@@ -1,3 +1,5 @@
+"""The change log on PostgreSQL."""
+
 import datetime as dt
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -24,7 +26,8 @@ _WAITING = "exchange_change WHERE source_id = %s AND state = '' AND " + SINCE_PO
     rows="exchange_change WHERE source_id = %s"
 )
 
-# octet_length() reads only a header. Changes that came with a restored dump are older than any made here.
+# octet_length() reads only a header. Changes restored from a dump (not `is_local`) sort first: they are older than any
+# made here, whatever their ids say.
 _LISTING = f"""
 SELECT id::text, size, may_be_late FROM (
     SELECT id, coalesce(octet_length(old_row), 0) + coalesce(octet_length(new_row), 0) AS size, may_be_late,
@@ -42,7 +45,7 @@ SELECT transaction_id, key, id::text, op, old_version, new_version, may_be_late 
 ) AS waiting WHERE is_doubtful ORDER BY transaction_id, key COLLATE "C", waiting.id
 """
 
-# Each row of a result costs the client far more than a part of a text does. No JSON has a bare control character.
+# The batch comes as one text, since result rows cost the client far more. JSON never contains the separator.
 _SELECT = """
 SELECT json_agg(key)::text, string_agg(concat_ws(
     E'\\x1f', id, coalesce(old_row, 'null'), coalesce(new_row, 'null'), transaction_id,
@@ -51,13 +54,16 @@ SELECT json_agg(key)::text, string_agg(concat_ws(
 """
 _READ = Frequent(f"{_SELECT} WHERE id {PostgreSQLOutbox.ANY_ROW_ID}")
 
-# One scan of the primary key costs a fraction of a probe for each id. The sum keeps the planner off the other index.
+# One range scan of the primary key costs a fraction of a probe for each id. The `+ 0` keeps the planner from using the
+# index on source_id instead.
 _IN_RANGE = "WHERE id BETWEEN %s::uuid AND %s::uuid AND source_id + 0 = %s AND state = ''"
 _READ_RANGE = Frequent(f"{_SELECT} {_IN_RANGE}")
-# A snapshot sees all of a transaction or nothing, so this spares what has been committed since.
+# Naming the transactions spares changes that were committed in this range after the snapshot, since a snapshot sees all
+# of a transaction or none of it.
 _DROP_RANGE = Frequent(f"DELETE FROM exchange_change {_IN_RANGE} AND transaction_id = ANY(%s::bigint[])")
 _FEWEST_FOR_A_RANGE, _MOST_TRANSACTIONS = 200, 50
-# Ids begin with the WAL's position. Where so few bytes lie between them, few other sources' changes can.
+# Ids begin with the WAL position. If the changes are at most this far apart on average, few changes of other sources
+# can lie between them, and a range scan pays.
 _WAL_BYTES_EACH = 4096
 _PARTS = len(Changes._fields) - 1
 
@@ -69,7 +75,7 @@ _JSON_NULL = orjson.loads(NEEDS_PYTHON)
 
 
 class _Range(Changes):
-    """All that the snapshot has of a source between two ids."""
+    """A batch that holds all of a source's waiting changes between two ids, as the snapshot sees them."""
 
 
 class PostgreSQLChangeLog(ChangeLog):
@@ -124,7 +130,7 @@ def _position(change_id: str) -> int:
 
 
 def _loader(kind: Any, column_type: str) -> Callable[[Any], Any]:
-    """A value is in its wire form, or as to_json() gives it."""
+    """A loader for stored values, which are either in their wire form or as to_json() gave them."""
     if kind.get_internal_type() == "ArrayField":
         return partial(_items, _loader(kind.base_field, column_type))
     if has_json(kind):
@@ -145,5 +151,5 @@ def _scalar(form: types.Form | None, value: Any) -> Any:
         with suppress(ValueError, ArithmeticError):
             found = float(value) if form is types.FLOAT else form.read(str(value))
             return loaders.as_django_gives(found) if isinstance(found, dt.datetime) and found.tzinfo else found
-    # A migration may have changed the type since. The value then goes as it was.
+    # A migration may have changed the field's type since. The value is then sent as it was stored.
     return jsontext.loads(jsontext.dumps(value))

@@ -17,7 +17,7 @@ from exchange.db.base import columns_of
 
 
 class _Uuid(Dumper):
-    """Takes its text too, which is far cheaper to make."""
+    """Also accepts a UUID's text, which is far cheaper to make than a UUID."""
 
     format, oid = Format.BINARY, postgres.types["uuid"].oid
 
@@ -26,7 +26,7 @@ class _Uuid(Dumper):
 
 
 class _Moment(DatetimeBinaryDumper):
-    """Takes local time too, for a project without USE_TZ."""
+    """Also accepts naive local time, for a project without USE_TZ."""
 
     def dump(self, obj: dt.datetime) -> Any:
         return super().dump(obj if obj.tzinfo else obj.astimezone())
@@ -34,7 +34,7 @@ class _Moment(DatetimeBinaryDumper):
 
 @contextmanager
 def binary_cursor() -> Iterator[Cursor[Any]]:
-    """Django's own cursor spells every value out in the statement, and reads text."""
+    """A cursor in binary format. Django's own cursor puts every value into the statement's text, and reads text."""
     connection.ensure_connection()
     connection.validate_no_broken_transaction()
     with connection.wrap_database_errors, Cursor(connection.connection) as cursor:

@@ -1,3 +1,5 @@
+"""The `Database` interface on PostgreSQL."""
+
 import datetime as dt
 import json
 from collections.abc import Iterable, Sequence
@@ -47,7 +49,7 @@ class PostgreSQL(Database):
         return session.send(statements)
 
     def take_snapshot(self, connection: BaseDatabaseWrapper, lease_id: int) -> Snapshot:
-        # A TestCase's rows are in no snapshot but its own.
+        # Inside a transaction, as in a TestCase, another connection would not see the uncommitted rows.
         return HeldSnapshot(connection, lease_id) if self.allows_threads() else self.join_snapshot()
 
     def join_snapshot(self, name: str | None = None, lease_id: int | None = None) -> Snapshot:
@@ -76,7 +78,7 @@ class PostgreSQL(Database):
                 copy_in(model, fields, rows)
                 return len(rows)
         columns = [list(column) for column in zip(*rows, strict=True)]
-        # An array of NULLs alone has no type to be sent as in binary.
+        # psycopg cannot tell the binary type of an array that has only NULLs, so such an array is sent as text.
         arrays = ", ".join(
             f"%{'b' if any(value is not None for value in column) else 't'}::{kind}[]"
             for kind, column in zip(types_of(model, fields), columns, strict=True)
@@ -90,7 +92,7 @@ class PostgreSQL(Database):
 
     def is_outage(self, error: BaseException) -> bool:
         if connection.connection is not None and connection.connection.closed:
-            return True  # Whatever a handler has wrapped the error in.
+            return True  # The connection is gone, whatever exception a handler has wrapped the error in.
         state = getattr(error.__cause__, "sqlstate", None)
         return isinstance(error, OperationalError | InterfaceError) and (not state or state.startswith(_OUTAGES))
 
@@ -99,7 +101,7 @@ class PostgreSQL(Database):
 
     def is_invalid_row(self, error: BaseException) -> bool:
         cause = error.__cause__
-        # A missing partition has the code of a CHECK too, but names no constraint, and may yet be made.
+        # A missing partition has the same SQLSTATE as a CHECK, but names no constraint. It may still be created.
         is_checked = isinstance(cause, CheckViolation) and bool(cause.diag.constraint_name)
         return is_checked or isinstance(cause, NotNullViolation)
 

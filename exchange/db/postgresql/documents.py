@@ -1,4 +1,4 @@
-"""Has PostgreSQL write the built-in handler's JSON, where it can say exactly what Python would."""
+"""Has PostgreSQL render the built-in handler's JSON, where it can produce exactly what Python would."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ from exchange.formats.json_nulls import Path
 from exchange.mapping.document import Document
 from exchange.mapping.rows import has_own_loading
 
-# For each type of key column, the texts that it would write in the same way.
+# For each type of key column, the texts that PostgreSQL would spell the same way when it writes the key back.
 _CANONICAL = {
     **dict.fromkeys(types.INTEGERS, re.compile("0|-?[1-9][0-9]*")),
     **dict.fromkeys(types.TEXTS, re.compile(".*", re.DOTALL)),
@@ -37,10 +37,10 @@ _SMALL_NUMBER = re.compile("[0-9]{1,18}")
 _LONGEST_VARCHAR = 10 * 2**20
 # PostgreSQL selects 1,664 columns at most.
 _MOST_FIELDS = 1600
-# More would outgrow the memory that the server's allocator keeps between statements.
+# Documents in one result row. More would outgrow the memory that the server's allocator keeps between statements.
 _PER_ROW = 200
-# The planner would read a small table, such as the categories, whole for each document, which doubles the time. And it
-# cannot tell how short a span of keys is.
+# Forces index scans. The planner would scan a small embedded table once for each document, which doubles the time. It
+# also cannot tell how short a range of keys is.
 _BY_INDEX = (
     "SET LOCAL enable_seqscan = off;SET LOCAL enable_bitmapscan = off;{};"
     "SET LOCAL enable_seqscan = DEFAULT;SET LOCAL enable_bitmapscan = DEFAULT"
@@ -48,7 +48,7 @@ _BY_INDEX = (
 
 
 class Renderer:
-    """One document's statements, written for the column types of the moment. Threads share it."""
+    """The statements that render one document, built for the current column types. Threads may share it."""
 
     def __init__(self, document: Document) -> None:
         row, key = document.row, document.key.fields[0]
@@ -67,10 +67,11 @@ class Renderer:
         self._listed = listed(expression.members)
         self._has_embeds, self._has_masks = bool(document.embeds), any(one.masks for _, one in document.rows())
         self._largest = ", ".join(["0", *filter(None, map(self._columns.size, row.fields))])
-        # Escaping costs more than reading, so it is left out. A text's length is known without unpacking it.
+        # The size estimate ignores JSON escaping, which costs more than reading. A text's length needs no unpacking.
         lengths = (f"coalesce(octet_length(({sql})::text), 0) + {len(name)}" for name, sql in expression.members)
         self._total = " + ".join(["0::bigint", *lengths])
-        # Columns of NULLs that cost next to nothing, and whose types come back with every result.
+        # These columns are always NULL and cost next to nothing. Their types come back with every result, which shows
+        # whether a column has changed.
         self._samples = "".join(
             f", CASE WHEN false THEN (SELECT {column_of(field)} FROM {table_of(field.model)} AS {ROOT}) END"
             for field in expression.fields
@@ -88,17 +89,18 @@ class Renderer:
         return document.key.is_plain and not document.is_set and not has_own_loading(document.model)
 
     def documents(self, keys: Sequence[str], each: int | None = None) -> tuple[dict[str, bytes], dict[str, list[Path]]]:
-        """By the keys of the rows that equal these, the documents and their JSON nulls.
+        """Render the rows with these keys. Returns the documents and the paths of their JSON nulls, by key.
 
-        A document is empty if it has `each` bytes or more, or needs Python.
-        Raises Outdated, and DataError if a key does not fit the column or a value cannot be written.
+        A document is empty if it has `each` bytes or more, or if only Python can render it. Raises Outdated, and
+        DataError if a key does not fit the column or a value cannot be written.
         """
         condition, written = self._expression.is_covered, "row_to_json(document.*)::text"
         if each is not None:
             each = min(each, _LONGEST_VARCHAR)
-            # A large value is not even unpacked. The cast cuts short what only proves large once it is written.
+            # A large value is not even unpacked. The cast truncates a document that proves large only once it is
+            # rendered.
             condition, written = f"{condition} AND greatest({self._largest}) < {each}", f"{written}::varchar({each})"
-        # Each row of a result costs the client far more than a line does, so a row has many documents.
+        # A result row costs the client far more than a line of text does, so each row carries many documents.
         if span := self._span(keys):
             groups = ", ".join(f"({first}, {min(first + _PER_ROW - 1, span[-1])})" for first in span[::_PER_ROW])
             names, is_wanted = "low, high", "BETWEEN wanted.low AND wanted.high"
@@ -147,7 +149,7 @@ class Renderer:
         return int(first) - 1 if first else len(keys)
 
     def _span(self, keys: Sequence[str]) -> range | None:
-        """For many consecutive numbers, as a bulk write or a backfill gives. One scan saves a probe for each."""
+        """The keys as a range, if they are many consecutive numbers. One range scan then replaces a probe for each."""
         if len(keys) < _PER_ROW or self._key_type not in types.INTEGERS or not _SMALL_NUMBER.fullmatch(keys[0]):
             return None
         span = range(int(keys[0]), int(keys[0]) + len(keys))

@@ -1,4 +1,4 @@
-"""A document as one SQL expression, where PostgreSQL can say exactly what Python would."""
+"""Builds a document as one SQL expression, where PostgreSQL can produce exactly what Python would."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,18 +22,18 @@ from exchange.mapping.masks import MASKS, masker
 from exchange.mapping.relations import ContentType, Join, content_type_ids
 from exchange.mapping.rows import Row, all_rows, has_own_loading
 
-# The size is known without unpacking a large value.
+# The size test comes first, so that a large value is not unpacked.
 IS_JSON_NULL = "CASE WHEN pg_column_size({0}) < 32 THEN jsonb_typeof({0}) = 'null' END"
 
-# No text in PostgreSQL has a NUL, so a JSON string that begins with one can only be a note to Python.
-#: In place of an embedded row that only Python can write.
+# No text in PostgreSQL can contain a NUL, so a JSON string that begins with one can only be our marker for Python.
+#: The marker that stands in for an embedded row which only Python can render.
 NEEDS_PYTHON = b'"\\u0000"'
 NEEDS_PYTHON_SQL = """E'"\\\\u0000"'::json"""
 # Python applies masks, so that their key never reaches the server or its log.
 _TO_MASK = """(E'"\\\\u0000{mask}:' || substr(to_json(to_json({value}) #>> '{{}}')::text, 2))::json"""
 _MASKED = re.compile(rb'"\\u0000(\w+):((?:[^"\\]|\\.)*+")')
 
-# The most that PostgreSQL's compression can achieve.
+# The highest ratio that PostgreSQL's compression can achieve.
 _COMPRESSION = 255
 _INDEXES = """
 SELECT ARRAY(SELECT attname::text FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY AS part (number, place)
@@ -65,7 +65,7 @@ class ColumnTypes:
         return self._names.get(self.oid(field), "")
 
     def size(self, field: AnyField) -> str | None:
-        """Of the object's own value, at most. None if it is small."""
+        """SQL for an upper bound on the size of this field in the object's own row. None if the type is small."""
         column = column_of(field)
         if self.type(field) == "jsonb":
             factor = f"CASE WHEN pg_column_compression({column}) IS NULL THEN 1 ELSE {_COMPRESSION} END"
@@ -78,17 +78,17 @@ class ColumnTypes:
 
 
 class Expression:
-    """Raises Unable."""
+    """The SQL for one document. Raises Unable if only Python can render it."""
 
     def __init__(self, document: Document, columns: ColumnTypes) -> None:
         self._columns = columns
         self._aliases = 0
-        #: Those on whose types it depends.
+        #: The fields on whose column types the SQL depends, as an ordered set.
         self.fields: dict[AnyField, None] = {}
         self.value(document.key.fields[0], document.model)
         #: The name and the SQL of each of the object's members.
         self.members = self._members(document.row, ROOT)
-        #: Conditions on the object's row: that it matches the filter, and that SQL covers its own values.
+        #: Two conditions on the object's row: that it matches the filter, and that SQL can render all of its values.
         self.matches = _matches(document.filter, ROOT)
         self.is_covered = " AND ".join(_covered(document.row, ROOT)) or "true"
         self._maskers = {mask.encode(): masker(mask) for mask in MASKS}
@@ -99,7 +99,7 @@ class Expression:
     def value(self, field: AnyField, model: type[models.Model], alias: str = ROOT) -> str:
         kind, form = self._type(field, model), form_of(stored_as(field))
         if not is_djangos(field) or (form is types.DATETIME and not settings.USE_TZ):
-            raise Unable  # Stored hashes of such documents are of Python's bytes.
+            raise Unable  # SQL could differ from Python's bytes here, and the stored hashes are of those.
         if holds_json(field) and kind == "jsonb":
             return column_of(field, alias)
         if form is None or kind not in form.sql:
@@ -126,7 +126,7 @@ class Expression:
         if field.attname not in row.masks:
             return value
         if form_of(stored_as(field)) in (None, types.FLOAT):
-            raise Unable  # Python spells these in another way.
+            raise Unable  # Python spells these values differently, so the masked result would differ.
         return _TO_MASK.format(mask=row.masks[field.attname], value=value)
 
     def _embedded(self, embed: Embed, owner: str) -> str:
@@ -168,7 +168,11 @@ class Expression:
         return " AND ".join([f"{pointer} = {link}", *typed])
 
     def _sides(self, join: Join, owner: str, alias: str, *, is_single: bool) -> tuple[str, str]:
-        """Each owner looks its rows up, so without an index Python's one join for the whole batch is far better."""
+        """SQL for the two sides of a join.
+
+        Raises Unable if the join has no index. Here each owner looks up its own rows, so without an index Python's
+        single join for the whole batch is far faster.
+        """
         kinds = self._type(join.link, join.owner), self._type(join.pointer, join.model)
         link, pointer = statements.comparable(*kinds, is_generic=join.is_generic)
         wanted = [join.pointer.column]
@@ -183,7 +187,7 @@ class Expression:
 
 
 def _ordering(embed: Children, alias: str) -> Iterator[str]:
-    """The ORM writes each term. One that is no column of the row takes a second look at it."""
+    """The ORDER BY terms, as the ORM compiles them. A term that is not a column of the row becomes a subquery."""
     compiler = outer_joined(embed.in_order(all_rows(embed.model)))
     _, terms, _ = compiler.pre_sql_setup()
     tables, values = compiler.get_from_clause()
@@ -213,17 +217,18 @@ def column_of(field: AnyField, alias: str = ROOT) -> str:
 
 
 def _covered(row: Row, alias: str) -> Iterator[str]:
+    """Conditions under which SQL renders the row's values as Python would."""
     for field in row.fields:
         if (form := form_of(stored_as(field))) and form.sql_covers:
             yield f"({form.sql_covers.format(column_of(field, alias))}) IS NOT FALSE"
 
 
 def _matches(given: Filter, alias: str) -> str:
-    """The ORM writes the condition, on a second look at the row."""
+    """The filter as a condition on `alias`. The ORM compiles it, in a subquery that finds the same row again."""
     if not given:
         return "true"
     rows = given.apply(all_rows(given.model)).extra(where=_same_row(given.model, alias))
-    # OFFSET keeps the planner from starting at the filter, and reading every row that matches for each batch.
+    # OFFSET 0 keeps the planner from starting at the filter, and so reading every matching row for each batch.
     return f"EXISTS ({_sql(*statement(rows.values(exchange_one=models.Value(1))))} OFFSET 0)"
 
 

@@ -1,9 +1,9 @@
-"""The text of a watch's trigger function.
+"""Builds the source of a watch's trigger function.
 
-The writer pays for each statement and each function call in it, so there are three ways, from the leanest to the
-most general: one key; an array of short keys; and a statement built at run time, for anything else.
+The writer pays for each statement and function call in it. So the function tries three paths, from the cheapest to the
+most general: one key; an array of short keys; and a statement built at run time for anything else.
 
-Only reads stand in a block that catches errors. A write there would take a transaction id each time.
+Blocks that catch errors contain only reads, since a write there would use up a transaction id each time.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _SHORT_KEY = 200
 _BYTES_PER_ROW = KEYS_PER_ROW * _SHORT_KEY
 _KEYS_IN_MEMORY = 500_000
 
-#: What the text of a key may depend on.
+#: The settings on which the text of a key may depend, with the values that we need.
 _STYLES = {
     "TimeZone": "UTC",
     "DateStyle": "ISO",
@@ -28,22 +28,23 @@ _STYLES = {
     "bytea_output": "hex",
     "extra_float_digits": "1",
 }
-# Types whose text depends on none of that. A short one's needs no escaping either.
+# Types whose text depends on none of those settings. The text of a short type needs no JSON escaping either.
 _SHORT_TYPES = {"smallint", "integer", "bigint", "uuid"}
 _PLAIN_TYPES = _SHORT_TYPES | {"text", "character varying"}
 
-# It runs as its owner, so it asks nothing of the writer. A plan made for a bulk write serves the small ones after it,
-# and must not have each of them compile code.
+# The function runs as its owner, so the writer needs no privileges. JIT is off because a plan made for a bulk write is
+# reused for small writes, each of which would then compile code.
 _OPTIONS = "RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off"
 
 _ID = "rpad(lpad(to_hex((date_part('epoch', clock_timestamp()) * 1e6)::bigint), 14, '0') || {}, 32, '0')::uuid"
 _NEW_ID = _ID.format("right(gen_random_uuid()::text, 12)")
-# Random bytes would be an eighth of the cost of one key. The transaction and its count of rows tell ids apart as well.
+# Random bytes would be an eighth of the cost of registering one key. A hash of the transaction's id and its count of
+# inserted rows keeps ids apart just as well.
 _CHEAP_ID = _ID.format(
     f"to_hex(hashint8extended(pg_stat_get_xact_tuples_inserted({{queue}}::regclass), txid_current()) & {2**56 - 1})"
 )
 
-# The options are repeated, so that comparing bodies finds a function whose options are outdated.
+# The body repeats the options in a comment, so that comparing bodies also finds outdated options.
 _BODY = """{version}
 /* {options} */
 #variable_conflict use_column
@@ -120,8 +121,8 @@ _MANY_OF_STATEMENT = """
 _ONE_UPDATED = "SELECT * INTO STRICT _key, _old_key FROM ({new}) AS new_key, ({old}) AS old_key"
 _MANY_UPDATED = "SELECT ARRAY({new}), ARRAY({old}) INTO _keys, _old_keys"
 
-# Any old and new row that are alike cancel out, so a wrong pairing could only register too much. A FULL JOIN is never
-# a nested loop, which a plan made for one row would otherwise keep for a million.
+# Old and new rows are paired by position, and equal pairs are dropped, so a wrong pairing can only register too much. A
+# FULL JOIN is never a nested loop, which a plan made for one row would otherwise keep using for a million.
 _MANY_CHANGED = """SELECT ARRAY(
                 SELECT key FROM (
                     SELECT DISTINCT unnest(ARRAY[old_row.key, new_row.key]) AS key
@@ -151,14 +152,14 @@ _ONE_OF_ROW = """
             _old_key := CASE TG_OP WHEN 'INSERT' THEN _key ELSE {old} END;
         END IF;"""
 
-# A virtual column reads as null here, so a row without a key is left to the general way.
+# A virtual column reads as null here, so a row without a key is left to the general path.
 _MANY_OF_ROW = """
         IF TG_OP <> 'TRUNCATE' AND {unchanged} THEN
             _keys := nullif(array_remove(ARRAY[{old}, {new}], NULL), '{{}}');
         END IF;"""
 
-# For TRUNCATE, long keys, very many rows, and a key column that was renamed or retyped. The functions that look for
-# the columns see past the writer's snapshot. Without a key to read, every object is registered.
+# The general path: for TRUNCATE, long keys, very many rows, and a key column that was renamed or retyped. It finds
+# columns with functions that see past the writer's snapshot. If the key cannot be read, every object is registered.
 _GENERAL = """
     BEGIN
         FOUND := {columns_exist};
@@ -190,7 +191,8 @@ CURRENT_NAME = """
             CASE WHEN has_column_privilege(_root, {0}::smallint, 'SELECT') IS NOT NULL
             THEN (pg_identify_object_as_address('pg_class'::regclass, _root, {0})).object_names[3] END"""
 
-# A short key counts as the longest short one, so one sum bounds both the keys and the bytes of a row.
+# Packs keys into queue rows. Each key counts as at least _SHORT_KEY bytes, so one running sum limits both the number of
+# keys and the bytes in a row.
 _PACKED = """
         SELECT array_to_json(array_agg(key))::text, count(*) FROM (
             SELECT key, sum(greatest(octet_length(key), {short})) OVER (ROWS UNBOUNDED PRECEDING) - 1 AS place
@@ -208,14 +210,17 @@ class WatchedColumn:
 
 @dataclass(frozen=True)
 class UpdateTest:
-    """The columns of which an update has to change one. If the table is no longer so, every update registers."""
+    """The columns of which an update must change one to register. Once the table changes, every update registers."""
 
     table: str
     columns: Sequence[WatchedColumn]
     last_position: int
 
     def image(self, row: str) -> str:
-        """Compared byte by byte, which works for any type and under any setting."""
+        """SQL for a record of these columns.
+
+        Records are compared byte by byte, which works for any type and setting.
+        """
         return f"ROW({', '.join(f'{row}.{Identifier(column.name).as_string()}' for column in self.columns)})"
 
     def has_no_new_column(self) -> str:
@@ -224,7 +229,7 @@ class UpdateTest:
 
 
 def options(columns: Sequence[WatchedColumn], *, is_styled: bool = False) -> str:
-    """For a key of these columns. `is_styled` says that other texts depend on settings."""
+    """The function's options for a key of these columns. `is_styled`: it also writes values that depend on settings."""
     styles = {} if _are_plain(columns) and not is_styled else _STYLES
     return " ".join([_OPTIONS, *(f"SET {name} = '{value}'" for name, value in styles.items())])
 
@@ -262,7 +267,7 @@ def register_all(watch: Watch, schema: str) -> str:
 
 
 def register(watch: Watch, schema: str, keys: str) -> str:
-    """`keys` is an array of texts, which may be empty."""
+    """An INSERT that registers `keys`, which is SQL for an array of texts. The array may be empty."""
     return (
         f"{_insert(schema)} SELECT {_NEW_ID}, {watch.source_id}, {literal(watch.via)}, array_to_json(listed), "
         f"cardinality(listed) FROM {keys} AS listed WHERE cardinality(listed) > 0"
@@ -280,7 +285,7 @@ def _insert(schema: str) -> str:
 def _insert_one(watch: Watch, columns: Sequence[WatchedColumn], queue: str) -> str:
     keys = """concat('["', _key, '"]')""" if _is_short(columns) else "json_build_array(_key)"
     row_id = _CHEAP_ID.format(queue=literal(queue))
-    # The column's default would convert the transaction's id twice.
+    # `xid` is given here because the column's default would convert the transaction's id twice.
     return (
         f"INSERT INTO {queue} (id, source_id, via, keys, size, xid) VALUES "
         f"({row_id}, {watch.source_id}, {literal(watch.via)}, {keys}, 1, txid_current())"
@@ -346,7 +351,7 @@ def _key(names: Sequence[str], *, plain: bool) -> str:
 
 
 def _unchanged(columns: Sequence[WatchedColumn], names: Sequence[str]) -> str:
-    """Costs nothing when it runs, but fails to compile once a plain column has another type."""
+    """An always-true condition that costs nothing to run, but fails to compile once a plain column changes its type."""
     if not _are_plain(columns):
         return "true"
     checks = (f"ARRAY[{name}] = NULL::{column.type}[]" for column, name in zip(columns, names, strict=True))

@@ -1,4 +1,4 @@
-"""From the wire form to PostgreSQL's text, by the type that a column really has."""
+"""Converts values from their wire form to PostgreSQL's input text, by the type that a column really has."""
 
 from typing import Any
 
@@ -25,20 +25,20 @@ _BOUNDS = {
 
 
 def member_type(column: str) -> str:
-    """That of an array's items or a range's bounds, or else the type itself."""
+    """The type of an array's items or of a range's bounds. For any other type, the type itself."""
     column = column.removesuffix("[]")
     return _BOUNDS.get(column.replace("multirange", "range"), column)
 
 
 def bound_form(column: str) -> types.Form | None:
-    """None for a type that is not a range."""
+    """The wire form of a range type's bounds. None for a type that is not a range."""
     return _FORMS[_BOUNDS[column]] if column in _BOUNDS else None
 
 
 def literal(column: str, value: Any, dimensions: int = 1) -> str:
-    """Raises ValueError, TypeError or ArithmeticError for what is not of this type.
+    """The value as input text for this column type. Raises ValueError, TypeError or ArithmeticError if it does not fit.
 
-    In an array of JSON, a list inside of `dimensions` others is an item.
+    In an array of JSON, lists nested deeper than `dimensions` are items and not further dimensions.
     """
     if column.endswith("[]"):
         if isinstance(value, str) and not postgres.types.get(column.removesuffix("[]")):

@@ -34,7 +34,7 @@ class _Timestamp(Loader):
 
 
 class _Instant(Loader):
-    """Gives what Django would, but does not trust the session's time zone to be Django's."""
+    """Loads a timestamptz as Django would, without assuming that the session's time zone is Django's."""
 
     def __init__(self, oid: int, context: Any = None) -> None:
         super().__init__(oid, context)
@@ -74,7 +74,7 @@ def register(adapters: AdaptersMap) -> None:
 
 
 def of_type(name: str) -> Callable[[Any], Any]:
-    """Loads PostgreSQL's text for a value of this type."""
+    """A function that loads PostgreSQL's text for a value of this type."""
     adapters = AdaptersMap(postgres.adapters)
     register(adapters)
     known = adapters.types.get(name)

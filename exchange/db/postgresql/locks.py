@@ -1,4 +1,4 @@
-"""Advisory locks belong to transactions here, not to sessions, so that they work through PgBouncer."""
+"""Advisory locks. They belong to transactions and not to sessions, so that they work through PgBouncer."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -14,25 +14,25 @@ from exchange.db.postgresql import session
 
 # A process that is frozen in one of our transactions must not keep its locks for ever.
 IDLE_LIMIT = "30s"
-# They end the lock within a minute of its machine vanishing.
+# With these settings, the server frees a process's lock within a minute of its machine vanishing.
 _KEEP_ALIVE = [f"SET LOCAL tcp_keepalives_{setting}" for setting in ("idle = 20", "interval = 10", "count = 3")]
 
 
 def lock_key(space: Space, number: int = 0) -> int:
-    """Apart from one another, and from the small numbers that hosts use."""
+    """An advisory lock key. The prefix keeps ours apart from the small numbers that hosts use."""
     return int.from_bytes(b"kb") << 48 | space << 40 | number
 
 
-# Shared, so that two who ask about a dead process do not take each other for it.
+# The test takes a shared lock, so that two processes which test a dead holder do not mistake each other for it.
 _IS_HELD = f"NOT pg_try_advisory_xact_lock_shared({lock_key(Space.PROCESS)} + {{}})"
-# The row lock lets a renewal pass, and makes a takeover wait. The process's lock is gone after a crash of the server,
-# which may have undone what the holder remembers.
+# FOR KEY SHARE allows a renewal, but makes a takeover wait. The process's lock is tested too: it is gone after a crash
+# of the server, which may have undone commits that the holder relies on.
 _HELD = f"SELECT 1 FROM exchange_lease WHERE id = %s AND {_IS_HELD.format('holder')} {{}} FOR KEY SHARE"
-# An error is the only way to keep the statements that were sent along from running.
+# Divides by zero if the lease is lost. Only an error stops the other statements of the same round trip.
 _FENCE = f"SELECT 1 / count(*) AS lease_is_held FROM ({_HELD}) AS lease"
 _FENCES = {False: Frequent(_FENCE.format("")), True: Frequent(_FENCE.format("AND cancelled_by IS NULL"))}
 _DIVISION_BY_ZERO = "22012"
-# The host's role may commit asynchronously. A stronger value, which waits for standbys, is kept.
+# The host's role may have synchronous_commit off. Any stronger value, such as one that waits for standbys, is kept.
 _FLUSHED = Frequent(
     "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'"
 )
@@ -50,7 +50,7 @@ class AdvisoryLocks(Locks):
     def hold(self, number: int) -> Iterator[None]:
         with closing(django_connections.create_connection(DEFAULT_DB_ALIAS)) as holder:
             holder.inc_thread_sharing()
-            # At this level an idle transaction has no snapshot, and holds no vacuum back.
+            # At read committed an idle transaction has no snapshot, and so does not hold vacuum back.
             settings = ["BEGIN ISOLATION LEVEL READ COMMITTED", *session.may_idle(holder), *_KEEP_ALIVE]
             settings.append("SET LOCAL application_name = 'kafkabus process'")
             session.execute(
@@ -96,7 +96,8 @@ class AdvisoryLocks(Locks):
         session.execute(connection, [*session.of_lease(lease_id), *session.may_idle(connection)])
 
     def end_sessions(self, lease_id: int) -> None:
-        with suppress(ProgrammingError):  # They belong to a role that this one may not end. Their writes stay fenced.
+        # Our role may not be allowed to end those sessions. Their writes are still fenced.
+        with suppress(ProgrammingError):
             session.send([(_END_SESSIONS, (session.application_name(lease_id),))])
 
 

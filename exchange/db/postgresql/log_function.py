@@ -1,11 +1,13 @@
-"""The text of a change log's trigger function.
+"""Builds the source of a change log's trigger function.
 
 It is a row trigger: transition tables do not say which old row became which new one, nor in what order one statement
-inserted, updated and deleted. It never fails the writer. While the table is not as it was at the installation, as in
-the middle of a migration, a slower way finds the columns by their positions. If even that fails, every object is
-registered, so that the topic still ends with the table's rows.
+inserted, updated and deleted.
 
-Only reads stand in a block that catches errors. A write there would take a transaction id each time.
+It never fails the writer. If the table has changed since the trigger was installed, as in the middle of a migration, a
+slower path finds the columns by their positions. If even that fails, every object is registered, so that the topic
+still ends with the table's rows.
+
+Blocks that catch errors contain only reads, since a write there would use up a transaction id each time.
 """
 
 import re
@@ -24,14 +26,15 @@ from exchange.mapping.fields import AnyField, form_of, has_json, stored_as
 
 CONTEXT = "exchange.context"
 
-#: Of both rows. PostgreSQL fails an insert of 1 GB, so for a larger change only the key is registered.
+#: The limit for the old and new row together. PostgreSQL fails an insert of 1 GB, so a larger change only registers its
+#: key.
 MAX_BYTES = 500_000_000
 
-# What they have in a stored row depends on no setting.
+# Types whose text in a stored row depends on no session setting.
 _STYLE_FREE = {*types.INTEGERS, *types.TEXTS, "uuid", "boolean", "numeric", "jsonb", "date", "timestamp with time zone"}
 
-# The writer holds the row's lock, so a later change of the row has a later position. The process and the clock
-# tell apart two changes that have one position.
+# An id starts with the WAL position. The writer holds the row's lock, so a later change of the row gets a later
+# position. The clock and the process id tell apart two changes at the same position.
 _ID = """encode(pg_lsn_send(pg_current_wal_insert_lsn()) || int8send(
             ((date_part('epoch', clock_timestamp()) * 1e6)::bigint << 28) | ((pg_backend_pid() & 16777215) << 4)
         ), 'hex')::uuid"""
@@ -143,8 +146,9 @@ _UNCOVERED = """
                     _layout := 0;
                 END IF;"""
 
-# `_names` has today's name of each column. One that is still there counts first, as a restore moves positions.
-# So a column that has given its name to a new one looks new itself, and `_excluded` keeps it from being stored.
+# The slow path. `_names` gets each column's current name: its old name if that still exists, since a restore moves
+# positions, and otherwise the name at its position. So a column whose name a new column has taken looks new itself, and
+# `_excluded` keeps it from being stored if it was excluded.
 _GENERAL = """
                 _layout := 0;
                 _old := CASE WHEN TG_OP <> 'INSERT' THEN to_jsonb(OLD) END;
@@ -169,7 +173,7 @@ _GENERAL_ROW = """
                     FROM jsonb_each(_{age}), array_position(_names, key) AS place
                 ) AS stored WHERE member IS NOT NULL;"""
 
-# A row that a truncate has fetched is a record without a type, whose columns a statement cannot name.
+# A row fetched for a truncate is an untyped record. It needs a cast before a statement can name its columns.
 _TYPED = "CASE TG_LEVEL WHEN 'ROW' THEN '($1).' ELSE '($1::text::' || TG_RELID::regclass || ').' END"
 
 _GENERAL_FILTER = """
@@ -180,7 +184,10 @@ _GENERAL_FILTER = """
 
 
 def row_trigger(watch: Watch) -> str:
-    """Triggers fire in the order of their names. Before the host's own, ours seldom logs a change out of turn."""
+    """Triggers fire in name order.
+
+    The underscore puts ours before the host's, so it seldom logs a change out of order.
+    """
     return f"_{watch.name}_row"
 
 
@@ -197,14 +204,17 @@ def condition(log: Log) -> str:
 
 
 def compared_as_text(log: Log, columns: Sequence[WatchedColumn]) -> list[str]:
-    """Columns whose operators are off the function's search path, so that it would compare them with case."""
+    """The filter's citext columns.
+
+    Their operators are off the function's search path, so it would compare them with case.
+    """
     caseless = (column.name for column in columns if column.type.rpartition(".")[2] in ("citext", "citext[]"))
     sql = condition(log)
     return [name for name in caseless if re.search(rf"{re.escape(Identifier(name).as_string())}(?!::text| IS )", sql)]
 
 
 def body(watch: Watch, schema: str, table: UpdateTest, *, has_truncate: bool) -> str:
-    """`table` has all of the columns. Without `has_truncate`, a truncate is logged as a delete of each row."""
+    """The function's body. `table` lists every column. Without `has_truncate`, a truncate is logged as row deletes."""
     log, known = watch.log, {column.name: column for column in table.columns}
     assert log
     values = [_value(field, known[str(field.column)]) for field, _name in log.members]
@@ -242,7 +252,7 @@ def body(watch: Watch, schema: str, table: UpdateTest, *, has_truncate: bool) ->
 
 
 def _key(watch: Watch, log: Log, known: dict[str, WatchedColumn], age: str) -> str:
-    """Null for a row that is outside the filter."""
+    """SQL for the key of the old or new row. It gives NULL for a row that does not match the filter."""
     key = function.key_text([_column(age, name) for name in watch.columns], [known[name] for name in watch.columns])
     if not log.condition:
         return key
@@ -251,14 +261,15 @@ def _key(watch: Watch, log: Log, known: dict[str, WatchedColumn], age: str) -> s
 
 
 def _value(field: AnyField, column: WatchedColumn) -> tuple[str, bool, str]:
-    """JSON of the column `{0}`, whether that is its wire form, and for which values it is."""
+    """SQL for the JSON of the column `{0}`, whether that is its wire form, and the condition under which it is."""
     form = form_of(stored_as(field))
     if has_json(field) and column.type in ("json", "jsonb"):
         is_null = IS_JSON_NULL if column.type == "jsonb" else "json_typeof({0}) = 'null'"
         sql = f"CASE WHEN {is_null} THEN {NEEDS_PYTHON_SQL}::text ELSE {{0}}::text END"
         return sql, column.type == "jsonb", f"({is_null}) IS NOT TRUE"
     if form is None or column.type not in form.sql:
-        is_text = form is types.TEXT and not column.type.endswith("]")  # As the driver reads a type of the host's own.
+        # The driver reads a type that the host has defined as text too.
+        is_text = form is types.TEXT and not column.type.endswith("]")
         sql = "CASE WHEN num_nulls({0}) = 0 THEN to_json(concat({0}))::text END" if is_text else "to_json({0})::text"
         return sql, False, ""
     sql = f"to_json({form.sql[column.type]})::text"

@@ -30,7 +30,7 @@ _HAS_STYLES = """
 SELECT starts_with(current_setting('DateStyle'), 'ISO') AND current_setting('IntervalStyle') = 'postgres'
     AND current_setting('extra_float_digits')::int > 0 AND current_setting('bytea_output') = 'hex'
 """
-# Equal values of these types have one canonical text.
+# For these types, equal values always have the same canonical text.
 _ONE_TEXT = (SMALL | {"numeric", "bytea"}) - {"real", "double precision", "interval"}
 
 
@@ -39,7 +39,7 @@ class Outdated(Exception):
 
 
 class PostgreSQLReader(ObjectReader):
-    """Each read raises Outdated if a column has changed."""
+    """Each read raises Outdated if a column has changed since the reader was created."""
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
@@ -115,7 +115,7 @@ class PostgreSQLReader(ObjectReader):
             raise Outdated
 
     def _type(self, field: AnyField) -> str:
-        """A missing column counts as text, and the statement's own error then names it."""
+        """The column's actual type. A missing column counts as text, so that the statement's own error names it."""
         oid = self._columns.get((quoted(field.model._meta.db_table), str(field.column)))
         return self._names[oid] if oid else "text"
 
@@ -132,7 +132,8 @@ class PostgreSQLReader(ObjectReader):
         for nulls, (places, *parts) in groups.items():
             used = [number for number, is_null in enumerate(nulls) if not is_null]
             names = "".join(f", part{number}" for number in used)
-            # In subqueries, which hide their length: the planner would rather read a whole table than probe it often.
+            # Subqueries hide the arrays' lengths. If the planner knew them, it might scan the table instead of the
+            # index.
             casts = "".join(f", (SELECT %s::{self._type(self.key.fields[n]).replace('%', '%%')}[])" for n in used)
             listed = (
                 f"exchange_wanted (place{names}) AS NOT MATERIALIZED (SELECT * FROM unnest((SELECT %s::int[]){casts}))"
@@ -142,13 +143,13 @@ class PostgreSQLReader(ObjectReader):
 
     def _equal(self, field: AnyField, column: str, wanted: str) -> str:
         kind = self._type(field).replace("%", "%%")
-        # The cast leaves a domain, and still lets an index serve.
+        # The cast turns a domain into its base type, and still lets the planner use an index.
         equal = f"{column}::{kind} = {wanted}"
         if kind in _ONE_TEXT:
             return equal
         if kind == "interval":  # To PostgreSQL a month equals 30 days.
             return f"{equal} AND date_trunc('month', {column}) = date_trunc('month', {wanted})"
-        # IS TRUE keeps the planner from taking it for a second join condition.
+        # IS TRUE keeps the planner from treating the text comparison as a second join condition.
         return f'{equal} AND ({column}::text COLLATE "C" = {wanted}::text) IS TRUE'
 
     def _tag(self, link: Any) -> Func:

@@ -1,3 +1,5 @@
+"""The export's SQL on PostgreSQL. Much of it is spelled oddly on purpose, to keep the planner on the right index."""
+
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -16,7 +18,7 @@ from exchange.db.outbox import (
 )
 from exchange.db.postgresql.session import send
 
-# It also changes at a restart, which costs one poll from the queue's beginning.
+# Identifies the server by its start time. A restart changes it too, which only costs one poll from the queue's start.
 _SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
 
 # A row's xmin changes with every update.
@@ -28,7 +30,8 @@ SELECT (SELECT xmin FROM exchange_cluster WHERE id = bus.cluster_id)::text,
 FROM exchange_bus AS bus WHERE id = %s
 """)
 
-# A TestCase's own transaction goes on writing, and no snapshot lists it as in progress.
+# A transaction that has written, as in a TestCase, gets no position: its own snapshot does not list it as in progress,
+# although it may add more rows.
 _POSITION = Frequent(f"""
 SELECT {_SERVER}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
        ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[],
@@ -44,14 +47,16 @@ SELECT id::text, keys, via, forced, attempts, xid, (date_part('epoch', created_a
 ) AS page WHERE before < {PAGE_BYTES}
 """
 _AFTER_ROW = _PAGE.format(start="(xid, id) > (%s, %s::uuid)")
-# Of the transactions that were in progress, only one that has since committed rows here holds the start back.
+# Reading starts at the position's xmax, or at the oldest transaction that was then in progress and has since committed
+# rows here. OFFSET 0 keeps that test one index probe for each transaction.
 SINCE_POSITION = f"""xid >= (
     SELECT CASE WHEN {_SERVER} = %s THEN coalesce(min(earlier), %s::bigint) ELSE 0 END
     FROM unnest(%s::bigint[]) AS earlier WHERE EXISTS (SELECT FROM {{rows}} AND xid = earlier OFFSET 0)
 )"""
 _AFTER_POSITION = Frequent(_PAGE.format(start=SINCE_POSITION.format(rows="exchange_queue WHERE source_id = %s")))
 
-# A plain equality would let the planner read all events of the bus by their index, the deleted ones too.
+# The coalesce() means "same bus". A plain equality would let the planner read all the bus's events by its index,
+# deleted ones included.
 _IS_DUE = EVENT_IS_DUE.format(same_bus="coalesce(ahead.bus_id - event.bus_id, 1) = 0", now="statement_timestamp()")
 _EVENTS = Frequent(
     EVENTS.format(is_due=_IS_DUE)
@@ -59,7 +64,7 @@ _EVENTS = Frequent(
     + SINCE_POSITION.format(rows="exchange_event WHERE coalesce(bus_id, 0) = %s")
 )
 
-# Each span of transactions is one probe of an index. OFFSET keeps the planner from reading the queue in any other way.
+# Each range of transaction ids takes one index probe. OFFSET 0 keeps the planner from reading the queue any other way.
 _WAITING_BUSES = Frequent(f"""
 SELECT id FROM (
     SELECT id, coalesce(%s::json -> id::text,
@@ -91,7 +96,7 @@ INSERT INTO exchange_messagehash (source_id, key, digest)
 SELECT %s::bigint, key, substring(%s::bytea FROM n::int * 32 - 31 FOR 32)
 FROM json_array_elements_text(%s::json) WITH ORDINALITY AS listed (key, n)
 """)
-# This takes half as long again, even where nothing conflicts.
+# ON CONFLICT takes half as long again, even if nothing conflicts.
 _STORE_HASHES = Frequent(f"""{_ADD_HASHES}
 ON CONFLICT (source_id, key) DO UPDATE SET digest = excluded.digest, created_at = excluded.created_at
 """)
@@ -106,7 +111,7 @@ FROM jsonb_array_elements(%s::jsonb) AS r
 
 
 class PostgreSQLOutbox(Outbox):
-    # In subqueries, so that the planner does not weigh each value.
+    # The lists are in subqueries, so that the planner does not estimate each value.
     ANY_ROW_ID = "= ANY((SELECT %s::text)::uuid[])"
     ANY_ID = "= ANY(translate(%s, '[]', '{}')::bigint[])"
     ANY_TEXT = "= ANY(ARRAY(SELECT json_array_elements_text(%s::json)))"
@@ -134,7 +139,8 @@ class PostgreSQLOutbox(Outbox):
 
     def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
         if span := _span(keys):
-            # One scan costs a fraction of a probe for each key, unless longer keys lie in between.
+            # One range scan costs a fraction of a probe for each key. If many longer keys sort in between, we fall
+            # back.
             [rows] = send([(_HASHES_BETWEEN, (since, source_id, *span, _SPARSEST * len(keys)))])
             if len(rows) < _SPARSEST * len(keys):
                 wanted = set(keys) if rows else ()
@@ -142,7 +148,7 @@ class PostgreSQLOutbox(Outbox):
         return dict(send([(Frequent(f"{_HASHES} {self.ANY_TEXT}"), (since, source_id, json(keys)))])[0])
 
     def store_hashes(self, source_id: int, digests: Mapping[str, bytes], *, are_new: bool) -> list[Statement]:
-        keys = sorted(digests)  # Two threads that meet on some keys then cannot deadlock.
+        keys = sorted(digests)  # Sorted, so that two threads with some keys in common cannot deadlock.
         sql = _ADD_HASHES if are_new else _STORE_HASHES
         return [(sql, (source_id, b"".join(map(digests.__getitem__, keys)), json(keys)))]
 
@@ -154,7 +160,10 @@ class PostgreSQLOutbox(Outbox):
 
 
 def _span(keys: list[str]) -> tuple[str, str] | None:
-    """The ends of many neighbouring numbers of one length, as a bulk write gives. Any collation sorts those alike."""
+    """The lowest and highest key, if the keys are many nearby numbers of one length.
+
+    Every collation sorts those alike.
+    """
     joined = "".join(keys) if len(keys) >= _FEWEST_FOR_A_SPAN else ""
     if not (joined.isascii() and joined.isdigit() and len(set(map(len, keys))) == 1):
         return None
@@ -163,6 +172,7 @@ def _span(keys: list[str]) -> tuple[str, str] | None:
 
 
 def since(position: Position | None) -> tuple[str, int, str]:
+    """The first three parameters of SINCE_POSITION."""
     return (position.server, position.xmax, _array(position.in_progress)) if position else ("", 0, "{}")
 
 

@@ -1,4 +1,4 @@
-"""Prepared statements, on a worker's own connections. Behind PgBouncer a session is not ours, so there are none."""
+"""Prepares frequent statements on a worker's pooled connections, except behind PgBouncer, which shares sessions."""
 
 from functools import lru_cache
 from hashlib import sha256
@@ -10,17 +10,18 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from exchange.db.compiled import Frequent
 from exchange.db.pool import Pooled
 
-# For each connection of psycopg: the names that it has, or None where it cannot have any.
+# For each psycopg connection, the names of its prepared statements. None if it cannot have any.
 _names: WeakKeyDictionary[Any, set[str] | None] = WeakKeyDictionary()
 
 
 def call(connection: BaseDatabaseWrapper, sql: str) -> str:
-    """SQL with the same parameters and the same effect."""
+    """An EXECUTE of the prepared statement, or else `sql` itself. Both take the same parameters."""
     if not (isinstance(sql, Frequent) and isinstance(connection, Pooled)):
         return sql
     raw = connection.connection
     if raw not in _names:
-        # A pooler makes up the process id that it tells its client. psycopg's own preparing would drop our statements.
+        # A pooler gives its client a made-up process id, which reveals it. And if psycopg prepares statements itself,
+        # it would deallocate ours.
         is_ours = raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid
         _names[raw] = set() if is_ours and raw.prepare_threshold is None else None
     if (names := _names[raw]) is None:
@@ -33,7 +34,7 @@ def call(connection: BaseDatabaseWrapper, sql: str) -> str:
 
 
 def give_up(connection: BaseDatabaseWrapper) -> None:
-    """For a connection on which a handler has run DEALLOCATE."""
+    """Stop using prepared statements on a connection, after a handler has run DEALLOCATE on it."""
     _names[connection.connection] = None
 
 

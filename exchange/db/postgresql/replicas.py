@@ -1,4 +1,4 @@
-"""What writing a replica needs to know of the host's tables, and to say to them."""
+"""PostgreSQL's SQL for writing a replica: constraints, column types and sequences of the host's tables."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -43,7 +43,7 @@ def constraints(model: type[Model]) -> Constraints:
 
 
 def column_type(field: AnyField) -> str:
-    """A domain shows as its base type."""
+    """The column's actual type. A domain shows as its base type."""
     [oid] = _types(field.model, [columns_of(field.model, [field.name])])
     return type_names([oid])[oid]
 
@@ -66,7 +66,7 @@ def _types(model: type[Model], expressions: Sequence[str]) -> list[int]:
 
 
 def overriding_identities(model: type[Model], fields: Sequence[AnyField]) -> AbstractContextManager[None]:
-    """Django has no way to say this."""
+    """Add OVERRIDING SYSTEM VALUE to Django's INSERT, which has no option for it."""
     names = columns_of(model, [field.name for field in fields]).replace("%", "%%")
     start = f"INSERT INTO {connection.ops.quote_name(model._meta.db_table)} ({names})"
 

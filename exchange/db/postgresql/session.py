@@ -1,4 +1,4 @@
-"""What our transactions set for themselves, whatever the host's role has, and many statements in one round trip."""
+"""The settings of our transactions, which override the host role's, and running many statements in one round trip."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +12,12 @@ from exchange.db import connections
 from exchange.db.compiled import Statement
 from exchange.db.postgresql import prepared
 
-# At a stricter level our transactions would fail one another, and take part in aborting the host's.
+# At a stricter level our transactions would fail one another, and could cause the host's to be aborted.
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 # Each of our statements does a bounded amount of work, and this is far more than any needs.
 STATEMENT_TIMEOUT = "SET LOCAL statement_timeout = '10min'"
-# Until a vacuum, a busy queue is mostly dead rows, and its statistics are always stale. Only a plain index scan
-# marks dead entries, and skips them from then on.
+# Until a vacuum, a busy queue is mostly dead rows, and its statistics are always stale. Only a plain index scan marks
+# dead index entries, so that later scans skip them.
 INDEXES_ONLY = (
     "SET LOCAL enable_seqscan = off",
     "SET LOCAL enable_bitmapscan = off",
@@ -38,7 +38,7 @@ def application_name(lease_id: int) -> str:
 
 
 def of_lease(lease_id: int | None) -> list[str]:
-    """It shows in pg_stat_activity, also behind PgBouncer."""
+    """Name the transaction after its lease. The name shows in pg_stat_activity, even behind PgBouncer."""
     return [f"SET LOCAL application_name = '{application_name(lease_id)}'"] if lease_id else []
 
 
@@ -48,12 +48,15 @@ def execute(
     statements: Sequence[Statement] = (),
     after: Sequence[str] = (),
 ) -> list[list[Any]]:
-    """Gives the rows of each of `statements`. Outside a transaction they all make up one, which settings last for."""
+    """Run everything in one round trip, and return the rows of each of `statements`.
+
+    Outside a transaction, PostgreSQL runs them as one, so SET LOCAL in `before` applies to them all.
+    """
     connection.ensure_connection()
     connection.validate_no_broken_transaction()
     results = []
     with connection.wrap_database_errors, ClientCursor(connection.connection) as cursor:
-        # This cursor spells the parameters out, and only so can statements be sent together.
+        # ClientCursor puts the parameters into the text, which is the only way to send several statements together.
         script = ";".join([*before, *(prepared.call(connection, sql) for sql, _ in statements), *after])
         try:
             cursor.execute(script, [value for _, parameters in statements for value in parameters])
@@ -67,7 +70,7 @@ def execute(
 
 
 def send(statements: Sequence[Statement], settings: Sequence[str] = ()) -> list[list[Any]]:
-    """On our own tables, in a transaction of their own. Inside the caller's, they do without the settings."""
+    """Run statements on our tables in their own transaction. Inside the caller's, our settings are not applied."""
     connection = connections.current()
     if connection.get_autocommit():
         return execute(connection, [READ_COMMITTED, STATEMENT_TIMEOUT, *INDEXES_ONLY, *settings], statements)

@@ -1,3 +1,5 @@
+"""Snapshots on PostgreSQL: repeatable read transactions that other connections can join."""
+
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,14 +17,14 @@ _REPEATABLE_READ = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 _READING = (
     "SET TRANSACTION READ ONLY",
     session.STATEMENT_TIMEOUT,
-    # An error, instead of rows that are hidden without a word and would pass for deleted.
+    # Fail instead of silently hiding rows, which would pass for deleted.
     "SET LOCAL row_security = off",
     "SET LOCAL extra_float_digits = 1",
     "SET LOCAL jit = off",
 )
 
-# pg_class is read in the snapshot and pg_relation_filenode() outside it. The locks name every table that
-# the block has read, a hook's too, and keep it from being rewritten until the block ends.
+# Finds a rewritten table: pg_class is read in the snapshot, and pg_relation_filenode() outside it. Our locks name every
+# table that the block or a hook has read, and keep it from being rewritten until the block ends.
 _REWRITTEN = """
 SELECT held.relation::regclass::text
 FROM pg_locks AS held LEFT JOIN pg_class AS seen ON seen.oid = held.relation
@@ -31,12 +33,12 @@ WHERE held.pid = pg_backend_pid() AND held.locktype = 'relation' AND held.relati
 LIMIT 1
 """
 
-# Going back to it frees the locks on tables, so that a migration waits for one batch and not for the whole run.
+# Rolling back to this savepoint releases the locks on tables, so a migration waits for one batch and not the whole run.
 _SAVE, _RESTORE = "SAVEPOINT exchange_snapshot", "ROLLBACK TO exchange_snapshot"
 
 
 class JoinedSnapshot(Snapshot):
-    """Each read is a transaction on the thread's own connection. Without a name, it sees the present."""
+    """Each read is a transaction on the thread's own connection. Without a name, it sees the current data."""
 
     def __init__(self, name: str | None, lease_id: int | None) -> None:
         self._name = name
@@ -95,10 +97,11 @@ class HeldSnapshot(JoinedSnapshot):
     def query(self, *statements: Statement) -> list[list[Any]]:
         opening = []
         if not self._is_open:
-            connections.release()  # Whoever waits for a second connection must not hold the first.
+            # A thread that waits for a second connection must not hold one, or the pool could deadlock.
+            connections.release()
             self._is_open = True
             self._connection.ensure_connection()
-            # Only Django is told: the driver's own BEGIN would take a round trip.
+            # Turn autocommit off only in Django. In the driver, it would send its own BEGIN in an extra round trip.
             self._connection.autocommit = False
             opening = ["BEGIN ISOLATION LEVEL REPEATABLE READ", *self._settings(self._connection), _SAVE]
         with self._one_reader:
@@ -121,5 +124,5 @@ class HeldSnapshot(JoinedSnapshot):
         except Error:
             connection.close()
         connections.release(connection)
-        for _savepoints, callback, robust in callbacks:  # A hook has left them.
+        for _savepoints, callback, robust in callbacks:  # A hook called on_commit() while it read in the snapshot.
             transaction.on_commit(callback, robust=robust)

@@ -1,4 +1,4 @@
-"""What the readers of documents and of objects share: statements that may fail, and the columns' real types."""
+"""Shared by `documents` and `objects`: running statements that may fail, and finding the columns' real types."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,8 +22,8 @@ MEASURABLE = {"text", "character varying", "bpchar", "bytea"}
 #: The alias of the object's own row. A filter's subquery would hide it behind a table of the same name.
 ROOT = "exchange_0"
 
-# The place of the first object that takes the total over the limit. Rows are sorted before they are measured,
-# and the scan ends there, so that a large value is unpacked only if it is about to be read.
+# Selects the index of the first object that takes the total size over the limit. OFFSET 0 has the rows sorted before
+# they are measured, and the scan ends at that object, so a large value is unpacked only if it is about to be read.
 FIRST_OVER = f"""(
 SELECT exchange_place FROM (
     SELECT exchange_place, sum({{size}}) OVER (ROWS UNBOUNDED PRECEDING) AS total
@@ -36,9 +36,9 @@ SELECT exchange_place FROM (
 def attempt(
     statement: str, parameters: Sequence[Any] | None = None, *, exact: bool = False
 ) -> Iterator[ClientCursor[Any]]:
-    """Runs statements in a savepoint, in one round trip. Gives a cursor at the first one's result.
+    """Run statements in a savepoint, in one round trip. Yields a cursor at the first statement's result.
 
-    With `exact`, the cursor can load every date, time and duration.
+    With `exact`, the cursor uses our loaders, which can load every date, time and duration.
     """
     database = connections[DEFAULT_DB_ALIAS]
     database.validate_no_broken_transaction()
@@ -57,7 +57,7 @@ def attempt(
 
 
 def array(texts: Sequence[object]) -> str:
-    """As PostgreSQL reads an array of any type. Raises DataError for a text that it cannot hold."""
+    """An array literal that can be cast to any type. Raises DataError for a text that PostgreSQL cannot store."""
     with suppress(orjson.JSONEncodeError):  # A lone surrogate.
         listed = orjson.dumps(texts).decode()[1:-1]
         if "\\" in listed:
@@ -68,23 +68,26 @@ def array(texts: Sequence[object]) -> str:
 
 
 def comparable(link: str, pointer: str, *, is_generic: bool) -> tuple[str, str]:
-    """For the two columns of a join, which have these types, templates that leave the pointer's index usable."""
+    """SQL templates that make a join's two column types comparable, and keep the index on `pointer` usable."""
     texts = (*TEXTS, "bpchar")
     if is_generic and link != pointer and not {link, pointer} <= {*INTEGERS}:
         if link in texts and pointer in INTEGERS:
             return "substring({0} FROM '^-?[0-9]{{1,18}}$')::bigint", "{0}"
         return '({0})::text COLLATE "default"', "{0}::text"
-    # The default gives way to the other side's collation, which its index has. Any other would conflict with it.
+    # The default collation yields to the other side's, which its index uses. Any other collation would conflict.
     return '{0} COLLATE "default"' if link in texts else "{0}", "{0}"
 
 
 def describing(tables: Iterable[str]) -> str:
-    """Asks the tables, not the catalogue, which a snapshot shows as it was. That also keeps them from changing."""
+    """Statements that reveal the tables' column types, and lock the tables against changes.
+
+    The catalogue would not do, since a snapshot shows it as it was.
+    """
     return ";".join(f"SELECT * FROM {table} LIMIT 0" for table in tables)
 
 
 def described(cursor: Any, tables: Iterable[str]) -> dict[tuple[str, str], int]:
-    """Takes the results of `describing`: the type of each table's columns. A domain shows as its base type."""
+    """Read the results of `describing`: the type oid by table and column. A domain shows as its base type."""
     found: dict[tuple[str, str], int] = {}
     for table in tables:
         result = cursor.pgresult

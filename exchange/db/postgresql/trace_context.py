@@ -11,14 +11,14 @@ from exchange.models.outgoing import TRACE_SETTING
 
 
 def can_join(cursor: CursorWrapper, parameters: Any) -> bool:
-    """Only a cursor that spells its parameters out can send several statements together."""
+    """Whether the setting can share the statement's round trip, which needs a cursor with client-side binding."""
     is_positional = parameters is None or isinstance(parameters, list | tuple)
     return is_positional and isinstance(cursor.cursor, ClientCursor) and not cursor.connection.pgconn.pipeline_status
 
 
 @contextmanager
 def joined(text: str, cursor: CursorWrapper) -> Iterator[None]:
-    """It stands in for the driver's cursor, so that Django's other execute wrappers see the statement as it was."""
+    """Wrap the driver's cursor for the block, so that Django's other execute wrappers see the statement unchanged."""
     own = cursor.cursor
     cursor.cursor = _Joining(own, text)
     try:
@@ -36,7 +36,8 @@ class _Joining:
         return getattr(self._cursor, name)
 
     def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> ClientCursor[Any]:
-        # In autocommit the three make up one transaction. The statement may end in a comment.
+        # In autocommit the three statements form one transaction. The newline ends a trailing comment in the host's
+        # SQL.
         statement = sql.replace("%", "%%") if parameters is None else sql
         script = f"SET LOCAL {TRACE_SETTING} = %s; {statement}\n; SET LOCAL {TRACE_SETTING} = ''"
         self._cursor.execute(script, (self._text, *(parameters or ())))

@@ -23,7 +23,7 @@ _STATEMENT_TRIGGERS = {
     "update": "AFTER UPDATE ON {} REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows",
     "delete": "AFTER DELETE ON {} REFERENCING OLD TABLE AS old_rows",
 }
-# Only row triggers pass to partitions, future ones included, and see a write that names the table's parent.
+# Only row triggers are inherited by partitions, future ones included, and see a write that names the parent table.
 _ROW = "AFTER INSERT OR UPDATE OR DELETE ON {} FOR EACH ROW"
 _TRUNCATE, _AFTER_TRUNCATE = "BEFORE TRUNCATE ON {}", "AFTER TRUNCATE ON {}"
 
@@ -59,7 +59,7 @@ WHERE p.proname = %s AND p.pronamespace = {_SCHEMA}
 
 @dataclass(frozen=True)
 class _Plan:
-    """What a watch needs, beside what is there. Triggers are keyed by table and name."""
+    """What a watch needs, compared with what is installed. Triggers are keyed by table and name."""
 
     function: str
     options: str
@@ -86,7 +86,7 @@ class PostgreSQLTriggers(Triggers):
         plan = _plan(watch)
         if plan is None:
             return Fault.NO_TABLE
-        # An earlier release's function fails the writer on such a column, so that one is still replaced.
+        # An earlier release's function fails the writer on a virtual column, so an outdated function is still replaced.
         if plan.reads_virtual_column and plan.installed_body in (None, plan.body):
             return Fault.VIRTUAL_COLUMN
         # A new partition lacks only its TRUNCATE trigger, and has missed no row.
@@ -112,7 +112,7 @@ class PostgreSQLTriggers(Triggers):
         for table, name in plan.stray:
             _drop(table, name)
         for (table, name), event in plan.missing.items():
-            # Under the caller's repeatable read, the plan may not have seen one that exists.
+            # OR REPLACE, because under the caller's repeatable read the plan may have missed an existing trigger.
             definition = f"{name} {event.format(table)} EXECUTE FUNCTION {plan.function}"
             altering.execute_on(table, f"CREATE OR REPLACE TRIGGER {definition}")
         for table, name in (*plan.missing, *plan.not_always):
@@ -203,7 +203,8 @@ def _plan(watch: Watch) -> _Plan | None:
     by_row = bool(partitions or has_parent or watch.log)
     if watch.log:
         wanted = {(table, log_function.row_trigger(watch)): _ROW}
-        # TRUNCATE ONLY would leave the heirs' rows. A partition may be truncated alone, and so logs its deletes.
+        # With child tables there is no truncate event, since TRUNCATE ONLY would leave their rows. A partition may be
+        # truncated alone, and so logs a delete for each row.
         wanted |= {} if heirs else {(table, f"{watch.name}_after_truncate"): _AFTER_TRUNCATE}
         options = log_function.options(watch, compared)
         body = log_function.body(watch, schema, comparison, has_truncate=not (partitions or heirs))
@@ -214,7 +215,7 @@ def _plan(watch: Watch) -> _Plan | None:
         can_compare = watch.ignored is not None and not any(column.is_virtual for column in compared)
         options = function.options(columns)
         body = function.body(watch, schema, columns, comparison if can_compare else None, by_row=by_row)
-    # A statement trigger sees the rows of the table's heirs too, but a row trigger does not.
+    # A statement trigger also sees the rows of inheriting tables, but a row trigger does not.
     heirs = heirs if by_row else []
     wanted |= {(heir, f"{watch.name}_heir"): _ROW for heir in heirs}
     wanted |= {(part, f"{watch.name}_truncate"): _TRUNCATE for part in partitions or [table, *heirs]}
@@ -238,11 +239,11 @@ def _drop(table: str, name: str) -> None:
 
 
 def _enable_always(table: str, name: str) -> None:
-    """So that session_replication_role=replica does not skip the trigger."""
+    """Enable the trigger ALWAYS, so that session_replication_role=replica does not skip it."""
     try:
         with transaction.atomic():
             altering.execute_on(table, f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")
     except OperationalError as error:
-        # This transaction has deferred checks on the table, as in loaddata. The next mend finishes the job.
+        # This transaction has deferred checks on the table, as in loaddata. The next repair finishes the job.
         if not isinstance(error.__cause__, errors.ObjectInUse):
             raise

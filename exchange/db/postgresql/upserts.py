@@ -1,4 +1,4 @@
-"""Has PostgreSQL read rows from one JSON text, which costs Python far less than Django's parameters."""
+"""Upserts rows that PostgreSQL reads from one JSON text, which costs Python far less than Django's parameters."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from exchange.db.postgresql.copying import types_of
 from exchange.formats.temporal import RawValue
 from exchange.mapping.fields import AnyField, is_djangos, stored_as
 
-# Their values have one text, which PostgreSQL reads as it would read the parameter.
+# Fields whose values PostgreSQL reads from JSON text exactly as it would read Django's parameter.
 _PLAIN = (
     *(models.IntegerField, models.DecimalField, models.BooleanField),
     *(models.CharField, models.TextField, models.UUIDField, models.DateField),

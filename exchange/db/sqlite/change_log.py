@@ -1,3 +1,5 @@
+"""The change log on SQLite."""
+
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from exchange.mapping.fields import AnyField
 
 _ID = " || '-' || ".join(f"substr(id, {start}, {size})" for start, size in ((1, 8), (9, 4), (13, 4), (17, 4), (21, 12)))
 
-# Rows are numbered as they are written. The plus keeps SQLite from using the source's index and then sorting.
+# The rowid gives the order of writing. The unary plus keeps SQLite from using the source's index and then sorting.
 _LISTING = f"""
 SELECT {_ID}, coalesce(length(old_row), 0) + coalesce(length(new_row), 0), false
 FROM exchange_change WHERE +source_id = %s AND state = '' ORDER BY rowid
@@ -28,7 +30,7 @@ FROM exchange_change WHERE id {SQLiteOutbox.ANY_ROW_ID}
 
 
 class SQLiteChangeLog(ChangeLog):
-    """One writer at a time, whose newest trigger fires first: no change is logged out of turn."""
+    """No change is logged out of order here: there is one writer at a time, and our trigger fires before the host's."""
 
     ANY_ID = SQLiteOutbox.ANY_ROW_ID
 

@@ -1,4 +1,4 @@
-"""One machine, by the simplest means."""
+"""The `Database` interface on SQLite, which serves one machine by the simplest means."""
 
 import datetime as dt
 import sqlite3
@@ -23,7 +23,7 @@ from exchange.db.sqlite.triggers import SQLiteTriggers
 
 
 class _Present(Snapshot):
-    """A transaction that reads for a whole run would keep writers out, unless the host has turned WAL on."""
+    """Not a real snapshot: each read sees the current data. A long read would block writers, unless WAL is on."""
 
     @contextmanager
     def reading(self, *, is_last: bool = False) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""SQLite has one writer at a time, so a transaction that writes is a turn and a fence already."""
+"""Locks on SQLite. It has one writer at a time, so any write transaction already serves as a turn and a fence."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ class _Adopted(NamedTuple):
 
 
 class FileLocks(Locks):
-    """An empty SQLite file is a lock that works on every system and ends with its process."""
+    """A process's lock is an empty SQLite file, which works on every system and is released when the process ends."""
 
     leases_expire = False
 
@@ -80,7 +80,10 @@ class FileLocks(Locks):
             self._adopted[connections.current()] = _Adopted(lease_id, connection.atomic_blocks[0])
 
     def end_sessions(self, lease_id: int) -> None:
-        """Only this process's can be reached. Closing a connection that another thread uses could crash Python."""
+        """Reaches only this process's connections.
+
+        It rolls back, as closing another thread's connection could crash Python.
+        """
         with self._guard:
             for other, adopted in self._adopted.items():
                 if adopted.lease_id == lease_id and adopted.outermost_block in other.atomic_blocks:
@@ -88,16 +91,16 @@ class FileLocks(Locks):
 
     def was_ended(self) -> bool:
         """Whether `end_sessions` has left this thread's connection read-only."""
-        with self._guard:  # An interrupted query returns before that is done.
+        with self._guard:  # An interrupted query returns before `end_sessions` has finished, so wait for that.
             return bool(fetch("PRAGMA query_only")[0][0])
 
 
 def _roll_back(raw: sqlite3.Connection) -> None:
-    # Only if a query keeps the connection busy: with a cursor merely open, an interrupt would fail our statements too.
+    # Interrupt only if a query keeps the connection busy. If a cursor is merely open, it would fail our statements too.
     interrupting = threading.Timer(1, raw.interrupt)
     interrupting.start()
     try:
-        # Or what the handler writes when it wakes would be committed statement by statement.
+        # Otherwise what the handler writes when it wakes up would be committed statement by statement.
         raw.execute("PRAGMA query_only = ON")
     finally:
         interrupting.cancel()
@@ -107,7 +110,7 @@ def _roll_back(raw: sqlite3.Connection) -> None:
 @contextmanager
 def writing() -> Iterator[None]:
     with transaction.atomic():
-        # Waits for the write lock now: a transaction that has read already is refused instead.
+        # Take the write lock now, when we can wait for it. SQLite refuses it to a transaction that has already read.
         execute("DELETE FROM exchange_lease WHERE false")
         yield
 

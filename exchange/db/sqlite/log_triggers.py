@@ -1,4 +1,7 @@
-"""What a change log's triggers do. A stored row has SQLite's own values, which Django's converters take."""
+"""Builds the bodies of a change log's triggers.
+
+A stored row has SQLite's raw values, which Django's converters accept.
+"""
 
 import re
 from collections.abc import Callable
@@ -25,7 +28,7 @@ WHEN 'real' THEN '{{"real":"' || quote({0}) || '"}}' ELSE json_quote({0}) END"""
 
 
 def body(watch: Watch, event: str, new_id: str, key: Callable[[str], str]) -> str:
-    """`key` gives the key's text of OLD or NEW."""
+    """The trigger's statements for one event. `key` gives SQL for the key's text of OLD or NEW."""
     log = watch.log
     assert log
     old, new = (
@@ -46,7 +49,7 @@ def body(watch: Watch, event: str, new_id: str, key: Callable[[str], str]) -> st
 
 
 def foreign_function(log: Log) -> str:
-    """One that the filter needs and other clients of the file lack, or nothing."""
+    """The name of an SQL function that the filter needs but only Django's connections have. Empty if there is none."""
     found = log.condition and _DJANGOS_FUNCTION.search(_TEXT.sub("", log.condition[0]))
     return found[1] if found else ""
 
@@ -60,7 +63,7 @@ def _row(log: Log, row: str) -> str:
 
 
 def _joined(parts: list[str], operator: str) -> str:
-    """In halves, or a wide table would exceed the depth that an expression may have."""
+    """Join the parts as a balanced tree, or a wide table would exceed SQLite's limit on an expression's depth."""
     if not (middle := len(parts) // 2):
         return parts[0]
     return f"({_joined(parts[:middle], operator)} {operator} {_joined(parts[middle:], operator)})"
@@ -75,7 +78,7 @@ def _matches(log: Log, row: str) -> str:
 
 
 def _comparable(row: str, field: AnyField) -> str:
-    """Django gives a decimal as text, and a trigger's row has no affinity that would convert it."""
+    """The column, cast if it is a decimal: Django passes those as text, and OLD and NEW have no affinity to convert it."""
     column = _column(row, field.column)
     return f"CAST({column} AS numeric)" if isinstance(stored_as(field), models.DecimalField) else column
 

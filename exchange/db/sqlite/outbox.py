@@ -1,3 +1,5 @@
+"""The export's SQL on SQLite."""
+
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,7 +18,7 @@ _VERSION = (
     "SELECT *, %s FROM exchange_installation",
 )
 
-# Rows are numbered as they are written. The plus keeps SQLite from using the source's index and then sorting.
+# The rowid gives the order of writing. The unary plus keeps SQLite from using the source's index and then sorting.
 _PAGE = f"""
 SELECT id, keys, via, forced, attempts, place, CAST((julianday(created_at) - 2440587.5) * 86400000 AS integer) FROM (
     SELECT *, sum(length(keys)) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) - length(keys) AS earlier FROM (
@@ -45,10 +47,10 @@ ON CONFLICT (source_id, key) DO UPDATE SET digest = excluded.digest, created_at 
 
 
 class SQLiteOutbox(Outbox):
-    """A deleted row is gone at once here, so there are no positions."""
+    """SQLite keeps no dead rows for a poll to skip, so it needs no positions."""
 
     ANY_ROW_ID = ANY_ID = ANY_TEXT = "IN (SELECT value FROM json_each(%s))"
-    TEXTS = "json_each(%s) WHERE true"  # Or ON CONFLICT would read as a join's ON.
+    TEXTS = "json_each(%s) WHERE true"  # Without the WHERE, SQLite would read ON CONFLICT as a join's ON.
     KEY_START = "substr(key, 1, 100)"
     MICROSECONDS = "CAST((julianday('now') - 2440587.5) * 86400000000 AS integer)"
 

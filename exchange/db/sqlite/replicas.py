@@ -19,7 +19,8 @@ AND (reference.on_delete <> 'NO ACTION' OR other.sql NOT LIKE '%%INITIALLY DEFER
 def constraints(model: type[Model]) -> Constraints:
     table = [model._meta.db_table]
     columns = fetch("SELECT name, pk FROM pragma_table_xinfo(%s)", table)
-    primary = [name for name, place in columns if place]  # An integer one has no index.
+    # An integer primary key has no index, so UNIQUE does not list it.
+    primary = [name for name, place in columns if place]
     foreign_keys = [name for (name,) in fetch('SELECT "from" FROM pragma_foreign_key_list(%s)', table)]
     return Constraints(
         columns=[name for name, _place in columns],

@@ -15,18 +15,19 @@ from exchange.db.sqlite import log_triggers, trace_context
 
 _EVENTS = {"insert": ["NEW"], "update": ["OLD", "NEW"], "delete": ["OLD"]}
 _EVERY_BUS = 0
-# SQLite has one writer at a time, so a row that lives inside one transaction mutes only that one.
+# SQLite has one writer at a time, so a row that exists only inside one transaction mutes only that transaction.
 _CREATE_MUTED = "CREATE TABLE IF NOT EXISTS exchange_muted (bus_id integer NOT NULL)"
 _CREATE_CONTEXT = "CREATE TABLE IF NOT EXISTS exchange_context (text text NOT NULL)"
-# A row in that table needs a transaction, which cannot end while the rows of a RETURNING are unread.
-# A temporary trigger needs none, and other clients of the file do not see it.
+# For a single statement, a temporary trigger sets the context. A row in exchange_context would need a transaction,
+# which cannot end while the rows of a RETURNING are unread. Other clients of the file do not see the trigger.
 _AMEND_CONTEXT = """
 CREATE TEMP TRIGGER IF NOT EXISTS exchange_amend AFTER INSERT ON main.exchange_change
 WHEN exchange_amend(NEW.context) IS NOT NEW.context
 BEGIN UPDATE exchange_change SET context = exchange_amend(NEW.context) WHERE rowid = NEW.rowid; END
 """
 _amendment: ContextVar[Callable[[str], str]] = ContextVar("exchange_amendment", default=str)
-# The newest trigger fires first. After one of the host's that writes the row again, ours would log out of turn.
+# Finds a trigger of the host's that is newer than ours, and so fires first. If that trigger writes the row again, ours
+# would log the changes out of order.
 _IS_PASSED = """
 SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s COLLATE NOCASE AND name NOT GLOB %s
 AND rowid > (SELECT min(rowid) FROM sqlite_master WHERE name GLOB %s)
@@ -34,7 +35,7 @@ AND rowid > (SELECT min(rowid) FROM sqlite_master WHERE name GLOB %s)
 
 _TIME = "printf('%014x', CAST((julianday('now') - 2440587.5) * 864e8 AS integer))"
 _QUEUE_ID = f"{_TIME} || lower(hex(randomblob(7))) || '0000'"
-# A fixture has its rows in the order of their ids, and the clock stands still for a millisecond at a time.
+# Ids must follow the order of writing, as a fixture sorts by them. The clock has only milliseconds, so add the rowid.
 _LAST_CHANGE = "printf('%08x', (SELECT max(rowid) FROM exchange_change) & 0xffffffff)"
 _CHANGE_ID = f"{_TIME} || {_LAST_CHANGE} || lower(hex(randomblob(3))) || '0000'"
 
@@ -167,7 +168,10 @@ def _register(watch: Watch, rows: list[str]) -> str:
 
 
 def _changed(watch: Watch) -> str:
-    """A table whose definition has changed may have a column that is not compared."""
+    """The condition that an update changed a compared column.
+
+    It also holds once the table's definition has changed, since there may then be a column that it does not compare.
+    """
     if watch.ignored is None:
         return ""
     table = watch.table.replace("'", "''")
@@ -184,7 +188,7 @@ def _key(watch: Watch, row: str) -> str:
         _text(f"{row}.{connection.ops.quote_name(column)}", kind)
         for column, kind in zip(watch.columns, watch.types, strict=True)
     ]
-    # Joined to an empty text, the array is a string to the array that holds it.
+    # Appending an empty text makes the array a plain string, so that the outer JSON array quotes it.
     return parts[0] if len(parts) == 1 else f"json_array({', '.join(parts)}) || ''"
 
 

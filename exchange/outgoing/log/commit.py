@@ -1,4 +1,4 @@
-"""What a batch of logged changes leaves in the database. A change counts as sent only after its key's earlier ones."""
+"""Plans the commit of a batch of logged changes. A change counts as sent only after its key's earlier changes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -27,18 +27,18 @@ State = LoggedChange.State
 class _Verdicts:
     #: The ids of the changes that are sent or skipped.
     done: list[str]
-    #: Their entries.
+    #: The entries of those changes.
     decided: list[Entry]
-    #: The first of each key.
+    #: The first failed entry of each key.
     failed: list[Entry] = field(default_factory=list)
-    #: One for each change that stands behind another of its key.
+    #: An entry for each change that waits behind a failed or unanswered change of its key.
     behind: list[Entry] = field(default_factory=list)
-    #: Whether some other change has had no answer.
+    #: Whether Kafka has not answered for some change that is not behind another.
     is_incomplete: bool = False
 
 
 def sendable(entries: list[Entry], held: set[str], *, stops_at_failure: bool) -> list[Entry]:
-    """Those with a message, but for the ones behind a change that has failed."""
+    """The entries that have a message to send, except those behind a failed change of the same key."""
     if not (held or any(entry.status for entry in entries)):
         return entries
     blocked, found = set(held), []
@@ -55,7 +55,7 @@ def sendable(entries: list[Entry], held: set[str], *, stops_at_failure: bool) ->
 
 
 def plan(bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, entries: list[Entry]) -> Commit:
-    """It also notes in `history` which keys are held or kept from now on."""
+    """Plan the batch's commit, and note in `history` which keys are held or kept from now on."""
     held = history.left.held[source.pk]
     verdicts = _verdicts(logged, entries, held)
     decided, statements = verdicts.decided + verdicts.failed, _settle(bus, history, source, logged, verdicts)
@@ -108,12 +108,13 @@ def _verdicts(logged: Changes, entries: list[Entry], held: set[str]) -> _Verdict
 def _settle(
     bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, verdicts: _Verdicts
 ) -> list[Statement]:
+    """The statements that remove finished changes from the log, and update what is stored about their keys."""
     outbox, done, statements = db.outbox(), verdicts.done, []
     unconfirmed, kept = history.unconfirmed.get(source.pk, set()), history.left.kept[source.pk]
     has_more_to_do = unconfirmed or source.document.filter or history.repeats.any_stored or not bus.sends_changes
     sent = (entry for entry in verdicts.decided if entry.status == MessageStatus.EXPORTED and entry.key is not None)
     last = {entry.object_key: entry for entry in sent} if has_more_to_do else {}
-    # An earlier message of these keys may yet land after this one, which then has to come again to be the last.
+    # An unconfirmed message of these keys may still land after this one. So keep the change, to send it again later.
     if keeping := {key: change_id(entry) for key, entry in last.items() if key in unconfirmed}:
         done = list({*done, *filter(None, map(kept.get, keeping))} - {*keeping.values()})
         statements += [db.log().set_state(one, key, State.SENT, 0, None) for key, one in keeping.items()]
@@ -128,7 +129,7 @@ def _settle(
 
 
 def _registering(source_id: int, keys: Iterable[str]) -> list[Statement]:
-    """The bus has been switched to state, so each key has to end with that."""
+    """Register these objects: the bus was switched to sending state, so each key must end with a state message."""
     rows = {queue_id().hex: some for some in chunked(keys, KEYS_PER_ROW)}
     return [
         db.outbox().store_row(source_id, row, some, via=QueueRow.EXACT, forced=False, attempts=0, age_of=row)

@@ -1,4 +1,4 @@
-"""From logged changes to messages. A delete has two: its envelope, and a tombstone."""
+"""Turns logged changes into messages. A delete gives two: its envelope, and a tombstone."""
 
 from dataclasses import replace
 from itertools import chain
@@ -28,14 +28,14 @@ _OF_ROWS = {b"c", b"u", b"d"}
 
 
 def change_id(entry: Entry) -> str:
-    """Of the logged change that an entry comes from."""
+    """The id of the logged change that an entry comes from. The last digit of a message id numbers its messages."""
     assert entry.message_id
     return entry.message_id[:-1] + "0"
 
 
 class LogEncoder(Encoder):
     def encode_changes(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry]:
-        """At least one entry for each change, in order."""
+        """Return at least one entry for each change, in order."""
         document = source.document
         document.check_readable()
         if not document.key.is_plain or connection.vendor == "sqlite":
@@ -47,7 +47,7 @@ class LogEncoder(Encoder):
             return self._through_handler(source, logged)
 
     def _as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry] | None:
-        """For a batch whose rows the trigger has written in their wire form."""
+        """The fast path, for rows that the trigger stored in their wire form. None if the batch needs the slow path."""
         keys, ops, wanted = logged.keys, set(logged.ops), layout(source.document.row)
         if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
@@ -66,7 +66,7 @@ class LogEncoder(Encoder):
                 values = list(map(writer.rewrite, values))
             except MessageError:
                 return None
-        # By position, since this is the hottest line of all.
+        # Positional arguments are faster, and this is the hottest line of the export.
         entries = [
             Entry(topic, raw_key, value, headers, message_id, None, 0, 0, "", False, key, op == b"d")
             for raw_key, value, message_id, key, op in zip(raw_keys, values, logged.ids, keys, logged.ops, strict=True)
@@ -98,7 +98,7 @@ class LogEncoder(Encoder):
         return entries
 
     def _read(self, source: SourceView, rows: StoredRows, one: Any) -> tuple[Change, list[Any]] | Exception:
-        """The change, and a list of the instance before it. `one` has a single value in each column."""
+        """The Change, and a list with the instance before it, if any. `one` is a `Changes` that holds single values."""
         key, op = one.keys, Op.DELETE.value if one.ops.decode() == Op.TRUNCATED else one.ops.decode()
         try:
             old, new = (None if text == b"null" else rows.read(text, key) for text in (one.old_rows, one.new_rows))
@@ -132,7 +132,7 @@ class LogEncoder(Encoder):
         return _with_tombstone(self._message(change, *destination, old))
 
     def _truncate(self, change: Change) -> Entry:
-        """Each row has had a tombstone, so nothing is lost where this one cannot go."""
+        """The truncate event. Every row has already had a tombstone, so nothing is lost if the event is skipped."""
         if overrides(type(self.handler), "message_value", *(["topic_suffix"] if self.bus.has_suffix else [])):
             return Entry("", None, None, status=MessageStatus.SKIPPED, text=NO_TRUNCATE)
         topic = self._topic(change)

@@ -1,4 +1,4 @@
-"""From the change log to batches: the ids of a source's changes in the run's snapshot, in the order of sending."""
+"""Turns the change log into batches: the ids of a source's changes in the run's snapshot, in sending order."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -39,7 +39,7 @@ class LogFeed(SpooledFeed):
         return batch
 
     def _list(self, pages: Iterable[list[Any]], lease: Lease) -> bool:
-        """Returns whether some change may be out of turn."""
+        """Spool the listed changes as batches. Returns whether any of them may have been logged out of order."""
         may_be_late = False
         for page in pages:
             ids, sizes, flags = zip(*page, strict=True)
@@ -53,6 +53,7 @@ class LogFeed(SpooledFeed):
 
 
 def _fitting(ids: tuple[str, ...], sizes: tuple[int, ...]) -> Iterator[list[str]]:
+    """Split a batch in halves until each part fits in memory."""
     if len(ids) == 1 or sum(sizes) <= reading.MAX_BYTES:
         return iter([list(ids)])
     middle = len(ids) // 2

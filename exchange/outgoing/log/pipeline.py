@@ -24,11 +24,11 @@ from exchange.outgoing.turn import Turn
 
 @dataclass
 class LogPipeline(Pipeline):
-    """For one source."""
+    """Sends the logged changes of one source."""
 
-    #: Whether a batch has left something unsent, which no later one may pass.
+    #: Whether a batch has left something unsent. Later batches must then not be sent, or they would overtake it.
     _has_gap: bool = False
-    #: Whether a batch is sent but not committed. It will come again, and so must all after it.
+    #: Whether a batch was sent but not committed. It will be sent again, so later batches must not commit either.
     _has_uncommitted: bool = False
     _committing: threading.Lock = field(default_factory=threading.Lock)
 
@@ -115,7 +115,7 @@ class LogPipeline(Pipeline):
 
 
 def _excuse_truncates(logged: Changes, sent: list[Entry]) -> None:
-    """A compacted topic refuses a message without a key."""
+    """Skip truncate events that Kafka refused: they have no key, and a compacted topic requires one."""
     truncates = {one for one, op in zip(logged.ids, logged.ops, strict=True) if op == b"t"}
     for entry in sent:
         if entry.refusal and entry.message_id in truncates:

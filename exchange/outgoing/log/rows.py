@@ -1,8 +1,8 @@
-"""From a row that a trigger has stored to an instance, and to the row of a message.
+"""Turns a row that a trigger stored into a model instance, and into the row of a message.
 
-A row may have waited through edits and migrations. A field that the model still has is sent, masked and named as the
-source says today. One that has since been renamed or removed goes under its old name, hidden by what hid
-it then and by what hides it today.
+The source and the model may have changed since the row was stored. A field that the model still has is sent, masked and
+named as the source says today. A field that has since been renamed or removed is sent under its old name, and is hidden
+if it was hidden then or is hidden today.
 """
 
 import json
@@ -28,13 +28,13 @@ _EXACTLY = json.JSONDecoder(parse_float=Number, parse_int=Number)
 
 
 class StoredRow(NamedTuple):
-    #: Unsaved. A field that was not stored is None.
+    #: An unsaved instance. A field that was not stored is None.
     instance: Model
     value: dict[str, Any]
 
 
 class StoredRows:
-    """One document's. Raises ExchangeError."""
+    """Reads the stored rows of one document. Raises ExchangeError if the document cannot be read."""
 
     def __init__(self, document: Document) -> None:
         document.check_readable()
@@ -46,7 +46,7 @@ class StoredRows:
         self._load_any = db.log().loader(models.Field())
 
     def read(self, text: str | bytes, key: str = "") -> StoredRow:
-        """An error concerns this row only."""
+        """Parse one stored row. An error that it raises concerns only this row."""
         values, nulls, former = dict[str, Any](), list[Path](), dict[Member, Any]()
         for name, stored in _EXACTLY.decode(text if isinstance(text, str) else text.decode()).items():
             member = Member.parse(name)
@@ -80,7 +80,8 @@ class StoredRows:
         """The values whose fields the model no longer has under these names."""
         document, row, found = self._document, self._row, {}
         later = {m: later_names(document.model, m.attname) for m in members if not m.attname.startswith(NEW_COLUMN)}
-        # No migration tells of a rename in SQL. Unless the row lacks enough open fields, a hidden one may be the same.
+        # A column that was renamed in raw SQL leaves no migration, so an unknown name may be a hidden field's old name.
+        # Such values are dropped, unless the row lacks enough visible fields to account for all of them.
         untold = [m for m, names in later.items() if not (names or m.mask or was_removed(document.model, m.attname))]
         lacking = [
             field in row.hidden for field in document.model._meta.concrete_fields if field.attname not in present
@@ -98,13 +99,13 @@ class StoredRows:
         return found
 
     def _key_values(self, text: str) -> dict[str, Any]:
-        """A key's field may be excluded from the row."""
+        """The key's field values, taken from its text, since those fields may be excluded from the stored row."""
         key = self._document.key
         return dict(zip(key.lookups, (key.parse(text) if text else None) or (), strict=False))
 
 
 def _converter(field: AnyField) -> Callable[[Any], tuple[Any, Any]]:
-    """Gives the value as the driver would have read it, and as the ORM would."""
+    """A function that returns a stored value twice: as the driver would have read it, and as the ORM would."""
     load, column = db.log().loader(field), field.get_col(field.model._meta.db_table)
     own = connection.ops.get_db_converters(column) + column.get_db_converters(connection)
     converters = [parse_json] if holds_json(field) else own
