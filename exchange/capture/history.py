@@ -84,7 +84,7 @@ class MigrationHistory(NamedTuple):
         """The fields that a forward plan takes from the model for good, by their names before it."""
         own = [step for step in self.steps if step.kind == StepKind.FIELD and step.owner in _owners(model)]
         present = {field.name for field in model._meta.get_fields()}
-        gone = (_through(_undone(own[:place]), step.old) for place, step in enumerate(own) if not step.new)
+        gone = (_through(_undone(own[:index]), step.old) for index, step in enumerate(own) if not step.new)
         found = [one.name for one in gone if not one.is_gone]
         return [name for name in found if present.isdisjoint({name, _through(own, name).name})]
 
@@ -176,9 +176,9 @@ class _Rewinder:
                     yield from self._change(label, operation.name, definition=before)
 
     def _change(self, of_model: str, of_field: str | None, **before: Any) -> Iterator[MigrationStep]:
-        for place, new in enumerate(self._reverses):
+        for index, new in enumerate(self._reverses):
             if new.label == of_model and of_field in (None, new.name):
-                old = self._reverses[place] = new._replace(**before)
+                old = self._reverses[index] = new._replace(**before)
                 target = new.in_code.related_model._meta.concrete_model._meta.label_lower
                 names = ((kind, name, new.names()[kind]) for kind, name in old.names().items())
                 yield from (MigrationStep(kind, target, first, last) for kind, first, last in names if first != last)

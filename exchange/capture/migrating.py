@@ -27,7 +27,7 @@ def before_migrations(plan: Plan, *, tables_are_current: bool) -> None:
         triggers.remove_all(only_logs=True)
     elif plan and tables_are_current and not Installation.get().uninstalled:
         # A trigger follows a renamed column by its position, which a restore from a dump may have moved.
-        triggers.mend()
+        triggers.repair()
 
 
 def uninstalls(plan: Plan) -> bool:

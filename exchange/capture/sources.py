@@ -65,9 +65,8 @@ def follow_bus(instance: Any, created: bool, **_: Any) -> None:
     if sends != instance.sends:
         # The same edit may go on to correct the sources, so they are checked at its end.
         editing.synchronise(*sources.values_list("pk", flat=True), then=lambda: _require_loggable(sources))
-    elif (handler_id is None) != (
-        instance.handler_id is None
-    ):  # A handler may read columns that the document does not.
+    elif (handler_id is None) != (instance.handler_id is None):
+        # A handler may read columns that the document does not, so the triggers must watch those too.
         editing.synchronise(*sources.values_list("pk", flat=True))
 
 

@@ -27,24 +27,24 @@ def problems(bus: Bus | None = None) -> list[Problem]:
     return _problems(_sources(bus))
 
 
-def mend(bus: Bus | None = None) -> list[Problem]:
+def repair(bus: Bus | None = None) -> list[Problem]:
     """Install triggers that are missing, disabled or outdated, and return the problems that this repaired.
 
     It removes no trigger of a model: during a deploy, this process may have older code than the one that installed it.
     """
-    mended: list[Problem] = []
+    repaired: list[Problem] = []
 
     def change() -> None:
         # Look for problems again under the lock, since a source may have changed meanwhile.
-        mended[:] = _install(problems(bus))
+        repaired[:] = _install(problems(bus))
         # For a table without a model, remove old triggers: one made for former column names would register every object
         # at each write.
-        if on_tables := {problem.source.pk for problem in mended if problem.source.model.startswith(TABLE_PREFIX)}:
+        if on_tables := {problem.source.pk for problem in repaired if problem.source.model.startswith(TABLE_PREFIX)}:
             _synchronise(on_tables)
 
     if any(problem.remedy for problem in problems(bus)):
         db.triggers().alter(change)
-    return mended
+    return repaired
 
 
 def refusals(source: Source) -> list[str]:
@@ -139,7 +139,7 @@ def _problems(sources: Iterable[Source]) -> list[Problem]:
             continue
         for watch in wanted:
             if fault := db.triggers().fault(watch):
-                remedy = watch if fault.is_mendable else None
+                remedy = watch if fault.is_repairable else None
                 found.append(Problem(source, _explanation(fault, watch), remedy))
     return found
 
@@ -149,8 +149,8 @@ def _explanation(fault: Fault, watch: Watch) -> str:
         text = _("A trigger cannot read the virtual generated columns of %(table)s. Exclude them, or make them STORED.")
         return text % {"table": watch.table}
     return {
-        Fault.MISSING: _("Triggers on %(table)s are missing. After mending, verify the bus to find lost changes."),
-        Fault.DISABLED: _("Triggers on %(table)s are disabled. After mending, verify the bus to find lost changes."),
+        Fault.MISSING: _("Triggers on %(table)s are missing. After the repair, verify the bus to find lost changes."),
+        Fault.DISABLED: _("Triggers on %(table)s are disabled. After the repair, verify the bus to find lost changes."),
         Fault.OUTDATED: _("Triggers on %(table)s are outdated."),
         Fault.NO_TABLE: _(
             "The database has no table %(table)s with %(columns)s; a view cannot be watched. "

@@ -64,7 +64,7 @@ class SQLiteCatalog(Catalog):
 
 def _description(name: TableName) -> Description:
     rows = fetch(_COLUMNS, [name.table])
-    primary_key = [column for place, column in sorted((row[5], row[0]) for row in rows) if place]
+    primary_key = [column for in_key, column in sorted((row[5], row[0]) for row in rows) if in_key]
     columns = []
     for column, position, declared, not_null, default, in_key, hidden in rows:
         kind = next((kind for words, kind in _TYPES.items() if re.search(words, declared.lower())), "text")

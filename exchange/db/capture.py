@@ -32,6 +32,7 @@ class Log:
 
     #: Each column's field, and its name in a stored row.
     members: tuple[tuple[AnyField, str], ...]
+    #: Identifies the format of the stored rows: see `mapping.logged.layout`.
     layout: int
     #: Whether a column that is added later is stored too.
     is_open: bool
@@ -85,7 +86,7 @@ class Fault(Enum):
     VIRTUAL_COLUMN = "virtual column"
 
     @property
-    def is_mendable(self) -> bool:
+    def is_repairable(self) -> bool:
         return self in (Fault.MISSING, Fault.DISABLED, Fault.OUTDATED)
 
 

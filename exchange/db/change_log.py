@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db import connection
 
 from exchange.db.compiled import Frequent, Statement
-from exchange.db.outbox import Position
+from exchange.db.outbox import Outbox, Position
 from exchange.db.snapshot import Snapshot
 from exchange.mapping.fields import AnyField
 
@@ -44,8 +44,8 @@ class Changes(NamedTuple):
 
 
 class ChangeLog(ABC):
-    #: A condition on `id`, with one parameter from `_ids`.
-    ANY_ID: str
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
 
     @abstractmethod
     def first_page(self, source_id: int, after: Position | None) -> Statement:
@@ -69,15 +69,12 @@ class ChangeLog(ABC):
     def _read(self, snapshot: Snapshot, ids: Sequence[str]) -> Changes: ...
 
     @abstractmethod
-    def _ids(self, ids: Sequence[str]) -> str: ...
-
-    @abstractmethod
     def location(self, table: str) -> tuple[str, str, str]:
         """A table's database, schema and name."""
 
     @abstractmethod
     def loader(self, field: AnyField) -> Callable[[Any], Any]:
-        """A function from a stored JSON value (not null, with numbers as `Number`) to what the driver would have read."""
+        """A function from a stored, non-null JSON value to what the driver would have read. Numbers are `Number`s."""
 
     def overtaken(self, source_id: int) -> set[str]:
         """Keys whose rows, as just read, may be newer than their waiting changes.
@@ -91,9 +88,9 @@ class ChangeLog(ABC):
         found = self._read(snapshot, ids)
         if found.ids == ids:
             return found
-        places = {one: place for place, one in enumerate(found.ids)}
-        order = [places[one] for one in ids if one in places]
-        return Changes._make([column[place] for place in order] for column in found)
+        indexes = {one: index for index, one in enumerate(found.ids)}
+        order = [indexes[one] for one in ids if one in indexes]
+        return Changes._make([column[index] for index in order] for column in found)
 
     def read_batch(self, snapshot: Snapshot, source_id: int, ids: list[str]) -> Changes:
         """Like `read`, but it may be faster. All the ids must be of waiting changes of this source."""
@@ -104,12 +101,14 @@ class ChangeLog(ABC):
         return self.drop(batch.ids)
 
     def drop(self, ids: Sequence[str]) -> Statement:
-        return Frequent(f"DELETE FROM exchange_change WHERE id {self.ANY_ID}"), (self._ids(ids),)
+        return Frequent(f"DELETE FROM exchange_change WHERE id {self._outbox.ANY_ROW_ID}"), (self._outbox.row_ids(ids),)
 
     def set_state(self, one: str, key: str, state: str, attempts: int, due_at: dt.datetime | None) -> Statement:
         """Update one change. It also stores the key's canonical text, by which other changes of that key are found."""
-        sql = f"UPDATE exchange_change SET key = %s, state = %s, attempts = %s, due_at = %s WHERE id {self.ANY_ID}"
-        return sql, (key, state, attempts, connection.ops.adapt_datetimefield_value(due_at), self._ids([one]))
+        changes = "key = %s, state = %s, attempts = %s, due_at = %s"
+        sql = f"UPDATE exchange_change SET {changes} WHERE id {self._outbox.ANY_ROW_ID}"
+        due = connection.ops.adapt_datetimefield_value(due_at)
+        return sql, (key, state, attempts, due, self._outbox.row_ids([one]))
 
 
 def streamed(statement: Statement) -> Iterator[list[Any]]:

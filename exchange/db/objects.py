@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from django.db.models import F, Func, Model, QuerySet
 from django.db.models.expressions import RawSQL
+from django.utils.translation import gettext_noop
 
 from exchange.db.compiled import Statement, outer_joined
 from exchange.errors import MessageError
@@ -228,10 +229,11 @@ class _Select:
         database = connections[DEFAULT_DB_ALIAS]
         found = fetch(f"WITH {wanted[0]} {self.sql}", (*wanted[1], *self.parameters))
         if self.is_embedded and len(found) > MAX_EMBEDDED_ROWS:
-            raise MessageError(
-                f"The object embeds more than {MAX_EMBEDDED_ROWS} rows by one relation. Narrow that list with a "
+            text = gettext_noop(
+                "The object embeds more than %(limit)s rows by one relation. Narrow that list with a "
                 "filter, or give its model a source of its own."
             )
+            raise MessageError(text % {"limit": MAX_EMBEDDED_ROWS})
         for values in found:
             try:
                 row = self._build(values[: self.width], database)
@@ -242,7 +244,8 @@ class _Select:
     def _build(self, values: Any, database: Any) -> Any:
         for position, parent in self.parents:
             if values[position] is None:
-                raise MessageError(f"The row lacks its part in {parent._meta.db_table}. Restore that, or delete it.")
+                text = gettext_noop("The row lacks its part in %(table)s. Restore that parent row, or delete this row.")
+                raise MessageError(text % {"table": parent._meta.db_table})
         stored = values
         if self.converters:
             values = list(values)

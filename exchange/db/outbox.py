@@ -116,7 +116,8 @@ class Outbox(ABC):
         """`are_new` promises that none of these keys has a hash, or gets one meanwhile, which allows a plain INSERT."""
 
     @abstractmethod
-    def _row_ids(self, ids: Sequence[str]) -> str: ...
+    def row_ids(self, ids: Sequence[str]) -> str:
+        """The parameter for ANY_ROW_ID. The ids are UUID texts, with or without hyphens."""
 
     def drop_hashes(self, source_id: int, keys: Sequence[str]) -> Statement:
         return f"DELETE FROM exchange_messagehash WHERE source_id = %s AND key {self.ANY_TEXT}", (source_id, json(keys))
@@ -161,12 +162,12 @@ class Outbox(ABC):
         return sql, (row_id, source_id, json(keys), len(keys), via, forced, attempts, traces, age_of)
 
     def trace_contexts(self, table: str, ids: Sequence[str]) -> Statement:
-        """Selects the id and trace context of each of these rows that has one. Pass the ids without hyphens."""
+        """Selects the id and trace context of each of these rows that has one."""
         sql = f"SELECT CAST(id AS text), trace_context FROM {table} WHERE id {self.ANY_ROW_ID} AND trace_context <> ''"
-        return Frequent(sql), (self._row_ids(ids),)
+        return Frequent(sql), (self.row_ids(ids),)
 
     def drop_rows(self, ids: Sequence[str]) -> Statement:
-        return Frequent(f"DELETE FROM exchange_queue WHERE id {self.ANY_ROW_ID}"), (self._row_ids(ids),)
+        return Frequent(f"DELETE FROM exchange_queue WHERE id {self.ANY_ROW_ID}"), (self.row_ids(ids),)
 
     def set_aside(self, rows: Sequence[tuple[str, int, str, bool, int, dt.datetime]]) -> list[Statement]:
         stored = [(*row[:-1], connection.ops.adapt_datetimefield_value(row[-1])) for row in rows]
@@ -223,8 +224,8 @@ class Outbox(ABC):
         stored = position and json(position._asdict())
         return "UPDATE exchange_busstate SET position = %s WHERE bus_id = %s", (stored, bus_id)
 
-    def store_streak(self, bus_id: int, length: int) -> Statement:
-        return "UPDATE exchange_busstate SET streak = %s WHERE bus_id = %s", (length, bus_id)
+    def store_failures_in_a_row(self, bus_id: int, count: int) -> Statement:
+        return "UPDATE exchange_busstate SET streak = %s WHERE bus_id = %s", (count, bus_id)
 
 
 def json(value: Any) -> str:

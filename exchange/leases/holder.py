@@ -14,6 +14,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, IntegrityError, connection
 from django.db import connections as django_connections
 from django.db.models import Expression, Q, QuerySet
 from django.db.models.functions import Now
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db import connections
@@ -45,7 +46,7 @@ class Holder:
         self._process_lock = ExitStack()
         self._leases: dict[int, Lease] = {}
         #: The ids of released leases whose rows could not be deleted yet.
-        self._left: set[int] = set()
+        self._undeleted: set[int] = set()
         self._renewer: threading.Thread | None = None
         self._closed = threading.Event()
         self._guard = threading.Lock()
@@ -77,7 +78,7 @@ class Holder:
     def _take(self, role: str, flow: Bus | Subscription, slots: int) -> Lease | None:
         taken = live_leases(role, flow.pk)
         for slot in (slot for slot in range(slots) if slot not in taken):
-            number, started = self._show_life(), monotonic()
+            number, started = self._hold_process_lock(), monotonic()
             try:
                 with db.database().transaction():
                     row = LeaseRow(role=role, flow_id=flow.pk, slot=slot, holder=number, expires_at=_expiry())
@@ -92,7 +93,7 @@ class Holder:
             return lease
         return None
 
-    def _show_life(self) -> int:
+    def _hold_process_lock(self) -> int:
         """Hold the lock that shows this process to be alive, and start the renewing thread.
 
         Returns the lock's number.
@@ -118,12 +119,12 @@ class Holder:
             db.database().reconnect_if_broken()
             db.database().query(db.outbox().drop(LeaseRow._meta.db_table, [lease.pk]))
         except Error:
-            self._left.add(lease.pk)
+            self._undeleted.add(lease.pk)
 
     def _look_after_leases(self) -> None:
         while not self._closed.wait(_TICK):
             try:
-                if self._leases or self._left:
+                if self._leases or self._undeleted:
                     self._tick(self._leases.copy())
             except Exception as error:
                 logger.warning("The leases could not be renewed: %s", error)
@@ -135,9 +136,9 @@ class Holder:
         for pk in rows.keys() - self._leases.keys() - leases.keys() if db.locks().leases_expire else ():
             if LeaseRow.objects.filter(pk=pk, expires_at__lt=Now()).exists():
                 evict(pk)  # Our own threads may be waiting for the expired holder's locks.
-        for pk in self._left.copy():
+        for pk in self._undeleted.copy():
             evict(pk)
-            self._left.remove(pk)
+            self._undeleted.remove(pk)
         for pk, lease in leases.items():
             if pk not in rows:
                 lease.error = lease.error or LeaseLost()
@@ -215,7 +216,8 @@ def _expiry() -> Expression:
 
 
 def _hung(lease: Lease) -> LeaseLost:
-    return LeaseLost(
-        f"A call of the handler, or a read of its table, did not return within {lease.time_limit} s and was given up. "
+    text = gettext_noop(
+        "A call of the handler, or a read of its table, did not return within %(seconds)s s and was given up. "
         "Nothing is lost. Correct the handler, or raise its time limit."
     )
+    return LeaseLost(text % {"seconds": lease.time_limit})

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
+from django.utils.translation import gettext_noop
+
 from exchange import db
 from exchange.db.compiled import Statement
 from exchange.errors import Cancelled, ExchangeError, LeaseLost
@@ -102,4 +104,4 @@ class Lease:
 
 
 def cancellation(by: str) -> Cancelled:
-    return Cancelled(f"Cancelled by {by}.")
+    return Cancelled(gettext_noop("Cancelled by %(user)s.") % {"user": by})

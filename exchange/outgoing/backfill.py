@@ -61,7 +61,7 @@ def register_next(lease: Lease, bus: Bus) -> None:
     room, sources = ROWS_PER_RUN, list(parents_first(dict.fromkeys(backfill.source for backfill in backfills)))
     # A partial backfill goes before the full one of its source, which may take hours.
     for backfill in sorted(backfills, key=lambda one: (sources.index(one.source), not one.filter)):
-        if room and not backfill.exhausted and not _waits(backfill):
+        if room and not backfill.exhausted and not _is_blocked(backfill):
             room -= _register(lease, backfill, room)
 
 
@@ -72,7 +72,7 @@ def finish(bus: Bus) -> bool:
     if done:
         with db.database().transaction():
             Backfill.objects.filter(pk__in=done).update(finished_at=timezone.now())
-    return any(one.pk not in done and not _waits(one) for one in backfills) and not _unsent(backfills)
+    return any(one.pk not in done and not _is_blocked(one) for one in backfills) and not _unsent(backfills)
 
 
 def unfinished(bus_id: int) -> QuerySet[Backfill]:
@@ -110,7 +110,7 @@ def _unsent(backfills: list[Backfill]) -> bool:
         return QueueRow.objects.filter(source__in=sources, forced=True, attempts=0).exists()
 
 
-def _waits(backfill: Backfill) -> bool:
+def _is_blocked(backfill: Backfill) -> bool:
     """Whether this process cannot read the backfill's filter, as during a deploy.
 
     The backfill is then skipped, so that live changes keep flowing.

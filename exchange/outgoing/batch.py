@@ -23,8 +23,8 @@ class MessageStatus:
 ALREADY_EXPORTED = gettext_noop("Message already exported")
 NEVER_SENT = gettext_noop("Deleted before it was ever sent")
 NOT_MATCHING = gettext_noop("No such object matches the source's filter")
-NO_TRUNCATE = gettext_noop("The topic cannot take a truncate. Each row has had a tombstone")
-CHANGE_WAITS = gettext_noop("A change of this object waits, and brings its whole row")
+NO_TRUNCATE = gettext_noop("A truncate event cannot be sent to this topic. Each row got a tombstone instead")
+CHANGE_WAITS = gettext_noop("Not sent, because a waiting change of this object will bring its whole row")
 KEY_TAKEN = gettext_noop("Deleted, but another object now has its key")
 
 

@@ -57,9 +57,8 @@ def judge(entries: Iterable[Entry]) -> list[str]:
 
 def plan(bus: Bus, history: EarlierRuns, source: SourceView, batch: KeyBatch, entries: list[Entry]) -> Commit:
     """Plan the batch's commit. `entries` may cover only the first of the batch's keys."""
-    others = [
-        entry for entry in entries if entry.status != MessageStatus.EXPORTED
-    ]  # Few, so that later passes are short.
+    # These are usually few, which keeps the passes below short.
+    others = [entry for entry in entries if entry.status != MessageStatus.EXPORTED]
     failed = [entry for entry in others if entry.status == MessageStatus.FAILED]
     decided = [entry for entry in entries if entry.status] if others else entries
     may_set_aside, statements = history.breaker.count(batch, entries) if bus.sets_aside else (False, [])
@@ -109,7 +108,7 @@ def failure_of(bus: Bus, source: SourceView, first: Entry, *, of_log: bool = Fal
         )
     else:
         remedy = gettext_noop(
-            "It stays registered. Correct the object or the handler, or let the bus set failures aside."
+            "The object stays registered. Correct it or the handler, or let the bus set failures aside."
         )
     failure = ExchangeError(f"{cause}\n{remedy}")
     failure.__cause__ = first.error

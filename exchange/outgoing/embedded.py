@@ -19,7 +19,7 @@ class EmbeddedRows:
         self._found: dict[Embed, dict[Any, list[Any]] | None] = {}
 
     def attach(self, row: Model, key: str, embeds: Sequence[Embed], tags: Sequence[Any]) -> None:
-        setattr(row, EMBEDDED, _Of(self, key, embeds, tags))
+        setattr(row, EMBEDDED, _RowsOfInstance(self, key, embeds, tags))
 
     def rows(self, key: str, embed: Embed, tag: Any) -> list[Any]:
         """The rows that the owner with this tag embeds. Raises the error of any row that cannot be read."""
@@ -53,7 +53,7 @@ class EmbeddedRows:
         return by_tag
 
 
-class _Of:
+class _RowsOfInstance:
     """Attached to one instance. Call it with an embed to get that instance's embedded rows."""
 
     __slots__ = ("_batch", "_embeds", "_key", "_tags")
@@ -66,4 +66,4 @@ class _Of:
 
     def __reduce__(self) -> Any:
         """A hook may copy or pickle an instance. The copy must not take the whole batch along."""
-        return _Of, (None, "", (), ())
+        return _RowsOfInstance, (None, "", (), ())

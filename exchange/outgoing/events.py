@@ -26,7 +26,9 @@ from exchange.outgoing.serializing import KEY, VALUE
 _PAGE = 1000
 _PAGE_BYTES = 16 * 2**20
 _REFUSED = gettext_noop("Kafka refused the event %(id)s: %(cause)s")
-_STAYS = gettext_noop("It stays, and holds back the later events of its key. Remove the cause, or delete the event.")
+_STAYS = gettext_noop(
+    "The event stays queued, and holds back the later events of its key. Remove the cause, or delete the event."
+)
 
 OrderingKey = tuple[str, bytes | None]
 
@@ -54,7 +56,7 @@ class EventFeed:
             # later events of its key.
             now = db.database().clock()
             self._held = set(map(_ordering_key, _set_aside(self._bus.pk, now)))
-        log.log(f"Events: started, {events.total} waiting")
+        log.log(gettext_noop("Events: started, %(count)s waiting") % {"count": events.total})
         done, after, last = 0, events.first_id - 1, events.last_id
         while after < last and (page := self._page(waiting.filter(pk__gt=after, pk__lte=last))):
             if (after := page[-1].pk) == last:
@@ -62,7 +64,7 @@ class EventFeed:
             done += self._send_page([event for event in page if not event.due_at or event.due_at <= now])
             if after < last:
                 self._pipeline.give_way()
-        log.log(f"Events: ended, {done} done")
+        log.log(gettext_noop("Events: ended, %(count)s done") % {"count": done})
         return not self._held
 
     def _page(self, events: QuerySet[Event]) -> list[Event]:

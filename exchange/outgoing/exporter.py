@@ -165,7 +165,7 @@ class Exporter:
             config = self._configure(lease, log)
             if always_recorded:
                 log.open()
-            self._mend_triggers(log)
+            self._repair_triggers(log)
             handler = new_handler(copy.copy(config.bus), {})  # A handler may change its bus.
             self._export(config, lease, log, handler, view, result)
         except BaseException as error:  # django-q2's time-out is a SystemExit.
@@ -194,12 +194,12 @@ class Exporter:
         if call_hook(lease, handler, "before_bus", view) is False:
             if db.database().query(db.outbox().waiting_buses([bus.pk], {}))[0]:
                 log.open()
-            raise Cancelled("Cancelled by the handler's before_bus.")
+            raise Cancelled(gettext_noop("Cancelled by the handler's before_bus."))
         if past.has_backfill:
             backfill.register_next(lease, bus)
         for restarts_left in reversed(range(_RESTARTS)):
             with closing(db.database().take_snapshot(self._snapshots, lease.pk)) as snapshot:
-                if not (backlog := Pending(config, snapshot, self.position, has_log=past.has_log)):
+                if not (pending := Pending(config, snapshot, self.position, has_log=past.has_log)):
                     break
                 result.found_work = True
                 log.open()
@@ -207,24 +207,26 @@ class Exporter:
                 pipeline = Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
                 pipeline.last_empty_ms = self._last_empty_ms(backlog.position)
                 try:
-                    result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, backlog)
+                    result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, pending)
                     break
                 except GaveWay:
-                    log.start_again("Other buses are waiting", logging.INFO)
+                    log.start_again(gettext_noop("Other buses are waiting, so the run starts again"), logging.INFO)
                     result.goes_on = True
                     return
                 except Rewritten as table:
                     if not restarts_left:
-                        raise ExchangeError(f"{table} keeps being rewritten. The next run goes on.") from None
-                    log.start_again(f"{table} has changed", logging.WARNING)
+                        text = gettext_noop("%(table)s keeps being rewritten. The next run goes on.")
+                        raise ExchangeError(text % {"table": table}) from None
+                    text = gettext_noop("%(table)s has changed, so the run starts again")
+                    log.start_again(text % {"table": table}, logging.WARNING)
         # If the bus was switched from changes to state, sending its remaining logged changes has registered their
         # objects, which need another run.
-        has_registered = bool(backlog.first_changes) and not (bus.sends_changes or result.passed_over)
+        has_registered = bool(pending.first_changes) and not (bus.sends_changes or result.passed_over)
         result.goes_on = (past.has_backfill and backfill.finish(bus)) or has_registered
         if not result.passed_over:
-            self._advance(lease, backlog.position)
-            if past.has_doubtful_runs:
-                recovery.close_doubtful_runs(bus.pk, f"run {log.record}" if log.is_open else "a later run")
+            self._advance(lease, pending.position)
+            if past.has_closable_runs:
+                recovery.close_runs_in_doubt(bus.pk, log.record if log.is_open else None)
 
     def _last_empty_ms(self, now: Position | None) -> int:
         """When nothing was last seen waiting, by the database's clock. This machine's clock may differ from it."""
@@ -251,12 +253,12 @@ class Exporter:
             return isinstance(error, Error) and self._config is not None and not self._config.tables.are_current()
         return False
 
-    def _mend_triggers(self, log: RunLog) -> None:
+    def _repair_triggers(self, log: RunLog) -> None:
         if not self._is_due("triggers", _TRIGGERS_EVERY) or Installation.get().uninstalled:
             return
         try:
-            for problem in triggers.mend(self.bus):
-                log.log(f"Mended: {problem.text}", logging.WARNING)
+            for problem in triggers.repair(self.bus):
+                log.log(gettext_noop("Repaired: %(problem)s") % {"problem": problem.text}, logging.WARNING)
         except TableUnavailable as error:
             log.log(str(error), logging.WARNING)
 

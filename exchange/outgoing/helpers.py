@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from django.db.models import QuerySet
+from django.utils.translation import gettext_noop
 from more_itertools import chunked
 
 from exchange import db
@@ -82,7 +83,8 @@ class SharedFeed:
 
 def can_share(pipeline: Pipeline, handler: ExportHandler) -> bool:
     if obstacle := _obstacle(handler):
-        pipeline.log.log(f"The run stays in one process: {obstacle}.", logging.WARNING)
+        text = gettext_noop("The run stays in one process: %(obstacle)s.")
+        pipeline.log.log(text % {"obstacle": obstacle}, logging.WARNING)
     return not obstacle
 
 
@@ -115,7 +117,7 @@ def shared(pipeline: Pipeline, feed: QueueFeed, handler: ExportHandler, snapshot
         connections.release()
         inviting.join()
         db.database().reconnect_if_broken()
-        _withdraw(pipeline, _shared(bus.pk, sequence, source.pk))
+        _end_sharing(pipeline, _shared(bus.pk, sequence, source.pk))
 
 
 def help_run(invitation: dict[str, Any]) -> None:
@@ -151,13 +153,13 @@ def _help(bus: Bus, lease: Lease, log: RunLog, invitation: dict[str, Any]) -> No
 
 def _obstacle(handler: ExportHandler) -> str:
     if handler.bus.has_own_keys():
-        return "the handler has its own keys or topics, whose tombstones need one producer"
+        return gettext_noop("the handler has its own keys or topics, whose tombstones need one producer")
     if not Heartbeat.alive(Heartbeat.QCLUSTER):
-        return "no qcluster is running"
+        return gettext_noop("no qcluster is running")
     try:
         pickle.dumps(handler.context)
     except Exception as error:
-        return f"the handler's context cannot be pickled ({error})"
+        return gettext_noop("the handler's context cannot be pickled (%(cause)s)") % {"cause": error}
     return ""
 
 
@@ -175,7 +177,7 @@ def _invite(bus: Bus, invitation: dict[str, Any], ended: threading.Event) -> Non
         ended.wait(_INVITATION_PAUSE)
 
 
-def _withdraw(pipeline: Pipeline, rows: QuerySet[SharedBatch]) -> None:
+def _end_sharing(pipeline: Pipeline, rows: QuerySet[SharedBatch]) -> None:
     """End the sharing. Helpers get time to commit their batches, and any that takes longer loses its lease."""
     bus, deadline = pipeline.bus, time.monotonic() + 2 * pipeline.bus.timeout
     if not pipeline.lease.is_held():

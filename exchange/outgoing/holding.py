@@ -18,7 +18,7 @@ State = LoggedChange.State
 
 
 @dataclass(frozen=True)
-class Left:
+class Retained:
     """The keys of a bus that still have such changes in the log, by source id. A run keeps this up to date."""
 
     #: Keys with a set-aside change. Their later changes wait behind it.
@@ -35,7 +35,7 @@ def sources_with_log(bus_id: int) -> QuerySet[Source]:
     return Source.objects.filter(pk=Subquery(first), bus_id=bus_id)
 
 
-def left_on(bus_id: int) -> QuerySet[LoggedChange]:
+def retained_changes(bus_id: int) -> QuerySet[LoggedChange]:
     return LoggedChange.objects.filter(~Q(state=State.WAITING), source__bus_id=bus_id)
 
 
@@ -48,25 +48,25 @@ def due() -> QuerySet[LoggedChange]:
     return set_aside().filter(due_at__lte=Now())
 
 
-def resume(lease: Lease, bus_id: int, unconfirmed: Mapping[int, Set[str]]) -> Left:
+def resume(lease: Lease, bus_id: int, unconfirmed: Mapping[int, Set[str]]) -> Retained:
     """Release the changes that can be sent now, and return the keys of those that must stay.
 
     A set-aside change is released when its retry is due. A kept change is released when no unconfirmed message of its
     key can arrive any more.
     """
-    left = Left()
+    retained = Retained()
     with lease.transaction():
         _release_keys(due().filter(source__bus_id=bus_id))
         lapsed = []
-        for pk, source_id, key in left_on(bus_id).filter(state=State.SENT).values_list("pk", "source", "key"):
+        for pk, source_id, key in retained_changes(bus_id).filter(state=State.SENT).values_list("pk", "source", "key"):
             if key in unconfirmed.get(source_id, ()):
-                left.kept[source_id][key] = str(pk)
+                retained.kept[source_id][key] = str(pk)
             else:
                 lapsed.append(pk)
         for some in chunked(lapsed, KEYS_PER_ROW):
             _release(LoggedChange.objects.filter(pk__in=some))
-        left.held.update(held_keys(bus_id))
-    return left
+        retained.held.update(held_keys(bus_id))
+    return retained
 
 
 def held_keys(bus_id: int) -> dict[int, set[str]]:

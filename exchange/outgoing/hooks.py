@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
+from django.utils.translation import gettext_noop
+
 from exchange import db
 from exchange.errors import ExchangeError
 from exchange.handlers import ExportHandler, overrides
@@ -34,7 +36,7 @@ def chosen_sources(answer: Iterable[SourceView | Source]) -> list[SourceView]:
     """Check the result of the handler's `sources()`, and sort it into the order of sending."""
     chosen = [source_view(source) if isinstance(source, Source) else source for source in answer]
     if any(not isinstance(source.batch_size, int) or source.batch_size < 1 for source in chosen):
-        raise ExchangeError("The handler's sources() gave a batch size below 1.")
+        raise ExchangeError(gettext_noop("The handler's sources() gave a batch size below 1."))
     return sorted(chosen, key=lambda source: source.order)
 
 

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from more_itertools import chunked
+
 from exchange import db
 from exchange.db.compiled import Statement
 from exchange.db.outbox import json
@@ -22,8 +24,7 @@ def record(bus_id: int, run_id: int, model: str, entries: list[Entry], committed
     rows: list[tuple[Any, ...]] = []
     groups.pop((MessageStatus.SKIPPED, NOT_MATCHING, ""), None)  # Objects outside the filter do not exist for this bus.
     for shared, alike in groups.items():
-        for start in range(0, len(alike), KEYS_PER_ROW):
-            some = alike[start : start + KEYS_PER_ROW]
+        for some in chunked(alike, KEYS_PER_ROW):
             own = [_together(some)] if len(some) >= _FEWEST_TO_SHARE else map(_alone, some)
             rows += [(bus_id, run_id, model, *shared, *columns, committed_ms) for columns in own]
     return db.outbox().add_to_journal(rows)

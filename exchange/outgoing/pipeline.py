@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from django.db import Error
+from django.utils.translation import gettext_noop
 
 from exchange import db, tracing
 from exchange.db import connections
@@ -93,7 +94,7 @@ class Pipeline:
 
     def check_stop(self) -> None:
         if self.stop.is_set():
-            raise Cancelled("The worker stopped, or the bus was edited.")
+            raise Cancelled(gettext_noop("The worker stopped, or the bus was edited."))
 
     def give_way(self) -> None:
         """Call it between batches. Raises GaveWay if this run has had its time and other buses wait for a snapshot."""
@@ -197,7 +198,7 @@ class Pipeline:
 
     def _leave_to_log(self, source: SourceView, entries: list[Entry]) -> None:
         """Skip objects that have logged changes waiting: their current row must not overtake those changes."""
-        waiting = self.history.left.held[source.pk] | {
+        waiting = self.history.retained.held[source.pk] | {
             *map(source.document.key.canonical, db.log().overtaken(source.pk))
         }
         for entry in entries if waiting else ():

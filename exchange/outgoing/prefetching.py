@@ -45,16 +45,18 @@ def prefetch(owners: Iterable[Model], embeds: Sequence[Embed]) -> None:
     embeds = [embed for embed in embeds if embed.row and not _is_annotated(embed)]
     fills: dict[int, tuple[Model, dict[str, Any], dict[str, Any]]] = {id(one): (one, {}, {}) for one in owners}
     for embed in embeds:
-        found = {place: rows for place, (owner, *_) in fills.items() if (rows := _rows(owner, embed)) is not None}
+        found = {owner_id: rows for owner_id, (owner, *_) in fills.items() if (rows := _rows(owner, embed)) is not None}
         every = [row for rows in found.values() for row in rows]
         prefetch(every, embed.embeds)
         if embed.relation.is_many:
             ranks = _ranks(embed, every)
-            for place, rows in found.items():
-                fills[place][1][_cache_name(embed)] = _Many(embed, rows if ranks is None else _ranked(rows, ranks))
+            for owner_id, rows in found.items():
+                fills[owner_id][1][_cache_name(embed)] = _Many(embed, rows if ranks is None else _ranked(rows, ranks))
         else:
-            for place, rows in found.items():
-                fills[place][2][_cache_name(embed)] = partial(_one, embed, getattr(fills[place][0], embed.link), rows)
+            for owner_id, rows in found.items():
+                fills[owner_id][2][_cache_name(embed)] = partial(
+                    _one, embed, getattr(fills[owner_id][0], embed.link), rows
+                )
     for owner, many, single in fills.values():
         if many:
             owner._prefetched_objects_cache = _Cache(owner, many)  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from django.db.models import Exists, Expression, OuterRef, QuerySet, Value
 from django.db.models.functions import Concat, Now
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.capture import matches
@@ -18,7 +19,9 @@ from exchange.outgoing.sent_keys import neighbours
 
 Status = ExportRun.Status
 
-_DIED = "The run's process died, froze or lost its database connection. Nothing is lost: later runs resend its batches."
+_DIED = gettext_noop(
+    "The run's process died, froze or lost its database connection. Nothing is lost: later runs resend its batches."
+)
 
 
 def take_over(lease: Lease, bus: Bus) -> None:
@@ -85,12 +88,14 @@ def resolve(lease: Lease, bus_id: int, *, sends_changes: bool) -> dict[int, set[
     return dict(remaining)
 
 
-def close_doubtful_runs(bus_id: int, settled_by: str) -> None:
+def close_runs_in_doubt(bus_id: int, resent_by: ExportRun | None) -> None:
     """Mark runs in doubt as failed. Call it once a run has sent everything that `resolve` registered."""
+    if resent_by:
+        text = gettext_noop("No longer in doubt: run %(run)s has resent any unconfirmed messages.") % {"run": resent_by}
+    else:
+        text = gettext_noop("No longer in doubt: a later run has resent any unconfirmed messages.")
     with db.database().transaction():
-        closable_runs().filter(bus_id=bus_id).update(
-            status=Status.FAILED, log=Concat("log", Value(f"No longer in doubt: settled by {settled_by}.\n"))
-        )
+        closable_runs().filter(bus_id=bus_id).update(status=Status.FAILED, log=Concat("log", Value(f"{text}\n")))
 
 
 def unconfirmed(bus_id: int) -> QuerySet[UnconfirmedSend]:

@@ -57,25 +57,25 @@ def _queue(lease: Lease, source_id: int, due: QuerySet[RetryRow]) -> list[Any]:
 class CircuitBreaker:
     """Counts consecutive new failures across batches and runs. Too many stop the run instead of being set aside."""
 
-    def __init__(self, bus: Bus, length: int) -> None:
+    def __init__(self, bus: Bus, failures: int) -> None:
         self._bus = bus
-        self._length = length
+        self._failures = failures
         self._counting = threading.Lock()
 
     def count(self, batch: KeyBatch, entries: list[Entry]) -> tuple[bool, list[Statement]]:
         """Returns whether this batch's failures may be set aside, and what its commit has to store."""
         with self._counting:
-            length, too_long, broken = self._length, False, False
+            failures, is_tripped, was_reset = self._failures, False, False
             for entry in entries:
                 # Retries do not count, as they naturally fail in a row. A tombstone does not show that the handler
                 # works.
                 if entry.status == MessageStatus.FAILED and not batch.attempts:
-                    length += 1
-                    too_long = too_long or length >= self._bus.failure_streak
+                    failures += 1
+                    is_tripped = is_tripped or failures >= self._bus.failure_streak
                 elif entry.status in (MessageStatus.EXPORTED, MessageStatus.CANCELLED) and not entry.deleted:
-                    length, broken = 0, True
-            if too_long:
+                    failures, was_reset = 0, True
+            if is_tripped:
                 # These failures stay in the queue and are counted when they come again, so do not count them now.
-                length = 0 if broken else self._length
-            has_changed, self._length = length != self._length, length
-            return not too_long, [db.outbox().store_streak(self._bus.pk, length)] if has_changed else []
+                failures = 0 if was_reset else self._failures
+            has_changed, self._failures = failures != self._failures, failures
+            return not is_tripped, [db.outbox().store_failures_in_a_row(self._bus.pk, failures)] if has_changed else []

@@ -3,6 +3,8 @@
 from contextlib import closing
 from typing import Any
 
+from django.utils.translation import gettext_noop
+
 from exchange import db
 from exchange.db.compiled import Frequent
 from exchange.db.outbox import Events, Position
@@ -78,39 +80,39 @@ class Run:
         self._snapshot = snapshot
         self._view = view
 
-    def send(self, sources: list[SourceView], backlog: Pending) -> bool:
-        """Send the backlog. Returns False if the handler skipped a source. Raises Rewritten and GaveWay."""
-        left = set(backlog.source_ids)
+    def send(self, sources: list[SourceView], pending: Pending) -> bool:
+        """Send what is pending. Returns False if the handler skipped a source. Raises Rewritten and GaveWay."""
+        left = set(pending.source_ids)
         changed = [source for source in sources if source.pk in left]
         for source in changed:
             source.headers = self._view.headers | source.headers
-            if self._send_source(source, backlog, is_last=source is changed[-1] and not backlog.events.due):
+            if self._send_source(source, pending, is_last=source is changed[-1] and not pending.events.due):
                 left.discard(source.pk)
-        if backlog.events.due:
-            backlog.events_left = not EventFeed(self._pipeline, self._snapshot).send(backlog.events)
+        if pending.events.due:
+            pending.events_left = not EventFeed(self._pipeline, self._snapshot).send(pending.events)
         return not left
 
-    def _send_source(self, source: SourceView, backlog: Pending, *, is_last: bool) -> bool:
+    def _send_source(self, source: SourceView, pending: Pending, *, is_last: bool) -> bool:
         """Returns once Kafka has acknowledged everything, so sources never overlap. False if the handler skipped it."""
         lease, log, handler, label = self._pipeline.lease, self._pipeline.log, self._handler, source.model._meta.label
         if call_hook(lease, handler, "before_source", source) is False:
-            log.log(f"{label}: passed over by the handler")
+            log.log(gettext_noop("%(model)s: skipped by the handler") % {"model": label})
             return False
-        count, first_page = 0, backlog.first_pages.get(source.pk)
+        count, first_page = 0, pending.first_pages.get(source.pk)
         # The log goes first, because the rows in the snapshot are the result of its changes.
-        if source.pk in backlog.first_changes:
-            count += self._send_log(source, backlog, is_last=is_last and not first_page)
+        if source.pk in pending.first_changes:
+            count += self._send_log(source, pending, is_last=is_last and not first_page)
         if first_page:
             count += self._send_queue(source, first_page, is_last=is_last)
         call_hook(lease, handler, "after_source", source)
-        log.log(f"{label}: ended, {count} done")
+        log.log(gettext_noop("%(model)s: ended, %(count)s done") % {"model": label, "count": count})
         return True
 
-    def _send_log(self, source: SourceView, backlog: Pending, *, is_last: bool) -> int:
+    def _send_log(self, source: SourceView, pending: Pending, *, is_last: bool) -> int:
         pipeline, handler, snapshot = LogPipeline(**vars(self._pipeline)), self._handler, self._snapshot
         pipeline.producers.get(pipeline.bus, ordered=True)  # The producer connects while the feed fills.
         with closing(LogFeed(source, may_join=not overrides(type(handler), *BATCH_HOOKS))) as feed:
-            feed.fill(snapshot, pipeline.lease, backlog.first_changes[source.pk], backlog.log_position)
+            feed.fill(snapshot, pipeline.lease, pending.first_changes[source.pk], pending.log_position)
             self._announce(feed)
             sender = Sender(pipeline, feed, handler, snapshot)
             if feed.objects >= LARGE and is_built_in(type(handler)) and snapshot.export():
@@ -129,7 +131,8 @@ class Run:
         return feed.objects
 
     def _announce(self, feed: SpooledFeed) -> None:
-        self._pipeline.log.log(f"{feed.source.model._meta.label}: started, {feed.objects} to send")
+        text = gettext_noop("%(model)s: started, %(count)s to send")
+        self._pipeline.log.log(text % {"model": feed.source.model._meta.label, "count": feed.objects})
         self._pipeline.log.select(feed.objects)
 
     def _send_feed(self, feed: QueueFeed, *, is_last: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import F, QuerySet, Value
 from django.db.models.functions import Concat
 from django.utils import timezone
+from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.compiled import Statement
@@ -42,7 +43,7 @@ class RunLog:
             if self.record.pk is None:
                 self._create(self.record)
             elif not self._start():
-                raise Cancelled("The run was cancelled before it started.")
+                raise Cancelled(gettext_noop("The run was cancelled before it started."))
         self.is_open = True
 
     def log(self, text: str, level: int = logging.INFO) -> None:
@@ -63,9 +64,9 @@ class RunLog:
     def flush(self) -> None:
         """Write buffered counts to the record. Only a subclass buffers any."""
 
-    def start_again(self, reason: str, level: int) -> None:
+    def start_again(self, text: str, level: int) -> None:
         """Log a restart, and take the unsent objects out of the total, since they are about to be counted again."""
-        self.log(f"{reason}, so the run starts again", level)
+        self.log(text, level)
         self.flush()
         with db.database().transaction():
             self._row().update(total=F("exported") + F("cancelled") + F("skipped") + F("failed"))

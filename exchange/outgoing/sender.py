@@ -15,7 +15,7 @@ from exchange.outgoing.hooks import new_handler
 from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.turn import Turn
 
-_LOOK = 0.5
+_POLL = 0.5
 # One thread reads while one produces and one commits.
 _OVERLAPPING_THREADS = 3
 
@@ -78,7 +78,7 @@ class Sender:
     def _join(self, threads: list[threading.Thread]) -> None:
         for thread in threads:
             while thread.is_alive() and not self._pipeline.lease.has_hung:
-                thread.join(_LOOK)
+                thread.join(_POLL)
 
     def _work(self, snapshot: Snapshot, in_order: bool) -> None:
         pipeline = self._pipeline

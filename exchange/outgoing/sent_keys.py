@@ -119,7 +119,7 @@ class SentKeys:
         return changed
 
     def _plan_tombstones(self, last: dict[Entry, SentKey]) -> None:
-        """Add tombstones for old keys, except for a key that another object has taken: its message must not be erased."""
+        """Add tombstones for old keys, unless another object has taken the key and would be erased."""
         given_up = [s for left in self._left.values() for s in left] + [s for s in last.values() if not s.held]
         destinations = [sent.destination for sent in given_up if sent.message_key is not None]
         holders = SentKey.objects.filter(destination__in=destinations, held=True)

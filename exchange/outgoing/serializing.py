@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from django.utils.translation import gettext_noop
+
 from exchange.errors import SchemaError
 from exchange.formats import json_nulls, jsontext, kinds
 from exchange.formats.encoding import serialize
@@ -35,15 +37,22 @@ def type_of(handler: ExportHandler, source: SourceView, part: str, *, in_envelop
 
     Raises SchemaError.
     """
-    if not callable(hook := getattr(handler, f"{part}_schema")):
-        raise SchemaError(f"The handler's {part}_schema has to be a method that gives a type.")
+    method = f"{part}_schema"
+    if not callable(hook := getattr(handler, method)):
+        text = gettext_noop("The handler's %(method)s has to be a method that gives a type.")
+        raise SchemaError(text % {"method": method})
     if (hint := hook(source)) is not None:
         try:
             return declared(hint, is_key=part == KEY)
         except TypeError as error:
-            raise SchemaError(f"The handler's {part}_schema() cannot be used: {error}.") from None
+            text = gettext_noop("The handler's %(method)s() cannot be used: %(cause)s.")
+            raise SchemaError(text % {"method": method, "cause": error}) from None
     if overrides(type(handler), f"message_{part}"):
-        raise SchemaError(f"The handler builds its own {part}s, so its {part}_schema() has to give their type.")
+        raise SchemaError(
+            gettext_noop("The handler builds its own keys, so its key_schema() has to give their type.")
+            if part == KEY
+            else gettext_noop("The handler builds its own values, so its value_schema() has to give their type.")
+        )
     document, known = source.document, source.document.compiled.setdefault(Type, {})
     if (part, in_envelope) not in known:
         derive = schemas.key_type if part == KEY else partial(schemas.value_type, in_envelope=in_envelope)

@@ -80,6 +80,6 @@ def _unpacked(text: str) -> dict[str, list[str]]:
 
 
 def _stored(snapshot: Snapshot, table: str, ids: Sequence[str]) -> dict[str, str]:
-    given = {one.replace("-", ""): one for one in ids}
-    [rows] = snapshot.query(db.outbox().trace_contexts(table, list(given)))
+    given = {one.replace("-", ""): one for one in ids}  # SQLite returns ids without hyphens.
+    [rows] = snapshot.query(db.outbox().trace_contexts(table, ids))
     return {given[one.replace("-", "")]: text for one, text in rows}

@@ -5,7 +5,7 @@ import threading
 from exchange.db import connections
 from exchange.leases.lease import Lease
 
-_LOOK = 0.5
+_POLL = 0.5
 
 
 class Turn:
@@ -20,7 +20,7 @@ class Turn:
         if self._previous and not self._previous.is_set():
             connections.release()
             # A thread that hangs never ends its turn. But the hang revokes the lease, which ends this wait.
-            while not self._previous.wait(_LOOK):
+            while not self._previous.wait(_POLL):
                 self._lease.check()
 
     def end(self) -> None:

@@ -144,14 +144,14 @@ class Supervisor:
     def _follow_settings(self) -> bool:
         """Start and end jobs to match the configuration. Returns False while an outdated job is still ending."""
         wanted = dict(planned_jobs(self._positions))
-        settled = True
+        is_complete = True
         for key, job in list(self._jobs.items()):
             if job.is_ending or key not in wanted or wanted[key].settings != job.settings:
                 job.end()
                 if job.has_ended(wait=_BUSY_POLL):
                     del self._jobs[key]
                 else:
-                    settled = False
+                    is_complete = False
         for key in wanted.keys() - self._jobs.keys():
             self._jobs[key] = Job(*wanted[key], self._holder, self._pool)
-        return settled
+        return is_complete

@@ -126,7 +126,7 @@ def test_a_table_that_gains_a_parent_is_mended(make_bus, tables):
     sql('CREATE TABLE ancestor (id integer, name text); CREATE TABLE "Legacy Table" (LIKE ancestor)')
     make_bus(Legacy)
     sql('ALTER TABLE "Legacy Table" INHERIT ancestor')
-    assert "missing" in triggers.mend()[0].text
+    assert "missing" in triggers.repair()[0].text
     sql("""INSERT INTO "Legacy Table" VALUES (1); DELETE FROM ancestor""")
     assert take_keys() == ["1", "1"]
 

@@ -33,7 +33,7 @@ def test_migrate_upgrades_older_triggers(make_bus):
 def test_an_upgrade_waits_for_no_writer(make_bus, other_connection):
     install_version(make_bus, capture.VERSION - 1)
     sql("BEGIN; INSERT INTO sample_category (name) VALUES ('slow')", on=other_connection())
-    assert len(triggers.mend()) == 2
+    assert len(triggers.repair()) == 2
 
 
 def test_newer_triggers_are_left_alone_until_their_source_goes(make_bus):
@@ -42,7 +42,7 @@ def test_newer_triggers_are_left_alone_until_their_source_goes(make_bus):
     source.children = []
     source.save()
     call_command("migrate", verbosity=0)
-    assert triggers.mend() == []
+    assert triggers.repair() == []
     assert len(db.triggers().newer()) == 2
     bus.delete()
     assert db.triggers().installed() == set()
@@ -73,7 +73,7 @@ def test_a_generated_key_is_watched_if_stored_and_refused_if_virtual(make_bus, t
     for mend in (False, True):
         Registration.objects.all().delete()
         if mend:
-            triggers.mend()
+            triggers.repair()
         sql("""INSERT INTO "Legacy Table" VALUES ('a'), ('ab'); DELETE FROM "Legacy Table" WHERE name = 'a'""")
         assert set(Registration.objects.values_list("via", flat=True)) == {Registration.EVERYTHING}
     assert "virtual generated column" in triggers.problems()[0].text

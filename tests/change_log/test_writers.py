@@ -63,7 +63,7 @@ def test_partitions(make_log, make_thing):
     sql("CREATE TABLE thing_a PARTITION OF thing FOR VALUES IN ('a')")
     rig = make_log(thing)
     sql("CREATE TABLE thing_b (name text, id int); ALTER TABLE thing ATTACH PARTITION thing_b DEFAULT")
-    triggers.mend()
+    triggers.repair()
     sql("INSERT INTO thing_a VALUES (1, 'a'), (2, 'a'); UPDATE thing SET name = 'b' WHERE id = 1; TRUNCATE thing_b")
     sql("TRUNCATE thing")
     rig.export()
@@ -133,7 +133,7 @@ def test_a_newer_trigger_of_the_host_on_sqlite(make_log, make_thing):
     thing = make_thing()
     rig = make_log(thing)
     sql("CREATE TRIGGER host AFTER INSERT ON thing BEGIN UPDATE thing SET name = 'b' WHERE id = NEW.id; END")
-    assert triggers.mend()
+    assert triggers.repair()
     for pk in (1, 2):
         sql("INSERT INTO thing VALUES (%s, 'a')", [pk])
         connection.close()

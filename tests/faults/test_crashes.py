@@ -59,7 +59,7 @@ def test_a_kill_before_the_commit_leaves_the_run_in_doubt_and_no_false_repeat(ma
     settling = rig.export()
     assert names(rig) == ["A", "B", "A", "A"]
     assert status(dead) == "failed"
-    assert f"settled by run {settling}" in dead.log
+    assert f"run {settling} has resent" in dead.log
 
     name_it("A")
     assert rig.export().cancelled == 1

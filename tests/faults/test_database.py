@@ -178,7 +178,7 @@ def test_a_dump_restored_elsewhere_exchanges_nothing_until_it_is_claimed(
 
     call_command("exchange_claim", role)
     assert not MessageHash.objects.exists()
-    assert "Mended" not in rig.export().log
+    assert "Repaired" not in rig.export().log
     before, after = (record.headers for record in rig.records())
     assert after["ce_sequence"] > before["ce_sequence"]
     assert (after["ce_source"] == before["ce_source"]) is same_identity

@@ -135,7 +135,7 @@ def test_missing_topics_and_triggers(bus, topic, make_topic):
     assert failing()["topic"] == f"Missing: {topic}.group."
 
     make_topic(f"{topic}.group")
-    triggers.mend()
+    triggers.repair()
     examine()
     assert statuses("cluster", "topic", "triggers") == ["ok"] * 3
 

@@ -197,7 +197,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
                 self.report(request, bus, text % {"filter": cell_text(backfill.filter)})
 
     def mend(self, request: HttpRequest, bus: Bus) -> None:
-        if mended := triggers.mend(bus):
+        if mended := triggers.repair(bus):
             text = gettext(
                 "Mended the triggers of %(models)s. Changes made while they were out of order may not have "
                 "been registered: a backfill sends every object."

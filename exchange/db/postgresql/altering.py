@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from django.db import OperationalError, ProgrammingError, connection, transaction
+from django.utils.translation import gettext_noop
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 
@@ -70,16 +71,17 @@ def alter(change: Callable[[], None]) -> None:
         except ProgrammingError as error:
             if not isinstance(error.__cause__, errors.InsufficientPrivilege):
                 raise
-            raise TableUnavailable(
-                f"The database's role may not change the triggers ({error.__cause__.diag.message_primary}), so nothing "
+            text = gettext_noop(
+                "The database's role may not change the triggers (%(cause)s), so nothing "
                 "was changed. Make it the table's owner, or a member of the role that is."
-            ) from error
+            )
+            raise TableUnavailable(text % {"cause": error.__cause__.diag.message_primary}) from error
         if not _wait_out(attempt, give_up):
-            named = f" ({attempt.table})" if attempt.table else ""
-            raise TableBusy(
-                f"A long transaction holds a table whose triggers have to change{named}, so nothing was changed. "
+            text = gettext_noop(
+                "A long transaction holds a table whose triggers have to change%(table)s, so nothing was changed. "
                 "Try again when it has ended; pg_stat_activity shows it."
             )
+            raise TableBusy(text % {"table": f" ({attempt.table})" if attempt.table else ""})
 
 
 def execute_on(table: str, statement: str, *, exclusive: bool = False) -> None:

@@ -17,7 +17,7 @@ from exchange.db.compiled import Frequent, Statement
 from exchange.db.outbox import Position
 from exchange.db.postgresql import loaders
 from exchange.db.postgresql.expressions import NEEDS_PYTHON
-from exchange.db.postgresql.outbox import SINCE_POSITION, PostgreSQLOutbox, since
+from exchange.db.postgresql.outbox import SINCE_POSITION, PostgreSQLOutbox, int_array, since
 from exchange.db.snapshot import Snapshot
 from exchange.formats import jsontext, types
 from exchange.mapping.fields import AnyField, form_of, has_json, stored_as
@@ -79,8 +79,6 @@ class _Range(Changes):
 
 
 class PostgreSQLChangeLog(ChangeLog):
-    ANY_ID = PostgreSQLOutbox.ANY_ROW_ID
-
     def first_page(self, source_id: int, after: Position | None) -> Statement:
         return _FIRST_PAGE, (source_id, *since(after), source_id)
 
@@ -109,13 +107,10 @@ class PostgreSQLChangeLog(ChangeLog):
     def drop_batch(self, source_id: int, batch: Changes) -> Statement:
         if not isinstance(batch, _Range) or len(transactions := set(batch.transactions)) > _MOST_TRANSACTIONS:
             return self.drop(batch.ids)
-        return _DROP_RANGE, (batch.ids[0], batch.ids[-1], source_id, self._ids([one.decode() for one in transactions]))
+        return _DROP_RANGE, (batch.ids[0], batch.ids[-1], source_id, int_array(map(int, transactions)))
 
     def _read(self, snapshot: Snapshot, ids: Sequence[str]) -> Changes:
-        return _changes(snapshot, (_READ, (self._ids(ids),)))
-
-    def _ids(self, ids: Sequence[str]) -> str:
-        return "{" + ",".join(ids) + "}"
+        return _changes(snapshot, (_READ, (self._outbox.row_ids(ids),)))
 
 
 def _changes(snapshot: Snapshot, statement: Statement) -> Changes:

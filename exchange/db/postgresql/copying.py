@@ -25,7 +25,7 @@ class _Uuid(Dumper):
         return bytes.fromhex(str(obj).replace("-", ""))
 
 
-class _Moment(DatetimeBinaryDumper):
+class _Datetime(DatetimeBinaryDumper):
     """Also accepts naive local time, for a project without USE_TZ."""
 
     def dump(self, obj: dt.datetime) -> Any:
@@ -45,7 +45,7 @@ def binary_cursor() -> Iterator[Cursor[Any]]:
 def copy_in(model: type[Model], fields: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with binary_cursor() as cursor:
         cursor.adapters.register_dumper(None, _Uuid)
-        cursor.adapters.register_dumper(None, _Moment)
+        cursor.adapters.register_dumper(None, _Datetime)
         with cursor.copy(f"COPY {model._meta.db_table} ({columns_of(model, fields)}) FROM STDIN BINARY") as copy:
             copy.set_types(types_of(model, fields))
             for row in rows:

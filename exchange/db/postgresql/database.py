@@ -35,7 +35,7 @@ class PostgreSQL(Database):
     triggers = PostgreSQLTriggers()
     locks = AdvisoryLocks()
     outbox = PostgreSQLOutbox()
-    change_log = PostgreSQLChangeLog()
+    change_log = PostgreSQLChangeLog(outbox)
     checks_early = True
     SET_MESSAGE_TEXTS = """
         UPDATE exchange_incomingmessage SET text = listed ->> 1

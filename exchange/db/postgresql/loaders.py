@@ -41,20 +41,20 @@ class _Instant(Loader):
         self.zone, self.is_aware = temporal.connection_zone(), settings.USE_TZ
 
     def load(self, data: Any) -> Any:
-        moment = temporal.read_datetime(str(data, "ascii"))
-        return _in_zone(moment, self.zone, self.is_aware) if isinstance(moment, dt.datetime) else moment
+        instant = temporal.read_datetime(str(data, "ascii"))
+        return _in_zone(instant, self.zone, self.is_aware) if isinstance(instant, dt.datetime) else instant
 
 
-def as_django_gives(moment: dt.datetime) -> dt.datetime:
-    return _in_zone(moment, temporal.connection_zone(), settings.USE_TZ)
+def as_django_gives(instant: dt.datetime) -> dt.datetime:
+    return _in_zone(instant, temporal.connection_zone(), settings.USE_TZ)
 
 
-def _in_zone(moment: dt.datetime, zone: dt.tzinfo, is_aware: bool) -> dt.datetime:
+def _in_zone(instant: dt.datetime, zone: dt.tzinfo, is_aware: bool) -> dt.datetime:
     try:
-        moment = moment.astimezone(zone)
+        instant = instant.astimezone(zone)
     except OverflowError:
-        return moment
-    return moment if is_aware else moment.replace(tzinfo=None)
+        return instant
+    return instant if is_aware else instant.replace(tzinfo=None)
 
 
 _LOADERS: dict[str, type[Loader]] = {

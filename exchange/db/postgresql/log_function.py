@@ -206,7 +206,7 @@ def condition(log: Log) -> str:
 def compared_as_text(log: Log, columns: Sequence[WatchedColumn]) -> list[str]:
     """The filter's citext columns.
 
-    Their operators are off the function's search path, so it would compare them with case.
+    Their operators are off the function's search path, so it would compare them case-sensitively.
     """
     caseless = (column.name for column in columns if column.type.rpartition(".")[2] in ("citext", "citext[]"))
     sql = condition(log)

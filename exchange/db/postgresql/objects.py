@@ -6,6 +6,7 @@ from typing import Any
 from django.db import DataError, ProgrammingError, models, transaction
 from django.db.models import F, Func, QuerySet, Value
 from django.db.models.lookups import GreaterThan
+from django.utils.translation import gettext_noop
 
 from exchange.db.base import execute, fetch
 from exchange.db.compiled import Statement
@@ -107,7 +108,8 @@ class PostgreSQLReader(ObjectReader):
         for field, part in zip(self.key.fields, self.key.parts, strict=True):
             column = self._type(field)
             if not self.key.is_plain and part.form not in (None, types.TEXT) and column not in part.form.columns:
-                return f'The key field "{field.name}" does not match its column, which has the type {column}.'
+                text = gettext_noop('The key field "%(name)s" does not match its column, which has the type %(type)s.')
+                return text % {"name": field.name, "type": column}
         return ""
 
     def _check_columns(self, cursor: Any) -> None:

@@ -135,7 +135,7 @@ class PostgreSQLOutbox(Outbox):
 
     def waiting_buses(self, bus_ids: Iterable[int], positions: Mapping[int, Position]) -> Statement:
         newer = {str(pk): position._asdict() for pk, position in positions.items()}
-        return _WAITING_BUSES, (json(newer), _array(bus_ids))
+        return _WAITING_BUSES, (json(newer), int_array(bus_ids))
 
     def hashes(self, source_id: int, keys: list[str], since: dt.datetime) -> dict[str, bytes | None]:
         if span := _span(keys):
@@ -155,7 +155,7 @@ class PostgreSQLOutbox(Outbox):
     def add_to_journal(self, rows: Sequence[tuple[Any, ...]]) -> list[Statement]:
         return [(_ADD_TO_JOURNAL, (json(rows),))] if rows else []
 
-    def _row_ids(self, ids: Sequence[str]) -> str:
+    def row_ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
 
 
@@ -173,8 +173,8 @@ def _span(keys: list[str]) -> tuple[str, str] | None:
 
 def since(position: Position | None) -> tuple[str, int, str]:
     """The first three parameters of SINCE_POSITION."""
-    return (position.server, position.xmax, _array(position.in_progress)) if position else ("", 0, "{}")
+    return (position.server, position.xmax, int_array(position.in_progress)) if position else ("", 0, "{}")
 
 
-def _array(numbers: Iterable[int]) -> str:
+def int_array(numbers: Iterable[int]) -> str:
     return "{" + ",".join(map(str, numbers)) + "}"

@@ -160,7 +160,8 @@ class PostgreSQLTriggers(Triggers):
             return ""
         columns = [function.WatchedColumn(*json.loads(one)) for one in found[0][5]]
         for name in log_function.compared_as_text(watch.log, columns):
-            return _('it would compare the citext column "%(name)s" with case. Use "iexact".') % {"name": name}
+            text = _('it would compare the citext column "%(name)s" case-sensitively. Use "iexact".')
+            return text % {"name": name}
         try:
             with transaction.atomic():
                 execute("SET LOCAL search_path = pg_catalog, pg_temp")

@@ -9,7 +9,7 @@ from django.db import connection
 from exchange.db.base import fetch
 from exchange.db.change_log import FIRST_PAGE, ChangeLog, Changes
 from exchange.db.compiled import Statement
-from exchange.db.outbox import Position, json
+from exchange.db.outbox import Position
 from exchange.db.snapshot import Snapshot
 from exchange.db.sqlite.outbox import SQLiteOutbox
 from exchange.formats.types import Number
@@ -32,8 +32,6 @@ FROM exchange_change WHERE id {SQLiteOutbox.ANY_ROW_ID}
 class SQLiteChangeLog(ChangeLog):
     """No change is logged out of order here: there is one writer at a time, and our trigger fires before the host's."""
 
-    ANY_ID = SQLiteOutbox.ANY_ROW_ID
-
     def first_page(self, source_id: int, after: Position | None) -> Statement:
         return f"{_LISTING} LIMIT {FIRST_PAGE}", (source_id,)
 
@@ -51,12 +49,9 @@ class SQLiteChangeLog(ChangeLog):
         return {key for (key,) in fetch(sql, [source_id])}
 
     def _read(self, snapshot: Snapshot, ids: Sequence[str]) -> Changes:
-        [rows] = snapshot.query((_READ, (self._ids(ids),)))
-        found, keys, *columns = ([row[place] for row in rows] for place in range(len(Changes._fields)))
+        [rows] = snapshot.query((_READ, (self._outbox.row_ids(ids),)))
+        found, keys, *columns = ([row[index] for row in rows] for index in range(len(Changes._fields)))
         return Changes(found, keys, *([str(value).encode() for value in column] for column in columns))
-
-    def _ids(self, ids: Sequence[str]) -> str:
-        return json([one.replace("-", "") for one in ids])
 
 
 def _loaded(value: Any) -> Any:

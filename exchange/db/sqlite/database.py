@@ -41,7 +41,7 @@ class SQLite(Database):
     triggers = SQLiteTriggers()
     locks: FileLocks = FileLocks()
     outbox = SQLiteOutbox()
-    change_log = SQLiteChangeLog()
+    change_log = SQLiteChangeLog(outbox)
     SET_MESSAGE_TEXTS = """
         UPDATE exchange_incomingmessage SET text = json_extract(listed.value, '$[1]')
         FROM json_each(%s) AS listed WHERE exchange_incomingmessage.id = json_extract(listed.value, '$[0]')

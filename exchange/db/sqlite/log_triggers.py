@@ -78,7 +78,7 @@ def _matches(log: Log, row: str) -> str:
 
 
 def _comparable(row: str, field: AnyField) -> str:
-    """The column, cast if it is a decimal: Django passes those as text, and OLD and NEW have no affinity to convert it."""
+    """Cast a decimal column: Django passes decimals as text, and OLD and NEW have no affinity to convert that."""
     column = _column(row, field.column)
     return f"CAST({column} AS numeric)" if isinstance(stored_as(field), models.DecimalField) else column
 

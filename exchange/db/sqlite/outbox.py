@@ -85,5 +85,5 @@ class SQLiteOutbox(Outbox):
             for some in chunked(digests.items(), 1000)
         ]
 
-    def _row_ids(self, ids: Sequence[str]) -> str:
-        return json(ids)
+    def row_ids(self, ids: Sequence[str]) -> str:
+        return json([one.replace("-", "") for one in ids])

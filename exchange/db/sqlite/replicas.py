@@ -20,10 +20,10 @@ def constraints(model: type[Model]) -> Constraints:
     table = [model._meta.db_table]
     columns = fetch("SELECT name, pk FROM pragma_table_xinfo(%s)", table)
     # An integer primary key has no index, so UNIQUE does not list it.
-    primary = [name for name, place in columns if place]
+    primary = [name for name, in_key in columns if in_key]
     foreign_keys = [name for (name,) in fetch('SELECT "from" FROM pragma_foreign_key_list(%s)', table)]
     return Constraints(
-        columns=[name for name, _place in columns],
+        columns=[name for name, _in_key in columns],
         unique=[*([primary] if primary else []), *(orjson.loads(names) for (names,) in fetch(UNIQUE, table))],
         foreign_keys=foreign_keys,
         immediate=[] if fetch(_DEFERS, table) else foreign_keys,

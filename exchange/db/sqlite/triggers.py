@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db import OperationalError, connection, transaction
 from django.db.backends.utils import CursorWrapper
+from django.utils.translation import gettext as _
 
 from exchange.db.base import execute, fetch
 from exchange.db.capture import TRIGGER_PREFIX, VERSION_MARK, Fault, Triggers, Watch, is_newer
@@ -119,7 +120,7 @@ class SQLiteTriggers(Triggers):
 
     def condition_fault(self, watch: Watch) -> str:
         name = log_triggers.foreign_function(watch.log) if watch.log else ""
-        return name and f"only Django's connections have {name}()"
+        return name and _("only Django's connections have %(name)s()") % {"name": name}
 
     def writes_exact_keys(self, internal_type: str) -> bool:
         return internal_type != "UUIDField"  # Stored without its hyphens.

@@ -56,9 +56,9 @@ def sendable(entries: list[Entry], held: set[str], *, stops_at_failure: bool) ->
 
 def plan(bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, entries: list[Entry]) -> Commit:
     """Plan the batch's commit, and note in `history` which keys are held or kept from now on."""
-    held = history.left.held[source.pk]
+    held = history.retained.held[source.pk]
     verdicts = _verdicts(logged, entries, held)
-    decided, statements = verdicts.decided + verdicts.failed, _settle(bus, history, source, logged, verdicts)
+    decided, statements = verdicts.decided + verdicts.failed, _finish(bus, history, source, logged, verdicts)
     attempts = dict(zip(logged.ids, map(int, logged.attempts), strict=True)) if verdicts.failed else {}
     may_set_aside = False
     if bus.sets_aside:
@@ -69,11 +69,13 @@ def plan(bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, en
     if verdicts.failed and not may_set_aside:
         failure = failure_of(bus, source, verdicts.failed[0], of_log=True)
     set_aside = [] if failure else verdicts.failed
-    if (
-        set_aside and verdicts.is_incomplete
-    ):  # A handler has given two objects one key, and Kafka has refused the first.
+    # This happens if a handler has given two objects one message key, and Kafka has refused the first message.
+    if set_aside and verdicts.is_incomplete:
         failure = ExchangeError(
-            gettext_noop("Some changes stood behind one that is now set aside. The next run goes on.")
+            gettext_noop(
+                "Some changes were not sent, because an earlier message with the same key was set aside. "
+                "The next run goes on."
+            )
         )
     for entry in set_aside:
         made = attempts[change_id(entry)] + 1
@@ -105,12 +107,12 @@ def _verdicts(logged: Changes, entries: list[Entry], held: set[str]) -> _Verdict
     return verdicts
 
 
-def _settle(
+def _finish(
     bus: Bus, history: EarlierRuns, source: SourceView, logged: Changes, verdicts: _Verdicts
 ) -> list[Statement]:
     """The statements that remove finished changes from the log, and update what is stored about their keys."""
     outbox, done, statements = db.outbox(), verdicts.done, []
-    unconfirmed, kept = history.unconfirmed.get(source.pk, set()), history.left.kept[source.pk]
+    unconfirmed, kept = history.unconfirmed.get(source.pk, set()), history.retained.kept[source.pk]
     has_more_to_do = unconfirmed or source.document.filter or history.repeats.any_stored or not bus.sends_changes
     sent = (entry for entry in verdicts.decided if entry.status == MessageStatus.EXPORTED and entry.key is not None)
     last = {entry.object_key: entry for entry in sent} if has_more_to_do else {}

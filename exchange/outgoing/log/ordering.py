@@ -27,7 +27,7 @@ def in_turn(logged: list[RowVersions]) -> list[RowVersions]:
     Where a link is missing, as after a muted write, the log's order stays.
     """
     following = _links(logged)
-    places = {change.id: place for place, change in enumerate(logged)}
+    indexes = {change.id: index for index, change in enumerate(logged)}
     linked = {change.id for change in following.values()}
     rows = []
     for change in logged:
@@ -36,7 +36,7 @@ def in_turn(logged: list[RowVersions]) -> list[RowVersions]:
             while life[-1].id in following:
                 life.append(following[life[-1].id])
     # Several rows can have the key one after another. The row that existed before the transaction had it first.
-    rows.sort(key=lambda life: (life[0].op == "c" or life[0].old is not None, min(places[one.id] for one in life)))
+    rows.sort(key=lambda life: (life[0].op == "c" or life[0].old is not None, min(indexes[one.id] for one in life)))
     ordered = [change for life in rows for change in life]
     return ordered if len(ordered) == len(logged) else logged  # A rewrite of the table can make links go in a circle.
 

@@ -82,7 +82,7 @@ class LogPipeline(Pipeline):
         if self._has_gap:
             self.lease.commit(*statements)
             return
-        sending = sendable(entries, self.history.left.held[source.pk], stops_at_failure=not self.bus.sets_aside)
+        sending = sendable(entries, self.history.retained.held[source.pk], stops_at_failure=not self.bus.sets_aside)
         errors: list[BaseException] = []
         try:
             deadline = self.renewed(deadline, sending, ordered=True)

@@ -82,16 +82,18 @@ class StoredRows:
         later = {m: later_names(document.model, m.attname) for m in members if not m.attname.startswith(NEW_COLUMN)}
         # A column that was renamed in raw SQL leaves no migration, so an unknown name may be a hidden field's old name.
         # Such values are dropped, unless the row lacks enough visible fields to account for all of them.
-        untold = [m for m, names in later.items() if not (names or m.mask or was_removed(document.model, m.attname))]
+        unexplained = [
+            m for m, names in later.items() if not (names or m.mask or was_removed(document.model, m.attname))
+        ]
         lacking = [
             field in row.hidden for field in document.model._meta.concrete_fields if field.attname not in present
         ]
-        doubtful = untold if any(lacking) and lacking.count(False) < len(untold) else []
+        maybe_hidden = unexplained if any(lacking) and lacking.count(False) < len(unexplained) else []
         for member, names in later.items():
             hidden = [field for field in row.hidden if field.name in names]
             masks = [row.masks.get(field.attname) for field in hidden]
             every = {*names, member.attname, member.attname.removesuffix("_id")}
-            if member in doubtful or not all(masks) or not every.isdisjoint(document.exclude):
+            if member in maybe_hidden or not all(masks) or not every.isdisjoint(document.exclude):
                 continue
             value = jsontext.plain(None if members[member] is None else self._load_any(members[member]))
             mask = next(filter(None, (*masks, *map(document.mask.get, sorted(every)), member.mask)), None)
