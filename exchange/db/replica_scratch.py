@@ -65,7 +65,7 @@ class Last(NamedTuple):
     value: bytes | None = None
 
     @property
-    def place(self) -> Destination:
+    def destination(self) -> Destination:
         return Destination(self.topic, f"{self.partition}:{self.offset}".encode() if self.key is None else self.key)
 
     def follows(self, other: "Last") -> bool:
@@ -90,8 +90,8 @@ class ReplicaScratch(Scratch):
         if not message.subject or self._db.execute(_ADVANCE, (message.subject, message.sequence)).rowcount:
             self._db.execute(_KEEP, message[1:])
 
-    def holds(self, place: Destination) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM last WHERE topic = ? AND key = ?", place).fetchone())
+    def holds(self, destination: Destination) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM last WHERE topic = ? AND key = ?", destination).fetchone())
 
     def kept_after(self, message_id: int) -> Iterator[Last]:
         return map(Last._make, self._db.execute("SELECT * FROM last WHERE id > ? ORDER BY id", [message_id]))
@@ -134,8 +134,8 @@ class ReplicaScratch(Scratch):
         )
         return self.suspected()
 
-    def acquit(self, place: Destination) -> None:
-        self._db.execute("DELETE FROM finding WHERE topic = ? AND key = ?", place)
+    def acquit(self, destination: Destination) -> None:
+        self._db.execute("DELETE FROM finding WHERE topic = ? AND key = ?", destination)
 
     def prescribed(self) -> Iterator[ObjectName]:
         return map(ObjectName._make, self._db.execute("SELECT source, object FROM remedy"))

@@ -99,7 +99,7 @@ class Link(NamedTuple):
 
 
 class Finding(NamedTuple):
-    place: Destination
+    destination: Destination
     kind: str
     name: ObjectName | None = None
     detail: str = ""
@@ -129,9 +129,9 @@ class Scratch:
         """
         self._db.execute(_RECORD_GAPS.format(", ".join("?" * len(left_out))), [kind, *left_out])
 
-    def last(self, place: Destination) -> list[Seen]:
+    def last(self, destination: Destination) -> list[Seen]:
         """Each author's last messages at this destination. Within a partition, the oldest comes first."""
-        return sorted(map(Seen._make, self._db.execute(_LAST, place)), key=lambda seen: seen.offset)
+        return sorted(map(Seen._make, self._db.execute(_LAST, destination)), key=lambda seen: seen.offset)
 
     def add_objects(self, source: int, keys: Iterable[str]) -> int:
         rows = ((source, key) for key in keys)
@@ -140,12 +140,12 @@ class Scratch:
     def objects(self) -> Iterator[ObjectName]:
         return map(ObjectName._make, self._db.execute("SELECT source, key FROM object ORDER BY rowid"))
 
-    def match(self, place: Destination) -> None:
-        self._db.execute("UPDATE message SET matched = 1 WHERE topic = ? AND key = ?", place)
+    def match(self, destination: Destination) -> None:
+        self._db.execute("UPDATE message SET matched = 1 WHERE topic = ? AND key = ?", destination)
 
-    def claim(self, place: Destination, name: ObjectName) -> None:
+    def claim(self, destination: Destination, name: ObjectName) -> None:
         """Note that the object's message belongs at this destination, and was not found there."""
-        self._db.execute("INSERT OR IGNORE INTO claim VALUES (?, ?, ?, ?)", (*place, *name))
+        self._db.execute("INSERT OR IGNORE INTO claim VALUES (?, ?, ?, ?)", (*destination, *name))
 
     def suspect_unmatched(self, unsuspected: tuple[int, int]) -> int:
         """Make the destinations that no object matched the suspects. Returns how many there are.
@@ -165,11 +165,11 @@ class Scratch:
     def suspects(self) -> Iterator[tuple[Destination, list[ObjectName]]]:
         """Each suspected destination, with the objects that claim it."""
         rows = self._db.execute("SELECT topic, key, source, object FROM claim ORDER BY topic, key")
-        for place, claims in groupby(rows, lambda row: Destination(*row[:2])):
-            yield place, [ObjectName(source, key) for _topic, _key, source, key in claims if source]
+        for destination, claims in groupby(rows, lambda row: Destination(*row[:2])):
+            yield destination, [ObjectName(source, key) for _topic, _key, source, key in claims if source]
 
     def record(self, finding: Finding) -> None:
-        row = (*finding.place, str(finding.kind), *(finding.name or (0, "")), finding.detail)
+        row = (*finding.destination, str(finding.kind), *(finding.name or (0, "")), finding.detail)
         self._db.execute("INSERT OR REPLACE INTO finding VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def counts(self) -> dict[str, int]:
@@ -181,9 +181,9 @@ class Scratch:
         for topic, key, _kind, source, name, detail in self._db.execute(query, [kind, limit]):
             yield Finding(Destination(topic, key), kind, ObjectName(source, name) if source else None, detail)
 
-    def prescribe(self, name: ObjectName, place: Destination) -> None:
+    def prescribe(self, name: ObjectName, destination: Destination) -> None:
         """Note that sending this object repairs this destination."""
-        self._db.execute("INSERT OR IGNORE INTO remedy VALUES (?, ?, ?, ?)", (*name, *place))
+        self._db.execute("INSERT OR IGNORE INTO remedy VALUES (?, ?, ?, ?)", (*name, *destination))
 
     def remedies(self, source: int) -> Iterator[tuple[str, Destination]]:
         for name, topic, key in self._db.execute("SELECT object, topic, key FROM remedy WHERE source = ?", [source]):

@@ -205,7 +205,7 @@ class Exporter:
                 log.open()
                 cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
                 pipeline = Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
-                pipeline.last_empty_ms = self._last_empty_ms(backlog.position)
+                pipeline.last_empty_ms = self._last_empty_ms(pending.position)
                 try:
                     result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, pending)
                     break

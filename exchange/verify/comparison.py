@@ -65,7 +65,7 @@ class BusComparison:
         for finding, remedies in self.confirm(Stage.CONFIRMING, self.scratch.suspect_unmatched((EVENTS, NEIGHBOUR))):
             self.scratch.record(finding)
             for name in remedies:
-                self.scratch.prescribe(name, finding.place)
+                self.scratch.prescribe(name, finding.destination)
         if self.contents.chains:
             self.contents.chains.record_gaps()
 

@@ -49,7 +49,7 @@ class ReplicaCase:
 
     def verdict(self) -> Finding | None:
         judged = self._judge_named() if self.message else self._judge_unnamed()
-        place = self.message.place if self.message else self.name.nowhere
+        place = self.message.destination if self.message else self.name.nowhere
         return judged and Finding(place, judged[0], self.name, judged[1])
 
     def _judge_unnamed(self) -> tuple[str, str] | None:

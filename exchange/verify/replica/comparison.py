@@ -64,7 +64,7 @@ class ReplicaComparison:
                 if finding := case.verdict():
                     self.scratch.record(finding)
                     if finding.kind in Verification.DIFFERENCES:
-                        self.scratch.prescribe(case.name, finding.place)
+                        self.scratch.prescribe(case.name, finding.destination)
         self._note_inbox_only()
         self.require_unchanged()
 
@@ -73,7 +73,7 @@ class ReplicaComparison:
         for names in self.rounds(Stage.REPAIRING, *self.scratch.suspect_again(Kind.BEHIND)):
             for case in self.recheck(names):
                 if case.message and not case.verdict():
-                    self.scratch.acquit(case.message.place)
+                    self.scratch.acquit(case.message.destination)
 
     def rounds(self, stage: str, names: Iterator[ObjectName], total: int) -> Iterator[list[ObjectName]]:
         for number, some in enumerate(chunked(names, ROUND)):
@@ -170,12 +170,12 @@ class ReplicaComparison:
     def _note_inbox_only(self) -> None:
         """Report unapplied messages that only the inbox has, because Kafka has dropped them or they have no key."""
         for message in outcomes.with_status(self.subscription, IncomingMessage.Status.DEAD):
-            if not self.scratch.holds(message.place):
-                self.scratch.record(Finding(message.place, Kind.UNCHECKED, None, cases.DEAD))
+            if not self.scratch.holds(message.destination):
+                self.scratch.record(Finding(message.destination, Kind.UNCHECKED, None, cases.DEAD))
         for message in outcomes.with_status(self.subscription, *IncomingMessage.WAITING):
             was_there = self.contents.was_there(message.topic, message.partition, message.offset)
-            if was_there and not self.scratch.holds(message.place):
-                self.scratch.record(Finding(message.place, Kind.BEHIND, None, cases.UNPROCESSED))
+            if was_there and not self.scratch.holds(message.destination):
+                self.scratch.record(Finding(message.destination, Kind.BEHIND, None, cases.UNPROCESSED))
 
     def _examine(self, batch: Sequence[tuple[ReplicaCase, Last]]) -> None:
         messages = [message for _case, message in batch]

@@ -113,7 +113,7 @@ class ReplicaContents:
             return Reading(message, self.tables.name(change), change)
         with suppress(MessageError, PermanentError):  # Its key may still tell which row it is about.
             return Reading(message, self.tables.name(self._change(message._replace(value=None))))
-        return Reading(message, ObjectName(0, ascii(message.place)))
+        return Reading(message, ObjectName(0, ascii(message.destination)))
 
     def _read_kept(self, message: Last) -> Reading | None:
         """A row that was sent before its table was truncated counts as deleted."""
