@@ -1,1 +1,1 @@
-"""What an edit of the configuration does to the topics. Forms and files all ask here."""
+"""What an edit of the configuration does to the topics. The admin's forms and configuration files both use this."""

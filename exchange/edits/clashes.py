@@ -17,7 +17,7 @@ class Clash(Enum):
 
 
 def clash_of(one: Stream, other: Stream) -> Clash | None:
-    """Within one bus, `Bus.check_sources` decides."""
+    """How two buses' streams would overwrite each other, or None. `Bus.check_sources` checks the sources of one bus."""
     if one.topic != other.topic or one.bus == other.bus or one.topic.endswith("*"):
         return None
     if not (one.document and other.document and one.key and other.key and one.servers & other.servers):
@@ -31,6 +31,6 @@ def clash_of(one: Stream, other: Stream) -> Clash | None:
             (each.sends_changes, each.key, each.fields, each.narrowings, each.masks) for each in (one, other)
         )
         return None if first == second else Clash.CONTENTS
-    # Random keys never meet, unless one model takes its key from the other.
+    # Random UUID keys of two models never collide, unless one model takes its key from the other.
     parts = [*one.document.key.fields, *other.document.key.fields]
     return None if all(isinstance(part, models.UUIDField) for part in parts) else Clash.MODELS

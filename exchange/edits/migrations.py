@@ -1,4 +1,4 @@
-"""What the host's migrations do to the messages. `migrate` and `check --database` both say it."""
+"""Notices of what the host's migrations do to the messages, which `migrate` and `check --database` print."""
 
 import json
 from collections.abc import Iterator
@@ -21,18 +21,18 @@ _REMEDY = "the consumers, and backfill to change the messages that are in the to
 
 
 def pending_notices() -> list[str]:
-    """For the migrations that have not run, and for sources that are broken already."""
+    """The notices for unapplied migrations, and for sources that are already broken."""
     try:
         with transaction.atomic():
             executor = MigrationExecutor(connection)
             return notices(executor.migration_plan(executor.loader.graph.leaf_nodes()))
-    except DatabaseError:  # Our own tables are still to be made.
+    except DatabaseError:  # Our own tables do not exist yet.
         return []
 
 
 def notices(plan: Plan) -> list[str]:
     """Call it while the sources still have the names from before the plan."""
-    # Going backwards, the code knows only the names from before the plan.
+    # A backward plan cannot be checked: the code has only the names from before it.
     if any(backwards for _, backwards in plan) or not (sources := stored_sources()):
         return []
     history = MigrationHistory.of(plan)
@@ -72,7 +72,7 @@ def _notices(before: Source, topic: str, history: MigrationHistory) -> Iterator[
 
 
 def _sent_as_named(source: Source, prefix: str, row: Row) -> Iterator[str]:
-    """The paths of a row's parts that have no entry in `rename`."""
+    """The paths of the row's fields and relations that have no entry in `rename`, and so follow a migration."""
     embedded = [embed.name for embed in row.embeds]
     # An embedded foreign key's name stands for the object, and no longer for its column.
     columns = [[field.attname, *({field.name} - {*embedded})] for field in row.fields]

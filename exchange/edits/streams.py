@@ -23,31 +23,31 @@ _SHAPING_HOOKS = ("before_object", "message_key", "message_value", "topic_suffix
 class Stream:
     source: Source = field(compare=False)
     cluster_id: int
-    #: Two clusters may be one Kafka under two logins.
+    #: The brokers' addresses. Two clusters may be the same Kafka with different logins.
     servers: frozenset[str]
     #: It ends in * only where the handler picks the suffix.
     topic: str
     order: int
     sends_changes: bool
-    #: The fields of which an update has to change one. Empty for every update, and on a bus that sends state.
+    #: An update is sent only if it changes one of these fields. Empty if every update is sent, or the bus sends state.
     watched: frozenset[str]
     #: The key's fields, and how they are written. None where the handler builds the key.
     key: tuple[str, ...] | None
     key_serde: str
-    #: For a built-in key that has a schema. Its bytes change with it.
+    #: The type of a built-in key whose serde has a schema. When the type changes, so do the key's bytes.
     key_type: Type | None
-    #: For a built-in value whose schema is in a registry.
+    #: The type of a built-in value whose schema is in a registry.
     value_type: Type | None
-    #: The paths in a message, by those in the model's names. None where the handler builds the value, or the source
-    #: does not fit its model.
+    #: Maps each field's path in the model to its path in the message. None if the handler builds the value, or the
+    #: source does not fit its model.
     fields: dict[str, str] | None
-    #: Which objects are sent, as JSON. Empty for all.
+    #: The filter on the objects, as JSON. Empty if all objects are sent.
     filter: str
-    #: The same for the embedded lists that are narrowed, by their paths.
+    #: The filters on embedded lists, as JSON, by the list's path.
     narrowings: dict[str, str]
-    #: By the paths of the fields that are sent masked.
+    #: The mask of each masked field, by the field's path.
     masks: dict[str, str]
-    #: Whatever else decides what a message holds.
+    #: What else shapes a message: the value serde, and the handler if it overrides a hook that does.
     form: tuple[Any, ...]
     document: Document | None = field(compare=False)
 
@@ -56,12 +56,12 @@ class Stream:
         return self.source.bus
 
 
-#: By the source's id.
+#: Streams by their source's id.
 Streams = dict[int, Stream]
 
 
 def streams() -> Streams:
-    """As they are stored now. It reads none of the host's tables, so an edit takes no lock by it."""
+    """The streams of all stored sources. It reads none of the host's tables, and so takes no lock on them."""
     return {source.pk: _stream(source) for source in Source.objects.select_related("bus__cluster", "bus__handler")}
 
 

@@ -15,7 +15,8 @@ from import_export.instance_loaders import ModelInstanceLoader
 
 from exchange.capture.editing import edit
 from exchange.capture.sources import refuse_unreadable
-from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
+from exchange.edits.consequences import Consequence, Remedy, Weight
+from exchange.edits.review import consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError, storable
 from exchange.incoming.export_requests import check_askable
@@ -43,7 +44,7 @@ class PlannedRow:
     name: str
     action: Action = Action.KEEP
     instance: Any = None
-    #: Also of an object that is deleted.
+    #: Kept apart from `instance`, so that a deleted object has it too.
     pk: int | None = None
     #: The old and the new value, by column. A new object's old values are the defaults.
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
@@ -59,59 +60,59 @@ def import_rows(
     may: Callable[[Action], bool] = lambda action: True,
     barred: Callable[[], set[Model]] = set,
 ) -> list[PlannedRow]:
-    """Nothing is stored in a preview, or if any outcome has errors. Raises BadFile.
+    """Returns what each row does. Nothing is stored in a preview, or if any row has errors. Raises BadFile.
 
-    `prune` deletes whatever, of the kinds in `tables`, no row names. `may` says what the user is allowed,
-    and `barred` gives the objects that they may neither change nor make.
+    `prune` deletes the objects, of the models in `tables`, that no row names. `may` says whether the user is allowed an
+    action, and `barred` returns the objects that the user may neither change nor create.
     """
     resources = {model: resource() for model, resource in RESOURCES.items() if model in tables}
     for model, resource in resources.items():
         _check_columns(resource, tables[model])
     with edit():
         before, old_streams, working = barred(), streams(), mapped()
-        outcomes = [
-            outcome
+        plan = [
+            planned
             for model, resource in resources.items()
-            for outcome in _import_table(resource, tables[model], preview, may)
+            for planned in _import_table(resource, tables[model], preview, may)
         ]
-        if prune and not failed(outcomes):
-            outcomes += _prune(list(resources), outcomes)
-        if not failed(outcomes):
-            _check_flows(resources, outcomes, working)
-            _refuse(before | barred(), outcomes)
-            _tell(consequences(old_streams), outcomes, preview)
-        if preview or failed(outcomes):
+        if prune and not failed(plan):
+            plan += _prune(list(resources), plan)
+        if not failed(plan):
+            _check_flows(resources, plan, working)
+            _refuse_privileged(before | barred(), plan)
+            _add_notes(consequences(old_streams), plan, preview)
+        if preview or failed(plan):
             transaction.set_rollback(True)
-    return outcomes
+    return plan
 
 
-def failed(outcomes: Sequence[PlannedRow]) -> list[PlannedRow]:
-    return [outcome for outcome in outcomes if outcome.errors]
+def failed(plan: Sequence[PlannedRow]) -> list[PlannedRow]:
+    return [planned for planned in plan if planned.errors]
 
 
-def _refuse(barred: set[Model], outcomes: Sequence[PlannedRow]) -> None:
-    for outcome in outcomes:
-        if outcome.action != Action.KEEP and outcome.instance in barred:
-            outcome.errors.append(str(REASON))
+def _refuse_privileged(barred: set[Model], plan: Sequence[PlannedRow]) -> None:
+    for planned in plan:
+        if planned.action != Action.KEEP and planned.instance in barred:
+            planned.errors.append(str(REASON))
 
 
-def _tell(found: Sequence[Consequence], outcomes: Sequence[PlannedRow], preview: bool) -> None:
-    """Each goes to the row that is nearest to its cause."""
-    changed = {(one.model, one.pk): one for one in outcomes if one.action != Action.KEEP}
+def _add_notes(found: Sequence[Consequence], plan: Sequence[PlannedRow], preview: bool) -> None:
+    """Adds each consequence to the notes of the changed row that most likely caused it."""
+    changed = {(one.model, one.pk): one for one in plan if one.action != Action.KEEP}
     for consequence in found:
         source, bus = consequence.source, consequence.source.bus
         causes = [(Source, source.pk), (Bus, bus.pk), (Handler, bus.handler_id), (Cluster, bus.cluster_id)]
-        outcome = next(changed[cause] for cause in (*causes, *changed) if cause in changed)
+        planned = next(changed[cause] for cause in (*causes, *changed) if cause in changed)
         if consequence.weight != Weight.REFUSAL:
             # Only a preview leaves time to send first.
             remedies = [one for one in consequence.remedies if preview or one != Remedy.SEND_FIRST]
-            outcome.notes.append(" ".join([str(consequence), *(_advice(one, bus) for one in remedies)]))
+            planned.notes.append(" ".join([str(consequence), *(_advice(one, bus) for one in remedies)]))
         elif consequence.intrudes:
             Bus.objects.filter(pk=bus.pk).update(paused=True)
             paused = _('"%(bus)s" is therefore paused, and its changes wait until you resume it.') % {"bus": bus}
-            outcome.notes.append(f"{tolerated(consequence.text)} {paused}")
+            planned.notes.append(f"{tolerated(consequence.text)} {paused}")
         else:
-            outcome.notes.append(tolerated(consequence.text))
+            planned.notes.append(tolerated(consequence.text))
 
 
 def _advice(remedy: Remedy, bus: Bus) -> str:
@@ -144,32 +145,32 @@ def _import_table(
 ) -> Iterator[PlannedRow]:
     places: dict[int, str] = {}
     for row in rows:
-        outcome = _import_row(resource, row, preview)
-        if outcome.instance and (first := places.setdefault(outcome.instance.pk, row.place)) != row.place:
-            outcome.errors.append(_("%(place)s has the same name. Remove one of them.") % {"place": first})
-        elif outcome.action != Action.KEEP and not may(outcome.action):
-            adding = outcome.action == Action.ADD
-            outcome.errors.append(_("You may not add this.") if adding else _("You may not change this."))
-        yield outcome
+        planned = _import_row(resource, row, preview)
+        if planned.instance and (first := places.setdefault(planned.instance.pk, row.place)) != row.place:
+            planned.errors.append(_("%(place)s has the same name. Remove one of them.") % {"place": first})
+        elif planned.action != Action.KEEP and not may(planned.action):
+            adding = planned.action == Action.ADD
+            planned.errors.append(_("You may not add this.") if adding else _("You may not change this."))
+        yield planned
 
 
 def _import_row(resource: ConfigurationResource, row: FileRow, preview: bool) -> PlannedRow:
     name = ": ".join(str(row.cells[column] or "").strip() for column in resource.get_import_id_fields())
-    outcome = PlannedRow(resource._meta.model, row.place, storable(name))
+    planned = PlannedRow(resource._meta.model, row.place, storable(name))
     with transaction.atomic():
         result = resource.import_row(
             dict(row.cells), ModelInstanceLoader(resource), row_number=0, dry_run=preview, using_transactions=True
         )
         if error := result.validation_error or next((failure.error for failure in result.errors), None):
             transaction.set_rollback(True)
-            outcome.errors = _messages(error)
-            return outcome
-    outcome.instance, outcome.pk, outcome.notes = result.instance, result.instance.pk, resource.notes
+            planned.errors = _messages(error)
+            return planned
+    planned.instance, planned.pk, planned.notes = result.instance, result.instance.pk, resource.notes
     if not result.is_skip():
-        outcome.action = Action.ADD if result.is_new() else Action.CHANGE
+        planned.action = Action.ADD if result.is_new() else Action.CHANGE
         before, after = resource.before, resource.values(result.instance)
-        outcome.changes = {column: (before[column], new) for column, new in after.items() if before[column] != new}
-    return outcome
+        planned.changes = {column: (before[column], new) for column, new in after.items() if before[column] != new}
+    return planned
 
 
 def _messages(error: Exception) -> list[str]:
@@ -190,10 +191,10 @@ def _messages(error: Exception) -> list[str]:
     raise error
 
 
-def _prune(models: Sequence[type[Model]], outcomes: Sequence[PlannedRow]) -> list[PlannedRow]:
+def _prune(models: Sequence[type[Model]], plan: Sequence[PlannedRow]) -> list[PlannedRow]:
     deletions = []
     for model in reversed(models):
-        named = [outcome.instance.pk for outcome in outcomes if outcome.model is model]
+        named = [planned.instance.pk for planned in plan if planned.model is model]
         for instance in model._default_manager.exclude(pk__in=named):
             name = f"{instance.bus}: {instance}" if isinstance(instance, Source) else str(instance)
             deletions.append(PlannedRow(model, "", name, Action.DELETE, pk=instance.pk))
@@ -209,20 +210,20 @@ def _prune(models: Sequence[type[Model]], outcomes: Sequence[PlannedRow]) -> lis
 
 def _check_flows(
     resources: Mapping[type[Model], ConfigurationResource],
-    outcomes: Sequence[PlannedRow],
+    plan: Sequence[PlannedRow],
     working: set[int],
 ) -> None:
     """Rows that are each valid can still disagree with one another, or with what is stored."""
     checked = set()
-    for outcome in reversed(outcomes):
-        if outcome.action not in (Action.ADD, Action.CHANGE):
+    for planned in reversed(plan):
+        if planned.action not in (Action.ADD, Action.CHANGE):
             continue
-        if outcome.model is Handler:
+        if planned.model is Handler:
             try:
-                check_askable(outcome.instance)
+                check_askable(planned.instance)
             except ValidationError as error:
-                outcome.errors += _messages(error)
-        for flow in resources[outcome.model].flows(outcome.instance):
+                planned.errors += _messages(error)
+        for flow in resources[planned.model].flows(planned.instance):
             if flow in checked:
                 continue
             checked.add(flow)
@@ -232,22 +233,22 @@ def _check_flows(
                     flow.check_sources(flow.sources.all())
                     _check_loggable(flow)
                 else:
-                    _check_mapped(flow, outcome, is_strict=flow.pk in working)
+                    _check_mapped(flow, planned, is_strict=flow.pk in working)
             except (ValidationError, ExchangeError) as error:
-                outcome.errors += [f'{flow._meta.verbose_name} "{flow}": {text}' for text in _messages(error)]
+                planned.errors += [f'{flow._meta.verbose_name} "{flow}": {text}' for text in _messages(error)]
 
 
 def _check_loggable(bus: Bus) -> None:
-    """A file can switch a bus without naming its sources."""
+    """Checks the stored sources too, since a file can make a bus send changes without naming them."""
     for source in bus.sources.all() if bus.sends_changes else ():
         refuse_unreadable(source)
 
 
-def _check_mapped(subscription: Subscription, outcome: PlannedRow, *, is_strict: bool) -> None:
-    """A file may bring this fault along, but it may not break a subscription that works."""
+def _check_mapped(subscription: Subscription, planned: PlannedRow, *, is_strict: bool) -> None:
+    """A topic that the handler maps to no model is only a warning, unless the subscription worked before the import."""
     try:
         check_mapped(subscription.handler, subscription.topic)
     except ValidationError as error:
         if is_strict:
             raise
-        outcome.notes += map(tolerated, error.messages)
+        planned.notes += map(tolerated, error.messages)

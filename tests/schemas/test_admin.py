@@ -7,7 +7,7 @@ from django.core.management import call_command
 from django.utils.html import strip_tags
 from playwright.sync_api import expect
 
-from exchange.edits.consequences import consequences
+from exchange.edits.review import consequences
 from exchange.edits.streams import streams
 from exchange.models import Bus, Cluster, IncomingMessage
 from exchange.monitoring.setup import setup_problem

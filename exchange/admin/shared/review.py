@@ -1,4 +1,4 @@
-"""Before an edit that bears on a topic is saved, the form says what it will do, and offers the remedies."""
+"""Before an edit that affects a topic is saved, the form shows its consequences and offers the remedies."""
 
 import hashlib
 import shlex
@@ -12,7 +12,8 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from exchange.admin.shared.superusers import SuperusersOnly
-from exchange.edits.consequences import Consequence, Remedy, Weight, consequences
+from exchange.edits.consequences import Consequence, Remedy, Weight
+from exchange.edits.review import consequences
 from exchange.edits.streams import streams
 from exchange.errors import ExchangeError
 from exchange.flows.holds import export_hold
@@ -23,7 +24,7 @@ from exchange.outgoing.exporter import export
 from exchange.outgoing.requests import request_run
 from exchange.verify.verifying import request_stray_removal
 
-# Without a qcluster, so many waiting changes are sent while the browser waits.
+# Without a qcluster, "Send first" sends up to this many changes within the request.
 _SENT_AT_ONCE = 5000
 
 
@@ -35,7 +36,7 @@ class Review(Exception):
 
     @property
     def tokens(self) -> list[str]:
-        """The form sends them back, so that a confirmation covers only what was shown."""
+        """A hash of each warning. The form posts them back, so that a confirmation covers only the warnings shown."""
         return [hashlib.sha256(f"{one.source.bus} {one.text}".encode()).hexdigest()[:16] for one in self.warnings]
 
     @property
@@ -80,7 +81,7 @@ class ReviewedEdits(SuperusersOnly):
         if not is_confirmed or Remedy.SEND_FIRST in request.POST.getlist("_remedy"):
             raise review
         notes = [one for one in found if one.weight == Weight.NOTE]
-        # Not before: the edit may yet fail, and it must not read the host's tables before it locks them.
+        # Only after the commit: the edit may still fail, and must not read the host's tables before it locks them.
         transaction.on_commit(lambda: self._follow_up(request, review, notes))
 
     def render_change_form(
@@ -135,6 +136,9 @@ class ReviewedEdits(SuperusersOnly):
 
 
 def _can_send_here(bus: Bus) -> bool:
-    """A run cannot be inside the request's transaction, and goes on for as long as a backfill does."""
+    """Whether the request itself can export.
+
+    A run must be outside any transaction, and a backfill would make it too long.
+    """
     is_short = Backlog.of(bus).waiting <= _SENT_AT_ONCE and not unfinished(bus.pk).exists()
     return is_short and not connection.in_atomic_block
