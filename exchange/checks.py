@@ -1,4 +1,4 @@
-"""System checks: a wrong set-up is explained at start, not found in a run."""
+"""System checks, which explain a wrong set-up at start-up instead of letting a run fail."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from exchange.models.client_options import RESERVED
 from exchange.transfer.whole import unknown_names
 
 _SHORTEST_KEY = 32
-# The longest that a flow can be told to wait for Kafka.
+# In seconds. A task must be allowed to outlast the longest time-out for Kafka that a flow can have.
 _SHORTEST_TASK = 900
 _BROKERS = ("orm", "redis", "django_redis", "sqs", "iron_mq", "mongo", "broker_class")
 _CREDENTIALS = ("oauth_cb", "sasl.password", "sasl.oauthbearer.config", "sasl.oauthbearer.client.secret")
@@ -73,7 +73,7 @@ def check_environment(**_: Any) -> list[CheckMessage]:
 
 @register("exchange", Tags.database)
 def check_sources(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
-    """Warnings, since a bus that stops loses nothing, and its source may be correctable only after the deploy."""
+    """Only warnings: a stopped bus loses nothing, and its source may be correctable only after the deploy."""
     notices = pending_notices() if DEFAULT_DB_ALIAS in (databases or ()) else []
     return [Warning(notice, id="exchange.W009") for notice in notices]
 
@@ -136,7 +136,7 @@ def _database_errors() -> Iterator[CheckMessage]:
 
 
 def _queue_problems() -> Iterator[CheckMessage]:
-    """Warnings, since django-q2 is the host project's, and commands and the worker do without it."""
+    """Only warnings: the host project owns django-q2's settings, and our commands and worker run without it."""
     queue = getattr(settings, "Q_CLUSTER", {})
     remedy = 'Q_CLUSTER = {"orm": "default", "timeout": 3600, "retry": 3660, "catch_up": False} works.'
     # django-q2's defaults: Redis on this machine, no time-out, and a retry after a minute.

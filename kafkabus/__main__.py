@@ -1,3 +1,5 @@
+"""`python -m kafkabus`."""
+
 from kafkabus.cli import main
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def main() -> None:
     try:
         utility.execute()
     except Exception:
-        # Django goes on without settings, for `help`, and any other command then fails far from the cause.
+        # Django ignores broken settings so that `help` works. Other commands then fail with an unrelated error.
         if utility.settings_exception:
             sys.exit(str(utility.settings_exception))
         raise

@@ -1,4 +1,4 @@
-"""The settings that take more than one look at the environment."""
+"""Reads and validates the site's settings from environment variables."""
 
 import dataclasses
 import json
@@ -34,7 +34,7 @@ def variable(name: str, default: Any) -> Any:
     try:
         return parse(text)
     except (KeyError, TypeError, ValueError):
-        # Without the value, which may hold a password.
+        # The message omits the value, which may hold a password.
         raise ImproperlyConfigured(f"The environment variable {name} must be {expected}.") from None
 
 
@@ -49,7 +49,8 @@ def secret_key(*, production: bool) -> str:
 
 def exchange_options() -> dict[str, Any]:
     """Each option of the EXCHANGE setting that has a variable of its name."""
-    defaults = dataclasses.asdict(Options(OPENTELEMETRY=False))  # Its own default, None, tells no type.
+    # The real default, None, would not give the variable a type.
+    defaults = dataclasses.asdict(Options(OPENTELEMETRY=False))
     return {name: variable(name, default) for name, default in defaults.items() if os.environ.get(name)}
 
 

@@ -14,7 +14,7 @@ BASE_DIR = PACKAGE_DIR.parent
 _INSTALLED = (PACKAGE_DIR / "templates").is_dir()
 
 DEBUG = variable("DEBUG", False)
-# Where DEBUG does not say, only a checkout that has been given no key is development.
+# If DEBUG is unset, only a source checkout without a SECRET_KEY counts as development.
 PRODUCTION = not variable("DEBUG", not (_INSTALLED or variable("SECRET_KEY", "")))
 
 SECRET_KEY = environment.secret_key(production=PRODUCTION)
@@ -62,7 +62,7 @@ ROOT_URLCONF = "kafkabus.urls"
 
 STATIC_URL = "static/"
 STATIC_ROOT = variable("STATIC_ROOT", None)
-# Straight from the apps, so that no deployment has to run collectstatic.
+# Static files are served straight from the apps, so that no deployment has to run collectstatic.
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_AUTOREFRESH = not PRODUCTION
 
@@ -91,7 +91,7 @@ AUTH_PASSWORD_VALIDATORS = [
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 AXES_FAILURE_LIMIT = variable("LOGIN_ATTEMPTS", 5)
 AXES_COOLOFF_TIME = timedelta(minutes=variable("LOGIN_LOCKOUT_MINUTES", 15))
-# By the pair: behind a proxy everyone has one address, and one person's typing must not lock them all out.
+# Locks out a user name at an address. Behind a proxy all users share one address, which must not be locked as a whole.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_LOCKOUT_TEMPLATE = "429.html"
 AXES_RESET_ON_SUCCESS = True

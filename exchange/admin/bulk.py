@@ -1,4 +1,4 @@
-"""django-q2 stores a task by its function's path, so this one stays where the first release had it."""
+"""Keeps the released path of `replay`, because django-q2 stores a queued task by its function's dotted path."""
 
 from exchange.admin.shared.bulk import replay
 

@@ -47,12 +47,12 @@ def group_entries(site: AdminSite) -> None:
 def _split(app: dict[str, Any], path: str) -> Iterator[dict[str, Any]]:
     entries = {entry.get("model"): entry for entry in app["models"]} if app.get("app_label") == "exchange" else {}
     known = {model for _name, members in _SECTIONS.values() for model in members}
-    # Another app, or ours with entries that the host has added.
+    # Another app stays as it is, and so does ours if the host has added entries to it.
     if not entries or not entries.keys() <= known:
         yield app
         return
     for slug, (name, members) in _SECTIONS.items():
         if shown := [entries[model] for model in members if model in entries]:
-            # Django highlights each group whose address is a part of the page's.
+            # Django highlights each group whose URL is part of the page's URL, so the other groups get a #fragment.
             is_current = any(entry["admin_url"] and path.startswith(entry["admin_url"]) for entry in shown)
             yield app | {"name": name, "models": shown, "app_url": app["app_url"] + ("" if is_current else f"#{slug}")}

@@ -1,4 +1,4 @@
-"""Keeps a restored copy of the database from speaking for the original."""
+"""Keeps a restored copy of the database from sending and receiving as if it were the original."""
 
 import uuid
 
@@ -11,7 +11,10 @@ from exchange.models.subscription import new_group_id
 
 
 def mismatch(installation: Installation | None = None) -> str:
-    """Why this database may exchange nothing here, or nothing. The first name that it meets is its own."""
+    """Why this database must not exchange messages in this environment, or "" if it may.
+
+    A database that has no environment's name yet adopts the current one.
+    """
     remembered, here = (installation or Installation.get()).environment, options().ENVIRONMENT
     if not remembered and here:
         Installation.objects.filter(environment="").update(environment=here)
@@ -33,5 +36,5 @@ def claim(*, as_copy: bool) -> None:
         for pk in Subscription.objects.values_list("pk", flat=True):
             Subscription.objects.filter(pk=pk).update(group_id=new_group_id())
     installation.save()
-    # Kafka has moved on since the dump, so no hash is certain any more.
+    # The topics may have changed since the dump, so the hashes no longer show what was last sent.
     MessageHash.objects.all().delete()

@@ -8,7 +8,7 @@ from exchange.models import Bus, Installation, Subscription
 
 
 def export_hold(bus: Bus, installation: Installation | None = None) -> str:
-    """Why the bus may not run now, or nothing."""
+    """Why the bus may not run now, or "" if it may."""
     return _hold(bus, _('"%(flow)s" is paused. Resume it in the admin.') if bus.paused else "", installation)
 
 

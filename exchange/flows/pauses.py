@@ -17,7 +17,7 @@ class Switch:
     resumed_text: Any
 
     def set(self, target: Model, *, paused: bool) -> bool:
-        """Returns whether that changed anything. Only this column is written, so no edit is undone."""
+        """Returns whether the switch changed. Only its column is written, so that a concurrent edit is not undone."""
         row = self.model._default_manager.filter(pk=target.pk, **{self.field: not paused})
         return bool(row.update(**{self.field: paused}))
 

@@ -39,7 +39,7 @@ from exchange.models import (
 _ROWS_AT_ONCE = 2000
 _IDS_AT_ONCE = 50_000
 
-#: The tables with a column that is named after the owner. Each large one has an index that begins with it.
+#: For each kind of owner, the models with a column `<owner>_id`. Each large table has an index that begins with it.
 OWNED: dict[type[Model], tuple[type[Model], ...]] = {
     Source: (QueueRow, RetryRow, LoggedChange, MessageHash, SentKey, UnconfirmedSend, Backfill, Match, MatchScan),
     Bus: (Event, SharedBatch, BusState, Verification, ExportRun),
@@ -48,7 +48,7 @@ OWNED: dict[type[Model], tuple[type[Model], ...]] = {
 
 
 def purge_orphans(*owners: type[Model]) -> int:
-    """Of these kinds of owner, or of all. Returns how many rows it removed."""
+    """Removes the rows of deleted owners of these kinds, by default of all kinds. Returns how many it removed."""
     count = 0
     for owner in owners or OWNED:
         if owner is Bus:
@@ -62,12 +62,12 @@ def purge_orphans(*owners: type[Model]) -> int:
 
 
 def purge_on_commit(owner: type[Model]) -> None:
-    """What a crash or an error leaves is for the hourly clean-up."""
+    """Purges after the commit. The hourly clean-up removes whatever a crash or an error leaves behind."""
     transaction.on_commit(lambda: purge_orphans(owner), robust=True)
 
 
 def _owners_in(model: type[Model], column: str) -> Iterator[int]:
-    """Hops through the index from each owner to the next, where DISTINCT would read the whole table."""
+    """Yields each owner's id with one index lookup apiece. DISTINCT would read the whole table."""
     ordered = model._default_manager.order_by(column).values_list(column, flat=True)
     pk = ordered.filter(**{f"{column}__isnull": False}).first()
     while pk is not None:
@@ -76,7 +76,7 @@ def _owners_in(model: type[Model], column: str) -> Iterator[int]:
 
 
 def _purge_journal() -> int:
-    """It has no index by bus, so it is read in ranges of ids."""
+    """The journal has no index by bus, so it is searched in ranges of ids."""
     count, last = 0, JournalRow.objects.aggregate(id=Max("pk"))["id"]
     orphans, start = JournalRow.objects.exclude(bus__in=Bus.objects.all()), 0
     while last and (start := JournalRow.objects.filter(pk__range=(start, last)).aggregate(id=Min("pk"))["id"]):

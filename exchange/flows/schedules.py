@@ -9,7 +9,8 @@ from django_q.tasks import async_task
 
 from exchange.models.configuration import Flow, without_year
 
-# A run keeps its own record, and the next one takes up what a failed one left.
+# django-q2 neither stores nor retries our tasks: a run has its own record, and the next run does what a failed one
+# left.
 _TASK_OPTIONS = {"save": False, "ack_failure": True}
 
 
@@ -31,7 +32,7 @@ def unschedule_flow(flow: Flow) -> None:
 
 
 def is_due_this_year(flow: Flow) -> bool:
-    """The form refuses a year, but a stored cron expression may have one, which its schedule leaves out."""
+    """Applies the year of a stored cron expression. The form refuses years, and the django-q2 schedule omits them."""
     if without_year(flow.schedule_cron) == flow.schedule_cron:
         return True
     years = croniter.expand(flow.schedule_cron)[0][-1]
@@ -39,7 +40,7 @@ def is_due_this_year(flow: Flow) -> bool:
 
 
 def drop_years() -> None:
-    """From the schedules that the first release made."""
+    """Removes the year from the cron schedules that the first release made."""
     for schedule in _ours().exclude(cron=None):
         _ours().filter(pk=schedule.pk).update(cron=without_year(schedule.cron))
 

@@ -1,3 +1,5 @@
+"""The base class of the app's management commands."""
+
 import os
 import sys
 from collections.abc import Callable
@@ -12,21 +14,21 @@ from exchange.errors import ExchangeError
 from exchange.management import garbage
 from exchange.management.progress import Progress, progress_bar
 
-#: Who a run or a backfill was started by, if not by a user of the admin.
+#: The `started_by` of a run or a backfill that a command has started.
 COMMAND_LINE = "command line"
 
 
 class ExchangeCommand(BaseCommand):
-    """Ends with the cause and the remedy, not a traceback, where the operator can act."""
+    """Reports an error that the operator can act on by its cause and remedy, without a traceback."""
 
-    #: What to do when a handler hangs in this thread. Under call_command() the process is not ours to end.
+    #: Called when a handler hangs in this thread. None under call_command(), where the process is the host's to end.
     on_hang: Callable[[ExchangeError], None] | None = None
     _is_on_terminal = False
 
     def run_from_argv(self, argv: list[str]) -> None:
         self.on_hang = self._exit
         self._is_on_terminal = sys.stderr.isatty()
-        garbage.tune()  # call_command() does not come this way, so a host's process is left as it is.
+        garbage.tune()  # call_command() skips this method, so a host's own process is not tuned.
         super().run_from_argv(argv)
 
     def execute(self, *args: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from exchange.outgoing.exporter import export
 
 class ExportingCommand(ExchangeCommand):
     def export(self, bus: Bus, verbosity: int) -> None:
-        """To the end of a backfill. Raises CommandError if a run fails or is in doubt."""
+        """Exports the bus, to the end of any backfill. Raises CommandError if a run fails or is in doubt."""
         runs = bus.runs.filter(started_by=COMMAND_LINE, pk__gt=bus.runs.aggregate(last=Max("pk"))["last"] or 0)
         with self.showing(partial(_progress, bus, runs), verbosity):
             run = export(bus, started_by=COMMAND_LINE, on_hang=self.on_hang)

@@ -1,13 +1,16 @@
+"""Tunes Python's garbage collector in our own commands."""
+
 import gc
 
-_SELDOM = 200_000
+_COLLECTION_THRESHOLD = 200_000
 
 
 def tune() -> None:
-    """Only for a process of our own. Its batches outlive the young generations, and die by reference counting.
+    """Makes collections rare. Call it only in a process of our own, never in the host's.
 
-    The collector would walk all of Django's objects every few batches, which took 40% of an export's time.
+    Reference counting frees our batches anyway. By default the collector would walk all of Django's objects every few
+    batches, which took 40% of an export's time.
     """
     gc.freeze()
     if threshold := gc.get_threshold()[0]:
-        gc.set_threshold(max(threshold, _SELDOM))
+        gc.set_threshold(max(threshold, _COLLECTION_THRESHOLD))

@@ -1,4 +1,4 @@
-"""A progress bar for the long commands. It reads the counts that they store anyway, so the work does nothing for it."""
+"""A progress bar for long commands. It polls the counts that they store anyway, so it adds nothing to their work."""
 
 import logging
 import sys
@@ -23,9 +23,12 @@ class Progress(NamedTuple):
 
 @contextmanager
 def progress_bar(read: Callable[[], Progress]) -> Iterator[None]:
-    """On stderr, until the block ends. Another thread calls `read`, with a database connection of its own."""
+    """Shows a bar on stderr until the block ends.
+
+    `read` is called in another thread, which has its own database connection.
+    """
     stop = threading.Event()
-    tqdm.set_lock(threading.RLock())  # Its default lock can start a process.
+    tqdm.set_lock(threading.RLock())  # tqdm's default lock can start a helper process.
     with tqdm(file=sys.stderr, leave=False, dynamic_ncols=True, unit="") as bar, _logs_above_bar():
         thread = threading.Thread(target=_follow, args=(bar, read, stop), name="progress", daemon=True)
         thread.start()

@@ -1,3 +1,5 @@
+"""The app's models, gathered from their modules."""
+
 from exchange.models.bus import Bus, Source
 from exchange.models.change_log import LoggedChange
 from exchange.models.cluster import Cluster

@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.dispatch import Signal
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext_noop
 
 from exchange.errors import ExchangeError
 from exchange.formats import kinds, serdes
@@ -17,7 +18,8 @@ from exchange.mapping.topics import validate_topic
 from exchange.models.cluster import Cluster
 from exchange.models.configuration import Flow, Handler, between
 
-#: Sent with `source`. Capture raises ValidationError for what only the database can tell.
+#: Sent with `source` during its validation. Capture's receiver raises ValidationError for faults that only the database
+#: shows.
 source_cleaned = Signal()
 
 
@@ -113,7 +115,10 @@ class Bus(Flow):
         permissions = (("export_bus", _("Can start and cancel runs")),)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        """Where `sends` changes, raises ValidationError for a source that does not suit, and TableUnavailable."""
+        """A change of `sends` replaces the triggers.
+
+        It raises ValidationError for an unsuitable source, or TableUnavailable.
+        """
         # The signal that replaces the triggers runs inside, so both happen or neither.
         with transaction.atomic():
             super().save(*args, **kwargs)
@@ -139,7 +144,8 @@ class Bus(Flow):
             return ExportHandler
         cls = self.handler.handler_class()
         if not issubclass(cls, ExportHandler):
-            raise ExchangeError(f'The handler "{self.handler}" is not an export handler. Pick another.')
+            text = gettext_noop('The handler "%(handler)s" is not an export handler. Pick another.')
+            raise ExchangeError(text % {"handler": self.handler})
         return cls
 
     def has_own_keys(self) -> bool:
@@ -218,7 +224,7 @@ def _object(label: Any, help_text: Any) -> "models.JSONField[Any, Any]":
 
 class Source(models.Model):
     NAME_LISTS = ("key_fields", "fields", "exclude", "children", "related", "watched_fields")
-    #: With the model, all that decides what its messages hold.
+    #: The settings that, together with the model, decide what a source's messages hold.
     DOCUMENT_SETTINGS = (*NAME_LISTS, "filter", "mask", "rename")
 
     bus = models.ForeignKey(Bus, models.CASCADE, related_name="sources", verbose_name=_("bus"))
@@ -240,7 +246,8 @@ class Source(models.Model):
     filter = _object(_("filter"), _("Only objects that match these lookups are sent."))
     mask = _object(_("mask"), _("Fields to send as a hash, as their last four characters, or redacted."))
     rename = _object(_("rename"), _("Other names for fields and relations in the message."))
-    #: Of tables without models, each column's position when the source was saved. It shows which were renamed since.
+    #: For tables without a model: each column's position when the source was saved, by which a renamed column is
+    #: recognised.
     columns = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()), editable=False)
 
     class Meta:
@@ -256,7 +263,8 @@ class Source(models.Model):
         """Raises ValidationError for a source that cannot be captured, and TableUnavailable."""
         with tolerating():
             self.clean()
-        if set(kwargs.get("update_fields") or ()) & set(self.DOCUMENT_SETTINGS):  # As update_or_create() gives them.
+        # update_or_create() passes `update_fields`.
+        if set(kwargs.get("update_fields") or ()) & set(self.DOCUMENT_SETTINGS):
             kwargs["update_fields"] = {*kwargs["update_fields"], "columns"}
         # The signal that installs the triggers runs inside, so both happen or neither.
         with transaction.atomic():
@@ -270,7 +278,7 @@ class Source(models.Model):
             self.bus.check_sources([*self.bus.sources.exclude(pk=self.pk), self])
 
     def clean_shapes(self) -> None:
-        """It needs neither the model nor the database."""
+        """Checks the JSON types of the settings. It needs neither the watched model nor the database."""
         for setting in self.NAME_LISTS:
             names = getattr(self, setting) or []
             if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
@@ -299,14 +307,15 @@ class Source(models.Model):
             raise ValidationError({"watched_fields": ValidationError(text, code=TOLERATED)})
 
     def usable_document(self) -> Document:
-        """For work on a stored source, which a deploy may have broken. Raises ExchangeError."""
+        """Like `document`, but raises ExchangeError if a deploy has broken the stored source."""
         try:
             return self.document()
         except ValidationError as error:
-            raise ExchangeError(f"Correct the source {self}: {' '.join(error.messages)}") from None
+            text = gettext_noop("Correct the source %(source)s: %(cause)s")
+            raise ExchangeError(text % {"source": self, "cause": " ".join(error.messages)}) from None
 
     def document(self, bus: Bus | None = None) -> Document:
-        """On its own bus, unless another is given."""
+        """What the source's messages hold on its own bus, or on the given one. Raises ValidationError."""
         bus = bus or getattr(self, "bus", None)
         settings = {setting: getattr(self, setting) for setting in self.DOCUMENT_SETTINGS}
         return Document(self.model, columns=self.columns, is_log=bus is not None and bus.sends_changes, **settings)

@@ -38,7 +38,7 @@ def check_pair(certificate: str, key: str) -> None:
     try:
         own = x509.load_pem_x509_certificates(certificate.encode())[0]
     except ValueError:
-        return  # The certificate's own field says so.
+        return  # The certificate's own validator reports this.
     if own.public_key() != public:
         raise ValidationError(_("This key does not belong to the client certificate."))
 

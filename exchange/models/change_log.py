@@ -17,44 +17,48 @@ class LoggedChange(models.Model):
         UPDATE = "u", pgettext_lazy("of a row", "Update")
         DELETE = "d", pgettext_lazy("of a row", "Delete")
         TRUNCATE = "t", _("Truncate")
-        #: It gets a tombstone, and no other message.
+        #: A row that a TRUNCATE removed. It gets a tombstone, and no other message.
         TRUNCATED = "x", _("Removed by a truncate")
 
     class State(models.TextChoices):
         WAITING = "", _("Waiting")
-        #: It has failed, or an earlier change of its key has.
+        #: This change has failed, or an earlier change of its key has.
         HELD = "h", _("Set aside")
         #: An earlier message of its key may still arrive late, so this one will be sent once more.
         SENT = "s", _("Sent, and kept to be sent again")
 
-    #: On PostgreSQL it begins with the WAL's position, so ids order a key's changes. It is the message's `ce_id`;
-    #: further messages of one change differ in the last digit.
+    #: On PostgreSQL the id begins with the WAL position, so ids put a key's changes in order. It is also the message's
+    #: `ce_id`. Further messages for the same change differ in the last digit.
     id = models.UUIDField(primary_key=True, default=queue_id, editable=False)
     source = loose_key("exchange.Source", _("source"), related_name="logged_changes")
     key = models.TextField(_("key"))
     op = models.CharField(_("operation"), max_length=1, choices=Op)
-    #: JSON, whose names `mapping.logged` defines. Masks are not applied yet.
+    #: The row before and after, as JSON with the names that `mapping.logged` defines. Masks are not applied yet.
     old_row = models.TextField(null=True, editable=False)  # noqa: DJ001
     new_row = models.TextField(null=True, editable=False)  # noqa: DJ001
-    #: Where it is the document's own, both rows are ready to be sent as they are.
+    #: Identifies the form in which the trigger wrote the rows. If it equals the document's layout, they can be sent
+    #: unchanged.
     layout = models.IntegerField(db_default=0, editable=False)
     #: JSON from `change_context()`, or empty.
     context = models.TextField(db_default="", editable=False)
     trace_context = writer_trace()
     created_at = models.DateTimeField(_("time"), db_default=Now())
     transaction_id = models.BigIntegerField(_("transaction"), db_default=TransactionId(), editable=False)
-    #: The writer's at first. A change that has been held gets a new one, so that a poll sees it again.
+    #: The writer's transaction id. A held change gets a new one when it is released, so that a poll sees it again.
     xid = writer_id()
-    #: This table's OID when the row was written. A restored dump has another, and positions of another server.
+    #: This table's OID when the row was written. Another OID shows a restored dump, whose WAL positions are another
+    #: server's.
     origin = models.BigIntegerField(db_default=0, editable=False)
-    #: Where the row's versions lay. The old one is null unless this transaction may have written it.
+    #: The physical locations of the row's two versions. The old one is null unless this transaction may have written
+    #: it.
     old_version = models.TextField(null=True, editable=False)  # noqa: DJ001
     new_version = models.TextField(null=True, editable=False)  # noqa: DJ001
     #: Whether a later change of its key may have been logged first: see `outgoing.log.ordering`.
     may_be_late = models.BooleanField(db_default=False, editable=False)
     state = models.CharField(_("state"), max_length=1, choices=State, db_default=State.WAITING, blank=True)
-    attempts = models.SmallIntegerField(_("failed attempts"), db_default=0)  # A check would be parsed at each insert.
-    #: Only the first held change of a key has one.
+    # Not a positive field, whose CHECK constraint would be parsed at each insert.
+    attempts = models.SmallIntegerField(_("failed attempts"), db_default=0)
+    #: Set only on the first held change of each key.
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
 
     class Meta:

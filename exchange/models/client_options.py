@@ -1,6 +1,6 @@
 """The librdkafka options that a web form or a file may set.
 
-Others load code, run a shell, read files or call URLs, so this is an allow-list. It holds tuning only.
+This is an allow-list of tuning options, because other options load code, run a shell, read files or call URLs.
 """
 
 import re
@@ -53,7 +53,7 @@ ALLOWED: dict[str, range | tuple[str, ...] | re.Pattern[str]] = {
     "session.timeout.ms": _from(6000, 300_000),
 }
 
-#: The guarantees rest on these, so not even Django's settings may set them. With librdkafka's aliases.
+#: The delivery guarantees depend on these, so not even Django's settings may set them. Aliases are listed too.
 RESERVED = frozenset(
     {
         "acks",
@@ -84,7 +84,7 @@ def uses_consumer_protocol(config: Mapping[str, Any]) -> bool:
 
 
 def without_conflicts(config: dict[str, Any]) -> dict[str, Any]:
-    """Under group.protocol=consumer the brokers decide these, and the client refuses to start with any of them."""
+    """Drops the classic protocol's options under group.protocol=consumer, where the client refuses them."""
     if not uses_consumer_protocol(config):
         return config
     return {name: value for name, value in config.items() if name not in _CLASSIC_ONLY}
@@ -100,7 +100,7 @@ def validate_client_options(options: Any) -> None:
 
 
 def _problem(name: str, value: Any) -> str:
-    """Never quotes the value, which may be a password in the wrong place."""
+    """What is wrong with one option, or "". It never quotes the value, which may be a misplaced password."""
     if name in RESERVED:
         return _('"%(name)s" cannot be set: the delivery guarantees rest on it.') % {"name": name}
     if name not in ALLOWED:

@@ -18,7 +18,7 @@ from exchange.tokens import providers
 _SERVER = re.compile(r"(\[[0-9a-fA-F:.]+\]|[a-zA-Z0-9._-]+)(:(?P<port>[0-9]{1,5}))?")
 _URL = re.compile(rf"https?://{_SERVER.pattern}(/[a-zA-Z0-9._~%/:+=-]*)?")
 
-# RFC 7628, which keeps "auth" for the token.
+# A SASL extension by RFC 7628, which reserves the name "auth" for the token.
 _EXTENSION = re.compile(r"(?!auth=)([a-zA-Z]+)=([!-~][ -~]*)")
 
 
@@ -168,7 +168,10 @@ class Cluster(Named):
         return [name for name in self.SECRETS if needed[name]]
 
     def missing_secrets(self) -> list[str]:
-        """A cluster may be stored without them, since files never carry any. It cannot connect, though."""
+        """The needed secrets that are not stored.
+
+        A cluster from a file lacks them, and cannot connect until they are typed in.
+        """
         return [name for name in self.needed_secrets() if not getattr(self, name)]
 
     def stale_secrets(self) -> list[str]:
@@ -187,8 +190,8 @@ class Cluster(Named):
                 if not getattr(self, name).reveal():
                     return _('The cluster "%(cluster)s" has no %(secret)s yet. Type it in the cluster\'s form.') % names
             except SecretUnreadable as error:
-                text = _('The %(secret)s of the cluster "%(cluster)s" cannot be decrypted.') % names
-                return f"{text} {error}"
+                text = _('The %(secret)s of the cluster "%(cluster)s" cannot be decrypted. %(cause)s')
+                return text % (names | {"cause": error})
         return ""
 
     def clean(self) -> None:
@@ -221,12 +224,13 @@ class Cluster(Named):
         return ("sasl_mechanism", "sasl_username") if self.uses_sasl else ()
 
     def _destination(self, secret: str) -> object:
-        # Another authority could vouch for an impostor.
+        """The settings that decide who receives this secret. If they change, the secret must be typed again."""
+        # The CA certificates count, because another authority could vouch for an impostor.
         authorities = "".join(self.ssl_ca.split())
         if secret == "registry_password":
             return self.registry_url.rstrip("/"), self.registry_url.startswith("https:") and authorities
         servers = {server.strip().lower() for server in self.bootstrap_servers.split(",")}
-        # PLAIN hands over what SCRAM only proves.
+        # The mechanism counts, because PLAIN sends the password itself, and SCRAM does not.
         brokers = servers, self.security_protocol, self.sasl_mechanism, authorities
-        # The issuer gets the secret, and the brokers get the tokens, which are as good.
+        # Both count: the issuer gets the client secret, and the brokers get tokens that give the same access.
         return (brokers, self.oauth_token_url, self.oauth_scope) if secret == "oauth_client_secret" else brokers

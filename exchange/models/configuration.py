@@ -1,4 +1,4 @@
-"""What flows of both directions are made of."""
+"""Handlers, and the settings that buses and subscriptions share."""
 
 import datetime as dt
 import hashlib
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from exchange.models.cluster import Cluster
 
 _LONGEST_BACKOFF = dt.timedelta(days=1)
-# Its place in a cron expression, after the seconds.
+# The index of the year among a cron expression's fields. It comes after the seconds.
 _CRON_YEAR = 6
 
 
@@ -49,7 +49,7 @@ def validate_cron(expression: str) -> None:
 
 
 def without_year(cron: str) -> str:
-    """django-q2 stops all of its schedules, the host's too, when one has no next date."""
+    """Drops the year, because django-q2 stops all schedules, the host's too, when one has no next date."""
     parts = cron.split()
     return " ".join(parts[:_CRON_YEAR]) if len(parts) > _CRON_YEAR else cron
 
@@ -199,7 +199,7 @@ class Flow(Named):
         return kinds.needs_registry(self.key_serde, self.value_serde)
 
     def check_serdes(self, cluster: "Cluster | None") -> None:
-        """For `clean`. Those that carry a schema need their libraries, and most a registry."""
+        """Raises ValidationError if a serde with a schema lacks its libraries, or the schema registry that it needs."""
         for setting in ("key_serde", "value_serde"):
             if not (cls := kinds.schema_serde(getattr(self, setting))):
                 continue
@@ -212,7 +212,7 @@ class Flow(Named):
                 raise ValidationError({setting: text % {"name": cls.name}})
 
     def fingerprint(self) -> str:
-        """Changes with any setting of the flow, its cluster or its handler."""
+        """A hash that changes with any setting of the flow, its cluster or its handler."""
         rows = filter(None, [self, *(getattr(self, name) for name in ("cluster", "handler"))])
         values = [
             [field.get_prep_value(field.value_from_object(row)) for field in row._meta.concrete_fields] for row in rows

@@ -1,3 +1,5 @@
+"""What a replica's blocked messages wait for."""
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -5,7 +7,7 @@ from exchange.models.fields import loose_key
 
 
 class Dependency(models.Model):
-    """A row of a replica that a blocked message waits for, or is going to write. Void once it is not blocked."""
+    """A replica's row that a blocked message waits for, or will write. It counts only while the message is blocked."""
 
     message = loose_key("exchange.IncomingMessage", _("message"), db_index=True)
     #: A hash of the row's table and key.

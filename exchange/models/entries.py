@@ -1,7 +1,7 @@
 """Models over views that unpack stored rows, so that each object reads as one entry.
 
-An entry's id and key are computed, and have no index. What is fast is a filter on its row: `row_id`, the SHARED
-fields, or an exact id, which names the row.
+One stored row holds up to a thousand entries. An entry's id and key are computed by the view and have no index, so a
+fast query filters on the stored row: by `row_id`, by the SHARED fields, or by an exact id, which names the row.
 """
 
 from collections import defaultdict
@@ -30,20 +30,21 @@ class ViewModel(models.Model):
 
     @classmethod
     def row_ids(cls, pk: Any) -> Iterable[Any]:
-        """Of the rows that can hold the entry with this id."""
+        """The ids of the stored rows that can hold the entry with this id."""
         raise NotImplementedError
 
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
-        """Returns how many were still there."""
+        """Deletes the entries with these ids, and returns how many of them existed."""
         raise NotImplementedError
 
     def store(self, *, raw: bool) -> None:
-        """Write it as a row of its own."""
+        """Writes this entry as a stored row of its own."""
         raise NotImplementedError
 
     def _save_table(self, raw: bool = False, *_args: Any, **_options: Any) -> bool:
-        # Not save(), which loaddata goes around. A dump holds the stored rows too, and they come first.
+        # loaddata bypasses save(), but not this method. A dump's entries usually exist already, since its stored rows
+        # come first.
         exists = self.pk is not None and type(self)._base_manager.filter(pk=self.pk).exists()
         if not (raw and exists):
             with transaction.atomic():
@@ -68,7 +69,7 @@ class EntryQuerySet(models.QuerySet[E]):
         return super().order_by(*ordering)
 
     def row_conditions(self) -> list[models.Q]:
-        """Those of the filters that a stored row meets or fails as a whole, for use on the row's own model."""
+        """The query's filters that hold for all entries of a stored row alike, rewritten for the stored row's model."""
         where, names = self.query.where, {name: name for name in self.model.SHARED} | {"row_id": "pk"}
         return [
             models.Q((f"{names[condition.lhs.target.name]}__{condition.lookup_name}", condition.rhs))
@@ -81,9 +82,9 @@ class EntryQuerySet(models.QuerySet[E]):
         ]
 
     def _rows_of_newest(self, count: int) -> Self:
-        """Narrowed to the rows that hold the newest so many entries, for a caller that reads no more.
+        """Narrows the query to the stored rows that hold the newest `count` entries.
 
-        The planner takes each row for a hundred entries, and would walk a whole table for the first few that match.
+        The planner assumes a hundred entries in each row, and would otherwise scan a whole table to find a few matches.
         """
         if (stored := self._whole_rows()) is None:
             return self
@@ -187,7 +188,7 @@ def find_ids_through_rows(model: type[E]) -> type[E]:
 
 
 def newest(rows: models.QuerySet[Any], count: int) -> models.QuerySet[Any]:
-    """The newest so many of any model, the very newest first."""
+    """The newest `count` rows of any model, newest first."""
     return (rows._rows_of_newest(count) if isinstance(rows, EntryQuerySet) else rows).order_by("-pk")[:count]
 
 
@@ -200,10 +201,13 @@ def count_entries(rows: models.QuerySet[Any]) -> int:
     return rows.aggregate(count=models.Sum(entries_in_row(rows.model), default=0))["count"]
 
 
-def drop_keys(model: Any, places: Iterable[tuple[Any, int]]) -> int:
-    """Make the keys at these (row id, index) null, and delete a row that has none left. Returns how many."""
+def drop_keys(model: Any, positions: Iterable[tuple[Any, int]]) -> int:
+    """Sets the keys at these (row id, index) positions to null, and deletes rows that have no key left.
+
+    Returns how many keys it dropped.
+    """
     by_row = defaultdict(set)
-    for row_id, index in places:
+    for row_id, index in positions:
         by_row[row_id].add(index)
     count = 0
     for row_id, indexes in by_row.items():

@@ -1,3 +1,5 @@
+"""The queue of events that `publish()` fills."""
+
 import uuid
 
 from django.db import models
@@ -12,7 +14,7 @@ EVENT_KEY_START = Substr("key", 1, INDEXED_KEY_LENGTH, output_field=models.Binar
 
 
 class Event(models.Model):
-    """A published message that waits for export. Its id is its place in its key's order."""
+    """A published message that waits for export. Events of one key are sent in the order of their ids."""
 
     bus = loose_key("exchange.Bus", _("bus"), related_name="events")
     message_id = models.UUIDField(_("message id"), default=uuid.uuid4, editable=False)
@@ -21,8 +23,8 @@ class Event(models.Model):
     key = models.BinaryField(_("key"), null=True)
     value = models.BinaryField(_("value"), null=True)
     content_type = models.TextField(_("content type"))
-    #: For a key or a value whose serde has a schema: as JSON, that serde's name and the type. The part is then stored
-    #: as JSON too, and written by the run, so that `publish()` never waits for a registry.
+    #: JSON with the serde's name and the type, for a key or a value whose serde has a schema. That key or value is
+    #: stored as JSON too, and the run encodes it, so that `publish()` never waits for a registry.
     schemas = models.TextField(default="", db_default="", editable=False)
     #: JSON text rather than jsonb, which would refuse a NUL.
     headers = models.TextField(_("headers"), default="{}")
@@ -35,9 +37,11 @@ class Event(models.Model):
         verbose_name = _("event")
         verbose_name_plural = _("events")
         indexes = (
-            # The condition bars this index to a lookup by id alone, as on the queue.
+            # The condition always holds. It keeps the planner from using this index for a lookup by id alone: see
+            # QueueRow.
             models.Index(fields=("bus", "id"), condition=models.Q(bus__isnull=False), name="exchange_event_of_bus"),
-            # A poll names its bus in this way, so that only this index fits. The one above holds every dead row.
+            # A poll filters on this same expression, which forces the planner to use this index. With the index above,
+            # it would have to step over every deleted row.
             models.Index(Coalesce("bus", 0, output_field=models.BigIntegerField()), "xid", name="exchange_event_since"),
             models.Index(EVENT_KEY_START, name="exchange_event_key"),
             models.Index(fields=("message_id",), name="exchange_event_id"),

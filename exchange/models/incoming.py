@@ -10,7 +10,7 @@ from exchange.models.fields import loose_key
 
 
 class IncomingMessage(models.Model):
-    """Its id is its place in the order of processing."""
+    """A received or enqueued message. Messages are processed in the order of their ids."""
 
     class Status(models.TextChoices):
         NEW = "new", pgettext_lazy("status of a message", "New")
@@ -37,27 +37,28 @@ class IncomingMessage(models.Model):
     corrected_key = models.BinaryField(null=True)
     corrected_value = models.BinaryField(null=True)
 
-    #: A hash of topic and key. Null without a key.
+    #: The ordering key: a hash of the topic and the message's key. Null if the message has no key.
     lane = models.UUIDField(null=True, editable=False)
     #: Tells this message from one at the same position in a topic that was deleted and made again.
     fingerprint = models.BigIntegerField(null=True, editable=False)
     #: A hash of `ce_source` and `ce_id`.
     identity = models.UUIDField(null=True, editable=False)
-    #: Whether it has a `ce_sequence`, which makes it take turns with its key's others in any mode.
+    #: Whether it has a `ce_sequence`. Such messages of one key are never processed at the same time, in any mode.
     sequenced = models.BooleanField(default=False, db_default=False, editable=False)
-    #: The number of the rewind that brought it again, or 0.
+    #: The number of the rewind that delivered the message again, or 0.
     rewind = models.PositiveIntegerField(default=0, db_default=0, editable=False)
 
     status = models.CharField(_("status"), max_length=20, choices=Status, default=Status.NEW, db_default=Status.NEW)
     text = models.TextField(_("log text"), blank=True, default="", db_default="")
     forced = models.BooleanField(_("even if old or a repeat"), default=False, db_default=False)
-    #: Set when its batch brought a process down, to find out which message did.
+    #: Set when a process crashed on the message's batch. Suspects are processed alone, to find the one that caused it.
     suspect = models.BooleanField(default=False, db_default=False, editable=False)
-    #: Set, with the status RETRYING, while it waits for another row of a replica. It then holds nothing back.
+    #: Set, with the status RETRYING, while the message waits for another row of a replica. It holds no others back.
     blocked = models.BooleanField(default=False, db_default=False, editable=False)
-    #: Set once a person has put it back, so that later messages of its key may have passed it.
+    #: Set once a person has requeued the message. Later messages of its key may have been processed before it.
     requeued = models.BooleanField(default=False, db_default=False, editable=False)
-    #: Set where a later message of its key was processed, before that one leaves the inbox.
+    #: Set if a later message of its key has been processed. It keeps that fact after clean-up removes the later
+    #: message.
     overtaken = models.BooleanField(default=False, db_default=False, editable=False)
     attempts = models.PositiveSmallIntegerField(_("failed attempts"), default=0, db_default=0)
     due_at = models.DateTimeField(_("next attempt"), null=True, blank=True)
@@ -110,7 +111,7 @@ class Attempt(models.Model):
     """A line of a message's history: a failed attempt, or a person's decision."""
 
     message = loose_key("exchange.IncomingMessage", _("message"), db_index=True, related_name="history")
-    #: The status that it led to.
+    #: The message's status after this attempt or decision.
     status = models.CharField(_("status"), max_length=20, choices=IncomingMessage.Status)
     text = models.TextField(_("log text"), blank=True)
     by = models.CharField(_("by"), max_length=254, blank=True)
@@ -156,7 +157,10 @@ class KeptDecision(models.Model):
 
 
 class SubscriptionState(models.Model):
-    """What workers note. Apart from the subscription, so that saving a stale one cannot turn it back."""
+    """What workers record about a subscription.
+
+    It has its own table, so that saving a stale subscription cannot undo it.
+    """
 
     subscription = loose_key("exchange.Subscription", _("subscription"))
     #: The cluster, group and topic for which `start` has been applied.
@@ -200,7 +204,7 @@ class Claim(models.Model):
 
 
 class Version(models.Model):
-    """The highest `ce_sequence` processed for one source, topic and key. Kept for good."""
+    """The highest `ce_sequence` processed for one source, topic and key. Clean-up never removes it."""
 
     subscription = loose_key("exchange.Subscription", _("subscription"))
     subject = models.UUIDField()
@@ -216,7 +220,7 @@ class Version(models.Model):
 
 
 class Seek(models.Model):
-    """Where a partition is read next, whatever its group has committed. It goes once the group has caught up."""
+    """The offset at which a partition is read next, overriding the group's. Deleted once the group has caught up."""
 
     subscription = loose_key("exchange.Subscription", _("subscription"))
     topic = models.CharField(max_length=249)

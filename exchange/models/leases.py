@@ -1,3 +1,5 @@
+"""Leases, which say which process works on a flow."""
+
 from django.db import models
 
 
@@ -12,12 +14,12 @@ class LeaseRow(models.Model):
     role = models.CharField(max_length=10, choices=Role)
     #: A subscription's id for processing, and otherwise a bus's.
     flow_id = models.BigIntegerField()
-    #: Where several may work at once, each has a number.
+    #: Numbers the workers, for a role that several processes can have at once.
     slot = models.PositiveSmallIntegerField()
-    #: The number of the lock that the process holds for as long as it lives.
+    #: The id of the lock that the holder's process keeps for as long as it lives.
     holder = models.BigIntegerField()
     expires_at = models.DateTimeField()
-    #: Set by whoever waits for it.
+    #: Set by a process that waits for the lease, to ask the holder to give it up.
     wanted = models.BooleanField(db_default=False)
     #: Who has cancelled the run, if anybody.
     cancelled_by = models.CharField(max_length=254, null=True)  # noqa: DJ001

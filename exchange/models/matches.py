@@ -6,7 +6,7 @@ from exchange.models.fields import loose_key
 
 
 class Match(models.Model):
-    """An object that has matched the filter, and has had no tombstone since. No other object may get one."""
+    """An object that has matched the filter, and has had no tombstone since. Only such objects get tombstones."""
 
     source = loose_key("exchange.Source", None)
     key = models.TextField()

@@ -1,4 +1,4 @@
-"""What the per-minute watch leaves for pages, metrics and alerts."""
+"""What the monitoring task stores each minute, for pages, metrics and alerts."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -13,13 +13,13 @@ class Sample(models.Model):
     #: "bus" or "subscription".
     kind = models.CharField(max_length=12)
     flow_id = models.BigIntegerField()
-    #: Exported by a bus, or received by a subscription.
+    #: How many messages a bus exported, or a subscription received.
     messages = models.PositiveBigIntegerField(default=0)
-    #: Both are null for a minute in which nothing looked.
+    #: `waiting` and `delay` are null for a minute in which no sample was taken.
     waiting = models.PositiveBigIntegerField(null=True)
     #: The greatest age of a waiting item that was seen, in seconds.
     delay = models.FloatField(null=True)
-    #: Of the exported messages: an `exchange.monitoring.delays.Delays`.
+    #: The delays from commit to Kafka of the exported messages: an `exchange.monitoring.delays.Delays`.
     delays = models.JSONField(null=True)
 
     class Meta:
@@ -37,7 +37,7 @@ class Tally(models.Model):
     last_id = models.BigIntegerField(default=0)
     #: Messages by flow id since the start. Samples expire, and a Prometheus counter must not fall.
     totals = models.JSONField(default=dict)
-    #: Likewise, the `Delays` of each bus.
+    #: Each bus's `Delays` since the start, kept for the same reason.
     delays = models.JSONField(null=True)
     rolled_at = models.DateTimeField(null=True)
 
@@ -55,7 +55,7 @@ class CheckState(models.Model):
     #: Empty while the check passes.
     problem = models.TextField(blank=True)
     checked_at = models.DateTimeField()
-    #: Whether the last signal, and the last mail, told of a failure.
+    #: Whether the last signal, and the last mail, reported a failure rather than a recovery.
     signalled = models.BooleanField(default=False)
     mailed = models.BooleanField(default=False)
 

@@ -26,9 +26,9 @@ class Installation(Singleton):
     #: Part of every `ce_source` and consumer group. A copy gets a new one.
     uid = models.UUIDField(_("identity"), default=uuid.uuid4, editable=False)
     environment = models.CharField(_("environment"), max_length=100, blank=True, editable=False)
-    #: Holds every flow.
+    #: Pauses every flow.
     paused = models.BooleanField(_("paused"), default=False, editable=False)
-    #: Set while the triggers are removed on purpose, so that nothing mends them.
+    #: Set while the triggers are removed on purpose, so that nothing installs them again.
     uninstalled = models.BooleanField(default=False, editable=False)
 
     class Meta:
@@ -86,7 +86,7 @@ class Retention(Singleton):
 
 
 class Heartbeat(models.Model):
-    """A sign of life. django-q2's own needs a shared cache, which a host may not have."""
+    """Shows that a qcluster or a worker is alive. django-q2's own status needs a cache that a host may lack."""
 
     QCLUSTER = "qcluster"
     WORKER = "worker"
@@ -104,14 +104,14 @@ class Heartbeat(models.Model):
 
     @classmethod
     def beat(cls, name: str, process: str = "") -> None:
-        """Each `process` has a row of its own, so that one that stops does not speak for the others."""
+        """Records a beat. Each `process` has its own row, so that one stopping does not mark the others as stopped."""
         cls._store(name, process, Now())
         if process:
             cls.of(name).filter(seen_at__lte=Now() - cls.LIFETIME).delete()
 
     @classmethod
     def stop(cls, name: str, process: str) -> None:
-        """The row stays, to show that such a process has run here."""
+        """Marks the process as stopped. Its row stays, to show that such a process has run here."""
         cls._store(name, process, Now() - cls.LIFETIME)
 
     @classmethod

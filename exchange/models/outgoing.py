@@ -24,17 +24,17 @@ TRACE_SETTING = "exchange.trace_context"
 
 
 def registration_id() -> uuid.UUID:
-    """Microseconds, then random bytes."""
+    """An id that sorts by time: microseconds since 1970, then random bytes."""
     return uuid.UUID(bytes=(time.time_ns() // 1000).to_bytes(7) + os.urandom(9))
 
 
 def queue_id() -> uuid.UUID:
-    """Likewise, but the last two bytes are zero: a registration's id has its index there."""
+    """Like `registration_id`, with the last two bytes zero. A registration's id has its key's index there."""
     return uuid.UUID(bytes=registration_id().bytes[:-2] + bytes(2))
 
 
 class TransactionId(models.Func):
-    """The writer's, on PostgreSQL. SQLite has one writer at a time, and no need of it."""
+    """The current transaction's id on PostgreSQL. It is 0 on SQLite, which has one writer at a time."""
 
     template = "pg_current_xact_id()::text::bigint"
     output_field = models.BigIntegerField()
@@ -45,12 +45,15 @@ class TransactionId(models.Func):
 
 
 def writer_id() -> "models.BigIntegerField[int, int]":
-    """A poll skips old transactions, so a row that is loaded from a dump has to get a new one."""
+    """A column for the writer's transaction id.
+
+    Dumps omit it, because a poll would skip a loaded row that had an old id.
+    """
     return models.BigIntegerField(db_default=TransactionId(), editable=False, serialize=False)
 
 
 class TraceContext(models.Func):
-    """As a column's default it serves every trigger, whichever release has installed it."""
+    """The writer's OpenTelemetry context. As a column's default, it also works with triggers of older releases."""
 
     template = f"current_setting('{TRACE_SETTING}', true)"
     output_field = models.TextField()
@@ -61,18 +64,23 @@ class TraceContext(models.Func):
 
 
 def writer_trace() -> "models.TextField[str | None, str | None]":
-    """Null or empty for a write that is not traced. See `outgoing.trace_contexts`."""
+    """A column for the writer's trace context, null or empty if the write is not traced.
+
+    See `outgoing.trace_contexts`.
+    """
     return models.TextField(null=True, db_default=TraceContext(), editable=False, serialize=False)
 
 
 class RegistrationColumns(models.Model):
-    #: `via` values. Any other one lists the lookups that a key has to match.
+    #: The special values of `via`, which says how a key leads to objects. Any other value lists the lookups that the
+    #: key matches.
     EXACT = ""
     UNPARSED = "~"
     EVERYTHING = "*"
     #: The objects that have matched the source's filter, and no longer do.
     WITHDRAWN = "-"
-    #: Before the lookups of a key that the source had. Such a key with no row is a deletion.
+    #: A prefix to the lookups of a key that the source had before an edit. If no row has such a key, it is sent as a
+    #: deletion.
     FORMER = "<"
     #: The `due_at` of an object that has used up its attempts.
     NEVER = dt.datetime(9000, 1, 1, tzinfo=dt.UTC)
@@ -92,9 +100,9 @@ class QueueRow(RegistrationColumns):
     # Not a sequence: nextval() in a trigger would change what the writer's lastval() returns.
     id = models.UUIDField(primary_key=True, default=queue_id, editable=False)
     source = loose_key("exchange.Source", _("source"))
-    #: A JSON array of strings, which may repeat. A dropped one is null, so that the others keep their places.
+    #: A JSON array of strings, which may repeat. A dropped key becomes null, so that the others keep their indexes.
     keys = models.TextField()
-    #: How many of them are not null.
+    #: How many of the keys are not null.
     size = models.IntegerField()
     xid = writer_id()
     trace_context = writer_trace()
@@ -103,8 +111,8 @@ class QueueRow(RegistrationColumns):
         db_table = "exchange_queue"
         default_permissions = ()
         indexes = (
-            # The condition always holds. It bars this index to a lookup by id alone, which would read all of it.
-            # The planner sees no cost in that if the last vacuum found the queue empty.
+            # The condition always holds. It keeps the planner from using this index for a lookup by id alone, which
+            # would read the whole index. That plan looks free if the last vacuum found the queue empty.
             models.Index(
                 fields=("source", "xid", "id"), condition=models.Q(source__isnull=False), name="exchange_queue_source"
             ),
@@ -115,7 +123,7 @@ class QueueRow(RegistrationColumns):
 
 
 class RetryRow(RegistrationColumns):
-    """An object that is set aside, or with no `due_at` a change that the first release's code has registered."""
+    """An object that is set aside. A row without `due_at` is a change that the first release's code registered."""
 
     id = models.UUIDField(primary_key=True, default=registration_id, editable=False)
     source = loose_key("exchange.Source", _("source"))
@@ -163,7 +171,7 @@ class JournalRow(MessageColumns):
     run = loose_key("exchange.ExportRun", _("run"), db_index=True)
     #: How many messages it holds. Null in a row that the first release wrote, which holds one.
     size = models.IntegerField(null=True, blank=True)
-    #: JSON arrays with an item for each message. `key` is then empty, and its index finds these rows.
+    #: JSON arrays with an item for each message. `key` is then empty, so the index on `key` finds all such rows.
     keys = models.TextField(null=True, blank=True)  # noqa: DJ001
     partitions = models.TextField(null=True, blank=True)  # noqa: DJ001
     offsets = models.TextField(null=True, blank=True)  # noqa: DJ001
@@ -195,7 +203,7 @@ class MessageHash(models.Model):
     subscription = loose_key("exchange.Subscription", _("subscription"), null=True, blank=True, related_name="hashes")
     #: An object's key, or for a subscription the message's key as text.
     key = models.TextField(_("key"))
-    #: For a subscription, the hash of topic and key.
+    #: For a subscription, the ordering key: a hash of the topic and the message's key.
     lane = models.UUIDField(null=True, blank=True, editable=False)
     digest = models.BinaryField(_("SHA-256"), max_length=32)
     created_at = models.DateTimeField(_("stored"), db_default=Now())

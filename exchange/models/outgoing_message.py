@@ -21,7 +21,8 @@ class OutgoingMessage(MessageColumns, ViewModel):
     STORED_IN = (JournalRow,)
     SHARED = ("bus", "run", "model", "status", "text", "topic", "created_at")
 
-    #: Its row's id where the row has no `size`. Otherwise it is made of that and the message's index.
+    #: For a row of the first release, which has no `size`, the row's id. Otherwise it is computed from the row's id and
+    #: the message's index.
     id = models.BigIntegerField("ID", primary_key=True, editable=False)
     row_id = models.BigIntegerField(null=True, editable=False, serialize=False)
     bus = loose_key("exchange.Bus", _("bus"), related_name="messages")
@@ -40,17 +41,17 @@ class OutgoingMessage(MessageColumns, ViewModel):
 
     @classmethod
     def row_ids(cls, pk: int) -> set[int]:
-        return {_place(pk)[0]}
+        return {_row_and_index(pk)[0]}
 
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
         count = 0
         for some in chunked((pk for pk in ids if pk < _FIRST_ID), KEYS_PER_ROW):
             count += JournalRow.objects.filter(pk__in=some, size=None).delete()[0]
-        return count + drop_keys(JournalRow, (_place(pk) for pk in ids if pk >= _FIRST_ID))
+        return count + drop_keys(JournalRow, (_row_and_index(pk) for pk in ids if pk >= _FIRST_ID))
 
     def store(self, *, raw: bool) -> None:
-        """A message that shared a row leaves it, and so gets another id."""
+        """A message that shared a stored row moves to a row of its own, and so gets a new id."""
         row = JournalRow(**self._columns())
         if len(self.key.encode()) > JOURNAL_KEY_BYTES:
             row.key, row.keys = "", orjson.dumps([self.key]).decode()
@@ -63,7 +64,7 @@ class OutgoingMessage(MessageColumns, ViewModel):
                         cursor.execute(statement)
         else:
             if self.pk is not None:
-                row_id, index = _place(self.pk)
+                row_id, index = _row_and_index(self.pk)
                 if not index and JournalRow.objects.filter(pk=row_id, size=1).exists():
                     row.pk = row_id
                 else:
@@ -74,6 +75,6 @@ class OutgoingMessage(MessageColumns, ViewModel):
         self.row_id, self.created_at = row.pk, row.created_at
 
 
-def _place(pk: int) -> tuple[int, int]:
-    """Its row's id, and its index."""
+def _row_and_index(pk: int) -> tuple[int, int]:
+    """The id of the message's stored row, and the message's index in that row."""
     return (pk, 0) if pk < _FIRST_ID else divmod(pk - _FIRST_ID, KEYS_PER_ROW)

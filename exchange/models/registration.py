@@ -37,24 +37,24 @@ class Registration(RegistrationColumns, ViewModel):
 
     @classmethod
     def row_ids(cls, pk: uuid.UUID) -> set[uuid.UUID]:
-        return {pk, _place(pk)[0]}
+        return {pk, _row_and_index(pk)[0]}
 
     @classmethod
     def delete_entries(cls, ids: list[Any]) -> int:
         count = 0
         for some in chunked(ids, KEYS_PER_ROW):
             count += RetryRow.objects.filter(pk__in=some).delete()[0]
-        return count + drop_keys(QueueRow, map(_place, ids))
+        return count + drop_keys(QueueRow, map(_row_and_index, ids))
 
     def store(self, *, raw: bool) -> None:
-        drop_keys(QueueRow, [_place(self.pk)])
+        drop_keys(QueueRow, [_row_and_index(self.pk)])
         row = RetryRow(pk=self.pk, **self._columns())
-        row._state.adding = False  # Or an id with a default is taken to be new.
+        row._state.adding = False  # Otherwise Django inserts without trying an update, as the id has a default.
         row.save()
         self.row_id, self.created_at = row.pk, row.created_at
 
 
-def _place(pk: uuid.UUID) -> tuple[uuid.UUID, int]:
-    """Its row's id and its index, if it is in the queue."""
+def _row_and_index(pk: uuid.UUID) -> tuple[uuid.UUID, int]:
+    """The id of the QueueRow that would hold this registration, and the key's index in that row."""
     index = pk.int & 0xFFFF
     return uuid.UUID(int=pk.int - index), index

@@ -62,12 +62,12 @@ class ExportRun(models.Model):
 
 
 class BusState(models.Model):
-    """What runs count. Apart from the bus, so that saving a stale bus cannot turn it back."""
+    """What runs record about a bus. It has its own table, so that saving a stale bus cannot undo it."""
 
     bus = loose_key("exchange.Bus", _("bus"))
     #: The highest `ce_sequence` that an exporter has reserved.
     sequence = models.BigIntegerField(default=0)
-    #: Objects set aside since the last one that was sent.
+    #: The circuit breaker's count: how many objects were set aside since the last one was sent.
     streak = models.PositiveIntegerField(default=0)
     #: How far the queue is known to be empty: an `exchange.db.outbox.Position`, as JSON.
     position = models.TextField(null=True)  # noqa: DJ001
@@ -86,9 +86,9 @@ class UnconfirmedSend(models.Model):
     source = loose_key("exchange.Source", _("source"))
     run = loose_key("exchange.ExportRun", _("run"), related_name="unconfirmed_sends")
     keys = models.JSONField()
-    #: Until then the messages may still arrive. Null while their run waits for them.
+    #: The time until which the messages may still reach Kafka. Null while their run is waiting for them.
     deadline = models.DateTimeField(null=True)
-    #: Whether they were logged changes, which are sent again themselves. Other objects are read anew.
+    #: Whether they were logged changes, which are sent again as they are. Other objects are read again first.
     of_log = models.BooleanField(default=False, db_default=False)
 
     class Meta:
@@ -112,7 +112,7 @@ class SentKey(models.Model):
     message_key = models.BinaryField(null=True)
     #: A hash of bus, topic and message key, which may be too long to index.
     destination = models.UUIDField(db_index=True, db_column="place")
-    #: False once the object has moved on or is deleted.
+    #: False once the object has got another key or topic, or has been deleted.
     held = models.BooleanField(default=True)
 
     class Meta:
@@ -149,7 +149,7 @@ class Backfill(models.Model):
 
     source = loose_key("exchange.Source", _("source"), related_name="backfills")
     started_by = models.CharField(_("started by"), max_length=254, blank=True)
-    #: Of a partial backfill. It applies beside the source's own.
+    #: The filter of a partial backfill. It applies in addition to the source's own filter.
     filter = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()), blank=True)
     #: The primary key of the last row registered; null before the first.
     cursor = models.TextField(null=True, blank=True)  # noqa: DJ001

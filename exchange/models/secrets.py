@@ -21,7 +21,7 @@ _TOKEN_START = "gAAAAA"
 
 
 class SecretUnreadable(ExchangeError):
-    """None of the present keys has encrypted this secret."""
+    """None of the configured keys can decrypt the secret."""
 
 
 class Revealed(str):
@@ -35,7 +35,10 @@ class Revealed(str):
 
 @dataclass(frozen=True, repr=False)
 class Secret:
-    """False if empty. Equal to another only if it is the same stored value, not the same text typed again."""
+    """An encrypted secret, false if it is empty.
+
+    The same text, encrypted twice, gives two secrets that are not equal.
+    """
 
     token: str = ""
 

@@ -6,6 +6,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext_noop
 
 from exchange.errors import ExchangeError
 from exchange.handlers import ImportHandler
@@ -109,7 +110,8 @@ class Subscription(Flow):
     def handler_class(self) -> type[ImportHandler]:
         cls = self.handler.handler_class()
         if not issubclass(cls, ImportHandler):
-            raise ExchangeError(f'The handler "{self.handler}" is not an import handler. Pick another.')
+            text = gettext_noop('The handler "%(handler)s" is not an import handler. Pick another.')
+            raise ExchangeError(text % {"handler": self.handler})
         return cls
 
     def clean(self) -> None:

@@ -53,7 +53,7 @@ class Verification(models.Model):
     ACTIVE = (Status.QUEUED, Status.RUNNING)
     DIFFERENCES = (Kind.MISSING, Kind.STALE, Kind.ORPHANED, Kind.MISPLACED)
 
-    #: It has either a bus or a subscription.
+    #: Exactly one of `bus` and `subscription` is set.
     bus = loose_key("exchange.Bus", _("bus"), null=True, related_name="verifications")
     subscription = loose_key("exchange.Subscription", _("subscription"), null=True, related_name="verifications")
     status = models.CharField(_("status"), max_length=10, choices=Status, default=Status.QUEUED)
@@ -62,7 +62,7 @@ class Verification(models.Model):
     created_at = models.DateTimeField(_("requested"), default=timezone.now)
     started_at = models.DateTimeField(_("started"), null=True, blank=True)
     finished_at = models.DateTimeField(_("ended"), null=True, blank=True)
-    #: When it last reported its stage, and `done` of that stage's `total`, which is 0 if unknown.
+    #: When the verification last reported progress: its `stage`, and `done` out of `total`, which is 0 if unknown.
     seen_at = models.DateTimeField(default=timezone.now)
     stage = models.CharField(max_length=10, choices=Stage, blank=True)
     done = models.PositiveBigIntegerField(default=0)
@@ -90,7 +90,7 @@ class Verification(models.Model):
 
     @property
     def doubts(self) -> dict[str, int]:
-        """The counts that leave it incomplete."""
+        """The counts, by Kind, of the findings that make the verification incomplete."""
         kind = self.Kind
         of_replica = (kind.EXPIRED, kind.BEHIND, kind.UNNAMED, kind.DISCARDED)
         kinds = (kind.STRAY, kind.UNCLAIMED) if self.bus_id else of_replica

@@ -25,7 +25,7 @@ from exchange.models.entries import entries_in_row
 from exchange.outgoing.upkeep import tidy_buses
 
 _ROWS_AT_ONCE = 5000
-# A row of the journal can hold a thousand.
+# One row of the journal can hold a thousand messages, so deletions are limited by messages too.
 _MESSAGES_AT_ONCE = 100_000
 
 
@@ -71,17 +71,17 @@ def _expired_incoming(retention: Retention, now: dt.datetime) -> QuerySet[Incomi
 
 def _delete(rows: QuerySet[Any]) -> int:
     count = 0
-    for stretch in _stretches(rows):
-        found = list(stretch.order_by("pk").values_list("pk", entries_in_row(rows.model)))
+    for part in _id_ranges(rows):
+        found = list(part.order_by("pk").values_list("pk", entries_in_row(rows.model)))
         for some in chunked(found, max(_MESSAGES_AT_ONCE // max((size for _pk, size in found), default=1), 1)):
-            # Through the filter again: a hash may have been renewed meanwhile.
+            # The filter is applied again, because a hash may have been renewed meanwhile.
             deleted = rows.filter(pk__range=(some[0][0], some[-1][0])).delete()[0]
             count += sum(size for _pk, size in some) if rows.model is JournalRow else deleted
     return count
 
 
-def _stretches(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
-    """Cut by the whole table's ids, so that a statement stays short even where it finds nothing to delete."""
+def _id_ranges(rows: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
+    """Splits the rows by ranges of the whole table's ids, so that each statement is short even if it finds nothing."""
     ids = rows.model.objects.order_by("pk").values_list("pk", flat=True)
     start, end = ids.first(), ids.last()
     while start is not None and start <= end:

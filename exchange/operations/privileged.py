@@ -30,23 +30,23 @@ REASON = _(
 
 
 def privileged() -> set[Model]:
-    """Handlers that write rights, sources that send credentials, and all that could feed or read them."""
+    """Handlers that write permissions, sources that send credentials, and whatever could feed or read them."""
     found = _with_flows(grants_rights)
     found |= _requesting(found)
     for flow in [one for one in found if isinstance(one, Bus | Subscription)]:
         found |= {model(pk=pk) for model, pk in ((Cluster, flow.cluster_id), (Handler, flow.handler_id)) if pk}
-    # Its tokens prove the host's own identity, to whichever brokers the cluster names.
+    # A token provider logs in with the host's own identity, to whichever brokers the cluster names.
     found |= set(Cluster.objects.exclude(token_provider=""))
     return found | {source for source in Source.objects.all() if Bus(pk=source.bus_id) in found}
 
 
 def carrying_credentials() -> set[Model]:
-    """Those of them whose messages only a superuser may see."""
+    """The part of the privileged configuration whose messages only a superuser may see."""
     return _with_flows(lambda model: any(map(is_credential, model._meta.concrete_fields)))
 
 
 def _with_flows(is_guarded: Callable[[type[Model]], bool]) -> set[Model]:
-    """The handlers that write such a model, and the flows on any topic that reaches them or holds credentials."""
+    """The handlers that write a guarded model, the buses that send credentials, and all flows on their topics."""
     found: set[Model] = {handler for handler in Handler.objects.all() if any(map(is_guarded, _written_by(handler)))}
     flows: list[Bus | Subscription] = [*Bus.objects.all(), *Subscription.objects.all()]
     found |= {Bus(pk=source.bus_id) for source in Source.objects.all() if _sends_credentials(source)}
@@ -66,7 +66,7 @@ def _requesting(found: set[Model]) -> set[Model]:
 
 
 def _sharing(own: list[Bus | Subscription], flows: list[Bus | Subscription]) -> list[Bus | Subscription]:
-    """On any cluster, since two of them can have the same brokers."""
+    """The flows that share a topic with `own`. The cluster is ignored, since two clusters can have the same brokers."""
     topics = {flow.topic for flow in own if flow.topic}
     return [flow for flow in flows if flow.topic and any(overlap(flow.topic, topic) for topic in topics)]
 
@@ -77,7 +77,7 @@ def _written_by(handler: Handler) -> list[type[Model]]:
     try:
         return [table.model for target in Mapping(handler.parameters).targets.values() for table in target.tables]
     except ValidationError:
-        # A deploy has broken it. Its messages are still there, and are applied once it is corrected.
+        # A deploy has broken the handler's parameters. Its messages remain, and are applied once those are corrected.
         topics = handler.parameters.get("topics")
         return [model for line in topics.values() for model in _named_in(line)] if isinstance(topics, dict) else []
 
@@ -94,7 +94,7 @@ def _sends_credentials(source: Source) -> bool:
     try:
         document = source.document()
     except ValidationError:
-        # A deploy has broken it, and its topic still holds what it has sent.
+        # A deploy has broken the source, but its topic still holds what it has sent.
         return any(map(is_credential, _once_sent(source)))
     fields = [*document.key.fields, *(field for _prefix, row in document.rows() for field in row.fields)]
     fields += [path[-1].far for path in document.embedded if isinstance(path[-1], Links)]
@@ -102,7 +102,10 @@ def _sends_credentials(source: Source) -> bool:
 
 
 def _once_sent(source: Source) -> Iterator[AnyField]:
-    """At each level that can still be reached. An exclusion may be what is broken, so none counts."""
+    """The fields that a broken source may have sent, at each level that still resolves.
+
+    `exclude` is ignored, because it may be the broken setting.
+    """
     if (model := find_model(source.model)) is None:
         return
     if source.key_fields:

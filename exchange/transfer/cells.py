@@ -1,6 +1,6 @@
 """How a model field is written to a cell and read from one.
 
-django-import-export's own widgets guess: they read "maybe" as no value and 1.5 as 1. These refuse.
+These widgets refuse an unclear value, where django-import-export's would guess: it reads "maybe" as empty and 1.5 as 1.
 """
 
 import json
@@ -21,7 +21,7 @@ from exchange.transfer.writing import INEXACT_FROM, cell_text
 # Excel writes its TRUE and FALSE in the user's language.
 _YES = {"true", "yes", "y", "t", "on", "1", "enabled", "истина", "да", "д", "вкл", "включено"}
 _NO = {"false", "no", "n", "f", "off", "0", "disabled", "ложь", "нет", "н", "выкл", "выключено"}
-# Not 1.000, which is a thousand in half the world.
+# "1.0" and "1.00" are whole numbers. "1.000" is refused, since in many countries it means a thousand.
 _WHOLE = re.compile(r"(?P<digits>[+-]?([0-9]{1,18}|[0-9]{1,3}(\s[0-9]{3}){1,5}))([.,]00?)?")
 
 
@@ -128,7 +128,7 @@ class JsonCell(Cell):
 
 
 class SortedCell(JsonCell):
-    """A source's object. Its keys have no order, and each database would give them in its own."""
+    """A JSON setting of a source. Its keys are sorted, because each database would return them in its own order."""
 
     def render(self, value: Any, obj: Any = None, **_options: Any) -> Any:
         return json.loads(json.dumps(value, sort_keys=True))
@@ -157,12 +157,17 @@ class NamesCell(ManyToManyWidget):  # type: ignore[misc]
 
 
 def _stored_name(model: Any, name: str) -> str:
-    """A name that only looks like a stored one, by a no-break space or a split accent, must not make its twin."""
+    """Returns the stored name that looks like this one.
+
+    A no-break space or a combining accent must not create a second object.
+    """
     stored = list(model.objects.values_list("name", flat=True))
-    return name if name in stored else next((other for other in stored if _look(other) == _look(name)), name)
+    return (
+        name if name in stored else next((other for other in stored if _normalized(other) == _normalized(name)), name)
+    )
 
 
-def _look(name: str) -> list[str]:
+def _normalized(name: str) -> list[str]:
     return unicodedata.normalize("NFC", name).split()
 
 

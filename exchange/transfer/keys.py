@@ -27,9 +27,9 @@ _CHUNK = 500
 
 @dataclass(frozen=True)
 class KeyList:
-    #: Canonical texts, each once.
+    #: The keys in their canonical text, without duplicates.
     keys: list[str]
-    #: Those of them that no object has now. Registering one sends a deletion.
+    #: The keys that no object has now. Registering such a key sends a deletion.
     absent: list[str]
 
 
@@ -45,7 +45,7 @@ def read_keys(source: Source, name: str, content: bytes) -> KeyList:
     for row, text in zip(rows, typed, strict=True):
         if isinstance(cell := row.cells["key"], Converted) and present.isdisjoint((text, text.strip())):
             raise BadFile(f"{row.place}: {cell.refusal()}")
-    # Spaces round a key are a slip, unless an object has them too.
+    # Spaces around a key are dropped, unless an object's key really has them.
     keys = list(dict.fromkeys(text if text in present else text.strip() for text in typed))
     return KeyList(keys, [text for text in keys if text not in present])
 
@@ -71,7 +71,10 @@ def _key_text(source: Source, key: Key, row: FileRow) -> str:
 
 
 def _check_origin(source: Source, row: FileRow) -> None:
-    """For a list that was downloaded here. Any other may have columns of these names with a meaning of its own."""
+    """Refuses a row of a list downloaded from the admin that is not a key of this source.
+
+    Other files may use the column names "model" and "via" for something else.
+    """
     model, via = (str(row.cells.get(column) or "").strip() for column in ("model", "via"))
     is_own = model.casefold() == source.model.casefold()
     if not is_own and (model.startswith(("event:", TABLE_PREFIX)) or _names_a_model(model)):

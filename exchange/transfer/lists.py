@@ -15,7 +15,7 @@ from exchange.incoming.decoded import inbox_key
 from exchange.models import Event, ExportRun, IncomingMessage, LoggedChange, MessageHash, OutgoingMessage, Registration
 from exchange.transfer.cells import Cell
 
-#: A column is an attribute of that name, or name=attribute.
+#: Each model's columns, separated by spaces. A column is an attribute's name, or `name=attribute`.
 COLUMNS: dict[type[Model], str] = {
     Registration: "bus=source__bus__name model=source__model key via forced attempts due_at created_at",
     LoggedChange: "id bus=source__bus__name model=source__model key op attempts due_at created_at",
@@ -33,7 +33,7 @@ COLUMNS: dict[type[Model], str] = {
         "total exported cancelled skipped failed error"
     ),
 }
-# What can be large, and is in no column.
+# Fields that can be large and appear in no column, so they are not loaded.
 _UNREAD = {"value", "headers", "raw_key", "raw_value", "raw_headers", "corrected_key", "corrected_value", "log"}
 
 

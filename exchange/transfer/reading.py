@@ -42,7 +42,7 @@ class BadFile(ExchangeError):
 
 
 class Converted(str):
-    """A cell of a CSV file that looks like a number or a date which a spreadsheet has made of some text."""
+    """A CSV cell that looks like text which a spreadsheet has converted to a number or a date."""
 
     __slots__ = ()
 
@@ -57,7 +57,7 @@ class Converted(str):
 @dataclass(frozen=True)
 class ExpectedColumns:
     required: Collection[str]
-    #: The others that are read.
+    #: The other columns that are read.
     optional: Collection[str] = ()
 
     def __contains__(self, name: str) -> bool:
@@ -66,7 +66,7 @@ class ExpectedColumns:
 
 @dataclass(frozen=True)
 class FileRow:
-    #: Where the user finds it: "Row 3".
+    #: Where the row is in the file, such as "Row 3".
     place: str
     cells: dict[str, Any]
 
@@ -199,17 +199,17 @@ def _find_header(lines: Iterable[Line], columns: ExpectedColumns) -> Line | None
     """The first row that has the required columns, unless it is only a title that holds such a word."""
     filled = list(islice((line for line in lines if not all(map(is_empty, line[1]))), _HEADER_WITHIN))
     fitting = [
-        (place, line) for place, line in enumerate(filled) if set(columns.required) <= set(map(_column, line[1]))
+        (index, line) for index, line in enumerate(filled) if set(columns.required) <= set(map(_column, line[1]))
     ]
-    for (place, line), (next_place, later) in pairwise(fitting):
+    for (index, line), (next_index, later) in pairwise(fitting):
         (known, width), (later_known, later_width) = _fit(line, columns), _fit(later, columns)
-        if known or not (later_known or (next_place == place + 1 and later_width > width)):
+        if known or not (later_known or (next_index == index + 1 and later_width > width)):
             return line
     return fitting[-1][1] if fitting else None
 
 
 def _fit(header: Line | None, columns: ExpectedColumns) -> tuple[int, int]:
-    """How many of the optional columns it has, and how many in all."""
+    """How well a row fits as the header: how many optional columns it names, and how many columns in all."""
     names = set(map(_column, header[1] if header else ())) - {""}
     return len(names.intersection(columns.optional) - set(columns.required)), len(names)
 
@@ -223,7 +223,7 @@ def _table(header: Line, lines: Iterable[Line], columns: ExpectedColumns, *, has
     names = _columns(header[1])
     named, rows = list(filter(None, names)), []
     for number, cells in lines:
-        # A header may come again, as where files were joined. With one column, that could as well be a value.
+        # The header may be repeated where files were joined. With only one column, such a row could be a value instead.
         is_header = len(named) > 1 and list(filter(None, map(_column, cells))) == named
         if number <= header[0] or is_header or all(map(is_empty, cells)):
             continue

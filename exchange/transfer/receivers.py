@@ -28,6 +28,6 @@ def apply_configuration(sender: Any, using: str, verbosity: int = 1, stdout: Any
 
 
 def _is_migrated() -> bool:
-    """Any app's tables may be a source's."""
+    """Whether every app is migrated, since a source can watch any app's tables."""
     executor = MigrationExecutor(connection)
     return not executor.migration_plan(executor.loader.graph.leaf_nodes())

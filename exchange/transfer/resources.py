@@ -1,6 +1,6 @@
-"""The five kinds of configuration as django-import-export resources.
+"""The five kinds of configuration as django-import-export resources. A file holds every editable field except secrets.
 
-Every editable field travels, except secrets. Pauses and uids are not editable.
+Pauses and uids are not editable, and so are left out.
 """
 
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from exchange.transfer.cells import cell_for
 from exchange.transfer.reading import is_empty
 
 
-def _travelling(model: type[Model], *leading: str) -> list[str]:
+def _exported_fields(model: type[Model], *leading: str) -> list[str]:
     fields = [*model._meta.fields, *model._meta.many_to_many]
     names = [f.name for f in fields if f.editable and not f.primary_key and not isinstance(f, SecretField)]
     return [*leading, *(name for name in names if name not in leading)]
@@ -33,7 +33,7 @@ def tolerated(fault: str) -> str:
 
 
 class ConfigurationResource(ModelResource):  # type: ignore[misc]
-    """Imports one row at a time, and then has that row's `before` and `notes`."""
+    """Imports one row at a time. Afterwards `before` has that object's old values, and `notes` its warnings."""
 
     class Meta:
         import_id_fields: tuple[str, ...] = ("name",)
@@ -50,13 +50,14 @@ class ConfigurationResource(ModelResource):  # type: ignore[misc]
         return dict(zip(self.get_export_headers(), self.export_resource(instance), strict=True))
 
     def flows(self, instance: Any) -> Iterable[Bus | Subscription]:
-        """Those that a change of this object could break."""
+        """The flows that a change of this object could break."""
         return ()
 
     def before_import_row(self, row: dict[str, Any], **kwargs: Any) -> None:
         self.before: dict[str, Any] = {}
         self.notes: list[str] = []
-        # The library takes a ValueError for a fault of its own while it looks a row up or reads a many-to-many.
+        # Cells are validated first: the library treats a ValueError in a row lookup or a many-to-many as an internal
+        # error.
         errors = {}
         for name, field in self.fields.items():
             try:
@@ -85,10 +86,10 @@ class ConfigurationResource(ModelResource):  # type: ignore[misc]
 class ClusterResource(ConfigurationResource):
     class Meta:
         model = Cluster
-        fields = _travelling(Cluster)
+        fields = _exported_fields(Cluster)
 
     def validate_instance(self, instance: Cluster, *args: Any, **kwargs: Any) -> None:
-        # A file cannot retype a secret, so the secret goes rather than follow the new address.
+        # A file cannot supply the secret again, so it is dropped rather than sent to the new address.
         for name in instance.stale_secrets():
             setattr(instance, name, Secret())
             text = _("The address or the security changes, so the stored %(secret)s is dropped.")
@@ -103,7 +104,7 @@ class ClusterResource(ConfigurationResource):
 class HandlerResource(ConfigurationResource):
     class Meta:
         model = Handler
-        fields = _travelling(Handler)
+        fields = _exported_fields(Handler)
 
     def flows(self, instance: Handler) -> Iterable[Bus | Subscription]:
         return [*instance.buses.all(), *instance.subscriptions.all()]
@@ -112,7 +113,7 @@ class HandlerResource(ConfigurationResource):
 class BusResource(ConfigurationResource):
     class Meta:
         model = Bus
-        fields = _travelling(Bus, "name", "cluster", "topic", "handler")
+        fields = _exported_fields(Bus, "name", "cluster", "topic", "handler")
 
     def flows(self, instance: Bus) -> Iterable[Bus]:
         return Bus.objects.filter(pk=instance.pk)
@@ -128,7 +129,7 @@ class BusResource(ConfigurationResource):
 class SourceResource(ConfigurationResource):
     class Meta:
         model = Source
-        fields = _travelling(Source)
+        fields = _exported_fields(Source)
         import_id_fields = ("bus", "model")
 
     def get_queryset(self) -> Any:
@@ -148,7 +149,7 @@ class SourceResource(ConfigurationResource):
         instance.full_clean(exclude=["bus"])
 
     def save_instance(self, instance: Source, is_create: bool, row: dict[str, Any], **kwargs: Any) -> None:
-        # A preview goes round the signals: even a trigger that is rolled back would lock the user's table.
+        # A preview bypasses the signals, because installing a trigger locks the host's table even if it is rolled back.
         if not kwargs["dry_run"]:
             super().save_instance(instance, is_create, row, **kwargs)
         elif is_create:
@@ -160,7 +161,7 @@ class SourceResource(ConfigurationResource):
 class SubscriptionResource(ConfigurationResource):
     class Meta:
         model = Subscription
-        fields = _travelling(Subscription, "name", "cluster", "topic", "handler")
+        fields = _exported_fields(Subscription, "name", "cluster", "topic", "handler")
 
     def flows(self, instance: Subscription) -> Iterable[Subscription]:
         return Subscription.objects.filter(pk=instance.pk)
@@ -176,7 +177,7 @@ class SubscriptionResource(ConfigurationResource):
         super().before_import_row(row, **kwargs)
 
 
-#: Each kind comes after those that it names.
+#: In the order of import: each model comes after the models that it refers to.
 RESOURCES: dict[type[Model], type[ConfigurationResource]] = {
     Cluster: ClusterResource,
     Handler: HandlerResource,

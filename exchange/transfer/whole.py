@@ -38,18 +38,18 @@ def configuration_text() -> str:
 def apply_file(path: Path, *, preview: bool = False, prune: bool = False) -> list[str]:
     """All or nothing. Returns a line for each change and each note. Raises ExchangeError with every fault."""
     try:
-        outcomes = import_rows(_tables(read_json(path.read_bytes())), preview=preview, prune=prune)
+        plan = import_rows(_tables(read_json(path.read_bytes())), preview=preview, prune=prune)
     except OSError as error:
         raise ExchangeError(f"Cannot read the configuration file {path}: {error.strerror}.") from None
     except BadFile as error:
         raise ExchangeError(f"Nothing of {path} was applied. {error}") from None
-    if faults := [f"{_title(outcome)}: {error}" for outcome in failed(outcomes) for error in outcome.errors]:
+    if faults := [f"{_title(planned)}: {error}" for planned in failed(plan) for error in planned.errors]:
         raise ExchangeError("\n  ".join([f"Nothing of {path} was applied.", *faults]))
-    return [line for outcome in outcomes for line in _lines(outcome)]
+    return [line for planned in plan for line in _lines(planned)]
 
 
 def unknown_names(path: Path) -> list[str]:
-    """The faults of the file's form, and the names in its sources that the models lack. It needs no database."""
+    """Finds faults in the file's structure, and names in its sources that the models lack. It needs no database."""
     try:
         rows = _tables(read_json(path.read_bytes())).get(Source, [])
     except OSError as error:
@@ -64,7 +64,7 @@ def unknown_names(path: Path) -> list[str]:
             source = Source(**{name: value for name, value in cells.items() if value})
             source.clean_shapes()
             if source.model.startswith(TABLE_PREFIX):
-                continue  # Only the database knows it, and a migration may yet make it.
+                continue  # Only the database knows this table, and a migration may still create it.
             if not {"children", "related", "fields"} <= names:
                 _leave_embedding_open(source)
             source.document().check_exclude(source.exclude, allow_removed=True)
@@ -76,13 +76,13 @@ def unknown_names(path: Path) -> list[str]:
 
 
 def _leave_embedding_open(source: Source) -> None:
-    """The stored source may embed more than the row names, so take it to embed whatever the row speaks of."""
+    """Embeds every relation that the row mentions, since the stored source may embed more than the file says."""
     model, narrowed = watchable_model(source.model, source.key_fields), by_level(source.filter)
     for prefix in {split(path)[0] for path in (*source.exclude, *source.mask, *source.rename, *narrowed)} - {""}:
         crossed = relations_along(model, prefix[:-1])
         is_list = prefix in narrowed or (crossed and crossed[-1].is_many)
         (source.children if is_list else source.related).append(prefix[:-1])
-    # It may be the name of an embedded relation, and need not be that of a column.
+    # A renamed path that ends at a relation is not checked, since the stored source may embed that relation.
     source.rename = {
         path: name for path, name in source.rename.items() if len(relations_along(model, path)) <= path.count(".")
     }
@@ -106,11 +106,11 @@ def _rows(model: type[Model], items: Any) -> list[FileRow]:
     return [FileRow(f'{row.place} of "{_SECTIONS[model]}"', row.cells) for row in rows]
 
 
-def _title(outcome: PlannedRow) -> str:
-    return f'{outcome.model._meta.model_name} "{outcome.name}"'
+def _title(planned: PlannedRow) -> str:
+    return f'{planned.model._meta.model_name} "{planned.name}"'
 
 
-def _lines(outcome: PlannedRow) -> list[str]:
-    columns = f": {', '.join(outcome.changes)}" if outcome.action == Action.CHANGE else ""
-    change = [] if outcome.action == Action.KEEP else [f"{outcome.action} {_title(outcome)}{columns}"]
-    return [*change, *(f"note: {note}" for note in outcome.notes)]
+def _lines(planned: PlannedRow) -> list[str]:
+    columns = f": {', '.join(planned.changes)}" if planned.action == Action.CHANGE else ""
+    change = [] if planned.action == Action.KEEP else [f"{planned.action} {_title(planned)}{columns}"]
+    return [*change, *(f"note: {note}" for note in planned.notes)]

@@ -21,11 +21,11 @@ class TooLarge(Exception):
 class Unclear(Enum):
     """Stands for a cell whose value cannot be told."""
 
-    #: It has an error, or a formula that was never computed.
+    #: The cell has an error, or a formula that was never computed.
     NO_RESULT = auto()
-    #: It is merged with the cell to its left.
+    #: The cell is merged with the cell to its left.
     MERGED = auto()
-    #: It stands for a whole row, which its user may or may not have meant.
+    #: The whole row is hidden, so its user may or may not have meant to include it.
     HIDDEN = auto()
 
 
@@ -62,13 +62,17 @@ def _value(computed: Any, typed: Any) -> Any:
     uncomputed = typed.data_type == "f" and computed.value is None and computed.data_type == "n"
     if uncomputed or computed.data_type == "e":
         return Unclear.NO_RESULT
-    # A spreadsheet keeps 15 digits and puts zeros for the rest. As a float, it is never taken for exact text.
+    # A spreadsheet keeps 15 digits and zeroes the rest. Such a number is returned as a float, which `exact_text`
+    # refuses.
     is_rounded = isinstance(computed.value, int) and set(str(abs(computed.value))[15:]) == {"0"}
     return float(computed.value) if is_rounded else computed.value
 
 
 def _layout(sheet: Any) -> tuple[list[Any], list[int]]:
-    """Merged ranges and hidden rows. openpyxl has them only where it holds every cell of a range in memory."""
+    """Reads merged ranges and hidden rows from the XML.
+
+    The openpyxl API has them only if it loads the whole sheet into memory.
+    """
     merged, hidden, number = [], [], 0
     with sheet._get_source() as source:
         for _event, element in iterparse(source):

@@ -16,7 +16,7 @@ from exchange.errors import ExchangeError
 from exchange.transfer import formulas
 
 _LONGEST_CELL = 32_767
-#: A spreadsheet rounds numbers from here on.
+#: A spreadsheet rounds numbers of this size and above.
 INEXACT_FROM = 10**15
 
 
@@ -69,7 +69,7 @@ def _sheet_value(value: Any) -> Any:
 
 def _text_cell(sheet: Any, text: str) -> Any:
     cell = WriteOnlyCell(sheet, text)
-    # The type holds for now; the format, once someone edits the cell.
+    # The type keeps the cell text now, and the format keeps it text after someone edits it.
     cell.data_type = "s"
     cell.number_format = "@"
     return cell

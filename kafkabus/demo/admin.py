@@ -1,3 +1,5 @@
+"""The shop's own admin screens."""
+
 from django.contrib import admin
 from django.http import HttpRequest
 

@@ -1,3 +1,5 @@
+"""Installs the demo under the app label "shop"."""
+
 from django.apps import AppConfig
 
 

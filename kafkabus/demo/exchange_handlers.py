@@ -1,3 +1,5 @@
+"""The demo's import handler."""
+
 from decimal import Decimal
 
 from exchange.handlers import NULL, ImportHandler, Message, handler

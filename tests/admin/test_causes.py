@@ -2,8 +2,9 @@ import pytest
 from django.utils import translation
 
 from exchange.admin.shared.display import headline
-from exchange.models import Cluster, Handler, Subscription
+from exchange.models import Cluster, Handler, Subscription, Verification
 from exchange.testing import deliver
+from tests.admin.pages import text, url
 
 REFUSED = 'Kafka did not create "%(name)s": %(detail)s'
 
@@ -41,3 +42,17 @@ def test_what_a_replica_stores_is_english_and_is_shown_in_russian(value, shown):
         stored = deliver("copy", value, key="1").text
         assert stored.isascii()
         assert headline(stored).endswith(shown)
+
+
+def test_a_run_and_a_verification_are_shown_in_the_language_of_the_reader(admin_client, bus):
+    values = {"name": "stock", "detail": "timed out"}
+    stored = REFUSED % values
+    run = bus.runs.create(status="failed", log=f"12:00:01 {stored}\n" * 3)
+    verification = Verification.objects.create(bus=bus, status="failed", error=stored)
+
+    with translation.override("ru"):
+        expected = translation.gettext(REFUSED) % values
+        pages = [admin_client.get(url(row, "change"), headers={"Accept-Language": "ru"}) for row in (run, verification)]
+
+    assert text(pages[0]).count(f"12:00:01 {expected}") == 3
+    assert text(pages[1]).count(expected) == 1

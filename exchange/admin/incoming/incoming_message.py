@@ -41,7 +41,7 @@ _HISTORY_SHOWN = 50
 def _action(decision: Decision) -> Any:
     @admin.action(description=decision.action, permissions=["decide"])
     def act(screen: LargeTableAdmin, request: HttpRequest, selection: QuerySet[Any]) -> HttpResponse | None:
-        # Narrowed first, so that the confirmation counts only what will change.
+        # Filtered by status first, so that the confirmation counts only the messages that will change.
         fitting, by = selection.filter(status__in=decision.statuses), request.user.get_username()
         if decision.restores and fitting.filter(subscription__in=Viewer.of(request).barred_subscriptions).exists():
             screen.message_user(request, REASON, messages.ERROR)
@@ -58,7 +58,7 @@ def _action(decision: Decision) -> Any:
 
 
 def _keeps_decision(message: IncomingMessage, history: list[Attempt]) -> bool:
-    """Whether it is corrected or discarded although nobody has decided about this copy."""
+    """Whether the message got its correction or discard from an earlier delivery, and not from a person."""
     if any(line.by for line in history):
         return False
     corrected = Q(corrected_key__isnull=False) | Q(corrected_value__isnull=False)
@@ -92,9 +92,9 @@ class IncomingMessageAdmin(LargeTableAdmin):
         return request.user.has_perm(IMPORT)
 
     def has_correct_permission(self, request: HttpRequest, message: IncomingMessage | None = None) -> bool:
-        reader = Viewer.of(request)
-        may_read = self.has_view_permission(request) and reader.sees_bodies(message)
-        return may_read and self.has_decide_permission(request) and not reader.is_barred_from(message)
+        viewer = Viewer.of(request)
+        may_read = self.has_view_permission(request) and viewer.sees_bodies(message)
+        return may_read and self.has_decide_permission(request) and not viewer.is_barred_from(message)
 
     # The list
 
@@ -143,7 +143,8 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     def get_object(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         if message := super().get_object(request, *args, **kwargs):
-            message.key = _key(message, message.key)  # For the page's title too. It is never saved.
+            # The page's title shows this key too. The message is never saved here.
+            message.key = _key(message, message.key)
         return message
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
@@ -164,11 +165,11 @@ class IncomingMessageAdmin(LargeTableAdmin):
     def _status(self, request: HttpRequest, message: IncomingMessage) -> dict[str, Any]:
         subscription = getattr(message, "subscription", None)
         history = list(message.history.order_by("-pk")[: _HISTORY_SHOWN + 1])
-        reader = Viewer.of(request)
+        viewer = Viewer.of(request)
         for line in history:
-            reader.withhold_causes(line)
+            viewer.withhold_causes(line)
         possible = [
-            d for d in DECISIONS if message.status in d.statuses and not (d.restores and reader.is_barred_from(message))
+            d for d in DECISIONS if message.status in d.statuses and not (d.restores and viewer.is_barred_from(message))
         ]
         return {
             "incoming": message,

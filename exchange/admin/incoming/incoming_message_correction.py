@@ -19,7 +19,7 @@ from exchange.incoming.decoding import MAX_BYTES, Decoder
 from exchange.kafka.registry import serde_of
 from exchange.models import IncomingMessage
 
-# Their hexadecimal forms still fit a request of Django's default size.
+# In bytes. Even in hexadecimal, a value and a key of these sizes fit Django's default limit on a request.
 _LONGEST_EDITED = 500_000
 _LONGEST_KEY = 10_000
 
@@ -37,15 +37,15 @@ class CorrectionForm(forms.Form):
     hexadecimal = forms.BooleanField(label=_("In hexadecimal"), required=False)
     file = forms.FileField(label=_("Or a file"), required=False, help_text=_("Its bytes are used instead of the text."))
 
-    #: Of a valid form. None for the one that stays.
+    #: Set once the form is valid. None means that the key, or the value, stays as it is.
     new_key: bytes | None = None
     new_value: bytes | None = None
 
     def __init__(self, message: IncomingMessage, request: HttpRequest) -> None:
         super().__init__(*((request.POST, request.FILES) if request.method == "POST" else ()))
         self._subscription = message.subscription
-        self._key = _present(message.corrected_key, message.raw_key)
-        self._value = _present(message.corrected_value, message.raw_value)
+        self._key = _current(message.corrected_key, message.raw_key)
+        self._value = _current(message.corrected_value, message.raw_value)
         codec = serdes.registry.classes.get(self._subscription.key_serde)
         self._numbers = codec() if codec and issubclass(codec, serdes.Integer) else None
         if self._needs_registry("value"):
@@ -109,19 +109,19 @@ class CorrectionForm(forms.Form):
                 return jsontext.dumps(decode(self._subscription, part, data)).decode()
         return None
 
-    def _from_json(self, part: str, text: str, present: bytes | None) -> bytes:
-        """No schema is registered for a correction."""
+    def _from_json(self, part: str, text: str, current: bytes | None) -> bytes:
+        """Encodes the typed JSON with the subscription's serde, without registering a schema."""
         try:
             value = jsontext.loads(text)
             written = jsontext.dumps(value)
         except (ValueError, TypeError, RecursionError) as error:
             raise forms.ValidationError({part: gettext("This is no JSON: %(cause)s") % {"cause": error}}) from None
-        if present and written.decode() == self._as_json(part, present):
-            return present
+        if current and written.decode() == self._as_json(part, current):
+            return current
         serde = serde_of(getattr(self._subscription, f"{part}_serde"), self._subscription.cluster)
         assert isinstance(serde, SchemaSerde)
-        # A key in its producer's own bytes keeps its place among the other messages of its object.
-        return (present and part == "key" and serde.like(present, value)) or serde.untyped(value)
+        # A key is encoded as its producer did it, so that it stays in order with its object's other messages.
+        return (current and part == "key" and serde.like(current, value)) or serde.untyped(value)
 
     def _key_bytes(self, key: str, hexadecimal: bool) -> bytes:
         if hexadecimal:
@@ -150,7 +150,7 @@ class CorrectionForm(forms.Form):
         return (value if b"\r\n" in (self._value or b"") else value.replace("\r\n", "\n")).encode()
 
 
-def _present(corrected: Any, raw: Any) -> bytes | None:
+def _current(corrected: Any, raw: Any) -> bytes | None:
     data = raw if corrected is None else corrected
     return None if data is None else bytes(data)
 
@@ -164,7 +164,7 @@ def _from_hexadecimal(name: str, digits: str) -> bytes:
 
 
 def _editable(data: bytes) -> str | None:
-    """The text, unless a trip through a text area would change it."""
+    """The bytes as text, or None if editing them in a text area would change them."""
     try:
         text = data.decode()
     except UnicodeDecodeError:

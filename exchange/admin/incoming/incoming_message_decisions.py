@@ -18,11 +18,11 @@ class Decision:
     statuses: Collection[str]
     button: Any
     action: Any
-    #: Words a count above zero. It holds `%(count)s`.
+    #: Returns the success message for a count above zero, with `%(count)s` still to be filled in.
     done: Callable[[int], str]
     not_done: Any
     warning: Any = ""
-    #: Whether it can bring back an old state, and with it rights that were since taken away.
+    #: Whether it can restore an old state of a row, such as permissions that have since been revoked.
     restores: bool = False
 
     @property

@@ -64,7 +64,7 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
 
     @admin.display(description=_("state"))
     def state(self, subscription: Subscription) -> str:
-        return _row(subscription).badge
+        return _status_of(subscription).badge
 
     @admin.display(description=_("topic"), ordering="topic")
     def origin(self, subscription: Subscription) -> str:
@@ -74,16 +74,18 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
 
     @admin.display(description=_("waiting"))
     def waiting(self, subscription: Subscription) -> str:
-        count = _row(subscription).report.backlog.waiting
+        count = _status_of(subscription).report.backlog.waiting
         return self._count(subscription, count, f"status__in={','.join(IncomingMessage.WAITING)}")
 
     @admin.display(description=_("dead letters"))
     def dead_letters(self, subscription: Subscription) -> str:
-        return self._count(subscription, _row(subscription).report.backlog.dead, "status__exact=dead", "exchange-alarm")
+        return self._count(
+            subscription, _status_of(subscription).report.backlog.dead, "status__exact=dead", "exchange-alarm"
+        )
 
     @admin.display(description=_("lag"))
     def lag(self, subscription: Subscription) -> str | None:
-        report = _row(subscription).report
+        report = _status_of(subscription).report
         if report.lag_at is None:
             return None
         lag = _("Unknown") if report.lag is None else display.number(report.lag)
@@ -119,17 +121,17 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         super().save_model(request, obj, form, change)
         self._warn_of_late_start(request, obj)
 
-    def _record(self, request: HttpRequest, outcome: PlannedRow, file_name: str) -> None:
-        super()._record(request, outcome, file_name)
-        if outcome.action != Action.KEEP:
-            self._warn_of_late_start(request, outcome.instance)
+    def _record(self, request: HttpRequest, planned: PlannedRow, file_name: str) -> None:
+        super()._record(request, planned, file_name)
+        if planned.action != Action.KEEP:
+            self._warn_of_late_start(request, planned.instance)
 
     def _warn_of_late_start(self, request: HttpRequest, subscription: Subscription) -> None:
         def warn() -> None:
             for warning in start_warnings(Subscription.objects.filter(pk=subscription.pk)):
                 self.message_user(request, warning, messages.WARNING)
 
-        transaction.on_commit(warn)  # After the callback that asks Kafka.
+        transaction.on_commit(warn)  # Runs after the on-commit callback that asks Kafka where the subscription starts.
 
     def _status(self, request: HttpRequest, subscription: Subscription) -> dict[str, Any]:
         return {"status": SubscriptionStatus(subscription)}
@@ -142,7 +144,7 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         return self._to_page(subscription)
 
     def measure_lag(self, request: HttpRequest, subscription: Subscription) -> None:
-        measure_lag(_impatient(subscription))
+        measure_lag(_with_page_timeout(subscription))
 
     def rewind_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if not (request.user.has_perm(REWIND) and self.has_view_permission(request)):
@@ -153,7 +155,7 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         form = RewindForm(subscription, request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
-                count = rewind(_impatient(subscription), form.target, may_skip=form.may_skip, **form.scope)
+                count = rewind(_with_page_timeout(subscription), form.target, may_skip=form.may_skip, **form.scope)
             except WouldSkip as refusal:
                 form.ask_to_skip(refusal.count)
             except ExchangeError as error:
@@ -173,13 +175,13 @@ class SubscriptionAdmin(ConfigurationTransfer, ExchangeAdmin):
         return HttpResponseRedirect(self.url(subscription, "change", subscription.pk))
 
 
-def _row(subscription: Subscription) -> SubscriptionStatus:
-    """A row's columns share what one of them has counted."""
+def _status_of(subscription: Subscription) -> SubscriptionStatus:
+    """Cached on the subscription, so that the columns of its row in the list share their counts."""
     status: SubscriptionStatus = vars(subscription).setdefault("_status", SubscriptionStatus(subscription))
     return status
 
 
-def _impatient(subscription: Subscription) -> Subscription:
+def _with_page_timeout(subscription: Subscription) -> Subscription:
     unsaved = copy.copy(subscription)
     unsaved.timeout = min(subscription.timeout, PAGE_TIMEOUT)
     return unsaved

@@ -56,13 +56,13 @@ class RewindForm(forms.Form):
         to = self.cleaned_data.get("to")
         for name in ("offset", "time"):
             if name != to:
-                self.errors.pop(name, None)  # The page hides it.
+                self.errors.pop(name, None)  # The page hides this field, so its error could not be corrected.
             elif self.cleaned_data.get(name, 0) is None:
                 self.add_error(name, self.fields[name].error_messages["required"])
         return super().clean()
 
     def ask_to_skip(self, count: int) -> None:
-        """The box's value is the number that was shown, so a tick allows no more than that."""
+        """Adds a checkbox that confirms skipping. Its value is the count shown, so a tick allows no more than that."""
         shown = {"count": display.number(count)}
         label = ngettext("Yes, skip %(count)s message", "Yes, skip %(count)s messages", count) % shown
         box = forms.CheckboxInput({"value": str(count)}, check_test=lambda _value: False)
@@ -91,7 +91,7 @@ class RewindForm(forms.Form):
         return {"topic": self.cleaned_data.get("topic", ""), "partition": self.cleaned_data["partition"]}
 
     def describe(self, subscription: Subscription) -> str:
-        """For the admin's history."""
+        """Words the rewind for the admin's history."""
         topic, partition = self.scope["topic"] or subscription.topic, self.scope["partition"]
         texts = {
             "start": gettext("Rewound %(place)s to the oldest message."),

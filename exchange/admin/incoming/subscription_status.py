@@ -21,11 +21,11 @@ from exchange.monitoring.backlog import capped_count
 
 Status = IncomingMessage.Status
 
-#: Ended messages are counted among so many of the inbox's newest.
+#: Finished messages are counted only among this many of the newest rows of the inbox.
 NEWEST_COUNTED = 50_000
 _ENDED = (Status.PROCESSED, Status.CANCELLED, Status.DISCARDED)
 _PARTITIONS_SHOWN = 12
-_PATIENCE = dt.timedelta(minutes=1)
+_SLOW_AFTER = dt.timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Import:
             return _("exchange_worker is running, but an import that you ask for here waits for: manage.py qcluster")
         if self.is_unserved:
             return _("No worker is running, so this import has to wait. Start one with: manage.py qcluster")
-        if self.active and self.duration > _PATIENCE:
+        if self.active and self.duration > _SLOW_AFTER:
             return _(
                 "There is no result yet. If the numbers above do not move, the workers are busy or have stopped: "
                 "check that manage.py qcluster is running, and press Import now again."
@@ -75,22 +75,22 @@ class SubscriptionStatus(FlowStatus):
         return SubscriptionState.objects.filter(subscription=self.flow).first() or SubscriptionState()
 
     @cached_property
-    def _halves(self) -> list[str]:
-        """For receiving, where there is any, and for processing: why it is held, or nothing."""
+    def _stage_holds(self) -> list[str]:
+        """Why receiving and processing are held, each "" if it is not. A local queue has no receiving."""
         return [*([] if self.flow.is_local else [receiving_hold(self.flow)]), processing_hold(self.flow)]
 
     @property
     def holds(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, self._halves)))
+        return list(dict.fromkeys(filter(None, self._stage_holds)))
 
     @property
     def refusal(self) -> str:
         """Why an import could do nothing at all."""
-        return " ".join(self.holds) if all(self._halves) else ""
+        return " ".join(self.holds) if all(self._stage_holds) else ""
 
     @cached_property
     def holder(self) -> IncomingMessage | None:
-        """The oldest failed message, where it can be what keeps the inbox full."""
+        """The oldest failed message that holds others back, and so may be keeping the inbox full."""
         return holders(self.flow).only("topic", "key", "message_id", "subscription").first()
 
     @cached_property
@@ -98,7 +98,7 @@ class SubscriptionStatus(FlowStatus):
         """Each status with its number as text, which is empty where the number is unknown."""
         messages = self.flow.messages
         shown = {status: display.capped(capped_count(messages.filter(status=status))) for status in OPEN}
-        # No index finds a subscription's ended messages, and proving that there are few would read the whole table.
+        # Only the newest rows are counted: an exact count of finished messages could read the whole table.
         ids = IncomingMessage.objects.order_by("pk").values_list("pk", flat=True)
         edge = (ids.last() or 0) - NEWEST_COUNTED
         is_partial = (ids.first() or 0) <= edge
@@ -119,7 +119,7 @@ class SubscriptionStatus(FlowStatus):
 
     @property
     def lacks_worker(self) -> bool:
-        """An import that waits speaks for itself."""
+        """Whether the schedule has no worker to run it. A waiting import shows its own warning instead."""
         return not (self.refusal or (self.last_import and self.last_import.active)) and self.schedule_is_unserved
 
     @property

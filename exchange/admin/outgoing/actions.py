@@ -18,7 +18,7 @@ from exchange.errors import ExchangeError
 @admin.action(description=gettext_lazy("Register for export"), permissions=["view"])
 def register_for_export(model_admin: admin.ModelAdmin, request: HttpRequest, queryset: QuerySet[Any]) -> None:
     """Register the selected objects on every bus that watches their model. Needs `exchange.export_bus`."""
-    # `permissions` can only name methods of the host's admin, which knows nothing of ours.
+    # Checked here, since `permissions` can only name methods of the host's admin class.
     if not request.user.has_perm(EXPORT):
         text = _('Registering for export needs the permission "Can start and cancel runs".')
         model_admin.message_user(request, text, messages.ERROR)

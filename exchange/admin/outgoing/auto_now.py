@@ -1,4 +1,4 @@
-"""Fields that defeat `idempotent`."""
+"""Finds `auto_now` fields in a source's messages. They change on every save, so no message is ever a repeat."""
 
 from django.core.exceptions import ValidationError
 
@@ -7,12 +7,12 @@ from exchange.handlers import overrides
 from exchange.models import Bus, Source
 
 
-def defeating_fields(bus: Bus, source: Source) -> list[str]:
-    """The exported `auto_now` fields that keep this bus from ever finding a repeat."""
+def sent_auto_now_fields(bus: Bus, source: Source) -> list[str]:
+    """The `auto_now` fields that the source sends. Empty if the bus does not cancel repeats anyway."""
     try:
-        # What a handler puts into a value of its own cannot be told from here.
+        # If the handler builds the value, there is no telling which fields it uses.
         if not bus.cancels_repeats or overrides(bus.handler_class(), "message_value"):
             return []
         return source.document().auto_now_fields()
     except (ExchangeError, ValidationError):
-        return []  # Saving reports these.
+        return []  # Saving the bus reports these errors.

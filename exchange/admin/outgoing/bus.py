@@ -12,7 +12,7 @@ from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 
 from exchange import db
-from exchange.admin.outgoing.auto_now import defeating_fields
+from exchange.admin.outgoing.auto_now import sent_auto_now_fields
 from exchange.admin.outgoing.bus_backfill import BackfillForm
 from exchange.admin.outgoing.bus_form import FIELDSETS, BusForm
 from exchange.admin.outgoing.bus_preview import preview_context
@@ -131,7 +131,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
             # The form has written its input into `original`, even where it is invalid.
             bus = self.get_queryset(request).get(pk=context["original"].pk)
             context |= self._status(request, bus)
-            context |= {"trigger_problems": triggers.problems(bus), "defeated": _defeated(bus)}
+            context |= {"trigger_problems": triggers.problems(bus), "auto_now": _auto_now_by_source(bus)}
         return super().render_change_form(request, context, *args, **kwargs)
 
     def _status(self, request: HttpRequest, bus: Bus) -> dict[str, Any]:
@@ -139,24 +139,24 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
         return {"status": BusStatus(bus)}
 
     def save_model(self, request: HttpRequest, obj: Bus, form: Any, change: bool) -> None:
-        """It is saved in one edit with its sources, which may suit a new `sends` only once they are saved too."""
+        """Does nothing. `save_related` saves the bus with its sources, since a new `sends` may need new sources."""
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         try:
             with edit():
                 super().save_model(request, form.instance, form, change)
                 super().save_related(request, form, formsets, change)
-        except ValidationError as error:  # Of a source that the form has not seen.
+        except ValidationError as error:  # Raised for a source that the form has not validated.
             raise Refusal(" ".join(error.messages)) from None
         bus = form.instance
         if not change and bus.sources.exists() and not self.sends_existing_rows(request):
             text = gettext("Changes are sent from now on. The topic gets the existing objects only by a backfill.")
             self.message_user(request, text, messages.INFO)
-        # Whoever goes on editing sees the same on the page, with the remedy.
-        if "_continue" not in request.POST and (defeated := _defeated(bus)):
+        # After "Save and continue editing", the bus's page shows this warning itself.
+        if "_continue" not in request.POST and (auto_now := _auto_now_by_source(bus)):
             text = gettext("No repeat can be cancelled while %(fields)s is exported: every save changes it.")
             remedy = self.link(bus, gettext("Open the bus to exclude it."))
-            warning = format_html("{} {}", text % {"fields": _listed(defeated)}, remedy)
+            warning = format_html("{} {}", text % {"fields": _listed(auto_now)}, remedy)
             self.message_user(request, warning, messages.WARNING)
 
     # Buttons
@@ -188,7 +188,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
         return subpage(self, request, "bus/backfill.html", gettext("Backfill"), **context)
 
     def cancel_backfill(self, request: HttpRequest, bus: Bus) -> None:
-        """Of a partial one, whose filter nobody can edit."""
+        """Cancels a partial backfill. Its filter cannot be edited, so this is the way out if it no longer fits."""
         pk = request.POST.get("backfill")
         for backfill in unfinished(bus.pk).exclude(filter={}):
             if str(backfill.pk) == pk:
@@ -208,18 +208,18 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
 
     def exclude_auto_now(self, request: HttpRequest, bus: Bus) -> None:
         Viewer.of(request).check_unbarred(bus)
-        if not (defeated := _defeated(bus)):
+        if not (auto_now := _auto_now_by_source(bus)):
             return
         try:
             with edit():
-                for source, names in defeated:
+                for source, names in auto_now:
                     source.exclude = [*source.exclude, *names]
                     source.clean()
                     source.save()
         except ValidationError as error:
             self.message_user(request, " ".join(error.messages), messages.ERROR)
         else:
-            self.report(request, bus, gettext("Excluded %(fields)s.") % {"fields": _listed(defeated)})
+            self.report(request, bus, gettext("Excluded %(fields)s.") % {"fields": _listed(auto_now)})
 
     # Deleting
 
@@ -243,10 +243,10 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
         return HttpResponseRedirect(request.get_full_path())
 
 
-def _defeated(bus: Bus) -> list[tuple[Source, list[str]]]:
+def _auto_now_by_source(bus: Bus) -> list[tuple[Source, list[str]]]:
     sources = Source.objects.filter(bus=bus)
-    return [(source, names) for source in sources if (names := defeating_fields(bus, source))]
+    return [(source, names) for source in sources if (names := sent_auto_now_fields(bus, source))]
 
 
-def _listed(defeated: list[tuple[Source, list[str]]]) -> str:
-    return ", ".join(f"{source}.{name}" for source, names in defeated for name in names)
+def _listed(auto_now: list[tuple[Source, list[str]]]) -> str:
+    return ", ".join(f"{source}.{name}" for source, names in auto_now for name in names)

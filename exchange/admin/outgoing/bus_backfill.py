@@ -33,7 +33,7 @@ class BackfillForm(forms.Form):
             raise forms.ValidationError(gettext("This is not valid JSON: %(error)s") % {"error": error}) from None
 
     def describe(self) -> str:
-        """For the user, and for the admin's history."""
+        """Words the started backfill for the user and for the admin's history."""
         model, given = self.cleaned_data["source"], self.cleaned_data["filter"]
         if given:
             text = gettext("Started a backfill: the next runs send the objects that match %(filter)s.")

@@ -45,7 +45,7 @@ FIELDSETS: Any = (
 )
 
 
-_ON_A_LOG = {
+_CHANGE_LOG_NOTES = {
     "idempotent": _("It has no effect on a bus that sends changes."),
     "threads": _("On a bus that sends changes, this speeds up only backfills."),
     "helpers": _("On a bus that sends changes, this speeds up only backfills."),
@@ -69,13 +69,15 @@ class BusForm(forms.ModelForm):
         if isinstance(handler := self.fields.get("handler"), forms.ModelChoiceField):
             handler.empty_label = _("Built-in")
             handler.queryset = handlers_of(ExportHandler, self.instance.handler_id)
-        for setting in self.fields.keys() & _ON_A_LOG:
-            self.fields[setting].help_text = format_lazy("{} {}", self.fields[setting].help_text, _ON_A_LOG[setting])
+        for setting in self.fields.keys() & _CHANGE_LOG_NOTES:
+            self.fields[setting].help_text = format_lazy(
+                "{} {}", self.fields[setting].help_text, _CHANGE_LOG_NOTES[setting]
+            )
         for setting in self.fields.keys() & {"sends", "subject_strategy"}:
             self.fields[setting].required = False
 
     def clean_sends(self) -> str:
-        """A program that was written for the first release's form does not give it."""
+        """A script written for the first release's form does not post this field, so the stored value stays."""
         return self.cleaned_data["sends"] or self.instance.sends
 
     def clean_subject_strategy(self) -> str:

@@ -21,7 +21,7 @@ def preview_context(bus: Bus, typed: QueryDict) -> dict[str, Any]:
         return {"problem": str(error)}
     except ValidationError as error:
         return {"problem": " ".join(error.messages)}
-    except Exception as error:  # A handler's, which is what a preview is there to find.
+    except Exception as error:  # A handler may raise anything, and the preview exists to show that.
         return {"failure": details(error)}
     if entry.error:
         return {"failure": entry.text}

@@ -26,7 +26,10 @@ class BusStatus(FlowStatus):
 
     @cached_property
     def queues(self) -> list[tuple[Any, str, int, int]]:
-        """The model's options, a title, how many wait, and how many are set aside. The bus's main queue is first."""
+        """For each queue: its model's `_meta`, a title, and how many rows wait and are set aside.
+
+        The bus's main queue comes first.
+        """
         sources = [source.pk for source in self.bus.sources.all()]
         logged, registered = (model.objects.filter(source__in=sources) for model in (LoggedChange, Registration))
         queues: list[tuple[Any, str]] = (
@@ -41,7 +44,7 @@ class BusStatus(FlowStatus):
 
     @cached_property
     def runs(self) -> list[RunProgress]:
-        """Those under way, or else the last one."""
+        """The runs that are queued or running, or else the last run."""
         runs = ExportRun.objects.filter(bus=self.bus).defer("log")
         shown = runs.filter(status__in=ExportRun.ACTIVE).order_by("pk")[:5] or runs.order_by("-pk")[:1]
         return [RunProgress(run) for run in shown]
@@ -51,14 +54,14 @@ class BusStatus(FlowStatus):
         return any(progress.active for progress in self.runs)
 
     @property
-    def earlier_doubt(self) -> ExportRun | None:
-        """A run in doubt that a later, failed one would hide."""
+    def earlier_run_in_doubt(self) -> ExportRun | None:
+        """The newest run in doubt that is not among `runs`, because a later run has taken its place there."""
         runs = ExportRun.objects.filter(bus=self.bus, status=ExportRun.Status.IN_DOUBT)
         return runs.exclude(pk__in=[progress.run.pk for progress in self.runs]).order_by("-pk").first()
 
     @property
     def lacks_worker(self) -> bool:
-        """Whether the schedule waits in vain. A run under way speaks for itself."""
+        """Whether the schedule has no worker to run it. An active run shows its own warning instead."""
         scheduled = bool(self.bus.schedule_cron or self.bus.schedule_minutes)
         return scheduled and not (
             self.hold or self.active or self.report.is_continuous or Heartbeat.alive(Heartbeat.QCLUSTER)
@@ -66,7 +69,10 @@ class BusStatus(FlowStatus):
 
     @cached_property
     def backfills(self) -> list[tuple[Backfill, str, int, str]]:
-        """Each backfill, its filter, the rows that it has sent and why it waits, for as long as one is unfinished."""
+        """For each backfill: its filter, how many rows it has sent, and why it waits.
+
+        Empty once all backfills have finished.
+        """
         rows = Backfill.objects.filter(source__bus=self.bus).select_related("source")
         backfills = list(rows.order_by("source__order", "source__pk", "pk"))
         if all(backfill.finished_at for backfill in backfills):
@@ -76,7 +82,10 @@ class BusStatus(FlowStatus):
 
 
 def _sent(backfills: list[Backfill]) -> dict[Backfill, int]:
-    """The queue does not say whose a row is. A slice takes a source's partial backfills first."""
+    """Estimates how many rows each backfill has sent: those it registered, less those still in the queue.
+
+    A queue row does not name its backfill, so a source's waiting rows are put down to its partial backfills first.
+    """
     sent = {backfill: backfill.registered for backfill in backfills}
     under_way = [backfill for backfill in backfills if backfill.registered and not backfill.finished_at]
     forced = Registration.objects.filter(forced=True, attempts=0)

@@ -22,7 +22,8 @@ class FirstExport(ExchangeAdmin):
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         if not change:
-            # Not before: the save may yet fail, and its locks on the host's tables must not wait for Kafka.
+            # Only after the commit: the save may still fail, and must not hold locks on the host's tables while Kafka
+            # answers.
             transaction.on_commit(lambda: self._start(request, form.instance))
 
     def sends_existing_rows(self, request: HttpRequest) -> bool:

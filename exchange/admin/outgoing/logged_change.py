@@ -20,7 +20,7 @@ from exchange.monitoring.history import waiting_revision
 from exchange.monitoring.lookup import find_logged
 from exchange.outgoing import holding
 
-# A filter in the address would read these letter by letter, and before any mask.
+# These columns hold unmasked values, which a filter in the URL could reveal letter by letter.
 _STORED = ("old_row", "new_row", "context")
 
 
@@ -82,7 +82,7 @@ class LoggedChangeAdmin(WaitingColumns, PerSourceAdmin):
             ),
         )
 
-    # A column named "state" would find the model's field.
+    # A column named "state" would show the model's field instead of the method.
     @admin.display(description=_("state"))
     def standing(self, obj: LoggedChange) -> str:
         return self.state(obj)

@@ -41,7 +41,7 @@ class MessageHashAdmin(PerSourceAdmin):
     def send_again(self, request: HttpRequest, queryset: QuerySet[MessageHash]) -> HttpResponse | None:
         return self.act_on(request, queryset, send_again, registered_again)
 
-    # Replaces Django's action, which loads, lists and logs every row. At worst this lets a repeat through.
+    # Replaces Django's action, which loads, lists and logs every row. Deleting a hash at worst lets a repeat through.
     @admin.action(description=_("Delete selected hashes"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, queryset: QuerySet[MessageHash]) -> HttpResponse | None:
         return self.act_on(

@@ -18,20 +18,20 @@ Waiting = Registration | Event | LoggedChange
 class Obstacle:
     label: str
     tone: str
-    #: As much of it as the reader may see.
+    #: The part of the cause that the viewer may see.
     cause: str
     run: ExportRun | None = None
 
 
 class Obstacles:
-    """One page's."""
+    """Finds the obstacles of the rows on one page, reading each bus's state only once."""
 
     def __init__(self, request: HttpRequest) -> None:
-        self._reader = Viewer.of(request)
+        self._viewer = Viewer.of(request)
         self._reports: dict[Bus, FlowReport] = {}
 
     def note(self, row: Any) -> None:
-        """Leave it on the row, for `obstacle_of`."""
+        """Stores the row's obstacle on the row, where `obstacle_of` finds it."""
         # A logged change keeps its count of attempts while it is tried again.
         if isinstance(row, Waiting) and not (row.due_at if isinstance(row, LoggedChange) else row.attempts):
             vars(row)["obstacle"] = self._find(row)
@@ -49,7 +49,7 @@ class Obstacles:
         if isinstance(row, LoggedChange) and row.state == LoggedChange.State.SENT:
             return Obstacle(_("Sent"), "busy", _("It will be sent again, since an earlier message may arrive late."))
         if report.setup_error or (run and run.finished_at and row.created_at <= run.finished_at):
-            cause = display.headline(self._reader.cause(bus, report.cause))
+            cause = display.headline(self._viewer.cause(bus, report.cause))
             label = _("Stops the bus") if row.pk in report.stopping_changes else _("Cannot be sent")
             return Obstacle(label, "bad", cause, None if report.setup_error else run)
         if isinstance(row, Event) and row.key is not None and report.backlog.failed:

@@ -99,11 +99,11 @@ def _from_kafka(request: HttpRequest, row: OutgoingMessage) -> dict[str, Any]:
     if message is None:
         return {"problem": gettext("Kafka no longer has it: it has expired, or compaction has kept only a newer one.")}
     if row.message_id and dict(message.headers).get("ce_id") != str(row.message_id).encode():
-        doubt = gettext(
+        mismatch = gettext(
             "The message at this offset has another ce_id. Unless the handler sets its own, it is not this one: "
             "the topic was made again, or the bus has moved to another cluster."
         )
-        return {"message": message, "sender": bus, "problem": doubt}
+        return {"message": message, "sender": bus, "problem": mismatch}
     return {"message": message, "sender": bus}
 
 

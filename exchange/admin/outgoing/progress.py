@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from exchange.models import ExportRun, Heartbeat
 
-PATIENCE = dt.timedelta(seconds=10)
+_SLOW_AFTER = dt.timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class RunProgress:
             if Heartbeat.alive(Heartbeat.WORKER):
                 return _("exchange_worker is running, but a run that you ask for here waits for: manage.py qcluster")
             return _("No worker is running, so this run has to wait. Start one with: manage.py qcluster")
-        if timezone.now() - self.run.created_at > PATIENCE:
+        if timezone.now() - self.run.created_at > _SLOW_AFTER:
             return _(
                 "No worker has picked this run up. Either all are busy, or they have just stopped: "
                 "check that manage.py qcluster is running."

@@ -49,14 +49,14 @@ class SourceForm(forms.ModelForm):
             self._fill_omitted()
 
     def _fill_omitted(self) -> None:
-        """A program that was written for the first release's form must not take a mask away."""
+        """Keeps stored settings that the request omits, or a script for the first release's form would drop a mask."""
         self.data = self.data.copy()  # type: ignore[attr-defined]
         for name in ("filter", "mask", "rename"):
             self.data.setdefault(self.add_prefix(name), json.dumps(getattr(self.instance, name), ensure_ascii=False))
 
     def clean(self) -> None:
         super().clean()
-        # Text cannot spell every stored list, so one that was not touched stays as it is.
+        # The text input cannot represent every stored list, so a list that the user did not touch stays as it is.
         for name in self.cleaned_data.keys() & set(Source.NAME_LISTS) - set(self.changed_data):
             self.cleaned_data[name] = getattr(self.instance, name)
 
@@ -74,7 +74,7 @@ class SourceFormSet(forms.BaseInlineFormSet):
         added = self._added_meanwhile()
         super().clean()
         kept = [form for form in self.forms if not form.cleaned_data.get("DELETE")]
-        # An empty topic is one that the bus's own form has refused.
+        # The topic is empty if the bus's own form has refused it.
         if any(form.errors for form in kept) or not self.instance.topic:
             return
         sources = [*(form.instance for form in kept if form.instance.model), *added]
@@ -87,7 +87,10 @@ class SourceFormSet(forms.BaseInlineFormSet):
             return  # An unknown handler or serde, which the bus's own form reports.
 
     def _added_meanwhile(self) -> list[Source]:
-        """By someone else, since the page was opened. Raises ValidationError if the form no longer fits."""
+        """The sources that someone else has added since the page was opened.
+
+        Raises ValidationError if the form conflicts with what is stored now.
+        """
         shown = [form.instance.pk for form in self.initial_forms]
         added = list(self.instance.sources.exclude(pk__in=filter(None, shown))) if self.instance.pk else []
         if None in shown:
@@ -97,11 +100,12 @@ class SourceFormSet(forms.BaseInlineFormSet):
         else:
             return added
         for form in self.forms:
-            form.errors.clear()  # They would only mislead.
+            form.errors.clear()  # The forms' own errors would only mislead.
         raise forms.ValidationError(text)
 
 
 def _propose_orders(sources: list[Source]) -> None:
+    """Gives each source without an order one that comes after its parents, and not after its children."""
     above = ancestors(source.model for source in sources)
     for source in sorted(sources, key=lambda source: len(above[source.model])):
         if source.order is None:

@@ -1,4 +1,4 @@
-"""The addresses that the editor of a source asks."""
+"""The JSON endpoints that the source editor's scripts call."""
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
@@ -6,7 +6,7 @@ from django.urls import URLPattern, path
 
 from exchange.admin.outgoing.source_fields import describe
 from exchange.admin.outgoing.source_hints import hints
-from exchange.admin.outgoing.source_preview import answer
+from exchange.admin.outgoing.source_preview import draft_report
 from exchange.admin.shared.base import ExchangeAdmin
 from exchange.errors import storable
 from exchange.mapping.watchable import watchable_model
@@ -30,7 +30,7 @@ class SourceEditor(ExchangeAdmin):
 
     def draft_view(self, request: HttpRequest) -> HttpResponse:
         self._require_editing(request)
-        return JsonResponse(answer(request)) if request.method == "POST" else HttpResponseNotAllowed(["POST"])
+        return JsonResponse(draft_report(request)) if request.method == "POST" else HttpResponseNotAllowed(["POST"])
 
     def hints_view(self, request: HttpRequest) -> HttpResponse:
         self._require_editing(request)

@@ -12,7 +12,8 @@ from exchange.mapping.tables.columns import wire_name
 from exchange.mapping.tables.models import is_table
 from exchange.mapping.watchable import refusal
 
-#: By the end of Django's name for the type. It decides on a filter's operators and input.
+#: The editor's kinds of field, by the ending of Django's internal type. The kind decides a filter's operators and
+#: input.
 _KINDS = {
     "boolean": ("BooleanField",),
     "number": ("IntegerField", "AutoField", "FloatField"),

@@ -1,12 +1,12 @@
-"""The answer at `bus/hints/`, an address of the first release: the names that a model offers to each list."""
+"""The released endpoint `bus/hints/`: the names that a model offers for each of a source's lists."""
 
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
-from exchange.admin.outgoing.auto_now import defeating_fields
-from exchange.admin.outgoing.source_preview import typed_bus
+from exchange.admin.outgoing.auto_now import sent_auto_now_fields
+from exchange.admin.outgoing.source_preview import unsaved_bus
 from exchange.admin.shared.widgets import NamesField
 from exchange.errors import storable
 from exchange.mapping.relations import relations
@@ -32,4 +32,4 @@ def hints(typed: QueryDict) -> dict[str, Any]:
         "children": [one.name for one in usable if one.name not in columns],
         "related": [one.name for one in usable if not one.is_many],
     }
-    return {"names": names, "auto_now": defeating_fields(typed_bus(typed), source)}
+    return {"names": names, "auto_now": sent_auto_now_fields(unsaved_bus(typed), source)}

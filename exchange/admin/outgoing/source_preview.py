@@ -1,4 +1,4 @@
-"""What the form says of a source that is not saved yet: its faults, a message, and how many objects match."""
+"""Checks a source that is not saved yet, for the editor: its errors, a sample message, and how many objects match."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,7 +9,7 @@ from django.http import HttpRequest, QueryDict
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from exchange.admin.outgoing.auto_now import defeating_fields
+from exchange.admin.outgoing.auto_now import sent_auto_now_fields
 from exchange.admin.outgoing.source import setting_field
 from exchange.admin.outgoing.source_schemas import as_sent, schemas_context
 from exchange.admin.shared import display
@@ -25,17 +25,17 @@ SECONDS = 1.0
 COUNTED = 10_000
 
 
-def answer(request: HttpRequest) -> dict[str, Any]:
+def draft_report(request: HttpRequest) -> dict[str, Any]:
     """Rows are read only if the request has `preview`, and the registry is asked only if it has `schemas`."""
     typed = request.POST
-    bus = typed_bus(typed)
+    bus = unsaved_bus(typed)
     if "schemas" in typed:
         return {"html": render_to_string("admin/exchange/source/schemas.html", _schemas(bus, typed))}
     context: dict[str, Any] = {"has_handler": bus.handler is not None, "is_log": bus.sends_changes}
     auto_now = []
     try:
         source = _source(bus, typed)
-        auto_now = defeating_fields(bus, source)
+        auto_now = sent_auto_now_fields(bus, source)
         if "preview" in typed:
             context |= _preview(request.user, bus, source.document(), storable(typed.get("key", "")).strip())
     except ValidationError as error:
@@ -45,7 +45,7 @@ def answer(request: HttpRequest) -> dict[str, Any]:
     return {"auto_now": auto_now, "html": render_to_string("admin/exchange/source/preview.html", context)}
 
 
-def typed_bus(typed: QueryDict) -> Bus:
+def unsaved_bus(typed: QueryDict) -> Bus:
     bus = Bus(name=storable(typed.get("name", "")), idempotent=typed.get("idempotent") == "true")
     for name in ("sends", "topic", "key_serde", "value_serde", "subject_strategy"):
         setattr(bus, name, storable(typed.get(name) or getattr(bus, name)).strip())
@@ -57,7 +57,7 @@ def typed_bus(typed: QueryDict) -> Bus:
 
 
 def _schemas(bus: Bus, typed: QueryDict) -> dict[str, Any]:
-    with suppress(ValidationError, TimeoutError):  # The preview tells of these.
+    with suppress(ValidationError, TimeoutError):  # The preview request reports these errors.
         return schemas_context(bus, _source(bus, typed))
     return {}
 

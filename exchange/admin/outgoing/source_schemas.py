@@ -1,4 +1,4 @@
-"""What the form says of a source whose bus has a serde with a schema. Nothing is registered."""
+"""Shows the editor a source's schemas, and whether the registry would accept them. Nothing is registered."""
 
 from typing import Any
 
@@ -42,7 +42,10 @@ def schemas_context(bus: Bus, source: Source) -> dict[str, Any]:
 
 
 def as_sent(bus: Bus, document: Document, key: str, value: bytes) -> tuple[str | bytes, bytes]:
-    """The built-in key and value through the bus's serdes, with a registry's formats as JSON. Raises ExchangeError."""
+    """Encodes the built-in key and value with the bus's serdes, and returns registry formats decoded to JSON.
+
+    Raises ExchangeError.
+    """
     shown: str | bytes = key
     if kinds.has_schema(bus.key_serde):
         shown = _through(bus.key_serde, schemas.key_type(document), jsontext.dumps(schemas.key_record(document, key)))

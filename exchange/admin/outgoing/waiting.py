@@ -59,7 +59,7 @@ class WaitingColumns(ExchangeAdmin):
         return row
 
     def failures_term(self, obj: Any) -> str:
-        """What finds the row's failures in the journal."""
+        """The search term that finds the row's failures in the journal."""
         return obj.key
 
     @admin.display(description=_("state"))

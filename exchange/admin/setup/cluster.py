@@ -87,7 +87,7 @@ class ClusterAdmin(ConfigurationTransfer, ReviewedEdits, ClusterTopics):
             self.report(request, cluster, text % {"name": cluster, "subjects": subjects})
 
     def _test_brokers(self, request: HttpRequest, cluster: Cluster) -> None:
-        forget_token(cluster)  # It would hide a secret that has been revoked since.
+        forget_token(cluster)  # A cached token would hide that the secret has been revoked.
         try:
             reached = probe(cluster)
         except KafkaUnavailable as error:

@@ -1,4 +1,4 @@
-"""The cluster's fields. Secrets go in, and never come out."""
+"""The cluster's form. Secrets can be typed in, but are never sent back to the browser."""
 
 from typing import Any
 

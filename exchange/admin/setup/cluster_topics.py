@@ -58,7 +58,7 @@ class TopicForm(forms.Form):
 class BusTopic:
     name: str
     bus: Bus
-    #: Whether it gets states under keys, of which only the last one matters.
+    #: Whether the topic should be compacted: it gets keyed states, of which only the last one matters.
     compacted: bool
 
 
@@ -128,7 +128,7 @@ def bus_topics(bus: Bus) -> list[BusTopic]:
 
 
 def _known_topics(bus: Bus) -> list[str]:
-    """A handler's own suffixes, and those of events, are known only once they are sent."""
+    """The topics that can be named in advance. A handler's suffixes and events' suffixes are known only at sending."""
     if not bus.has_suffix:
         return [bus.topic]
     try:

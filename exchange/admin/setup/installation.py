@@ -20,7 +20,7 @@ class InstallationAdmin(SingletonAdmin):
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
     ) -> HttpResponse:
-        # In this order, because the guard stores the name when it first sees one.
+        # First, because `mismatch()` stores the environment's name if the installation has none yet.
         context["mismatch"] = copy_guard.mismatch()
         context |= {"installation": Installation.get(), "environment": options().ENVIRONMENT}
         return super().render_change_form(request, context, *args, **kwargs)

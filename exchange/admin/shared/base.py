@@ -1,4 +1,4 @@
-"""What every screen shares: addresses on its own site, buttons, and the record of what was done."""
+"""The base class of every screen: URLs on its own admin site, buttons, and entries in the admin's history."""
 
 import re
 from collections.abc import Callable
@@ -28,7 +28,7 @@ _PRIVATE = (*Cluster.SECRETS, "headers", "text", "error", "samples")
 
 class ExchangeAdmin(admin.ModelAdmin):
     empty_value_display = "—"
-    #: The model's name as in "Add …", where a language declines it. Django puts `verbose_name` there as it is.
+    #: The model's name in the accusative, for "Add …" in Russian. Django would put `verbose_name` there unchanged.
     accusative: Any = None
 
     @property
@@ -36,7 +36,7 @@ class ExchangeAdmin(admin.ModelAdmin):
         return hiding_forbidden_links(self.admin_site, self.get_urls())
 
     def message_user(self, request: HttpRequest, message: Any, *args: Any, **kwargs: Any) -> None:
-        # Django's own, after "Delete selected".
+        # Django's message after "Delete selected" needs the right plural form in Russian.
         if type(message) is str and request.POST.get("action") == "delete_selected":
             uncounted = rf"(\d+) {re.escape(str(self.opts.verbose_name_plural))}\b"
             message = re.sub(uncounted, lambda n: f"{n[1]} {counted(self.opts.model_name, int(n[1]))}", message)
@@ -49,7 +49,7 @@ class ExchangeAdmin(admin.ModelAdmin):
         return self._decline_title(super().changeform_view(request, *args, **kwargs))
 
     def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
-        # Django lets the address filter on any column, by which a secret or a body could be read letter by letter.
+        # Django lets a URL filter on any column, which would reveal a secret or a body letter by letter.
         private = {f.name for f in self.opts.fields if isinstance(f, BinaryField) or f.name.endswith(_PRIVATE)}
         return lookup.partition("__")[0] not in private and super().lookup_allowed(lookup, value, request)
 
@@ -67,7 +67,10 @@ class ExchangeAdmin(admin.ModelAdmin):
         return format_html('<a href="{}">{}</a>', self.url(obj, "change", obj.pk), text or obj)
 
     def button(self, name: str, act: Callable[[HttpRequest, Any], HttpResponse | None], permission: str) -> URLPattern:
-        """A POST to one object. Unless `act` answers, the user goes back to the page that they came from."""
+        """A URL for a button that acts on one object.
+
+        Unless `act` returns a response, the user is sent back to their page.
+        """
 
         def press(request: HttpRequest, object_id: str) -> HttpResponse | None:
             return act(request, self._object(request, object_id))
@@ -78,7 +81,10 @@ class ExchangeAdmin(admin.ModelAdmin):
         return self._route(name, self.post(press, permission, home))
 
     def post(self, act: Callable[..., HttpResponse | None], permission: str, home: Callable[..., str]) -> Any:
-        """The view behind any button. `act` and `home` get the address's arguments."""
+        """Builds the view behind a button.
+
+        `act` does the work, and `home` gives the URL to return to if there is no referer. Both get the URL's arguments.
+        """
 
         @require_POST
         def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
@@ -104,7 +110,7 @@ class ExchangeAdmin(admin.ModelAdmin):
         shows_bodies: bool = False,
         method: str = "GET",
     ) -> URLPattern:
-        """A part of one object's page, which a script fetches."""
+        """A URL for a part of one object's page, which a script fetches."""
 
         @require_http_methods([method])
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
@@ -124,6 +130,7 @@ class ExchangeAdmin(admin.ModelAdmin):
         self.message_user(request, text, level)
 
     def _decline_title(self, response: HttpResponse) -> HttpResponse:
+        """Puts the model's name in the page's title into the accusative."""
         context = getattr(response, "context_data", None) or {}
         if self.accusative and "title" in context:
             context["title"] = str(context["title"]).replace(str(self.opts.verbose_name), str(self.accusative))

@@ -23,7 +23,7 @@ _DEEPEST_INDENT = 20
 
 
 def body(data: bytes | memoryview | None) -> str:
-    """Show it only to a `Reader` who sees bodies."""
+    """A message's value as HTML. The caller must check `Viewer.sees_bodies` first."""
     if data is None:
         return display.badge(_("Null (tombstone)"))
     if not (data := bytes(data)):
@@ -47,7 +47,7 @@ def body(data: bytes | memoryview | None) -> str:
 
 
 def value_of(flow: Bus | Subscription | None, data: bytes | memoryview | None) -> str:
-    """Like `body`, but bytes that only a registry can explain are shown as JSON."""
+    """Like `body`, but a value in a schema registry's format is decoded and shown as JSON."""
     if not (data and flow and kinds.needs_registry(flow.value_serde)):
         return body(data)
     names = {"serde": flow.value_serde}
@@ -96,7 +96,7 @@ def _text(data: bytes) -> str | None:
 
 
 def _indented(text: str) -> str:
-    """Only white space changes. Parsing and dumping would round numbers and drop repeated names."""
+    """Indents JSON by changing only white space. Parsing and dumping it would round numbers and drop repeated names."""
     try:
         json.loads(text)
     except (ValueError, RecursionError):

@@ -26,15 +26,18 @@ from exchange.flows.schedules import queue_task
 from exchange.models import Heartbeat
 from exchange.models.entries import ViewModel, newest
 
-#: More rows than this are left to a worker, which takes so many in each transaction.
+#: A larger selection goes to a worker, which handles this many rows in each transaction.
 ROWS_AT_ONCE = 5000
-#: The confirmation posts the newest row that it counted, so that later arrivals are left alone.
+#: The confirmation form posts the id of the newest row that it counted, so that later rows are left alone.
 UP_TO = "_up_to"
 _NAMED = 20
 
 
 class Replay(HttpRequest):
-    """A confirmed request, made again in a worker. So an action may be any function, a closure too."""
+    """A confirmed request that a worker repeats.
+
+    Only the request is queued, so an action may be any function, even a closure.
+    """
 
 
 @dataclass
@@ -48,7 +51,7 @@ class BulkAction:
 
     def respond(self) -> HttpResponse | None:
         self.selection = self.selection.prefetch_related(None).order_by()
-        if "action" not in self.request.POST:  # One object's button.
+        if "action" not in self.request.POST:  # Pressed on one object's page, which needs no confirmation.
             self._perform()
         elif UP_TO in self.request.POST:
             self._confirmed()
@@ -140,7 +143,7 @@ class BulkAction:
 
 
 def replay(urlconf: str | None, path: str, query: str, form: str, user_pk: Any, language: str) -> None:
-    """What django-q2 calls. The user's permissions are checked again, as they are by now."""
+    """The django-q2 task that runs a confirmed action. It checks the user's current permissions again."""
     request = Replay()
     request.method, request.path, request.path_info = "POST", path, path
     request.GET, request.POST = QueryDict(query), QueryDict(form)
@@ -156,7 +159,7 @@ def replay(urlconf: str | None, path: str, query: str, form: str, user_pk: Any, 
 
 
 def _record(screen: admin.ModelAdmin, user: Any, text: str, details: str = "") -> None:
-    """One entry, however many rows it covers."""
+    """Writes one entry to the admin's history, however many rows the action covered."""
     LogEntry.objects.create(
         user_id=user.pk,
         content_type=get_content_type_for_model(screen.model),
@@ -174,7 +177,7 @@ def _steps(selection: QuerySet[Any]) -> Iterator[QuerySet[Any]]:
 
 
 def _row_id(selection: QuerySet[Any]) -> str:
-    """Entries go by their stored rows, which have an index and can be counted without unpacking."""
+    """The id column to page by. A view's entries use their stored row's id, which is indexed and needs no unpacking."""
     return "row_id" if issubclass(selection.model, ViewModel) else "pk"
 
 

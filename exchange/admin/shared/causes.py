@@ -21,24 +21,24 @@ def translated(line: str, depth: int = _DEEPEST) -> str:
     """A line that is none of our sentences, such as a broker's or a handler's error, stays as it is."""
     if not (line and depth) or len(line) > _LONGEST_LINE:
         return line
-    # Only the whole line is looked up whatever it is: a name within it, such as "topic", must stay.
+    # A short value inside a sentence is not looked up: a topic that is named "topic" must keep its name.
     if (depth == _DEEPEST or line.count(" ") > 1) and (whole := translation.gettext(line)) != line:
         return whole
     for pattern, sentence in _sentences(translation.get_language() or "en"):
         if found := pattern.fullmatch(line):
             return _filled(sentence, {name: translated(text, depth - 1) for name, text in found.groupdict().items()})
-    # Such as "shop.Product 7: " before a cause.
+    # The line may be a prefix such as "shop.Product 7: ", followed by one of our sentences.
     subject, colon, cause = line.partition(": ")
     return subject + colon + translated(cause, depth - 1)
 
 
 def _filled(sentence: str, values: dict[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda place: values.get(place[1], place[0]), sentence)
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), sentence)
 
 
 @cache
 def _sentences(language: str) -> list[tuple[re.Pattern[str], str]]:
-    """Those of our catalogue that have placeholders, the most specific first, each with its translation."""
+    """A pattern and a translation for each of our sentences that has placeholders, the most specific first."""
     catalogue = gettext.translation("django", _LOCALE, [translation.to_locale(language)], fallback=True)
     # gettext has no public way to list a catalogue. Django's JavaScriptCatalog reads the same attribute.
     entries: dict[object, str] = getattr(catalogue, "_catalog", {})

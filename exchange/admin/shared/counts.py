@@ -1,4 +1,4 @@
-"""A model's name after a number. Django has only two forms of it, and Russian needs three."""
+"""A model's name in the form that follows a number. Django knows two such forms, and Russian needs three."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,7 @@
 """How values look, the same in lists and on pages. Everything here escapes its input."""
 
 import datetime as dt
+import re
 from typing import Any
 
 from django.utils import formats, timezone
@@ -35,6 +36,8 @@ _TONES = {
     "failed": "bad",
 }
 _LONGEST_TEXT = 100_000
+_LONGEST_HEADLINE = 400
+_LOG_LINE = re.compile(r"^(?P<time>\d\d:\d\d:\d\d )(?P<text>.*)", re.MULTILINE)
 
 
 def badge(text: Any, tone: str = "plain") -> str:
@@ -65,7 +68,7 @@ def place(message: Any) -> str:
 
 
 def row_button(url: str, text: Any) -> str:
-    # The row is inside the list's own form, so the button names the page's spare one.
+    # The row is inside the list's form, and forms cannot nest, so the button submits the page's separate hidden form.
     return format_html(
         '<button class="exchange-button exchange-small" form="exchange-post" formaction="{}">{}</button>',
         url,
@@ -82,12 +85,12 @@ def number(value: int) -> str:
 
 
 def capped(count: int) -> str:
-    """For a `capped_count`."""
+    """Formats a `capped_count`, with a "+" if counting stopped at the cap."""
     return f"{number(backlog.COUNT_CAP)}+" if count > backlog.COUNT_CAP else number(count)
 
 
 def moment(value: dt.datetime | None) -> str:
-    """To the second, which the admin's own format leaves out."""
+    """A date and time with seconds, which the admin's own format leaves out."""
     if value is None:
         return "—"
     local = _local(value)
@@ -135,16 +138,32 @@ def starter(name: str) -> str:
     return fixed.get(name, name)
 
 
-def headline(text: str, length: int = 400) -> str:
+def headline(text: str, length: int = _LONGEST_HEADLINE) -> str:
     """A log text's first line, in the reader's language."""
     return Truncator(translated(text.partition("\n")[0])).chars(length)
 
 
+def has_details(text: str) -> bool:
+    """Whether the text says more than its headline."""
+    return "\n" in text or len(translated(text)) > _LONGEST_HEADLINE
+
+
 def log_block(text: str) -> str:
-    # The cause and its remedy come first, and a traceback after an empty line.
-    lines = text.split("\n", 2)
-    whole = "\n".join([*map(translated, lines[:2]), *lines[2:]])
-    if len(whole) > _LONGEST_TEXT:
-        # A traceback or a log says the most at its two ends.
-        whole = f"{whole[: _LONGEST_TEXT // 2]}\n…\n{whole[-_LONGEST_TEXT // 2 :]}"
-    return format_html('<pre class="exchange-log">{}</pre>', whole)
+    """An error text. Its first two lines, the cause and the remedy, are translated, but not the traceback below."""
+    lines = _shortened(text).split("\n", 2)
+    return _preformatted("\n".join([*map(translated, lines[:2]), *lines[2:]]))
+
+
+def run_log(text: str) -> str:
+    """A run's log, with each line translated after its time."""
+    return _preformatted(_LOG_LINE.sub(lambda line: line["time"] + translated(line["text"]), _shortened(text)))
+
+
+def _shortened(text: str) -> str:
+    # A traceback or a log says the most at its two ends.
+    half = _LONGEST_TEXT // 2
+    return f"{text[:half]}\n…\n{text[-half:]}" if len(text) > _LONGEST_TEXT else text
+
+
+def _preformatted(text: str) -> str:
+    return format_html('<pre class="exchange-log">{}</pre>', text)

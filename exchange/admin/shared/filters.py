@@ -46,7 +46,7 @@ class BusOfSourceFilter(BusFilter):
 
 
 class BusOfRunFilter(BusFilter):
-    """The journal is indexed by run. Another index, by bus, would slow every export."""
+    """Filters through the bus's runs. The journal has no index by bus, which would slow every export."""
 
     def narrow(self, queryset: QuerySet[Any], pk: int) -> QuerySet[Any]:
         return queryset.filter(run__in=ExportRun.objects.filter(bus_id=pk))

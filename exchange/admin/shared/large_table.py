@@ -21,7 +21,7 @@ from exchange.models.entries import ViewModel, newest
 from exchange.monitoring import backlog
 from exchange.monitoring.lookup import find_by_key
 
-# With the first page, more than the 200 rows up to which Django offers to "Show all".
+# A search counts this many pages ahead. That makes over 200 rows, so Django does not offer to "Show all".
 _PAGES_AHEAD = 4
 
 
@@ -48,7 +48,7 @@ class CappedPaginator(Paginator):
 
     @property
     def goes_on(self) -> bool:
-        """Whether a later page counts further."""
+        """Whether counting stopped early, so that opening a later page finds more rows."""
         return self.capped and self.cap < backlog.COUNT_CAP
 
 
@@ -61,7 +61,7 @@ class NewestFirst(ChangeList):
         for row in self.result_list:
             Viewer.of(request).withhold_causes(row)
         if not (self.query or self.get_filters_params()):
-            self.full_result_count = self.result_count  # Or the search box offers to "Show all".
+            self.full_result_count = self.result_count  # Otherwise the search box would offer to "Show all".
 
 
 class LargeTableAdmin(ListExport, ExchangeAdmin):
@@ -71,7 +71,7 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
     list_per_page = 50
     search_fields = ("key",)
     search_help_text = _('An object\'s whole key, such as 42, or [7,"A"] for several fields.')
-    #: Says what the list holds, above it.
+    #: A sentence above the list that says what it holds.
     introduction: Any = ""
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
@@ -86,7 +86,7 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
         paginator = CappedPaginator(queryset, per_page, *args, **kwargs)
         paginator.cap = backlog.COUNT_CAP
         if issubclass(self.model, ViewModel) and request.GET.get(SEARCH_VAR, "").strip():
-            # To count a match, a row of up to a thousand keys is unpacked.
+            # Counting a match unpacks a stored row of up to a thousand keys, so only a few pages are counted.
             page = request.GET.get(PAGE_VAR, "")
             pages = max(int(page[:9]) if page.isdecimal() else 1, 1) + _PAGES_AHEAD
             paginator.cap = min(paginator.cap, pages * per_page)
@@ -122,10 +122,10 @@ class LargeTableAdmin(ListExport, ExchangeAdmin):
         *,
         warning: str = "",
     ) -> HttpResponse | None:
-        """The body of an action, which must return its result: at first that is the confirmation, with `warning`.
+        """Runs an admin action, which must return the result: the first response is a confirmation page with `warning`.
 
-        `act` runs in a transaction, for a large selection once for each part. `outcome` words its count, and may
-        hold `%(count)s`. Called from one object's button, it acts at once.
+        `act` runs in a transaction, once for each part of a large selection. `outcome` words the count that `act`
+        returns, and may hold `%(count)s`. From one object's button, the action runs without a confirmation.
         """
         return BulkAction(self, request, selection, act, outcome, warning).respond()
 

@@ -1,4 +1,4 @@
-"""Takes away the links that would lead their reader to a 403. The pages link to one another in too many places."""
+"""Removes links that would lead the user to a 403. There are too many links to check each in its template."""
 
 import re
 from collections.abc import Callable
@@ -49,7 +49,7 @@ def _without_forbidden(site: AdminSite, request: HttpRequest, page: str) -> str:
             return True
         if view == ["add"]:
             return bool(screen.has_add_permission(request))
-        # Other pages have permissions of their own, which their links ask for.
+        # Other pages need permissions of their own, which the templates check before they link there.
         return view not in ([], ["changelist"], ["change"], ["topics"]) or bool(screen.has_view_permission(request))
 
     def replacement(link: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""EXCHANGE["READ_ONLY_CONFIGURATION"]: forms close, while buttons such as Export now and Pause go on working."""
+"""EXCHANGE["READ_ONLY_CONFIGURATION"]: forms become read-only, but buttons such as Export now and Pause still work."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ def read_only() -> bool:
 
 
 class ReadOnlyConfiguration(ExchangeAdmin):
-    #: False for a form that closes its own fields.
+    #: False for a screen whose form disables its fields itself.
     locks_form = True
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -31,7 +31,7 @@ class ReadOnlyConfiguration(ExchangeAdmin):
         return not read_only() and super().has_delete_permission(request, obj)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        # Only on the form: actions and buttons ask for this permission too.
+        # Refused only while the form is shown, because actions and buttons need this permission too.
         return not hasattr(request, "exchange_form_locked") and super().has_change_permission(request, obj)
 
     def changeform_view(self, request: Any, *args: Any, **kwargs: Any) -> HttpResponse:

@@ -1,4 +1,4 @@
-"""Keeps everyone but superusers from editing privileged configuration, and from making any."""
+"""Lets only superusers edit or create privileged configuration: see `operations.privileged`."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ class SuperusersOnly(ExchangeAdmin):
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
-        # Only the stored rows show what an edit adds up to, so it is judged here, and rolled back.
+        # Whether an edit is privileged shows only once all its rows are stored. A refusal rolls it back.
         Viewer(request.user).check_unbarred(form.instance)
 
     def render_change_form(

@@ -69,7 +69,7 @@ class FileScreen(ExchangeAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         response: Any = super().changelist_view(request, extra_context)
-        # An action answers here too, with a redirect or a page of its own.
+        # An admin action's response also comes through here: a redirect, or a page that is not the list.
         if "action_form" in (getattr(response, "context_data", None) or ()):
             own = response.resolve_template(response.template_name)
             response.context_data |= {"own_template": own, "files": self.file_tools(request)}
@@ -115,7 +115,7 @@ class FileScreen(ExchangeAdmin):
 
 
 class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
-    """Configuration moves between environments by name."""
+    """Export and import for the configuration's lists. A file's rows are matched to stored objects by name."""
 
     def table(self, request: HttpRequest, rows: QuerySet[Any]) -> Dataset:
         return RESOURCES[self.model]().export(rows)
@@ -139,15 +139,15 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
         if len(rows) > _MOST_ROWS:
             raise ExchangeError(_("The file has more than %(most)d rows. Split it.") % {"most": _MOST_ROWS})
         with transaction.atomic():
-            outcomes = import_rows(
+            plan = import_rows(
                 {self.model: rows},
                 preview=not form.confirmed,
                 may=lambda action: self.may_import(request, action),
                 barred=set if request.user.is_superuser else privileged,
             )
-            if faulty := failed(outcomes):
+            if faulty := failed(plan):
                 return {"form": UploadForm(), "faulty": faulty}
-            previewed, form.previewed = form.previewed, _digest(outcomes)
+            previewed, form.previewed = form.previewed, _digest(plan)
             if is_outdated := form.confirmed and previewed not in ("", form.previewed):
                 transaction.set_rollback(True)
         if is_outdated:
@@ -155,32 +155,32 @@ class ConfigurationTransfer(FileScreen, ReadOnlyConfiguration, SuperusersOnly):
             self.message_user(request, text, messages.WARNING)
             form.confirmed = False
             return self._import(request, form)
-        counts = Counter(outcome.action for outcome in outcomes)
+        counts = Counter(planned.action for planned in plan)
         summary = _("New: %(add)d. Changed: %(change)d. Unchanged: %(keep)d.") % counts
         if not form.confirmed:
-            shown = [(outcome, _differences(outcome)) for outcome in outcomes]
-            return {"outcomes": shown, "summary": summary, "idle": counts[Action.KEEP] == len(outcomes)}
+            shown = [(planned, _differences(planned)) for planned in plan]
+            return {"outcomes": shown, "summary": summary, "idle": counts[Action.KEEP] == len(plan)}
         self.message_user(request, _("The file was imported.") + " " + summary, messages.SUCCESS)
-        for outcome in outcomes:
-            self._record(request, outcome, form.name)
+        for planned in plan:
+            self._record(request, planned, form.name)
         return None
 
-    def _record(self, request: HttpRequest, outcome: PlannedRow, file_name: str) -> None:
-        for note in outcome.notes:
+    def _record(self, request: HttpRequest, planned: PlannedRow, file_name: str) -> None:
+        for note in planned.notes:
             self.message_user(request, note, messages.WARNING)
-        if outcome.action == Action.KEEP:
+        if planned.action == Action.KEEP:
             return
         said = _('Imported "%(name)s" from %(file)s: %(columns)s.')
-        text = said % {"name": outcome.name, "file": file_name, "columns": ", ".join(outcome.changes)}
-        if isinstance(outcome.instance, Source):
-            self.log_change(request, outcome.instance.bus, text)
+        text = said % {"name": planned.name, "file": file_name, "columns": ", ".join(planned.changes)}
+        if isinstance(planned.instance, Source):
+            self.log_change(request, planned.instance.bus, text)
         else:
-            log = self.log_addition if outcome.action == Action.ADD else self.log_change
-            log(request, outcome.instance, " ".join([text, *outcome.notes]))
+            log = self.log_addition if planned.action == Action.ADD else self.log_change
+            log(request, planned.instance, " ".join([text, *planned.notes]))
 
 
 class ListExport(FileScreen):
-    """A large table exports with the current filter. Registrations also import a list of keys."""
+    """Exports a large table with the list's current filter. The registrations' list can also import a file of keys."""
 
     def table(self, request: HttpRequest, rows: QuerySet[Any]) -> Dataset:
         return list_table(rows, Viewer.of(request).withhold_causes)
@@ -217,13 +217,13 @@ class ListExport(FileScreen):
         return None
 
 
-def _digest(outcomes: list[PlannedRow]) -> str:
-    changes = [(outcome.action, outcome.changes) for outcome in outcomes]
+def _digest(plan: list[PlannedRow]) -> str:
+    changes = [(planned.action, planned.changes) for planned in plan]
     return sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
 
 
-def _differences(outcome: PlannedRow) -> list[tuple[str, str, str]]:
+def _differences(planned: PlannedRow) -> list[tuple[str, str, str]]:
     return [
         (column, *(Truncator(cell_text(value)).chars(300) for value in values))  # type: ignore[misc]
-        for column, values in outcome.changes.items()
+        for column, values in planned.changes.items()
     ]

@@ -1,4 +1,4 @@
-"""A file is uploaded, previewed and then confirmed. In between it waits in the page, not on the server."""
+"""A file is uploaded, previewed and then confirmed. Meanwhile a hidden input holds it, so the server stores nothing."""
 
 import base64
 from typing import Any
@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from exchange.models import Source
 
-# As base64 it must pass Django's default DATA_UPLOAD_MAX_MEMORY_SIZE.
+# Even in base64, the file must fit Django's default DATA_UPLOAD_MAX_MEMORY_SIZE.
 _LARGEST = 2**20
 
 
@@ -26,7 +26,7 @@ class UploadForm(forms.Form):
         self.confirmed = "confirmed_content" in self.data
         self.fields["import_file"].required = not self.confirmed
         self.name, self.content = "", b""
-        #: Stands for what the preview has shown.
+        #: A hash of the changes that the preview showed.
         self.previewed = self.data.get("previewed", "")
 
     def clean_import_file(self) -> None:

@@ -19,7 +19,7 @@ from exchange.outgoing.hidden import hides_keys
 BODIES = "exchange.view_bodies"
 
 _OWN_WORDS = {batch.DECLINED, batch.REPEATS_WAITING, overtaking.ALREADY_PROCESSED, register.OLDER, REPLACED, NO_ROW}
-# How a text begins that goes on with an exception's own words, or with the failure of one object.
+# Matches a prefix such as "KeyError: " or "shop.Product 7: ". The text after it may quote a message.
 _FOREIGN = re.compile(r"(\w+|\w+\.\w+ .*?): ")
 
 
@@ -30,11 +30,11 @@ class Viewer:
 
     @classmethod
     def of(cls, request: HttpRequest) -> "Viewer":
-        reader: Viewer = vars(request).setdefault("exchange_reader", cls(request.user))
-        return reader
+        viewer: Viewer = vars(request).setdefault("exchange_viewer", cls(request.user))
+        return viewer
 
     def is_barred_from(self, row: Any) -> bool:
-        """Whether this is, or belongs to, something that only superusers may edit."""
+        """Whether the row is, or belongs to, configuration that only superusers may edit, and this user is not one."""
         return _owner(row) in self._barred
 
     def check_unbarred(self, row: Any) -> None:
@@ -50,7 +50,7 @@ class Viewer:
         return bool(self._user.has_perm(BODIES)) and _owner(row) not in self._unreadable
 
     def cause(self, row: Any, text: str) -> str:
-        """The row's error or log text, or as much of it as quotes no message."""
+        """The row's error or log text. A user who may not see bodies gets only the part that cannot quote a message."""
         if not text or self.sees_bodies(row):
             return text
         line = text.partition("\n")[0]
@@ -67,9 +67,9 @@ class Viewer:
         return _withheld(start[0]) if start else line
 
     def withhold_causes(self, row: Any) -> None:
-        """In those of its texts that are loaded, and a queued value that its source hides.
+        """Overwrites what the user may not see: the row's loaded error texts, and a queued value that its source hides.
 
-        The row is only for showing from here on.
+        The row must not be saved afterwards.
         """
         if isinstance(row, Registration) and self._hides_keys(row.source_id, row.via):
             row.key = REDACTED

@@ -15,14 +15,14 @@ from exchange.models import Handler
 
 
 def picker(choices: dict[str, Any], current: str) -> forms.Select:
-    """Keeps a stored name that the code has lost, so that saving reports it and does not swap it unseen."""
+    """A select that keeps a stored name which the code has lost, so that saving reports it instead of swapping it."""
     if current and current not in choices:
         choices = choices | {current: _("%(name)s (not available)") % {"name": current}}
     return forms.Select(choices=list(choices.items()))
 
 
 def handlers_of(kind: type, current: int | None) -> QuerySet[Handler]:
-    """Those whose class is an ExportHandler, or an ImportHandler. The current one stays, as in `picker`."""
+    """The handlers whose class is a subclass of `kind`, plus the current handler, as in `picker`."""
     names = [name for name, cls in handlers.registry.classes.items() if issubclass(cls, kind)]
     return Handler.objects.filter(Q(implementation__in=names) | Q(pk=current))
 
@@ -32,7 +32,10 @@ def json_input(rows: int) -> forms.Textarea:
 
 
 class NamesField(forms.CharField):
-    """A list of names, typed with commas between them. One in double quotes can hold spaces, as a column's may."""
+    """A list of names, typed with commas between them.
+
+    A name in double quotes may hold spaces, as a column's name can.
+    """
 
     _BARE = r"""[^\s,;\[\]"']+"""
 

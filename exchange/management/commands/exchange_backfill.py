@@ -1,3 +1,5 @@
+"""exchange_backfill: sends a bus's existing objects."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""exchange_claim: lifts the copy guard from a restored database."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""exchange_cleanup: applies retention now."""
+
 from typing import Any
 
 from exchange.management.base import ExchangeCommand

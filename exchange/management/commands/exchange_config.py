@@ -1,3 +1,5 @@
+"""exchange_config: writes or applies the configuration file."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

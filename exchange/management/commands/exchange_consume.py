@@ -1,3 +1,5 @@
+"""exchange_consume: imports one subscription's messages once."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""exchange_export: exports one bus's waiting changes once."""
+
 from argparse import ArgumentParser
 from typing import Any
 

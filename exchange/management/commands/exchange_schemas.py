@@ -1,3 +1,5 @@
+"""exchange_schemas: prints the buses' schemas, or checks them against the registry."""
+
 import json
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -54,7 +56,7 @@ class Command(ExchangeCommand):
 
 
 def _notes(subject: Subject, every: list[Subject]) -> Iterator[str]:
-    """What may break consumers although the registry takes it, such as a decimal's new scale."""
+    """Changes that may break consumers although the registry accepts them, such as a decimal's new scale."""
     if news := subject.news():
         yield news
         if subject.part == KEY:

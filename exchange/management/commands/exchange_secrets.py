@@ -1,3 +1,5 @@
+"""exchange_secrets: stores a cluster's secret, or re-encrypts all secrets."""
+
 import sys
 from argparse import ArgumentParser
 from getpass import getpass

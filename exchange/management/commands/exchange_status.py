@@ -1,3 +1,5 @@
+"""exchange_status: prints the flows' states and the health checks."""
+
 import json
 from argparse import ArgumentParser
 from typing import Any

@@ -1,3 +1,5 @@
+"""exchange_triggers: checks, repairs or removes the capture triggers."""
+
 from argparse import ArgumentParser
 from typing import Any
 

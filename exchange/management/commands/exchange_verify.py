@@ -1,3 +1,5 @@
+"""exchange_verify: compares a flow's topics with the database."""
+
 import datetime as dt
 from argparse import ArgumentParser
 from functools import partial
@@ -16,11 +18,11 @@ from exchange.verify.verifying import verify
 
 Status, Kind = Verification.Status, Verification.Kind
 
-# As with diff, a script can tell a difference from a check that gave no answer.
+# The exit status of a check that gave no answer. As with diff, 1 means a difference.
 _NO_ANSWER = 2
 _UNNAMED: dict[str, str] = {"keep": Kind.LOCAL, "delete": Kind.ORPHANED}
 _STRAYS: dict[str, str] = {"keep": Kind.FOREIGN, "delete": Kind.ORPHANED}
-_DOUBTS = {
+_INCOMPLETE = {
     Kind.UNCHECKED: "Objects not compared: {:,}. Correct the handler.",
     Kind.STRAY: "Stray keys: {:,}. Remove them with --repair --strays delete, or accept them with --strays keep.",
     Kind.UNCLAIMED: "Keys whose owner is unknown: {:,}. Accept them with --strays keep.",
@@ -66,7 +68,7 @@ class Command(ExchangeCommand):
             remedy = "Verify again to see why." if record.repair else "Mend them with --repair."
             raise CommandError(f"Keys that differ: {record.differences - record.repaired:,}. {cause or remedy}")
         if record.status == Status.INCOMPLETE:
-            raise CommandError(_doubt(record), returncode=_NO_ANSWER)
+            raise CommandError(_why_incomplete(record), returncode=_NO_ANSWER)
 
     def _report(self, record: Verification) -> None:
         rare = [kind for kind in (Kind.MISPLACED, Kind.STRAY) if record.counts.get(kind)]
@@ -96,9 +98,9 @@ def _progress(flow: Bus | Subscription, since: dt.datetime) -> Progress:
     return Progress(record.get_stage_display(), record.done, record.total) if record else Progress("")
 
 
-def _doubt(record: Verification) -> str:
+def _why_incomplete(record: Verification) -> str:
     if record.bus_id:
-        return " ".join(_DOUBTS[Kind(kind)].format(count) for kind, count in record.doubts.items())
+        return " ".join(_INCOMPLETE[Kind(kind)].format(count) for kind, count in record.doubts.items())
     text = f"Rows that are not confirmed: {sum(record.doubts.values()):,}. The report gives the reasons."
     if record.doubts.keys() & {Kind.UNNAMED, Kind.EXPIRED}:
         text += " To accept rows that no message names, add --unnamed keep."

@@ -1,3 +1,5 @@
+"""exchange_worker: runs every continuous flow until it is stopped."""
+
 import signal
 import threading
 from typing import Any
@@ -12,7 +14,7 @@ class Command(ExchangeCommand):
     def handle(self, *_: Any, **options: Any) -> None:
         supervisor = Supervisor()
         for number in (signal.SIGTERM, signal.SIGINT):
-            # A signal can interrupt this thread while it holds the event's lock, which set() would wait for.
+            # set() runs in a new thread, since the signal may have interrupted this one while it held the event's lock.
             signal.signal(number, lambda *_: threading.Thread(target=supervisor.stop.set).start())
         self.stdout.write("The worker has started.")
         self.stdout.flush()

@@ -17,7 +17,7 @@
     }
   });
 
-  // The Back button restores the page as it was left.
+  // The Back button restores the page with its button still busy.
   window.addEventListener("pageshow", () => {
     document.querySelectorAll("button[aria-busy]").forEach((button) => button.removeAttribute("aria-busy"));
   });

@@ -21,12 +21,12 @@ document.querySelectorAll("[data-live]").forEach((region) => {
     const focused = region.contains(document.activeElement) && target(document.activeElement);
     // Several links may lead to one place.
     const alike = () => [...region.querySelectorAll("a, button")].filter((element) => target(element) === focused);
-    const place = alike().indexOf(document.activeElement);
+    const position = alike().indexOf(document.activeElement);
     const scrollable = () => [...region.querySelectorAll(".exchange-partitions, .exchange-scroll, .exchange-log")];
     const positions = scrollable().map((element) => [element.scrollLeft, element.scrollTop]);
     region.innerHTML = shown = html;
     scrollable().forEach((element, index) => element.scrollTo(...(positions[index] ?? [0, 0])));
-    (alike()[place] ?? alike()[0])?.focus({ preventScroll: true });
+    (alike()[position] ?? alike()[0])?.focus({ preventScroll: true });
   }
 
   async function refresh() {

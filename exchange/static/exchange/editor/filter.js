@@ -14,7 +14,7 @@
     async draw(top) {
       const levels = top.all.filter((level) => level === top || level.isList);
       this.levels = levels;
-      // Otherwise the rows stay, since they may be half filled in.
+      // Redraws only if the filter or the levels have changed, since the rows may be half filled in.
       if (this.#shown === this.#state) {
         return;
       }
@@ -125,7 +125,7 @@
       const { root, inputs, remove } = build("condition");
       const draw = () => {
         const focused = [...inputs.children].indexOf(document.activeElement);
-        const steps = term.steps.map((_step, place) => stepSelect(term, place, changed));
+        const steps = term.steps.map((_step, index) => stepSelect(term, index, changed));
         inputs.replaceChildren(...steps, ...(term.field ? [operatorSelect(term, changed), valueInputs(term, this.#save)] : []));
         inputs.children[focused]?.focus();
       };
@@ -150,9 +150,9 @@
     return root;
   }
 
-  function stepSelect(term, place, changed) {
+  function stepSelect(term, index, changed) {
     const { root, fields, relations } = build("step");
-    const { model, name } = term.steps[place];
+    const { model, name } = term.steps[index];
     fields.append(...lookups.columns(model).map((field) => new Option(field.attname)));
     relations.append(...lookups.crossings(model).map((one) => new Option(`${one.lookup} ›`, one.lookup)));
     root.value = name;
@@ -161,7 +161,7 @@
       const relation = lookups.crossings(model).find((one) => one.lookup === chosen);
       const next = relation ? [{ model: await describe(relation.model), name: "" }] : [];
       if (root.value === chosen) {
-        term.steps.splice(place, Infinity, { model, name: chosen }, ...next);
+        term.steps.splice(index, Infinity, { model, name: chosen }, ...next);
         term.field = lookups.columns(model).find((field) => field.attname === chosen);
         term.operator = term.field && lookups.operators(term.field)[0];
         term.value = term.field && startingValue(term);

@@ -5,7 +5,7 @@
   const LISTS = ["key_fields", "fields", "exclude", "children", "related", "watched_fields"];
 
   class Level {
-    // With the embedded levels below it, by their relations' names.
+    // Loads a level, and into `below` the levels that it embeds, by their relations' names.
     static async load(settings, model, prefix = "", relation = null) {
       const level = Object.assign(new Level(), await describe(model), { settings, model, prefix, relation });
       const embedded = level.relations.filter((one) => !one.refusal && level.embeds(one));
@@ -31,13 +31,13 @@
       return this.fields.filter((field) => field.kind !== "links" || !this.below.has(field.name));
     }
 
-    // The paths of all that the message has here.
+    // The paths of the fields and relations that the message has at this level.
     get sent() {
       const names = this.columns.filter((field) => this.sends(field)).map((field) => field.attname);
       return [...names, ...this.below.keys()].map((name) => this.prefix + name);
     }
 
-    // Paths that lead nowhere from here, as after a deploy that removed a field.
+    // Paths in the settings that this level does not have, as after a deploy that removed a field.
     get strays() {
       const known = [...this.fields.flatMap((field) => field.spellings), ...this.below.keys()];
       const objects = ["mask", "rename"].flatMap((setting) => Object.keys(this.settings.object(setting) ?? {}));
@@ -109,7 +109,8 @@
       }
     }
 
-    // The message stays as it is. Only what happens to a new field changes.
+    // Switches between "all fields" and "only the ticked fields". Today's message stays the same; only fields added
+    // later differ.
     setListed(isListed) {
       const sent = this.columns.filter((field) => this.sends(field));
       const others = this.columns.filter((field) => !sent.includes(field) && !this.needsListing(field));
@@ -123,7 +124,7 @@
       }
     }
 
-    // Today's fields are listed, so that a column which is added later does not flow unasked.
+    // Embeds a relation with its current fields listed, so that a column which is added later is not sent unasked.
     async embed(relation) {
       const path = this.prefix + relation.name;
       const level = await Level.load(this.settings, relation.model, `${path}.`, relation);
@@ -145,7 +146,8 @@
       const column = this.fields.find((field) => field.name === name);
       const isInside = (other) => other.startsWith(`${path}.`);
       const isGone = (other) => other === path || isInside(other);
-      // A group such as "any" can have the list's name in its lookups instead of before itself.
+      // Whether a filter's entry narrows this list. In an "any" or "not" group, the list's name can be inside the
+      // group.
       const narrows = (key, value) =>
         isInside(key) ||
         (/(^|\.)(any|not)$/.test(key) &&
@@ -171,7 +173,7 @@
       return [field.attname, ...field.spellings].map((name) => this.prefix + name);
     }
 
-    // An empty list would mean all fields, so it names one that is also excluded.
+    // An empty `fields` would mean all fields. To send none, one field is both listed and excluded.
     #list(fields) {
       const paths = (fields.length ? fields : this.fields.slice(0, 1)).map((field) => this.prefix + field.name);
       this.settings.add("fields", ...paths);
@@ -189,7 +191,8 @@
       }
     }
 
-    // It may have been embedded only by a longer path, which is about to go.
+    // Names this level's relation explicitly. It may be embedded only through a longer path that is about to be
+    // removed.
     #stayEmbedded() {
       if (this.relation) {
         this.settings.add(this.isList ? "children" : "related", this.prefix.slice(0, -1));

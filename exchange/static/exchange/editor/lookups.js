@@ -21,7 +21,7 @@
     return field.choices.length && field.kind === "text" ? OPERATORS.other : (OPERATORS[field.kind] ?? ORDERED);
   }
 
-  // A foreign key is offered as its column, so that its own name is free to lead on.
+  // A foreign key is offered under its column's name, so that its own name can lead into the related model.
   const columns = (model) => model.fields.filter((field) => field.kind !== "links");
   const crossings = (model) => model.relations.filter((relation) => !relation.refusal);
 
@@ -67,7 +67,7 @@
 
   const read = (label, entries) => Promise.all(entries.map(([key, value]) => readTerm(label, key, value)));
 
-  // A blank condition, and a group without conditions, say nothing yet.
+  // Turns terms into a filter's JSON. Blank conditions and empty groups are left out.
   function write(terms) {
     const filter = {};
     for (const term of terms) {
@@ -77,7 +77,7 @@
         const names = [...term.steps.map((step) => step.name), ...(term.operator === "exact" ? [] : [term.operator])];
         join(filter, term.key ?? names.join("__"), term.value);
       } else if (term.steps?.length > 1) {
-        // It ends at a relation. Saving refuses that, instead of sending more than was meant.
+        // The condition ends at a relation. It is written anyway, so that saving fails instead of sending too much.
         join(filter, term.steps.map((step) => step.name).join("__"), "");
       } else if (term.kind === "all") {
         Object.entries(write(term.terms)).forEach((entry) => join(filter, ...entry));

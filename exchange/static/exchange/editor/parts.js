@@ -19,7 +19,7 @@ window.exchangeEditor = {};
   }
 
   async function ask(address, options) {
-    // A redirect leads to the login page.
+    // A redirect means that the session has expired, and leads to the login page.
     const response = await fetch(address, { redirect: "error", ...options });
     if (!response.ok) {
       throw new Error(response.statusText);

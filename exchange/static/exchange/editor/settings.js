@@ -2,10 +2,10 @@
 "use strict";
 {
   const isObject = (value) => value?.constructor === Object;
-  // As NamesField in admin/shared/widgets.py.
+  // Quotes a name as NamesField in admin/shared/widgets.py does.
   const quoted = (name) => (/[\s,;[\]']/.test(name) ? `"${name}"` : name);
 
-  // Null for what cannot be written back as it is, such as an integer too long for JavaScript.
+  // Returns null for JSON that cannot be written back unchanged, such as an integer too long for JavaScript.
   function parse(text) {
     try {
       let isExact = true;

@@ -5,12 +5,12 @@
   const idempotent = document.getElementById("id_idempotent");
   const sends = document.getElementById("id_sends");
   const handler = document.getElementById("id_handler");
-  // The bus's other settings that decide a schema and its subject.
+  // The bus's inputs that decide a schema and its subject.
   const forSchemas = ["cluster", "topic", "key_serde", "value_serde", "subject_strategy"]
     .map((name) => document.getElementById(`id_${name}`))
     .filter(Boolean);
 
-  // What is set stays in sight while its section is closed.
+  // Lists the filled-in settings in the section's heading, so that they show while it is closed.
   function summarise(section, inputs) {
     const heading = section.querySelector(":scope > summary");
     const summary =
@@ -72,7 +72,7 @@
       notices.names.closest("[data-auto-now]").hidden = autoNow.length === 0;
     });
 
-    // In a request of their own, so that a slow registry does not hold up the preview.
+    // The schemas have their own request, so that a slow registry does not hold up the preview.
     const schemaParts = { status: parts.verdict, message: parts.schemas };
     const schemas = livePreview(schemaParts, () => ({ ...question(), schemas: "" }), () => {});
 
@@ -104,7 +104,7 @@
       redraw();
     });
     parts.key.addEventListener("input", (event) => {
-      event.stopPropagation(); // It is no unsaved change.
+      event.stopPropagation(); // The preview's key is not an unsaved change of the form.
       refresh();
     });
     // Enter would save the bus, with a condition that is half written.

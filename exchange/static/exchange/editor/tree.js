@@ -33,7 +33,8 @@
       mode.value = level.isListed ? "listed" : "all";
       this.#on(mode, "change", () => level.setListed(mode.value === "listed"));
       keys.hidden = level !== this.top;
-      // A change is about one row. What is embedded already stays in sight, so that it can be unticked.
+      // A change log cannot embed relations. Those that are embedded already are still shown, so that they can be
+      // unticked.
       const { isLog } = this.settings;
       const columns = level.columns.filter((one) => !isLog || one.kind !== "links" || (level.isListed && level.sends(one)));
       const relations = level.relations.filter((one) => !isLog || level.below.has(one.name));
@@ -109,7 +110,7 @@
       });
     }
 
-    // To an entry of `mask` or `rename`, which may be stored under any of the paths.
+    // Binds a control to an entry of `mask` or `rename`, which may be stored under any of the paths.
     #bind(control, setting, paths, isWanted) {
       const stored = this.settings.object(setting);
       const value = Object.entries(stored ?? {}).findLast(([path]) => paths.includes(path))?.[1] ?? "";
@@ -127,7 +128,7 @@
       });
     }
 
-    // What is sent under the model's own name, and would follow it in a migration.
+    // The sent paths without an entry in `rename`. Their names in the message change if a migration renames them.
     get #unnamed() {
       const named = Object.keys(this.settings.object("rename") ?? {});
       return this.top.all.flatMap((level) => {
@@ -160,7 +161,7 @@
     }
   }
 
-  // With its path, a control's label is also what finds it again after a redraw.
+  // Adds the path to each control's label. After a redraw, the label finds the control that had the focus.
   function label(path, ...controls) {
     controls.forEach((control) => control.setAttribute("aria-label", `${control.ariaLabel}: ${path}`));
   }

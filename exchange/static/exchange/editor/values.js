@@ -7,7 +7,7 @@
   const isYesOrNo = ({ field, operator }) => operator === "isnull" || field.kind === "boolean";
   const blank = (term) => (isYesOrNo(term) ? true : (term.field.choices[0]?.[0] ?? ""));
 
-  // For a new operator. What was typed for the previous one stays where it can.
+  // The value to show after the operator has changed. It keeps what was typed, where that still fits.
   function startingValue(term, previous) {
     const kept = isYesOrNo(term) || typeof previous === "boolean" ? [] : [previous ?? []].flat();
     const [first = blank(term), second = blank(term)] = kept;
@@ -44,14 +44,14 @@
     const choices = isYesOrNo(term) ? [[true, yes], [false, no]] : term.field.choices;
     const isList = Array.isArray(term.value);
     const values = isList ? term.value : [term.value];
-    const controls = values.map((value, place) => {
+    const controls = values.map((value, index) => {
       const set = (typed) => {
-        values[place] = typed;
+        values[index] = typed;
         term.value = isList ? values : typed;
         changed();
       };
       const control = choices.length ? select(choices, value, set) : input(term.field.kind, value, set);
-      control.setAttribute("aria-label", isList ? `${label} ${place + 1}` : label);
+      control.setAttribute("aria-label", isList ? `${label} ${index + 1}` : label);
       return control;
     });
     const resize = (value) => {

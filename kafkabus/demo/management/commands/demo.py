@@ -1,3 +1,5 @@
+"""`kafkabus demo`: sets up the shop and Kafka, and then serves the site or runs the tour."""
+
 import fcntl
 import logging
 import signal
@@ -58,7 +60,7 @@ def _run(cluster: Cluster, *, once: bool, port: int | None) -> None:
     # The site keeps what its user has changed, but the tour relies on the sample.
     if once or not sample.is_loaded():
         sample.load(cluster)
-    # The broker may be a new and empty one, whatever the hashes say.
+    # A backfill ignores the hashes, which matters because the broker may be new and empty.
     for bus in Bus.objects.filter(name__in=[sample.BUS, sample.SEARCH_BUS]):
         call_command("exchange_backfill", bus.name, stdout=StringIO())
     if once:
@@ -70,7 +72,7 @@ def _run(cluster: Cluster, *, once: bool, port: int | None) -> None:
 
 @contextmanager
 def _only_demo() -> Iterator[None]:
-    """A second demo would point the first one's cluster at another broker."""
+    """Locks out a second demo, which would point the first one's cluster at another broker."""
     settings.DEMO_DIR.mkdir(parents=True, exist_ok=True)
     with (settings.DEMO_DIR / "lock").open("w") as lock:
         try:
