@@ -31,7 +31,7 @@ class Migration(migrations.Migration):
                 ],
                 db_default="state",
                 default="state",
-                help_text="Changes go in Debezium's envelope. They cannot embed other models, and no repeat is cancelled.",
+                help_text='"Every change" sends each insert, update and delete in Debezium\'s envelope. Such a bus cannot embed other models or cancel repeats.',
                 max_length=10,
                 verbose_name="sends",
             ),

@@ -3,6 +3,7 @@ from typing import Any
 import django.core.validators
 from django.db import migrations, models
 
+import exchange.models.certificates
 import exchange.models.cluster
 import exchange.models.outgoing
 import exchange.models.secrets
@@ -56,7 +57,7 @@ class Migration(migrations.Migration):
                 ],
                 db_default="topic",
                 default="topic",
-                help_text="Where a topic has several kinds of message, name the registry's subjects by record.",
+                help_text="How schemas are named in the registry. If one topic has several kinds of message, name them by record.",
                 max_length=20,
                 verbose_name="schema subjects",
             ),
@@ -194,4 +195,119 @@ class Migration(migrations.Migration):
         migrations.AddField("journalrow", "committed_ms", models.BigIntegerField(blank=True, null=True)),
         migrations.AddField("sample", "delays", models.JSONField(null=True)),
         migrations.AddField("tally", "delays", models.JSONField(null=True)),
+        # Only help texts change, so there is no SQL.
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.AlterField(
+                    model_name="bus",
+                    name="cloud_events",
+                    field=models.BooleanField(
+                        default=True,
+                        help_text="Consumers use these headers to recognise a message that is delivered twice, or is older than one they have seen.",
+                        verbose_name="CloudEvents headers",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="bus",
+                    name="continuous",
+                    field=models.BooleanField(
+                        default=True,
+                        help_text="If exchange_worker is running, it handles changes and messages as they arrive. Off: the flow runs only on its schedule, or when you start it.",
+                        verbose_name="continuous",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="bus",
+                    name="failure_streak",
+                    field=models.PositiveIntegerField(
+                        default=50,
+                        help_text="The run stops when this many more objects fail in a row, so that a bad deploy does not set everything aside.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(1000000),
+                        ],
+                        verbose_name="failures in a row",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="bus",
+                    name="helpers",
+                    field=models.PositiveSmallIntegerField(
+                        default=0,
+                        help_text="Up to this many django-q2 workers, on any machine, help to send a large run. Useful with a slow handler.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(256),
+                        ],
+                        verbose_name="django-q2 workers",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="bus",
+                    name="idle_timeout",
+                    field=models.PositiveIntegerField(
+                        default=300,
+                        help_text="The worker closes its connection to Kafka after this long without a change. 0: never.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(86400),
+                        ],
+                        verbose_name="disconnect when idle (seconds)",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="cluster",
+                    name="ssl_ca",
+                    field=models.TextField(
+                        blank=True,
+                        default="",
+                        help_text="PEM certificates of the authorities that signed the brokers' certificates. Empty: the system's trusted authorities.",
+                        validators=[exchange.models.certificates.validate_certificates],
+                        verbose_name="CA certificates",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="retention",
+                    name="hash_days",
+                    field=models.PositiveSmallIntegerField(
+                        default=3,
+                        help_text="Counted from when the message was sent. Once its hash is removed, an object's next save is sent even if nothing changed.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(3650),
+                        ],
+                        verbose_name="hashes (days)",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="subscription",
+                    name="continuous",
+                    field=models.BooleanField(
+                        default=True,
+                        help_text="If exchange_worker is running, it handles changes and messages as they arrive. Off: the flow runs only on its schedule, or when you start it.",
+                        verbose_name="continuous",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="subscription",
+                    name="dead_holds_key",
+                    field=models.BooleanField(
+                        default=False,
+                        help_text="Messages that waited behind a failing message keep waiting once it is a dead letter, until someone requeues or discards it.",
+                        verbose_name="a dead letter holds its key",
+                    ),
+                ),
+                migrations.AlterField(
+                    model_name="subscription",
+                    name="muted_buses",
+                    field=models.ManyToManyField(
+                        blank=True,
+                        help_text="These buses do not send the changes that this subscription's handler makes. All other buses do.",
+                        related_name="+",
+                        to="exchange.bus",
+                        verbose_name="buses that must not echo",
+                    ),
+                ),
+            ]
+        ),
     ]

@@ -50,7 +50,10 @@ class Bus(Flow):
         choices=Sends,
         default=Sends.STATE,
         db_default=Sends.STATE,
-        help_text=_("Changes go in Debezium's envelope. They cannot embed other models, and no repeat is cancelled."),
+        help_text=_(
+            '"Every change" sends each insert, update and delete in Debezium\'s envelope. Such a bus cannot embed '
+            "other models or cancel repeats."
+        ),
     )
     handler = models.ForeignKey(
         Handler,
@@ -67,14 +70,18 @@ class Bus(Flow):
         choices=Subjects,
         default=Subjects.TOPIC,
         db_default=Subjects.TOPIC,
-        help_text=_("Where a topic has several kinds of message, name the registry's subjects by record."),
+        help_text=_(
+            "How schemas are named in the registry. If one topic has several kinds of message, name them by record."
+        ),
     )
     threads = models.PositiveSmallIntegerField(_("threads"), default=1, validators=between(1, 32))
     helpers = models.PositiveSmallIntegerField(
         _("django-q2 workers"),
         default=0,
         validators=between(0, 256),
-        help_text=_("Up to this many, on any machine, share a large run's batches. It helps with slow handlers."),
+        help_text=_(
+            "Up to this many django-q2 workers, on any machine, help to send a large run. Useful with a slow handler."
+        ),
     )
     on_error = models.CharField(
         _("when an object fails"),
@@ -87,7 +94,10 @@ class Bus(Flow):
         _("failures in a row"),
         default=50,
         validators=between(1, 1_000_000),
-        help_text=_("So many new failures in a row stop the run, so that a bad deploy sets little aside."),
+        help_text=_(
+            "The run stops when this many more objects fail in a row, so that a bad deploy does not set everything "
+            "aside."
+        ),
     )
     paused = models.BooleanField(_("paused"), default=False, editable=False)
     batch_interval = models.PositiveIntegerField(
@@ -100,12 +110,15 @@ class Bus(Flow):
         _("disconnect when idle (seconds)"),
         default=300,
         validators=between(0, 86400),
-        help_text=_("The worker closes its producer after so long without a change. 0: never."),
+        help_text=_("The worker closes its connection to Kafka after this long without a change. 0: never."),
     )
     cloud_events = models.BooleanField(
         _("CloudEvents headers"),
         default=True,
-        help_text=_("Consumers use them to recognise redelivery and old states."),
+        help_text=_(
+            "Consumers use these headers to recognise a message that is delivered twice, or is older than one they "
+            "have seen."
+        ),
     )
 
     class Meta:

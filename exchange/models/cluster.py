@@ -119,7 +119,11 @@ class Cluster(Named):
         help_text=_("Empty: the region in the brokers' names."),
     )
     ssl_ca = _certificates(
-        _("CA certificates"), _("PEM text of who signed the brokers' certificates. Empty: whoever the system trusts.")
+        _("CA certificates"),
+        _(
+            "PEM certificates of the authorities that signed the brokers' certificates. Empty: the system's trusted "
+            "authorities."
+        ),
     )
     ssl_certificate = _certificates(_("client certificate"), _("PEM text. Only where the brokers ask for mutual TLS."))
     ssl_key = SecretField(_("client key"), blank=True, default="")

@@ -136,7 +136,10 @@ class Flow(Named):
     continuous = models.BooleanField(
         _("continuous"),
         default=True,
-        help_text=_("Where exchange_worker runs, it works as things arrive. Off: only the schedule and the button."),
+        help_text=_(
+            "If exchange_worker is running, it handles changes and messages as they arrive. Off: the flow runs only "
+            "on its schedule, or when you start it."
+        ),
     )
     timeout = models.PositiveIntegerField(
         _("time-out (seconds)"),

@@ -45,7 +45,10 @@ class Retention(Singleton):
         _("hashes (days)"),
         default=3,
         validators=between(1, 3650),
-        help_text=_("Counted from the send. After that, an unchanged object is sent again when it is saved."),
+        help_text=_(
+            "Counted from when the message was sent. Once its hash is removed, an object's next save is sent even "
+            "if nothing changed."
+        ),
     )
     outgoing_days = models.PositiveSmallIntegerField(
         _("outgoing messages (days)"), default=7, validators=between(0, 3650)

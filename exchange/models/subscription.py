@@ -63,7 +63,10 @@ class Subscription(Flow):
     dead_holds_key = models.BooleanField(
         _("a dead letter holds its key"),
         default=False,
-        help_text=_("What waited for its retries goes on waiting, until someone requeues or discards it."),
+        help_text=_(
+            "Messages that waited behind a failing message keep waiting once it is a dead letter, until someone "
+            "requeues or discards it."
+        ),
     )
     owner = models.EmailField(_("owner"), blank=True, help_text=_("This address gets the subscription's alerts."))
     muted_buses = models.ManyToManyField(
@@ -71,7 +74,7 @@ class Subscription(Flow):
         blank=True,
         related_name="+",
         verbose_name=_("buses that must not echo"),
-        help_text=_("These buses do not see the handler's writes. All others do."),
+        help_text=_("These buses do not send the changes that this subscription's handler makes. All other buses do."),
     )
     max_backlog = models.PositiveIntegerField(
         _("inbox limit"),

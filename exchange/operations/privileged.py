@@ -24,8 +24,9 @@ from exchange.mapping.watchable import find_model
 from exchange.models import Bus, Cluster, Handler, Source, Subscription
 
 REASON = _(
-    "Only a superuser may set this up or change it. It writes users, permissions or scheduled tasks, or sends "
-    "passwords or tokens, or it serves or shares a topic with a flow that does, or it logs in by a token provider."
+    "Only a superuser may set this up or change it, for one of these reasons: it writes users, permissions or "
+    "scheduled tasks; it sends passwords or tokens; it serves such a flow or shares its topic; or it logs in by a "
+    "token provider."
 )
 
 

@@ -44,7 +44,7 @@ def test_each_setting_has_its_consequence(make_bus, file):
     Item.objects.create()
     rig.export()
     edits = [
-        ({"filter": {"rank": 1}}, "sends the former and withdraws the latter"),
+        ({"filter": {"rank": 1}}, "sends the missing objects, and tombstones for the others"),
         ({"filter": {}}, "loses its filter"),
         ({"filter": {"rank": 0, "sections.rank": 1}}, "gets other rows in sections."),
         ({"mask": SETTINGS["mask"] | {"rank": "redact"}}, "masks rank. "),
@@ -66,7 +66,7 @@ def test_the_form_offers_to_send_what_now_matches_and_withdraw_the_rest(make_bus
     question = text(save(rig.bus, stored_form(rig.bus, source=typed), "backfill"))
     rig.export()
 
-    assert "send every object that matches the filter, and withdraw those that no longer do" in question
+    assert "send every object that matches the filter, and a tombstone for each that no longer does" in question
     assert "keeps the clear values" in question
     assert {key: value and value["text"] for key, value in rig.messages()} == {"1": None, "2": "***"}
 

@@ -49,7 +49,9 @@ class CorrectionForm(forms.Form):
         codec = serdes.registry.classes.get(self._subscription.key_serde)
         self._numbers = codec() if codec and issubclass(codec, serdes.Integer) else None
         if self._needs_registry("value"):
-            self.fields["value"].help_text = gettext("Write it as JSON, as the handler is to get it.")
+            self.fields["value"].help_text = gettext(
+                "Write the value as JSON, in the form that the handler should get."
+            )
         self.initial = self._shown_key(self._key or b"") | self._shown_value(self._value or b"")
 
     def clean(self) -> dict[str, Any]:
@@ -115,7 +117,9 @@ class CorrectionForm(forms.Form):
             value = jsontext.loads(text)
             written = jsontext.dumps(value)
         except (ValueError, TypeError, RecursionError) as error:
-            raise forms.ValidationError({part: gettext("This is no JSON: %(cause)s") % {"cause": error}}) from None
+            raise forms.ValidationError(
+                {part: gettext("This is not valid JSON: %(cause)s") % {"cause": error}}
+            ) from None
         if current and written.decode() == self._as_json(part, current):
             return current
         serde = serde_of(getattr(self._subscription, f"{part}_serde"), self._subscription.cluster)

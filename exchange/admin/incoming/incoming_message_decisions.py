@@ -51,7 +51,7 @@ DECISIONS = (
             "%(count)s message will be processed again.", "%(count)s messages will be processed again.", count
         ),
         _("Nothing will be processed again: that is only for processed and cancelled messages."),
-        _("The handler's effect happens once more, and an old state can overwrite a newer one."),
+        _("The handler runs again, so its effects are repeated, and an old state can overwrite a newer one."),
         restores=True,
     ),
     Decision(

@@ -34,14 +34,20 @@ class SubscriptionForm(forms.ModelForm):
         widgets = {"kafka_options": json_input(rows=3)}
         help_texts = {
             "enabled": _("A disabled subscription neither receives nor processes. Its inbox is kept."),
-            "group_id": _("Nothing else may use this group. A new one, made if this is empty, starts afresh."),
+            "group_id": _(
+                'No other consumer may use this group. Leave it empty to get a new group, which begins at "Start at".'
+            ),
             "idempotent": _("Cancel a message whose body equals the last one processed for its key."),
             "kafka_options": _('A JSON object, such as {"fetch.min.bytes": 1024}. It overrides the cluster\'s.'),
-            "max_attempts": _("A message that has failed so many times becomes a dead letter."),
+            "max_attempts": _("A message that has failed this many times becomes a dead letter."),
             "mode": _("A message that waits for a retry holds back whatever has to stay in order with it."),
-            "start": _("New messages count from saving. Once the group has read the topic, use Rewind."),
+            "start": _(
+                '"New" means sent after you save this form. Once the topic has been read, use Rewind to change the '
+                "position."
+            ),
             "max_backlog": _(
-                "Receiving waits while so many new messages are unprocessed. Those behind a stuck key do not count."
+                "Receiving waits while this many new messages are unprocessed. Messages that wait behind a "
+                "failed message of their key are not counted."
             ),
         }
 

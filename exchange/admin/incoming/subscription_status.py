@@ -55,7 +55,10 @@ class Import:
     @property
     def obstacle(self) -> str:
         if self.is_unserved and Heartbeat.alive(Heartbeat.WORKER):
-            return _("exchange_worker is running, but an import that you ask for here waits for: manage.py qcluster")
+            return _(
+                "exchange_worker is running, but an import that you ask for here needs a django-q2 worker. Start "
+                "one with: manage.py qcluster"
+            )
         if self.is_unserved:
             return _("No worker is running, so this import has to wait. Start one with: manage.py qcluster")
         if self.active and self.duration > _SLOW_AFTER:

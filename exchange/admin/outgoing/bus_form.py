@@ -57,8 +57,11 @@ class BusForm(forms.ModelForm):
         widgets = {"kafka_options": json_input(rows=3)}
         help_texts = {
             "enabled": _("A disabled bus sends nothing, but its changes are still registered."),
-            "max_attempts": _("How often an object that is set aside is tried before it waits for Retry."),
-            "threads": _("Batches of one order are sent by this many threads at once."),
+            "max_attempts": _(
+                "How many times an object that is set aside is tried. After that, it waits until you retry it or it "
+                "changes."
+            ),
+            "threads": _("This many threads send batches at once, from sources that have the same order."),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

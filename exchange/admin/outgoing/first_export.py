@@ -49,7 +49,7 @@ class FirstExport(ExchangeAdmin):
         if mismatch := copy_guard.mismatch():
             raise ExchangeError(mismatch)
         if not (wanted := bus_topics(bus)):
-            raise ExchangeError(_("Their names are known only once a message is sent."))
+            raise ExchangeError(_("The topics' names are known only once a message is sent."))
         existing = topics.topic_names(bus.cluster)
         for topic in wanted:
             if topic.name not in existing:

@@ -41,7 +41,8 @@ class LoggedChangeAdmin(WaitingColumns, PerSourceAdmin):
     list_display = ("short_key", "op", "source_model", "bus_link", "standing", "logged", "next_attempt")
     list_filter = (LogStateFilter, BusOfSourceFilter, SourceFilter)
     search_help_text = _(
-        "A message id, or an object's whole key. Of a very long log, only both ends are searched by key."
+        "A message id, or an object's whole key. In a very long log, only the oldest and newest changes are "
+        "searched by key."
     )
     fields = ("key", "op", "source_model", "bus_link", "id", "standing", "logged", "next_attempt")
     readonly_fields = (*fields, "difference")

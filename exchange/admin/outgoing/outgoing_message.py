@@ -49,7 +49,8 @@ class OutgoingMessageAdmin(LargeTableAdmin):
     @admin.action(description=_("Send selected objects again"), permissions=["run"])
     def resend(self, request: HttpRequest, queryset: QuerySet[OutgoingMessage]) -> HttpResponse | None:
         warning = gettext(
-            "A bus that sends changes does not repeat a change. It sends the row as it is now, with the op r."
+            "A bus that sends changes does not repeat a past change. It sends the row as it is now, with the op r, "
+            "as a backfill does."
         )
         has_log = queryset.filter(bus__in=list(Bus.objects.filter(sends=Bus.Sends.CHANGES))).exists()
         return self.act_on(request, queryset, resend, registered_again, warning=warning if has_log else "")
@@ -100,8 +101,8 @@ def _from_kafka(request: HttpRequest, row: OutgoingMessage) -> dict[str, Any]:
         return {"problem": gettext("Kafka no longer has it: it has expired, or compaction has kept only a newer one.")}
     if row.message_id and dict(message.headers).get("ce_id") != str(row.message_id).encode():
         mismatch = gettext(
-            "The message at this offset has another ce_id. Unless the handler sets its own, it is not this one: "
-            "the topic was made again, or the bus has moved to another cluster."
+            "The message at this offset has another ce_id. Unless the handler sets its own ids, it is a different "
+            "message: the topic was deleted and created again, or the bus has moved to another cluster."
         )
         return {"message": message, "sender": bus, "problem": mismatch}
     return {"message": message, "sender": bus}

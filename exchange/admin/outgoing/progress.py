@@ -28,7 +28,10 @@ class RunProgress:
             return _("Another run holds the bus. This one starts when it ends.")
         if not Heartbeat.alive(Heartbeat.QCLUSTER):
             if Heartbeat.alive(Heartbeat.WORKER):
-                return _("exchange_worker is running, but a run that you ask for here waits for: manage.py qcluster")
+                return _(
+                    "exchange_worker is running, but a run that you ask for here needs a django-q2 worker. Start "
+                    "one with: manage.py qcluster"
+                )
             return _("No worker is running, so this run has to wait. Start one with: manage.py qcluster")
         if timezone.now() - self.run.created_at > _SLOW_AFTER:
             return _(

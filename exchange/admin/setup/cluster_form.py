@@ -83,7 +83,10 @@ class ClusterForm(forms.ModelForm):
             stored = getattr(self.instance, name)
             self.fields[name].widget.attrs["placeholder"] = str(stored)
             self.fields[name].help_text = (
-                _("One is stored. Leave this empty to keep it, unless you change the address or the security.")
+                _(
+                    "A secret is stored. Leave this empty to keep it. If you change the address or the security, "
+                    "type it again."
+                )
                 if stored
                 else _("It is stored encrypted, and never shown again.")
             )

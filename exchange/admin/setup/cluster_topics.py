@@ -34,7 +34,10 @@ class TopicForm(forms.Form):
         required=False,
         min_value=1,
         max_value=1000,
-        help_text=_("Empty: the brokers' default. Adding some later moves keys, and so breaks their order."),
+        help_text=_(
+            "Empty: the brokers' default. Adding partitions later moves keys between them, which breaks the order "
+            "of a key's messages."
+        ),
     )
     replicas = forms.IntegerField(
         label=_("Replicas"), required=False, min_value=1, max_value=100, help_text=_("Empty: the brokers' default.")

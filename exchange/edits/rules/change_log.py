@@ -31,17 +31,25 @@ def _logged_rows(edit: StreamEdit) -> Iterator[Consequence]:
     """A backfill replaces no earlier message of a change log, so most of these warnings offer no remedy."""
     old, new = edit.old.fields, edit.new.fields
     if old is not None and new is not None:
-        text = _('%(model)s gains %(names)s. The changes in "%(topic)s", and those that wait, lack that.')
+        text = _(
+            '%(model)s gains %(names)s. The changes already in "%(topic)s", and those that wait, lack the new fields.'
+        )
         yield from edit.warning_about(text, (new[path] for path in new.keys() - old.keys()))
-        text = _('%(model)s loses %(names)s, also in the changes that wait. Those in "%(topic)s" keep that.')
+        text = _(
+            '%(model)s loses %(names)s, also in the changes that wait. The messages already in "%(topic)s" keep '
+            "those fields."
+        )
         yield from edit.warning_about(text, (old[path] for path in old.keys() - new.keys()), remedies=())
-        text = _('%(model)s renames %(names)s, also in the changes that wait. Those in "%(topic)s" keep the old names.')
+        text = _(
+            '%(model)s renames %(names)s, also in the changes that wait. The messages already in "%(topic)s" keep '
+            "the old names."
+        )
         renamed = edit.renamings(old, new)
         yield from edit.warning_about(text, renamed, remedies=())
     changed = edit.changed_paths(edit.old.masks, edit.new.masks)
     text = _(
-        '%(model)s masks %(names)s anew, also in the changes that wait. Those in "%(topic)s" keep the values '
-        "that they were sent with, until Kafka deletes them."
+        '%(model)s masks %(names)s anew, also in the changes that wait. The messages already in "%(topic)s" keep '
+        "the values that they were sent with, until Kafka deletes them."
     )
     yield from edit.warning_about(text, changed & edit.new.masks.keys(), remedies=())
     text = _(
@@ -51,7 +59,7 @@ def _logged_rows(edit: StreamEdit) -> Iterator[Consequence]:
     yield from edit.warning_about(text, changed - edit.new.masks.keys(), remedies=())
     if edit.old.form != edit.new.form:
         text = _(
-            "The handler or the value serde of %(model)s changes, also for the changes that wait. Those in "
-            '"%(topic)s" keep their old form.'
+            "The handler or the value serde of %(model)s changes, also for the changes that wait. The messages "
+            'already in "%(topic)s" keep their old form.'
         )
         yield edit.warning(text, affects_waiting=True)

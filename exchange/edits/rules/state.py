@@ -18,10 +18,14 @@ def _filter(edit: StreamEdit) -> Iterator[Consequence]:
     if edit.new.filter:
         text = _(
             'The filter of %(model)s changes. Until each object changes, "%(topic)s" lacks those that now match, '
-            "and keeps those that no longer do. A backfill sends the former and withdraws the latter."
+            "and keeps those that no longer do. A backfill sends the missing objects, and tombstones for the "
+            "others."
         )
     else:
-        text = _('%(model)s loses its filter. "%(topic)s" lacks the other objects until they change or are sent.')
+        text = _(
+            '%(model)s loses its filter. "%(topic)s" lacks the objects that the filter kept out, until they change '
+            "or a backfill sends them."
+        )
     yield edit.warning(text, Remedy.BACKFILL)
 
 
@@ -29,9 +33,13 @@ def _fields(edit: StreamEdit) -> Iterator[Consequence]:
     old, new = edit.old.fields, edit.new.fields
     if old is None or new is None:
         return
-    text = _('%(model)s loses %(names)s. The messages in "%(topic)s" keep that until they are sent again.')
+    text = _(
+        '%(model)s loses %(names)s. The messages already in "%(topic)s" keep those fields until they are sent again.'
+    )
     yield from edit.warning_about(text, (old[path] for path in old.keys() - new.keys()))
-    text = _('%(model)s gains %(names)s. The messages in "%(topic)s" lack that until they are sent again.')
+    text = _(
+        '%(model)s gains %(names)s. The messages already in "%(topic)s" lack those fields until they are sent again.'
+    )
     yield from edit.warning_about(text, (new[path] for path in new.keys() - old.keys()))
     text = _(
         '%(model)s renames %(names)s. The messages in "%(topic)s" keep the old names until they are sent again, '

@@ -36,7 +36,7 @@ def other_kind(edit: StreamEdit) -> Consequence:
     else:
         text = _(
             '%(model)s goes to "%(topic)s" as plain objects from now on, so its consumers have to read another '
-            "format. Changes that wait now still go in envelopes, and then their objects go as state."
+            "format. Changes that wait now still go in envelopes, followed by the latest state of their objects."
         )
     return edit.warning(text, Remedy.BACKFILL, affects_waiting=True)
 

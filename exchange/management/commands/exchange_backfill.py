@@ -13,7 +13,7 @@ from exchange.transfer.reading import parse_json
 
 
 class Command(ExportingCommand):
-    help = "Have the bus's following runs send every existing object, or a part of them, repeats included."
+    help = "Start a backfill: the bus's next runs send its existing objects, or a part of them, even if unchanged."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("bus", help="the bus's name")

@@ -10,7 +10,7 @@ from exchange.management.base import ExchangeCommand
 
 
 class Command(ExchangeCommand):
-    help = "Let a database that was restored under another environment's name exchange again."
+    help = "Let a database that belongs to another environment send and receive in this one."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(

@@ -35,16 +35,16 @@ class Command(ExchangeCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("bus", metavar="name", help="the name of a bus, or of a subscription of the models handler")
         parser.add_argument("--subscription", action="store_true", help="take the subscription, if a bus has its name")
-        parser.add_argument("--repair", action="store_true", help="mend the differences, and check them again")
+        parser.add_argument("--repair", action="store_true", help="repair the differences, and check them again")
         parser.add_argument(
             "--strays",
             choices=["keep", "delete"],
-            help="accept a bus's keys of no object and no other bus (keep), or have --repair remove them (delete)",
+            help="for keys that belong to no object and no other bus: accept them (keep), or let --repair delete them",
         )
         parser.add_argument(
             "--unnamed",
             choices=["keep", "delete"],
-            help="accept a replica's rows that no message names (keep), or have --repair remove them (delete)",
+            help="for a replica's rows that have no message: accept them (keep), or let --repair delete them",
         )
 
     def handle(self, *_: Any, **options: Any) -> None:
