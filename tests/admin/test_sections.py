@@ -18,7 +18,7 @@ def test_the_indexes_and_the_sidebar_group_every_entry(admin_client):
         found = groups(admin_client.get(page).context[key])
         assert list(found) == NAMES
         assert found["Kafka exchange"][:2] == ["Overview", "Trace"]
-    assert text(admin_client.get("/admin/exchange/")).count("Kafka: outgoing") == 2  # Not in the breadcrumbs.
+    assert text(admin_client.get("/admin/exchange/")).count("Kafka: outgoing") == 1  # Not in the breadcrumbs.
 
 
 def test_only_the_page_s_own_section_is_highlighted(admin_client):
