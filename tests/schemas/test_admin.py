@@ -38,7 +38,7 @@ def test_a_message_is_shown_found_and_corrected(registered, make_typed, make_cop
     assert f"{dead.topic} 7731" in shown
 
     form = admin_client.get(url(dead, "correct")).context["form"].initial
-    assert "no JSON" in text(admin_client.post(url(dead, "correct"), form | {"value": "{"}))
+    assert "not valid JSON" in text(admin_client.post(url(dead, "correct"), form | {"value": "{"}))
     corrected = {name: one.replace("7731", "7732") for name, one in form.items()}
     admin_client.post(
         url(dead, "correct"), corrected | {"value": corrected["value"].replace('"Name":"Tea', '"name":"Mate')}

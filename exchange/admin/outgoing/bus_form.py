@@ -58,8 +58,7 @@ class BusForm(forms.ModelForm):
         help_texts = {
             "enabled": _("A disabled bus sends nothing, but its changes are still registered."),
             "max_attempts": _(
-                "How many times an object that is set aside is tried. After that, it waits until you retry it or it "
-                "changes."
+                "How many times an object that is set aside is tried. After that, it waits until you retry it."
             ),
             "threads": _("This many threads send batches at once, from sources that have the same order."),
         }
