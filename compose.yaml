@@ -8,13 +8,13 @@ x-kafkabus: &kafkabus
     SECRET_KEY: ${SECRET_KEY:?write SECRET_KEY in .env}
     DATABASE_URL: postgres://kafkabus:${POSTGRES_PASSWORD:?write POSTGRES_PASSWORD in .env}@postgres/kafkabus
     ENVIRONMENT: ${ENVIRONMENT:-production}
-    # The site is published on loopback only. Turn this on when a proxy with TLS stands before it.
+    # The site is published on loopback only. Turn this on when a proxy with TLS is in front of it.
     REQUIRE_HTTPS: ${REQUIRE_HTTPS:-false}
   volumes:
     - ./apps:/apps:ro
   init: true
   restart: unless-stopped
-  # A worker takes up to a minute to settle what it has under way.
+  # A worker takes up to a minute to finish the batches that it has begun.
   stop_grace_period: 90s
   depends_on:
     migrate:
@@ -53,7 +53,7 @@ services:
       - postgres:/var/lib/postgresql/data
     restart: unless-stopped
     healthcheck:
-      # Over TCP: the server that the image runs while it makes the database listens only on a socket.
+      # Ask over TCP. While the image creates the database, it runs a temporary server that listens only on a Unix socket.
       test: pg_isready --host=127.0.0.1 --username=kafkabus
       interval: 2s
       retries: 30

@@ -53,7 +53,7 @@ def _run(measures: list[str], options: Options, *, publish: bool) -> int:
             start = time.monotonic()
             try:
                 fresh.record(name, MEASURES[name](bench), bench)
-            except Exception:  # The other measures are still worth their minutes.
+            except Exception:  # Go on, so that one failure does not cost the other measures' figures.
                 traceback.print_exc()
                 failed.append(name)
                 continue

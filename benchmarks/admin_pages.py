@@ -22,14 +22,14 @@ from django.db import connection
 from scripts.servers import Postgres, exit_on_signals
 
 TARGET_MS = 1000
-# Fewer would not fill the last page of each list.
+# With fewer entries, the deepest page that is measured would not be full.
 FEWEST_ENTRIES = 100_000
 SERVER = {
     "fsync": "off",
     "max_wal_size": "2GB",
     "autovacuum": "off",
     "shared_buffers": "512MB",
-    # Or part of a query's work would be in processes that are not measured.
+    # Parallel workers would do part of a query's work in processes whose time is not measured.
     "max_parallel_workers_per_gather": 0,
 }
 SERIES = "FROM generate_series(1, %(rows)s) AS n"
@@ -40,7 +40,7 @@ SOURCE = "CASE WHEN n <= 20 THEN 3 ELSE 1 + mod(n, 2) END"
 # One row in 400 has failed, so that a filter by failure fills a page at both sizes.
 ASIDE = "(mod(n, 400) = 0)::int, CASE WHEN mod(n, 400) = 0 THEN '9000-01-01Z'::timestamptz END"
 TIME = "now() - interval '24 hours' * (1 - n::float / %(rows)s) - interval '1 minute'"
-# Messages, numbered from 1, in rows that repeat the layout. `n` is a row's first.
+# Messages are numbered from 1, and packed into rows by repeating --layout. `n` is the number of a row's first message.
 JOURNAL = """(bus_id, run_id, model, status, text, topic, message_id, created_at, size, key, partition, "offset", keys,
         partitions, offsets)
     SELECT {flow}, 1 + (n - 1) / 500, CASE WHEN n <= 20 THEN 'sample.Tag' ELSE 'sample.Product' END,
@@ -55,10 +55,10 @@ JOURNAL = """(bus_id, run_id, model, status, text, topic, message_id, created_at
          LATERAL (SELECT array_agg(CASE WHEN m = n + 7 THEN 'busy' ELSE {key} END) AS keys,
                          array_agg(abs(hashint8(m) %% 3)) AS partitions, array_agg(m / 3) AS offsets
                   FROM generate_series(n, n + size - 1) AS m) AS messages"""
-# Scattered, as the keys of changed rows are. Consecutive ones would compress better.
+# The keys are scattered, as those of changed rows are. Consecutive keys would compress better.
 KEYS = {"integer": "mod(m * 2654435761, %(rows)s)::text", "uuid": "md5(m::text)::uuid::text"}
 TABLES = {
-    # Half of what waits comes from single saves, and half from statements of a thousand rows.
+    # Half of the queued keys come from single saves, and half from statements of a thousand rows.
     "exchange_queue": f"""(id, source_id, keys, size, created_at)
         SELECT lpad(to_hex(n::bigint * 65536), 32, '0')::uuid, {SOURCE},
             (SELECT to_json(array_agg(m::text)) FROM generate_series(n, n + size - 1) AS m), size, {TIME}
@@ -82,7 +82,7 @@ TABLES = {
         {SERIES}""",
 }
 LISTS = ("registration", "event", "outgoingmessage", "messagehash", "incomingmessage")
-#: Of the second message in a row, under the default layout.
+#: The id of the second message in a row of the journal, under the default layout.
 MESSAGE_ID = uuid.UUID(int=101 * 4096 + 1)
 PAGES = [
     *("overview/", "overview/?period=day", "trace/?q=12345", f"trace/?q={MESSAGE_ID}", "trace/?q=busy"),
@@ -117,7 +117,7 @@ def configure() -> None:
 
 
 def fill(entries: int, sizes: list[int], keys: str) -> float:
-    """Returns the journal's bytes a message, with its indexes."""
+    """Fills the tables. Returns the journal's size in bytes a message, indexes included."""
     from exchange.monitoring.flows import flow_reports
     from exchange.monitoring.rollups import roll_up
 
@@ -139,7 +139,7 @@ def fill(entries: int, sizes: list[int], keys: str) -> float:
 
 
 def processor_time() -> float:
-    """Of this process and its database's. Unlike the clock, it leaves out what else the machine is doing."""
+    """Processor seconds of this process and its PostgreSQL back end. Other load on the machine does not count."""
     server = Path(f"/proc/{connection.connection.info.backend_pid}/schedstat")
     return time.process_time() + int(server.read_text().split()[0]) / 1e9
 

@@ -49,7 +49,7 @@ Trials = dict[str, list[Figures]]
 @dataclass(frozen=True)
 class Options:
     rows: int
-    #: The rows of the contenders that take a transaction for each.
+    #: How many rows are given to the slow contenders, which take a transaction for each row.
     sample: int
     repeats: int
     batch_size: int
@@ -66,8 +66,8 @@ class Database:
     url: str
     connection: psycopg.Connection
 
-    def settle(self) -> None:
-        """Do now what PostgreSQL would soon do by itself, in the middle of a trial."""
+    def vacuum_and_checkpoint(self) -> None:
+        """Do this before a trial, so that PostgreSQL does not start it in the middle of one."""
         self.connection.execute("VACUUM ANALYZE")
         self.connection.execute("CHECKPOINT")
 
@@ -91,7 +91,7 @@ class Bench:
         return {"batch_size": self.options.batch_size, "threads": self.options.threads}
 
     def take_turns(self, contenders: Mapping[str, Callable[[], Figures]]) -> Trials:
-        """Round by round, so that a slow minute of the machine does not fall on one contender."""
+        """Run the contenders in turn, round by round, so that a slow minute of the machine does not hit only one."""
         trials: Trials = {name: [] for name in contenders if name not in self.options.without}
         for _, name in itertools.product(range(self.options.repeats), trials):
             figures = contenders[name]()
@@ -103,16 +103,16 @@ class Bench:
         return new_topic(self._kafka.bootstrap_servers)
 
     def empty_database(self) -> AbstractContextManager[Database]:
-        """Migrated, with no bus and so no trigger."""
+        """A migrated database with no bus, and so with no trigger."""
         return self._copy(self._migrated)
 
     def database_with_backlog(self, rows: int) -> AbstractContextManager[Database]:
-        """With a new bus, for which so many inserted rows wait."""
+        """A database with a new bus, whose queue holds `rows` inserted rows."""
         if rows not in self._backlogs:
             with self._copy(self._migrated, keep=True) as database:
                 self.call(database, "ours.add_bus")
                 items.insert(database.connection, 1, rows)
-                database.settle()
+                database.vacuum_and_checkpoint()
             self._backlogs[rows] = database.name
         return self._copy(self._backlogs[rows])
 
@@ -150,7 +150,7 @@ class Bench:
     @contextmanager
     def _copy(self, template: str, *, keep: bool = False) -> Iterator[Database]:
         name = f"trial{next(self._numbers)}"
-        # Copying files writes no WAL, and ends with a checkpoint. Before version 15 there is no other way.
+        # Copying files writes no WAL, and ends with a checkpoint. Before version 15, PostgreSQL always copies files.
         strategy = "STRATEGY FILE_COPY" if self.connection.info.server_version >= 150000 else ""
         self.connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} {strategy}")
         url = f"{self._postgres.url.rpartition('/')[0]}/{name}"
@@ -180,7 +180,7 @@ class Bench:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all of the process's threads, in user and kernel mode."""
+    """The processor time of all of the process's threads, in user and kernel mode."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 

@@ -1,4 +1,4 @@
-"""Horizontal bars as SVG. The background is its own, so that it reads on light and dark pages."""
+"""Draws horizontal bars as SVG. The picture has a white background, so that it is legible on dark pages too."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -24,7 +24,7 @@ _ALWAYS = {"snapshot.mode": "no_data", "decimal.handling.mode": "string", "exten
 
 
 class WarmConnect(Connect):
-    """One JVM for the whole invocation, so that it stays warm. Between its turns it is frozen, and costs nothing."""
+    """One JVM for the whole benchmark, so that it stays warm. It is suspended while other contenders run."""
 
     def __init__(self, bootstrap_servers: str) -> None:
         settings = {"key.converter.schemas.enable": "false", "value.converter.schemas.enable": "false"}
@@ -54,6 +54,6 @@ class ItemConnector(Debezium):
         self.topic = topic
 
     def wait_for(self, messages: int) -> None:
-        """Asks seldom, to leave the processors to the connector. The broker's clock does the timing."""
+        """Polls seldom, to leave the processors to the connector. The timing comes from the broker's timestamps."""
         what = f"Debezium to send {messages} messages"
         self.wait_until(lambda: self.topic.size() >= messages, what, timeout=600, every=0.5)

@@ -1,2 +1,5 @@
+"""The benchmark's own error."""
+
+
 class BenchmarkError(Exception):
     """A contender failed, or its result is wrong. No figure is kept."""

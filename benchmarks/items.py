@@ -1,4 +1,4 @@
-"""The rows. Each follows from its id, so that any copy can be checked without the original."""
+"""The benchmark's rows. Each is computed from its id, so that any copy can be checked without the original."""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def check_values(connection: psycopg.Connection, values: Mapping[int, Mapping[st
 
 
 def check_table(connection: psycopg.Connection, rows: int) -> None:
-    """Raise BenchmarkError unless the table has so many rows, each right in every column."""
+    """Raise BenchmarkError unless the table has `rows` rows, each right in every column."""
     generated = f"SELECT {_COLUMNS} FROM (SELECT id FROM item) AS ids"
     query = f"SELECT (SELECT count(*) FROM item), count(*) FROM (TABLE item EXCEPT {generated}) AS wrong"
     [(count, wrong)] = connection.execute(query)
@@ -60,5 +60,5 @@ def check_table(connection: psycopg.Connection, rows: int) -> None:
 
 
 def log_whole_rows(connection: psycopg.Connection) -> None:
-    """Without it, Debezium has no row from before an update."""
+    """Make the WAL hold whole old rows. Without them, Debezium cannot send the row from before an update."""
     connection.execute("ALTER TABLE item REPLICA IDENTITY FULL")

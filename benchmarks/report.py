@@ -1,4 +1,4 @@
-"""From results to the tables of docs/performance.md."""
+"""Turns the results into the tables and the chart of docs/performance.md."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ class Table:
     measure: str
     title: str
     contenders: dict[str, str]
-    #: The heading and decimal places of each figure. The first also shows its lowest and highest repeat.
+    #: The heading and decimal places of each figure. For the first figure, the range of its repeats is shown too.
     columns: dict[str, tuple[str, int]]
 
 
@@ -116,7 +116,7 @@ def publish(results: Results) -> None:
 
 
 def tables(results: Results, *, with_targets: bool = True) -> str:
-    """The targets are for whoever runs the benchmark. The manual gives only what was measured."""
+    """The results as Markdown. Targets are shown to whoever runs the benchmark, and left out of the manual."""
     summary = []
     for target in TARGETS:
         with suppress(KeyError):

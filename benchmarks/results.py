@@ -19,7 +19,7 @@ PUBLISHED = Path(__file__).with_name("results.json")
 
 
 class Results:
-    """A look-up of something that was not measured raises KeyError."""
+    """The results by measure. Looking up something that was not measured raises KeyError."""
 
     def __init__(self, measures: dict[str, Any]) -> None:
         self.measures = measures

@@ -1,4 +1,4 @@
-"""What kafkabus has to reach."""
+"""The speed and memory targets that a run's figures are compared with."""
 
 import operator
 from collections.abc import Callable
@@ -17,17 +17,17 @@ class Target:
     limit: float
     figure: Callable[[Results], float]
     unit: str = "×"
-    #: Whether the trials were what the target is about.
+    #: Whether the trials were valid. A latency is not, for example, if the writers fell behind their rate.
     counts: Callable[[Results], bool] = lambda _: True
 
     def row(self, results: Results) -> list[str]:
-        """Raises KeyError if it was not measured."""
+        """The target's row in the summary table. Raises KeyError if its figure was not measured."""
         is_met = self.counts(results) and _BOUNDS[self.bound](self.figure(results), self.limit)
         target = f"{self.bound} {self.limit:g}{self.unit}"
         return [self.title, target, self.measured(results), "met" if is_met else "**missed**"]
 
     def measured(self, results: Results) -> str:
-        """Raises KeyError if it was not."""
+        """The figure as text. Raises KeyError if it was not measured."""
         value = self.figure(results)
         return f"{value:,.{2 if value < 10 else 1}f}{self.unit}" if self.counts(results) else "**void**"
 

@@ -47,7 +47,7 @@ class Topic:
         step = max(rows // _SAMPLE, 1)
         for message in self.messages():
             if not (key := item_id(message)):
-                continue  # The row that shows a contender to be ready.
+                continue  # Row 0 is written only to see that a contender is ready.
             ids.add(key)
             append_times.append(message.timestamp()[1])
             if key % step == 0:
@@ -58,7 +58,7 @@ class Topic:
         append_times.sort()
         return {
             "append_seconds": max(append_times[-1] - append_times[0], 1) / 1000,
-            # Far above the whole rate, it shows that the clock has counted a slow start.
+            # If this is far above the overall rate, the overall rate includes a slow start.
             "second_half_rate": rows / 2 / max(append_times[-1] - append_times[rows // 2], 1) * 1000,
             "value_bytes": sum(map(len, sample.values())) / len(sample),
         }

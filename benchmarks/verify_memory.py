@@ -28,7 +28,7 @@ MIB = 2**20
 
 
 def fill(topic: str, keys: int, every: int, *, replica: bool) -> None:
-    """Of each `every` keys one is missing, one stale and one orphaned."""
+    """Fill the table and the topic. Of every `every` keys, one is missing, one is stale and one is orphaned."""
     from exchange.models import Bus, Cluster, Handler, Subscription
     from exchange.outgoing.headers import ce_source
 
@@ -51,7 +51,7 @@ def fill(topic: str, keys: int, every: int, *, replica: bool) -> None:
     if replica:
         parameters = {"topics": {topic: {"model": "sample.Product"}}}
         handler = Handler.objects.create(name=topic, implementation="models", parameters=parameters)
-        # Starting at the end, it counts as having received everything.
+        # A subscription that starts at the topic's end counts as having received everything.
         options = {"cluster": bus.cluster, "handler": handler, "start": Subscription.Start.LATEST, "timeout": 300}
         Subscription.objects.create(name=topic, topic=topic, **options)
         bus.delete()
@@ -66,7 +66,7 @@ def fill(topic: str, keys: int, every: int, *, replica: bool) -> None:
 
 
 def measure(name: str, options: list[str]) -> str:
-    """The child's own high-water mark: the one in its resource usage starts from this process's."""
+    """Run exchange_verify. Its peak memory is read from /proc, since getrusage() would start from this process's."""
     from tests.support.database import database_url
 
     command = [sys.executable, MANAGE, "exchange_verify", name, *options]

@@ -1,3 +1,5 @@
+"""Waiting for a condition, with a time-out."""
+
 import time
 from collections.abc import Callable
 

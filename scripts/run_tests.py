@@ -23,7 +23,7 @@ SERVERS: list[tuple[str, Callable[[], Server], str]] = [
 WORKERS = min(2 * (os.cpu_count() or 1), 8)
 WHOLE_SUITE = [f"--numprocesses={WORKERS}", "--dist=loadfile", "--no-loadscope-reorder", "--durations=15"]
 
-# What leans most on Django's internals: the SQL compiler, connections, transactions and the schema editor.
+# The tests that depend most on Django's internals: the SQL compiler, connections, transactions and the schema editor.
 DJANGO_INTERNALS = [
     "tests/capture",
     "tests/change_log/test_values.py",
@@ -36,7 +36,7 @@ DJANGO_INTERNALS = [
 
 
 def start_servers(stack: ExitStack) -> list[str]:
-    """Start each server that the environment does not name yet, and name it. Returns what is left out."""
+    """Start each server that has no variable in the environment, and set that variable. Returns what is left out."""
     left_out = []
     for variable, make_server, loss in SERVERS:
         if os.environ.get(variable):

@@ -23,7 +23,7 @@ def run(example):
     exec(example, {"__name__": __name__})
 
 
-# Unpacked, so that an example without a test here is an error.
+# The examples are unpacked into names, so that a new example without a test here is an error.
 PRODUCT_MESSAGE, FROM_CODE = examples("buses.md")
 SEARCH_SOURCE, SEARCH_DOCUMENT = examples("documents.md")
 PRICE_LIST, STOCK_COUNTS, HEX = examples("handlers.md")

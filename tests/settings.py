@@ -2,7 +2,7 @@
 
 import os
 
-# In the environment, so that child processes with other settings get it too.
+# This is set in the environment, so that child processes with other settings modules get it too.
 os.environ["REQUIRE_HTTPS"] = "false"
 
 from kafkabus.settings import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""Holds the README and docs/ to the code."""
+"""Checks the README and docs/ against the code."""
 
 import ast
 import dataclasses

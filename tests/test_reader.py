@@ -1,3 +1,5 @@
+"""TopicReader, which reads a topic to its end."""
+
 import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient

@@ -1,3 +1,5 @@
+"""The helpers in `exchange.testing`."""
+
 import re
 import subprocess
 import sys
@@ -19,7 +21,7 @@ from tests.support.processes import CHECKOUT
 
 @pytest.fixture
 def cluster(db):
-    """Nothing listens there."""
+    """A cluster at an address where nothing listens."""
     return Cluster.objects.create(name="nowhere", bootstrap_servers="127.0.0.1:1")
 
 

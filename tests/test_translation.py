@@ -79,12 +79,12 @@ def test_every_text_is_translated(sources, po, tmp_path, monkeypatch, settings):
 
     call_command("makemessages", locale=["ru"], verbosity=0)
 
-    # It fails for a text that is missing, empty or fuzzy.
+    # msgcmp fails for a text that is missing, empty or fuzzy.
     run("msgcmp", "--no-fuzzy-matching", po, tmp_path / PO)
 
 
 def test_no_text_hides_in_an_f_string():
-    """gettext does not look there."""
+    """xgettext does not look inside f-strings, so such a text would never be translated."""
     hidden = [
         f"{path}:{call.lineno}"
         for folder in ("exchange", "kafkabus")

@@ -41,7 +41,7 @@ def _ours(bench: Bench, *, updates: bool) -> Figures:
     with bench.empty_database() as database, bench.topic() as topic:
         bench.call(database, "ours.add_bus", sends="changes")
         rows, changes = _write(database.connection, bench.options.rows, updates=updates)
-        database.settle()
+        database.vacuum_and_checkpoint()
         spent = bench.call(database, "ours.export_backlog", topic=topic.name, profile_as="change_log")
         if topic.size() != changes:
             raise BenchmarkError(f"The topic should have {changes} changes. It has {topic.size()}.")
@@ -54,10 +54,10 @@ def _debezium(bench: Bench, *, updates: bool) -> Figures:
         with bench.connect.connector(database.connection, topic, FOR_THROUGHPUT | bench.options.debezium) as connector:
             with connector.stopped():
                 rows, changes = _write(database.connection, bench.options.rows, updates=updates)
-                database.settle()
+                database.vacuum_and_checkpoint()
             connector.wait_for(1 + changes)
         found = topic.check(database.connection, rows)
-    # Its start-up cannot be told from its first batch, so neither is counted.
+    # Debezium's start-up cannot be timed apart from its first batch, so neither is counted.
     return _rates(changes, found["append_seconds"], found)
 
 

@@ -19,7 +19,7 @@ def throughput(bench: Bench) -> Trials:
         "kafkabus": partial(ours, embeds=True, profile_as="documents"),
         "prefetching": partial(ours, embeds=False, handler="prefetching", batch_size=1000),
     }
-    contenders["kafkabus"]()  # It warms the broker.
+    contenders["kafkabus"]()  # This untimed run warms the broker up.
     return bench.take_turns(contenders)
 
 
@@ -27,7 +27,7 @@ def _trial(bench: Bench, function: str, *, embeds: bool, **arguments: Any) -> Fi
     count = bench.options.rows // _DIVISOR
     with bench.empty_database() as database, bench.topic() as topic:
         bench.call(database, "catalog.fill", products=count, embeds=embeds)
-        database.settle()
+        database.vacuum_and_checkpoint()
         spent = bench.call(database, function, topic=topic.name, **arguments)
         return {"rate": count / spent["seconds"], "rows": count, **spent, **_check(bench, database, topic, count)}
 

@@ -9,7 +9,7 @@ from benchmarks.debezium import FOR_THROUGHPUT
 from benchmarks.errors import BenchmarkError
 
 BACKLOG_FACTOR = 10
-# Its time a row is still falling after 400,000 rows, as the JVM compiles.
+# Debezium is still getting faster after 400,000 rows, as the JVM compiles its code.
 DEBEZIUM_WARM_UPS = 3
 _EVENTS_DIVISOR = 10
 _SMALL_ROWS, _LARGE_ROWS, _LARGE_BYTES = 8000, 2000, 900_000
@@ -17,15 +17,15 @@ _SMALL_ROWS, _LARGE_ROWS, _LARGE_BYTES = 8000, 2000, 900_000
 
 def throughput(bench: Bench) -> Trials:
     rows = bench.options.rows
-    ours = partial(_python, bench, rows, "ours.export_backlog")
+    ours = partial(_python_trial, bench, rows, "ours.export_backlog")
     contenders = {
-        "floor": partial(_python, bench, rows, "floor.export_table"),
+        "floor": partial(_python_trial, bench, rows, "floor.export_table"),
         "debezium": partial(_debezium, bench),
         "hashes_off": partial(ours, profile_as="hashes_off"),
         "hashes_on": partial(ours, hashes=True, profile_as="hashes_on"),
         "as_task": partial(ours, own_process=False),
         "instances": partial(ours, **bench.tuning, handler="instances", profile_as="instances"),
-        "jaiminho": partial(_python, bench, bench.options.sample, "outbox.relay", app="jaiminho"),
+        "jaiminho": partial(_python_trial, bench, bench.options.sample, "outbox.relay", app="jaiminho"),
     }
     warm_broker(bench)
     if "debezium" not in bench.options.without:
@@ -35,15 +35,15 @@ def throughput(bench: Bench) -> Trials:
 
 
 def backlog(bench: Bench) -> Trials:
-    """With hashes on: their index is one more thing that grows."""
+    """Compares a small backlog with a large one. Hashes are on, because their index grows with the backlog too."""
     sizes = {"small": bench.options.rows, "large": bench.options.rows * BACKLOG_FACTOR}
-    ours = partial(_python, bench, function="ours.export_backlog", hashes=True, **bench.tuning)
+    ours = partial(_python_trial, bench, function="ours.export_backlog", hashes=True, **bench.tuning)
     warm_broker(bench)
     return bench.take_turns({name: partial(ours, rows, profile_as=name) for name, rows in sizes.items()})
 
 
 def events(bench: Bench) -> Trials:
-    """The same events under one key, which has to keep its order, and each under a key of its own."""
+    """Compares events that all share one key, and so must stay in order, with events that each have their own key."""
     count = bench.options.rows // _EVENTS_DIVISOR
 
     def trial(keys: int) -> Figures:
@@ -58,7 +58,7 @@ def events(bench: Bench) -> Trials:
 
 
 def large_rows(bench: Bench) -> Trials:
-    """Small rows first, so that a batch whose size were guessed from them would not fit in memory."""
+    """Measures peak memory. Small rows come first, so a batch size guessed from them would not fit the large rows."""
 
     def export() -> Figures:
         with bench.empty_database() as database, bench.topic() as topic:
@@ -76,11 +76,11 @@ def large_rows(bench: Bench) -> Trials:
 
 
 def warm_broker(bench: Bench) -> None:
-    """With an idempotent producer: the first of those waits for the broker to fetch a block of producer ids."""
-    _python(bench, bench.options.rows, "ours.export_backlog", **bench.tuning)
+    """Run one untimed export. The first idempotent producer has to wait while the broker fetches producer ids."""
+    _python_trial(bench, bench.options.rows, "ours.export_backlog", **bench.tuning)
 
 
-def _python(bench: Bench, rows: int, function: str, **arguments: Any) -> Figures:
+def _python_trial(bench: Bench, rows: int, function: str, **arguments: Any) -> Figures:
     with bench.database_with_backlog(rows) as database, bench.topic() as topic:
         spent = bench.call(database, function, topic=topic.name, **arguments)
         [(journal,)] = database.connection.execute("SELECT pg_total_relation_size('exchange_outgoingmessage')")
@@ -94,12 +94,12 @@ def _debezium(bench: Bench) -> Figures:
         with bench.connect.connector(database.connection, topic, tuning) as connector:
             with connector.stopped():
                 items.insert(database.connection, 1, rows)
-                database.settle()
+                database.vacuum_and_checkpoint()
                 cpu = cpu_seconds(bench.connect.pid)
             connector.wait_for(1 + rows)
             cpu = cpu_seconds(bench.connect.pid) - cpu
         found = topic.check(database.connection, rows)
-    # Its start-up cannot be told from its first batch, so neither is counted.
+    # Debezium's start-up cannot be timed apart from its first batch, so neither is counted.
     return _rates(rows, {"seconds": found["append_seconds"], "journal_bytes": 0, "cpu_seconds": cpu} | found)
 
 

@@ -9,7 +9,7 @@ from benchmarks.bench import ROOT, Bench, Trials
 
 
 def slowest(bench: Bench) -> Trials:
-    """Of the traces, and of the other pages. Each page's figure is the median of its repeats."""
+    """Times the slowest trace page, and the slowest other page. A page's figure is the median of its repeats."""
     entries = max(bench.options.rows * 50, FEWEST_ENTRIES)
     command = [sys.executable, "-m", "benchmarks.admin_pages", str(entries), f"--repeats={bench.options.repeats}"]
     figures = json.loads(subprocess.run([*command, "--json"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)

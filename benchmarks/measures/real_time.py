@@ -1,4 +1,4 @@
-"""How soon a consumer sees a commit, and what waiting for one costs."""
+"""How soon a consumer sees a commit, and how much processor time an idle worker uses."""
 
 import multiprocessing
 import statistics
@@ -20,7 +20,7 @@ RATE = 1000
 _WRITERS = 4
 _WARM_UP_SECONDS = 3
 _LONGEST_SILENCE = 60
-# Until the JVM has compiled its code, its p99 is several times too high.
+# Until the JVM has compiled Debezium's code, its p99 is several times too high.
 _DEBEZIUM_WARM_UPS = 4
 
 
@@ -33,7 +33,7 @@ def latency(bench: Bench, sends: str = "state") -> Trials:
 
 def idle(bench: Bench) -> Trials:
     with bench.empty_database() as database, bench.topic() as topic, bench.worker(database, topic) as pid:
-        time.sleep(_WARM_UP_SECONDS)  # The worker looks more often just after a change.
+        time.sleep(_WARM_UP_SECONDS)  # The worker polls more often just after a change.
         return bench.take_turns({"kafkabus": partial(_idle, database, pid, bench.options.seconds)})
 
 
@@ -64,7 +64,7 @@ def _debezium(bench: Bench, sends: str) -> Figures:
 def _follow(database: Database, topic: Topic, seconds: int) -> Figures:
     rows = (_WARM_UP_SECONDS + seconds) * RATE
     arrived: dict[int, float] = {}
-    # The writers get a process of their own, so that they never keep the reader from the interpreter.
+    # The writers get a process of their own, so that they never hold the GIL while the reader needs it.
     with topic.reader() as consumer, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         writing = pool.submit(_write, database.url, rows)
         while len(arrived) < rows:
@@ -74,9 +74,9 @@ def _follow(database: Database, topic: Topic, seconds: int) -> Figures:
                 raise BenchmarkError(f"Only {len(arrived)} of {rows} changes arrived.")
             if key := item_id(message):
                 arrived.setdefault(key, time.monotonic())
-        committed = {key: moment for key, moment in writing.result().items() if key > _WARM_UP_SECONDS * RATE}
+        committed = {key: at for key, at in writing.result().items() if key > _WARM_UP_SECONDS * RATE}
     topic.check(database.connection, rows)
-    percentiles = statistics.quantiles([(arrived[key] - moment) * 1000 for key, moment in committed.items()], n=100)
+    percentiles = statistics.quantiles([(arrived[key] - at) * 1000 for key, at in committed.items()], n=100)
     rate = len(committed) / (max(committed.values()) - min(committed.values()))
     return {"p50_ms": percentiles[49], "p99_ms": percentiles[98], "write_rate": rate}
 
@@ -93,7 +93,7 @@ def _write(url: str, rows: int) -> dict[int, float]:
 
     with ExitStack() as stack, ThreadPoolExecutor(_WRITERS) as threads:
         connections = [stack.enter_context(psycopg.connect(url, autocommit=True)) for _ in range(_WRITERS)]
-        # Made beforehand, or the writers would take most of the machine from the contender.
+        # The rows are generated beforehand, or the writers would take most of the processors from the contender.
         generated = items.generate(connections[0], rows)
         start = time.monotonic()
         list(threads.map(write, range(1, _WRITERS + 1), connections))

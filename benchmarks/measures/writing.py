@@ -12,6 +12,6 @@ def cost(bench: Bench, sends: str = "state") -> Trials:
         for table in ("item", "twin"):
             items.insert(database.connection, 1, rows, table)
         bench.call(database, "ours.add_bus", sends=sends)
-        database.settle()
+        database.vacuum_and_checkpoint()
         sizes = {"saves": min(_SAVES, rows), "updated_rows": rows}
         return bench.call(database, "writer.compare", repeats=bench.options.repeats, **sizes)

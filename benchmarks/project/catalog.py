@@ -54,7 +54,7 @@ SELECT convert_to(id::text, 'UTF8'), convert_to(row_to_json(document)::text, 'UT
 
 
 def fill(products: int, embeds: bool) -> None:
-    """With a bus, for which every product waits. A handler that prefetches for itself needs no embedded rows."""
+    """Create a bus and queue the products for it. Without `embeds`, the source names no related rows."""
     ours.add_bus(source=SOURCE if embeds else {"model": Product._meta.label})
     connection.cursor().execute(_FILL.format(products))
 

@@ -1,3 +1,5 @@
+"""The Python handlers whose speed is measured."""
+
 from typing import Any
 
 from benchmarks.project import catalog

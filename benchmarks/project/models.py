@@ -1,3 +1,5 @@
+"""The benchmark's models: a flat table, and a catalogue for documents."""
+
 from typing import Any
 
 from django.db import models
@@ -37,7 +39,7 @@ class Item(Columns):
 
 
 class Twin(Columns):
-    """The same table, which never has a trigger."""
+    """A table like Item's that never has a trigger, for comparison."""
 
     class Meta:
         db_table = "twin"

@@ -14,7 +14,7 @@ from exchange.outgoing.exporter import export
 
 
 def add_bus(topic: str = "unused", source: dict[str, Any] | None = None, sends: str = "state") -> None:
-    """A bus on which nothing is set but what must be."""
+    """Create a bus that keeps the default of every optional setting."""
     bus = Bus.objects.create(name="benchmark", cluster=_cluster(), topic=topic, sends=sends)
     bus.sources.create(**source or {"model": Item._meta.label})
 
@@ -28,7 +28,10 @@ def export_backlog(
     own_process: bool = True,
     registry_url: str = "",
 ) -> dict[str, float]:
-    """Settings that are not given keep a new bus's values. A `qcluster` is the host's process, not our own."""
+    """Export the queue. Settings that are not given keep a new bus's values.
+
+    Without `own_process` the garbage collector is not tuned, as in a `qcluster`, which belongs to the host.
+    """
     bus = Bus.objects.get()
     bus.topic, bus.idempotent, bus.threads = topic, hashes, threads or bus.threads
     if handler:
@@ -36,7 +39,7 @@ def export_backlog(
     if registry_url:
         Cluster.objects.update(registry_url=registry_url)
         bus.key_serde = bus.value_serde = "avro"
-        for library in ("confluent_kafka.schema_registry", "fastavro"):  # As Django's start-up, it is not timed.
+        for library in ("confluent_kafka.schema_registry", "fastavro"):  # Imports are start-up, and not timed.
             import_module(library)
     bus.save()
     if batch_size:

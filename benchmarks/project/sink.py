@@ -14,7 +14,7 @@ from benchmarks.project.models import Item
 
 
 def import_topic(topic: str, rows: int) -> dict[str, float]:
-    """Apply the topic's first messages. The clock starts with the first, so joining the group is free."""
+    """Apply the topic's first `rows` messages. Timing starts at the first, so joining the group is not counted."""
     starts: list[float] = []
     done = threading.Event()
     figures = {}

@@ -37,7 +37,7 @@ def _profiling(target: Path) -> Iterator[None]:
         profiles.append(profile := cProfile.Profile())
         profile.enable()
 
-    if sys.version_info < (3, 12):  # Later, one profile sees every thread.
+    if sys.version_info < (3, 12):  # From 3.12 on, one profile sees every thread.
         threading.setprofile(profile_this_thread)
     profile_this_thread()
     yield

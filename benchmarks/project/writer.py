@@ -1,4 +1,4 @@
-"""What a trigger costs whoever writes. The captured table and its twin take turns, so noise hits both alike."""
+"""What a trigger costs a writer. The captured table and its twin take turns, so noise hits both alike."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from exchange.models import LoggedChange, QueueRow, Registration
 
 
 def compare(saves: int, updated_rows: int, repeats: int) -> dict[str, list[dict[str, float]]]:
-    # The first round warms the caches, and gives the tables the free space that the later ones find.
+    # The first round is dropped. It warms the caches, and leaves free space in the tables, as every later round does.
     rounds = [_round(saves, updated_rows) for _ in range(repeats + 1)][1:]
     return {name: [figures[name] for figures in rounds] for name in rounds[0]}
 

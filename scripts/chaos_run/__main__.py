@@ -1,3 +1,5 @@
+"""Exports under faults, checks the topics, and prints the figures."""
+
 import argparse
 import random
 import sys
@@ -13,7 +15,7 @@ from scripts.chaos_run.site import ChaosError, Site
 from scripts.chaos_run.writers import Writers
 from scripts.servers import Kafka, Postgres, ServerError, exit_on_signals
 
-# The writers' pace spreads the changes over the faults.
+# The writers are paced as if each fault took this long, which spreads the changes over all faults.
 _SECONDS_PER_FAULT = 2
 _FEWEST_FAULTS = 5
 
@@ -29,11 +31,11 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def wreak(site: Site, changes: int, count: int, seed: int) -> dict[str, int]:
-    """Returns what was done, once the export has settled."""
-    dice = random.Random(seed)
-    plan = faults.plan(count, dice)
-    with closing(faults.Saboteur(site, dice)) as saboteur:
+def run_faults(site: Site, changes: int, count: int, seed: int) -> dict[str, int]:
+    """Inflict `count` faults while the writers write, and let the export finish. Returns the figures to print."""
+    rng = random.Random(seed)
+    plan = faults.plan(count, rng)
+    with closing(faults.Saboteur(site, rng)) as saboteur:
         with Writers(site.postgres.url, seed, changes / (count * _SECONDS_PER_FAULT)) as writers:
             for number, fault in enumerate(plan, 1):
                 while writers.changes < changes * number / count:
@@ -41,7 +43,7 @@ def wreak(site: Site, changes: int, count: int, seed: int) -> dict[str, int]:
                     time.sleep(0.05)
                 saboteur.inflict(fault)
                 print(f"{number}/{count} {fault}, after {writers.changes} changes", file=sys.stderr)
-        saboteur.let_settle()
+        saboteur.let_finish()
     return {
         "changes": writers.changes,
         "faults": count,
@@ -62,7 +64,7 @@ def main() -> int:
         with Postgres() as postgres, Kafka() as kafka:
             site = Site(postgres, kafka, log)
             site.set_up()
-            done = wreak(site, arguments.changes, arguments.faults, arguments.seed)
+            done = run_faults(site, arguments.changes, arguments.faults, arguments.seed)
             verdict = checker.check(postgres.url, kafka.bootstrap_servers)
             of_log = log_checker.check(postgres.url, kafka.bootstrap_servers)
     done |= asdict(verdict) | {f"log {name}": figure for name, figure in asdict(of_log).items()}

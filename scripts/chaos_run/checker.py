@@ -32,11 +32,11 @@ class Verdict:
     messages: int = 0
     #: Rows that a consumer would not have.
     lost: int = 0
-    #: Keys for which it would have another state, or a row that is gone.
+    #: Keys for which a consumer would have an outdated row, or a row that has been deleted.
     stale: int = 0
     #: Messages with a value that was rolled back.
     uncommitted: int = 0
-    #: Messages equal to the one before them of their key.
+    #: Messages that are equal to the previous message of their key.
     duplicates: int = 0
 
     @property

@@ -15,7 +15,7 @@ from scripts.chaos_run.topics import Message, read
 class Change(NamedTuple):
     transaction: int | None
     op: str
-    #: JSON, with the names in order.
+    #: The row as JSON, with sorted keys.
     before: str
     after: str
 
@@ -38,7 +38,7 @@ class LogVerdict:
     altered: int = 0
     #: Keys whose very last message is not their final state.
     stale: int = 0
-    #: Messages whose id has come before.
+    #: Messages whose id has been seen before.
     repeats: int = 0
 
     @property
@@ -57,7 +57,8 @@ class LogVerdict:
                 self.altered += first[message_id] != (key, change)
                 continue
             first[message_id] = key, change
-            if change and change.op == "r":  # A run that has lost its lease asks for these.
+            # After a run has lost its lease, the current rows are sent as `r` messages.
+            if change and change.op == "r":
                 self.uncommitted += all(change.after != one.after for one in committed.get(key, ()))
             elif change:
                 delivered[key].append(change)

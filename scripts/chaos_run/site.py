@@ -15,10 +15,10 @@ from scripts.servers import Kafka, Postgres
 BUS, LOG_BUS = "chaos", "chaos-log"
 CUSTOMERS, ORDERS, LOG = "chaos.customer", "chaos.order", "log.customer"
 PARTITIONS = 3
-#: The buses', in seconds.
+#: The buses' time-out, in seconds.
 TIMEOUT = 3
 #: The longest that any one step may take, in seconds.
-PATIENCE = 180
+STEP_TIMEOUT = 180
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _SET_UP = """
@@ -40,7 +40,7 @@ bus.sources.create(
 log = Bus.objects.create(name={log_bus!r}, cluster=cluster, topic={log!r}, sends="changes", timeout={timeout})
 log.sources.create(model="shop.Customer", order=1, batch_size=50)
 """
-# A writer takes its number while it holds the row's lock, so the numbers order each key's changes.
+# A writer gets its audit id while it holds the row's lock, so the ids give the order of each key's changes.
 _AUDIT = """
 CREATE TABLE audit (id bigserial, key text, transaction bigint, op text, before json, after json);
 CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -68,7 +68,7 @@ class Site:
     def set_up(self) -> None:
         admin = AdminClient({"bootstrap.servers": self.kafka.bootstrap_servers})
         for creation in admin.create_topics([NewTopic(name, PARTITIONS) for name in (CUSTOMERS, ORDERS, LOG)]).values():
-            creation.result(PATIENCE)
+            creation.result(STEP_TIMEOUT)
         code = _SET_UP.format(address=self.kafka.bootstrap_servers, bus=BUS, log_bus=LOG_BUS, log=LOG, timeout=TIMEOUT)
         if self.manage("shell", "-c", code).wait():
             raise ChaosError("The site could not be set up.")

@@ -1,7 +1,7 @@
 """Concurrent writers, in plain SQL.
 
-A later write would mend a lost one unnoticed. So they work on a window of ids that moves on and never
-comes back, which makes some change the last of its object at every moment of the run.
+A later write to an object would hide the loss of an earlier one. So the writers work on a window of ids that moves on
+and never comes back. That way, some objects get their final change during every fault.
 """
 
 import random
@@ -61,33 +61,33 @@ class Writers:
         self.check()
 
     def check(self) -> None:
-        """Raise what has ended a writer."""
+        """If a writer has failed, raise its error."""
         for thread in self._threads:
             if thread.done():
                 thread.result()
 
     def _write(self, number: int) -> None:
-        dice = random.Random(f"{self.seed} {number}")
+        rng = random.Random(f"{self.seed} {number}")
         while not self._stop.is_set():
             try:
                 with psycopg.connect(self.url, autocommit=True) as client:
                     while not self._stop.is_set():
-                        rows = self._transact(client, dice)
+                        rows = self._transact(client, rng)
                         self._committed[number] += rows
                         self._stop.wait(rows * WRITERS / self.changes_a_second)
             except (psycopg.OperationalError, psycopg.errors.ForeignKeyViolation):
                 # The database is restarting, or two writers wanted the same rows.
                 self._stop.wait(0.1)
 
-    def _transact(self, client: psycopg.Connection[Any], dice: random.Random) -> int:
-        doomed, rows = dice.random() < _ROLLED_BACK, 0
+    def _transact(self, client: psycopg.Connection[Any], rng: random.Random) -> int:
+        doomed, rows = rng.random() < _ROLLED_BACK, 0
         first = self.changes // _CHANGES_PER_ID
-        ids = sorted(dice.sample(range(first, first + _WINDOW), dice.randint(1, 8)))
+        ids = sorted(rng.sample(range(first, first + _WINDOW), rng.randint(1, 8)))
         with client.transaction(force_rollback=doomed):
             for pk in ids:
-                [statement] = dice.choices(list(_STATEMENTS), list(_STATEMENTS.values()))
-                text = NEVER_COMMITTED if doomed else dice.choice("AB")
-                rows += client.execute(statement, {"id": pk, "text": text, "number": dice.randint(1, 2)}).rowcount
-            if dice.random() < _LATE:
-                self._stop.wait(0.2)  # Runs pass over it before it commits.
+                [statement] = rng.choices(list(_STATEMENTS), list(_STATEMENTS.values()))
+                text = NEVER_COMMITTED if doomed else rng.choice("AB")
+                rows += client.execute(statement, {"id": pk, "text": text, "number": rng.randint(1, 2)}).rowcount
+            if rng.random() < _LATE:
+                self._stop.wait(0.2)  # Commit late, so that runs start and end while the transaction is open.
         return 0 if doomed else rows

@@ -43,11 +43,6 @@ class Connect(Server):
     def environment(self) -> dict[str, str]:
         return {}
 
-    @property
-    def pid(self) -> int:
-        assert self._process is not None
-        return self._process.pid
-
     def call(self, method: str, path: str, body: object = None) -> Any:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=120)) as client:
             client.request(method, path, json.dumps(body) if body else None, {"Content-Type": "application/json"})
@@ -73,13 +68,13 @@ class Connect(Server):
 
 
 class SinkConnect(Connect):
-    """With Debezium's JDBC sink in place of its source connector."""
+    """Kafka Connect with Debezium's JDBC sink in place of its source connector."""
 
     pom = SINK_POM
 
 
 class Connector:
-    """As a context manager it is created on entry, and deleted on exit."""
+    """A connector on a Connect worker. As a context manager, it is created on entry and deleted on exit."""
 
     def __init__(self, connect: Connect, name: str, config: Mapping[str, object]) -> None:
         self.connect = connect
@@ -161,13 +156,13 @@ class Debezium(Connector):
         self.wait_until(lambda: self.database.execute(query, [self.name]).rowcount, "Debezium to stream")
 
     def delete(self) -> None:
-        """The slot stays, and goes with the database."""
+        """Deletes the connector. Its replication slot stays until the database is dropped."""
         super().delete()
         self._wait_for_release()
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
-        """Unlike a paused connector, a stopped one reads nothing ahead."""
+        """Stops the connector for the block. A paused connector would go on reading ahead."""
         self.connect.call("PUT", f"{self._path}/stop")
         self._wait_for_release()
         yield

@@ -48,7 +48,7 @@ def _download(pom: Path, goal: str, jars: Path) -> None:
         raise NotInstalled("Maven (mvn) was not found")
     print(f"Downloading jars to {jars}", file=sys.stderr)
     jars.parent.mkdir(parents=True, exist_ok=True)
-    # Renamed into place when complete, so that an interrupted download never passes for a cache.
+    # The folder is renamed only when complete, so that an interrupted download is never taken for a cache.
     with tempfile.TemporaryDirectory(dir=jars.parent) as folder:
         shutil.copy(pom, Path(folder, "pom.xml"))
         command = [maven, "--batch-mode", "--quiet", f"dependency:{goal}", "-DoutputDirectory=lib"]

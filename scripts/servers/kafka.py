@@ -11,9 +11,9 @@ POM = Path(__file__).with_name("pom.xml")
 
 
 class Kafka(Server):
-    """Apache Kafka on free loopback ports. `settings` are server.properties'.
+    """Apache Kafka on free loopback ports. `settings` go into server.properties.
 
-    `listeners` gives further listeners' security protocols by name; `addresses` then has theirs.
+    `listeners` maps the names of further listeners to their security protocols. `addresses` has each one's address.
     `scram` gives the passwords of users for both SCRAM mechanisms. `jvm` are further options for Java.
     """
 
@@ -77,7 +77,7 @@ class Kafka(Server):
         return {"KAFKA_BOOTSTRAP_SERVERS": self.bootstrap_servers}
 
     def join(self, nodes: Sequence["Kafka"]) -> None:
-        """Be one of these nodes, which form a cluster. None is ready until most of them have been started."""
+        """Make this node one of `nodes`, which form a cluster. No node is ready until a majority has been started."""
         self.node_id, self._voters = nodes.index(self) + 1, list(nodes)
 
     def _prepare(self) -> None:

@@ -10,7 +10,7 @@ _SETTINGS = {
     "default.replication.factor": 3,
     "min.insync.replicas": 2,
     "offsets.topic.replication.factor": 3,
-    # A killed node is missed after 3 s instead of 9.
+    # The cluster notices a killed node after 3 s instead of 9.
     "broker.heartbeat.interval.ms": 300,
     "broker.session.timeout.ms": 3000,
 }

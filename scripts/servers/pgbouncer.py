@@ -11,14 +11,14 @@ from scripts.servers.server import HOST, NotInstalled, Server
 
 
 class PgBouncer(Server):
-    """PgBouncer on a free loopback port. `settings` are pgbouncer.ini's."""
+    """PgBouncer on a free loopback port. `settings` go into pgbouncer.ini."""
 
     name = "PgBouncer"
     defaults = {
         "pool_mode": "transaction",
         "auth_type": "scram-sha-256",
         "unix_socket_dir": "",
-        # No transaction finds anything that the one before it left on the connection.
+        # Reset the connection after every transaction, so that code which relies on session state fails at once.
         "server_round_robin": 1,
         "server_reset_query": "DISCARD ALL",
         "server_reset_query_always": 1,

@@ -31,12 +31,12 @@ def find_programs() -> Path:
 
 
 class Postgres(Server):
-    """PostgreSQL on a free loopback port. `settings` are postgresql.conf's."""
+    """PostgreSQL on a free loopback port. `settings` are parameters, as in postgresql.conf."""
 
     name = "PostgreSQL"
     defaults = {"max_connections": 200, "unix_socket_directories": "", "wal_level": "logical"}
     stop_signal = signal.SIGINT
-    # Immediate shutdown. SIGKILL would leave the back ends alive, holding the shared memory.
+    # SIGQUIT is an immediate shutdown. SIGKILL would leave the back ends alive, holding the shared memory.
     kill_signal = signal.SIGQUIT
     refuses_root = True
 

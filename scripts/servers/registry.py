@@ -36,7 +36,7 @@ class Registry(Server):
 
     def start(self) -> None:
         super().start()
-        # Confluent's default. Apicurio's is to accept anything.
+        # BACKWARD is the default of Confluent's registry. Apicurio's default is to accept any schema.
         body = json.dumps({"compatibility": "BACKWARD"})
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=60)) as client:
             client.request("PUT", f"{_API}/config", body, {"Content-Type": "application/json"})
@@ -45,7 +45,7 @@ class Registry(Server):
                 raise ServerError(f"{self.name} refused its compatibility rule: {response.read().decode()}")
 
     def _prepare(self) -> None:
-        """It reads no file."""
+        """The registry needs no configuration file."""
 
     def _command(self) -> Sequence[str | Path]:
         own = {"quarkus.http.host": HOST, "quarkus.http.port": self.port, "java.io.tmpdir": self.folder}

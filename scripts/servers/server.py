@@ -25,7 +25,7 @@ class ServerError(Exception):
 
 
 class NotInstalled(ServerError):
-    """A program that the server needs is not on this machine."""
+    """A program that the server needs is not installed."""
 
 
 def free_port() -> int:
@@ -101,7 +101,7 @@ class Server(ABC):
         self._prepare()
         with self.log.open("ab") as log, self.log.open(errors="replace") as new_lines:
             new_lines.seek(log.tell())
-            # In a group of its own, so that Ctrl-C ends the clients before their server.
+            # The server gets its own process group, so that Ctrl-C ends the clients before their server.
             self._process = subprocess.Popen(
                 self._command(), stdout=log, stderr=log, start_new_session=True, **self._process_options()
             )

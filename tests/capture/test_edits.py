@@ -1,4 +1,4 @@
-"""Saving and deleting a bus leave the host's tables free."""
+"""Saving and deleting a bus do not block the host's tables."""
 
 import json
 import threading
@@ -38,7 +38,7 @@ def in_thread(work):
 
 @pytest.fixture
 def busy_tag(other_connection):
-    """Call it to get a writer with an open transaction on the table of tags."""
+    """`busy_tag()` gives a writer with an open transaction on the table of tags."""
 
     def hold():
         writer = other_connection()
@@ -50,7 +50,7 @@ def busy_tag(other_connection):
 
 @pytest.fixture
 def waiting(monkeypatch):
-    """Set once an edit has given way to a busy table."""
+    """An event that is set once an edit has found a table busy, and begun to wait for it."""
     event, wait_out = threading.Event(), altering._wait_out
     monkeypatch.setattr(altering, "_wait_out", lambda *arguments: event.set() or wait_out(*arguments))
     return event

@@ -1,4 +1,4 @@
-"""Rows go with their bus, source or subscription, but not in its transaction."""
+"""The rows of a deleted bus, source or subscription are deleted too, but outside the deleting transaction."""
 
 import uuid
 
@@ -31,7 +31,7 @@ def counts():
 
 @pytest.fixture
 def buses(make_bus, monkeypatch):
-    """Two, with five rows each in every table."""
+    """Two buses, each with five queued objects, runs, journal rows, hashes and events."""
     monkeypatch.setattr(purge, "_ROWS_AT_ONCE", 2)
     monkeypatch.setattr(purge, "_IDS_AT_ONCE", 3)
     buses = [make_bus(Category).bus for _ in range(2)]

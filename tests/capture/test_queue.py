@@ -143,7 +143,7 @@ def test_capture_gives_serializable_writers_no_conflict(make_bus, other_connecti
                 f"INSERT INTO sample_stock (warehouse, quantity) SELECT '', 0 FROM generate_series(1, {rows})",
                 on=writer,
             )
-    # Without a read there can be no conflict.
+    # The triggers read no table, so they cannot cause a serialization failure.
     ours = "database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     assert sql(f"SELECT relation::regclass FROM pg_locks WHERE mode = 'SIReadLock' AND {ours}") == []
     for writer in writers:

@@ -67,12 +67,12 @@ def test_a_generated_key_is_watched_if_stored_and_refused_if_virtual(make_bus, t
     sql("""INSERT INTO "Legacy Table" VALUES ('abc')""")
     assert Registration.objects.get().key == "3"
     if connection.pg_version < 180000:
-        return  # It has no virtual columns.
+        return  # Virtual columns came with PostgreSQL 18.
 
     sql(f'ALTER TABLE "Legacy Table" DROP id, ADD {generated} VIRTUAL')
-    for mend in (False, True):
+    for repair in (False, True):
         Registration.objects.all().delete()
-        if mend:
+        if repair:
             triggers.repair()
         sql("""INSERT INTO "Legacy Table" VALUES ('a'), ('ab'); DELETE FROM "Legacy Table" WHERE name = 'a'""")
         assert set(Registration.objects.values_list("via", flat=True)) == {Registration.EVERYTHING}

@@ -30,7 +30,7 @@ def first_deliveries(records):
 
 
 def replay(records):
-    """The rows that are left. It fails unless each key's messages make an unbroken chain."""
+    """Replays the changes, and returns the resulting rows. Fails unless each `before` is the key's last `after`."""
     rows = {}
     for record in first_deliveries(records):
         key, value = record.key and record.key.decode(), record.value and json.loads(record.value)

@@ -109,7 +109,7 @@ def test_a_change_that_is_set_aside_holds_back_its_key_alone(fussy):
 
     assert holding.retry(LoggedChange.objects.all()) == 1
     assert rig.export().failed == 1
-    for _ in range(2):  # The delete has the long name too.
+    for _ in range(2):  # Two changes fail, since the delete's `before` has the long name too.
         assert holding.drop(holding.set_aside()) == 1
         rig.export()
     assert of_first(rig) == [("c", None, "a"), ("c", None, "b"), ("u", "b", "c")]

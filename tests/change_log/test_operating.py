@@ -62,7 +62,7 @@ def test_switching_in_the_form(admin_client, make_bus):
     Product.objects.update(name="new")
     assert LoggedChange.objects.count() == 1
 
-    # As a program that knows neither setting would post it.
+    # A program written before these two settings existed would post the form without them.
     assert "was changed successfully" in text(save(admin_client, bus, {}))
     assert Source.objects.values_list("bus__sends", "watched_fields").get() == ("changes", ["name"])
 

@@ -1,4 +1,4 @@
-"""A logged row has the wire form of state, and outlives a migration of its table."""
+"""A logged row has the same wire form as on a bus that sends state, and survives a migration of its table."""
 
 import datetime as dt
 import json
@@ -38,7 +38,7 @@ def test_each_type_alone_in_an_array_and_amid_a_migration(make_log, make_model, 
     sql(ODD_SESSION)
     for number, literal in enumerate(literals):
         sql("INSERT INTO holder (id, value) VALUES (%s, %s)", [number, literal])
-        if number % 8 == 0:  # So that some batches have only rows that are ready.
+        if number % 8 == 0:  # Export now and then, so that some batches have only rows that need no conversion.
             assert exactly([row["value"] for row in afters(alone)][-1]) == exactly(wires[number])
     sql(f"INSERT INTO holder (id, items) VALUES (-1, %s::text[]::{kind.column}[])", [literals])
     *single, listed = afters(whole)
@@ -97,7 +97,7 @@ def test_ranges_and_hstore_as_in_state(make_log, make_bus, transactional_db):
 
 
 def redefine(model, name, field):
-    """As a deploy would: the code now has this field in place of that one."""
+    """Replaces or removes the model's field `name`, as a deploy would. `field` is (new name, field) or None."""
     model._meta.local_fields = [one for one in model._meta.local_fields if one.name != name]
     if field:
         model.add_to_class(*field)

@@ -1,4 +1,4 @@
-"""Whatever writes, and in whatever way, each key's changes make an unbroken chain."""
+"""However the rows are written, each message's `before` is the `after` of its key's previous message."""
 
 import random
 import threading
@@ -128,7 +128,7 @@ def test_a_missing_link_changes_no_order(make_log, make_thing):
     assert brief(rig) == [("1", "c", None, "a"), ("1", "d", "b", None), ("1", None)]
 
 
-@pytest.mark.sqlite  # There the newest trigger fires first.
+@pytest.mark.sqlite  # On SQLite the newest trigger fires first.
 def test_a_newer_trigger_of_the_host_on_sqlite(make_log, make_thing):
     thing = make_thing()
     rig = make_log(thing)
@@ -174,7 +174,7 @@ def test_a_late_commit_amid_a_large_batch_is_kept(make_log, make_thing, make_han
 def test_changes_from_a_restored_dump_go_first(make_log, make_thing):
     rig = make_log(make_thing())
     sql("INSERT INTO thing VALUES (1, 'a')")
-    # The server that wrote it was further along in its WAL.
+    # Make the change look as if another server, further along in its WAL, had logged it.
     LoggedChange.objects.update(origin=1, id="7fffffff-0000-0000-0000-000000000000")
     sql("UPDATE thing SET name = 'b'")
     rig.export()

@@ -85,7 +85,7 @@ class Notice(models.Model):
     rank = models.IntegerField(default=0)
 
     class Meta:
-        db_table = "t"  # A name that an alias could hide.
+        db_table = "t"  # An alias in generated SQL could have the same name, and hide the table.
         ordering = [models.Case(models.When(rank=1, then=0), default=1)]
 
 

@@ -13,7 +13,7 @@ from tests.documents.models import Attribute, Item, Maker, Note, Offer, Partner,
 
 MASK_KEY = "a key for tests"
 _OF_PERSON = {"passport": Passport, "friends*": Person, "written*": Item, "notes*": Note}
-#: A star marks a list.
+#: Each model's relations. A star marks a relation to many rows.
 RELATIONS = {
     Item: {
         "maker": Maker,

@@ -55,7 +55,7 @@ def set_filter(rig, given):
 
 
 def news(rig):
-    """What one more run sends."""
+    """Runs an export, and returns only the messages that it has sent."""
     before = len(rig.records())
     rig.export()
     return dict(rig.messages()[before:])

@@ -1,3 +1,5 @@
+"""Backfills that send only some of a source's objects."""
+
 import json
 
 import pytest
@@ -57,7 +59,7 @@ def test_verify_excuses_only_the_part_and_a_broken_filter_stops_nothing(make_bus
     assert keys(rig) == ["3"]
     assert "This backfill waits" in text(admin_client.get(url(rig.bus, "status")))
 
-    Backfill.objects.update(filter={"rank": 2})  # As if the deploy had ended.
+    Backfill.objects.update(filter={"rank": 2})  # The filter is valid again, as at the end of a deploy.
     rig.export()
     assert (keys(rig), backfill.unfinished(rig.bus.pk).exists()) == (["3", "2"], False)
 

@@ -98,7 +98,7 @@ def test_an_update_of_columns_that_no_document_uses_registers_nothing(make_bus):
     Maker.objects.update(rank=5)
     Section.objects.update(parent=tea)
     assert rig.waiting() == 0
-    # The lists are ordered by these.
+    # No message holds `rank`, but the embedded lists are ordered by it.
     assert sent_by(rig, lambda: Section.objects.update(rank=5)) == [1, 2, 3]
     assert sent_by(rig, lambda: Attribute.objects.update(rank=5)) == [1, 2, 3]
 

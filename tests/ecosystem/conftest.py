@@ -17,7 +17,7 @@ def connect(bootstrap_servers):
 
 @pytest.fixture(scope="session")
 def logical_postgres():
-    """A server apart, because a new replication slot waits for every open transaction, other tests' too."""
+    """A separate PostgreSQL, since a new replication slot waits for every open transaction, other tests' too."""
     with installed(Postgres, NOT_DURABLE) as server:
         yield server
 

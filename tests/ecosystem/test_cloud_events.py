@@ -1,3 +1,5 @@
+"""The CloudEvents SDK reads our messages."""
+
 import pytest
 from cloudevents.core.bindings.kafka import KafkaMessage, from_kafka_event
 

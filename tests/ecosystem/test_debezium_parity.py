@@ -1,4 +1,4 @@
-"""One history under Debezium and under a change log. The values are decoded here, by none of the app's code."""
+"""The same writes, sent by Debezium and by a change log. The values are decoded here, without the app's code."""
 
 import base64
 import datetime as dt
@@ -79,7 +79,7 @@ COLUMNS = {
     "numbers": ("int[]", partial(ArrayField, models.IntegerField()), ["{1,NULL}", "{}"], as_it_is),
     "words": ("text[]", partial(ArrayField, models.TextField()), ['{a,"b,c"}', f"{{{LARGE}}}"], as_it_is),
 }
-#: By the name of the schema, or else by its type.
+#: How to decode Debezium's values, by the schema's name or else by its type.
 DEBEZIUMS = {
     "double": lambda value, _: float(value),
     "bytes": lambda value, _: base64.b64decode(value),
@@ -106,7 +106,7 @@ def from_debezium(value, schema):
 
 
 def theirs(record):
-    """Its key, and its envelope or None."""
+    """The key of one of Debezium's records, and its decoded envelope, which is None for a tombstone."""
     key, value = (part and exact_json(part) for part in (record.key, record.value))
     return key and str(key["payload"]["id"]), value and from_debezium(value["payload"], value["schema"])
 
@@ -141,7 +141,7 @@ class Twins:
             client.execute(statement)
 
     def records(self, table, last_key):
-        """Debezium's and the bus's, once the row with that key has come through."""
+        """Returns Debezium's records and the bus's, once the row with `last_key` has reached both topics."""
 
         def read():
             return self._read_topic(f"{self.debezium.name}.public.{table}")
@@ -154,7 +154,7 @@ class Twins:
 @pytest.fixture
 def make_twins(connect, source_database, make_model, make_log, make_topic, read_topic):  # noqa: F811
     def make(tables, preparation, options):
-        """`tables` has each one's definition and fields."""
+        """`tables` has each table's SQL definition and model fields."""
         client, name = stack.enter_context(psycopg.connect(database_url(), autocommit=True)), f"dbz{uuid.uuid4().hex}"
         made = {}
         for table, (definition, fields) in tables.items():
@@ -173,7 +173,7 @@ def make_twins(connect, source_database, make_model, make_log, make_topic, read_
 
 
 def write_history(client, seed):
-    """What it does to each key depends on the seed alone."""
+    """Writes random changes. What happens to each key depends on the seed alone."""
     dice, unused = random.Random(seed), count(100)
 
     def row(pk):

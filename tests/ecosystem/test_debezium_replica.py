@@ -33,7 +33,7 @@ LARGE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)"
 
 
 def columns():
-    """Each one's type and field, an ordinary value and a rare one."""
+    """For each column: its SQL type, its model field, an ordinary value and a rare value."""
     decimal = {"max_digits": 12, "decimal_places": 2}
     return {
         "Unit Price": ("numeric(12, 2)", models.DecimalField(db_column="Unit Price", **decimal), "-12.34", "0"),
@@ -126,7 +126,7 @@ def test_a_history_replicates(make_pipe, options, model):
     fields = {name.replace(" ", "_").lower(): kind[1] for name, kind in kinds.items()}
     usual, rare = (", ".join("NULL" if k[at] is None else f"'{k[at]}'" for k in kinds.values()) for at in (2, 3))
     pipe = make_pipe(definition, fields, options, f"INSERT INTO thing VALUES (1, {usual}), (2, {usual})", model)
-    if model.startswith("table:"):  # That serde has to give the same rows.
+    if model.startswith("table:"):  # The serde connect-json has to give the same rows as plain JSON.
         pipe.subscription.key_serde = pipe.subscription.value_serde = "connect-json"
         pipe.subscription.save()
     run = pipe.source.execute

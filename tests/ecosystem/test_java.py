@@ -1,3 +1,5 @@
+"""Kafka's Java client reads our messages, and would choose the same partitions for their keys."""
+
 import subprocess
 import uuid
 from pathlib import Path
@@ -11,7 +13,7 @@ from tests.sample.models import Category
 
 PARTITIONS = 7
 VALUES = {
-    # Of each length modulo four, which murmur2 treats apart.
+    # murmur2 handles the last 0 to 3 bytes separately, so there are keys of each length modulo four.
     "string": ["", "a", "42", "abc", "four", "ключ", "🚌 bus", '["north",3]'],
     "uuid": [uuid.uuid5(uuid.NAMESPACE_OID, str(number)) for number in range(8)],
     "integer": [0, 1, -1, 255, 256, 65536, 2**31 - 1, -(2**31)],

@@ -21,7 +21,7 @@ def stored_form(bus, *added, source=None, **fields):
 
 @pytest.fixture
 def idle_cluster(db):
-    """Nothing connects to it, so its test needs no real commits, which are slow."""
+    """A cluster that nothing connects to. A test that uses it needs no real commits, which are slow."""
     return Cluster.objects.create(name="idle", bootstrap_servers="127.0.0.1:1")
 
 

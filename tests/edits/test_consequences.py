@@ -24,7 +24,7 @@ class ByName(ExportHandler):
 
 @pytest.fixture
 def rig(make_bus):
-    """It has sent tea (1) and coffee (2), and the deletion of tea waits."""
+    """A bus that has sent tea (1) and coffee (2), and has the deletion of tea in its queue."""
     rig = make_bus(Category)
     Category.objects.bulk_create([Category(pk=1, name="tea"), Category(pk=2, name="coffee")])
     rig.export()

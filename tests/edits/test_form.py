@@ -82,7 +82,7 @@ def test_a_backfill_names_the_source_that_a_deploy_has_broken(admin_client, make
 
 @pytest.fixture
 def stranger(transactional_db):
-    """A role that may do anything but what needs a table's owner."""
+    """`stranger()` switches to a role that has every privilege on the tables, but does not own them."""
     role = f"{connection.settings_dict['NAME']}_stranger"
     sql(f'CREATE ROLE "{role}"')
     for objects in ("SCHEMA public", "ALL TABLES IN SCHEMA public", "ALL SEQUENCES IN SCHEMA public"):

@@ -1,4 +1,4 @@
-"""Settings that each look harmless, and used to stop or slow a bus."""
+"""Settings that each look harmless, but could stop or slow a bus."""
 
 import datetime as dt
 import os
@@ -25,7 +25,8 @@ def test_a_stored_year_stops_no_schedule(make_bus):
     year = timezone.localtime().year
     past, present = (make_bus(Category, schedule_cron=f"0 0 1 1 * 0 {one}") for one in (year - 1, year))
     schedules = Schedule.objects.filter(func="exchange.tasks.export_bus")
-    schedules.filter(name__endswith=f" {past.bus.pk}").update(cron=past.bus.schedule_cron)  # As released.
+    # The first release stored such a schedule.
+    schedules.filter(name__endswith=f" {past.bus.pk}").update(cron=past.bus.schedule_cron)
     call_command("migrate", verbosity=0)
     Category.objects.create(name="tea")
 

@@ -72,7 +72,7 @@ def test_a_related_name_is_carried_while_our_own_migration_is_pending(make_bus, 
         call_command("migrate", "exchange", verbosity=0)
 
     assert status == 0
-    assert said.count('renames "parts.parts" to "pieces.pieces"') == 2  # The check, and then migrate.
+    assert said.count('renames "parts.parts" to "pieces.pieces"') == 2  # Once from the check, and once from migrate.
     assert Source.objects.values_list("children", "exclude").get() == (["pieces.pieces"], ["pieces.pieces.secret"])
 
 

@@ -1,3 +1,5 @@
+"""Sending the rows that existed before a bus did."""
+
 from django.core.management import call_command
 
 from exchange.handlers import ExportHandler

@@ -1,3 +1,5 @@
+"""Which writes are captured, and registering changes by hand."""
+
 import datetime as dt
 import sqlite3
 import uuid
@@ -138,7 +140,7 @@ def test_one_light_plan_serves_writes_of_any_size(make_bus, other_connection, si
     for size in (sizes[0],) * 6 + (sizes[1], 1, 1):
         sql(f"UPDATE sample_category SET name = 'new' WHERE id < {size}", on=writer)
     plans = [notice for notice in notices if "NAMEDTUPLESTORESCAN" in notice]
-    assert len(plans) == 2  # One for each statement of the trigger, not for each write.
+    assert len(plans) == 2  # There is one plan for each statement of the trigger, however many writes there are.
     assert all(":jitFlags 0" in plan for plan in plans)
 
 

@@ -1,3 +1,5 @@
+"""The deployment check for the environment's name."""
+
 import pytest
 from django.core.checks import run_checks
 

@@ -1,3 +1,5 @@
+"""Published events: their transactions, their order and their failures."""
+
 import random
 from dataclasses import dataclass
 from decimal import Decimal
@@ -117,7 +119,7 @@ def test_a_mistake_raises_at_the_call(make_bus, bus, value, options, message):
 @pytest.mark.parametrize(("on_error", "status"), [("stop", "failed"), ("set_aside", "finished")])
 def test_no_event_passes_one_of_its_key_that_the_broker_refuses(make_bus, make_topic, on_error, status):
     topic = make_topic(config={"max.message.bytes": "20000"})
-    # In small requests, the events behind the refused one have requests of their own.
+    # A small batch.size puts the events after the refused one into later requests.
     rig = make_bus(name="orders", topic=topic, on_error=on_error, retry_delay=999, kafka_options={"batch.size": 2000})
     noise = random.Random(1).randbytes(40_000).hex()
     with transaction.atomic():

@@ -35,7 +35,7 @@ def assert_sent_in_order(rig):
 
 @pytest.fixture
 def make_spread_bus(make_bus, monkeypatch):
-    # The two models share a topic, whose offsets then show the barrier. Their ids differ.
+    # Let two models share a topic, so that its offsets show the order of the sources. Their ids do not overlap.
     monkeypatch.setattr("exchange.models.Bus.check_sources", lambda bus, sources: None)
     return lambda **fields: make_bus((Category, SMALL), (Tag, SMALL), helpers=2, schedule_minutes=None, **fields)
 
@@ -82,7 +82,7 @@ def test_a_helper_sends_all_its_batches_through_one_producer(make_bus, monkeypat
     rig = make_bus((Category, SMALL), handler=Patient, helpers=1, schedule_minutes=None)
     fill()
     assert rig.export().exported == 100
-    assert len(used) >= 19  # The run holds one of the 20 at most.
+    assert len(used) >= 19  # The helper has sent all 20 batches, except at most one that the run took.
     assert len(set(used)) == 1
 
 

@@ -1,3 +1,5 @@
+"""The hooks of an export handler: their order, and what each may do."""
+
 import pytest
 
 from exchange.handlers import NULL, ExportHandler

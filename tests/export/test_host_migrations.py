@@ -57,7 +57,7 @@ def host(tmp_path, manage):
 
 def test_capture_follows_the_schema(make_bus, host):
     rig = make_bus()
-    # Without the model in this process, so past the validation in save().
+    # The model does not exist in this process, so bulk_create() is used to skip the validation in save().
     Source.objects.bulk_create([Source(bus=rig.bus, model="host.Item", exclude=["secret"])])
     host.deploy(
         """
@@ -89,7 +89,7 @@ def test_capture_follows_the_schema(make_bus, host):
     )
     sql("INSERT INTO host_thing (number, new) VALUES (4, 7)")
     host.run("exchange_export", rig.bus.name)
-    # SQLite's triggers are away while a migration runs.
+    # On SQLite the triggers are removed while a migration runs.
     captured = [1, 2, 3, 4] if connection.vendor == "postgresql" else [1, 4]
     assert rig.state() == {str(number): {"number": number, "new": 7} for number in captured}
     assert len(db.triggers().installed()) == 1

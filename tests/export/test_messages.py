@@ -1,3 +1,5 @@
+"""The keys, values and headers of exported messages."""
+
 import uuid
 from xml.etree.ElementTree import Element
 

@@ -1,3 +1,5 @@
+"""Previewing an object's message."""
+
 import pytest
 
 from exchange.handlers import ExportHandler

@@ -16,7 +16,7 @@ from tests.support.database import database_url
 
 pytestmark = pytest.mark.once
 
-# Its handler stops at the last object until Ctrl-D is pressed, and then logs a line.
+# This program's handler stops at the last object until Ctrl-D is pressed, and then logs a line.
 PROGRAM = """
 import logging, sys, django
 from django.core.management import call_command, execute_from_command_line

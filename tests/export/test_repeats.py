@@ -1,3 +1,5 @@
+"""Cancelling a message that equals the last one sent for its object."""
+
 import datetime as dt
 
 import pytest

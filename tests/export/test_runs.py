@@ -1,3 +1,5 @@
+"""A run as a whole: its order, its journal, and how it ends."""
+
 import datetime as dt
 import logging
 import socket
@@ -27,7 +29,7 @@ def categories(count):
 
 
 def elsewhere(function):
-    """Run it to its end on another connection, as a concurrent writer would."""
+    """Runs the function to its end on another connection, as a concurrent writer would."""
 
     def run():
         try:

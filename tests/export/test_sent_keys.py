@@ -87,7 +87,7 @@ def test_a_tombstone_is_no_repeat_once_another_object_has_used_the_key(make_bus,
     for change in (lambda: rename(1, "a"), Category.objects.all().delete, lambda: rename(2, "a")):
         change()
         rig.export()
-    # The first takes its key back but is not sent, so the second leaves no tombstone.
+    # Object 1 takes the key "a" back from object 2, but fails to be sent. Object 2 then sends no tombstone for "a".
     rename(2, "b")
     rename(1, "a")
     with monkeypatch.context() as outage:

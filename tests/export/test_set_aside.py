@@ -1,3 +1,5 @@
+"""Objects that fail and are set aside, while the others are sent."""
+
 import datetime as dt
 import random
 

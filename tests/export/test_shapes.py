@@ -1,3 +1,5 @@
+"""Sources of every shape: embedded rows, unusual keys, inheritance and partitioned tables."""
+
 import datetime as dt
 import json
 import uuid

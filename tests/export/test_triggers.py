@@ -1,4 +1,4 @@
-"""Triggers are found missing, mended and removed, and stay out of the host's way."""
+"""Triggers are found missing, repaired and removed, all without blocking the host's writers."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -1,3 +1,5 @@
+"""Continuous export by exchange_worker."""
+
 import signal
 from concurrent.futures import ThreadPoolExecutor
 

@@ -12,7 +12,7 @@ _ENDLESS = "SELECT count(*) FROM (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SEL
 
 @pytest.fixture
 def commits_stall(other_connection):
-    """Inside `with commits_stall():` a batch is sent and acknowledged, but hangs while it is being settled."""
+    """Inside `with commits_stall():` Kafka acknowledges a batch, but the batch's commit in the database hangs."""
 
     @contextmanager
     def stall():

@@ -11,7 +11,7 @@ _PRODUCE = b"\0\0"
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """The broker must advertise `address`, or its clients go round."""
+    """A TCP proxy. The broker must advertise `address`, or its clients would connect to it directly."""
 
     daemon_threads = True
 
@@ -19,7 +19,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         super().__init__((HOST, 0), _Connection)
         self.broker_port = broker_port
         self.address = f"{HOST}:{self.server_address[1]}"
-        #: While set, a connection stands still from its next Produce request on.
+        #: While this is set, a connection is held up from its next Produce request on.
         self.catching = False
         self.caught = []
 
@@ -32,7 +32,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def release(self):
-        """What was caught reaches the broker, even if its sender has gone."""
+        """Passes the held requests on to the broker, even if their senders have gone."""
         self.catching = False
         while self.caught:
             self.caught.pop().set()

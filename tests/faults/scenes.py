@@ -38,7 +38,7 @@ def afters(rig):
 
 
 def assert_log_is_whole(rig, changes):
-    """First deliveries make a chain of so many changes, and each key's very last message has its row."""
+    """Asserts that, without repeats, the topic is a chain of `changes` changes, and that each key ends with its row."""
     records, rows = rig.records(), {str(row["id"]): row for row in Category.objects.values()}
     assert len(first_deliveries(records)) == changes
     assert replay(records) == {key: value["after"] for key, value in rig.state().items()} == rows
@@ -46,7 +46,7 @@ def assert_log_is_whole(rig, changes):
 
 
 def let_deadlines_pass():
-    """As if twice the bus's time-out had passed."""
+    """Expires the unconfirmed sends, as if twice the bus's time-out had passed."""
     UnconfirmedSend.objects.exclude(deadline=None).update(deadline=timezone.now() - dt.timedelta(seconds=1))
 
 
@@ -56,7 +56,7 @@ def status(run):
 
 
 def cut_the_lock():
-    """Ends the connection by which others know that the lease's holder lives."""
+    """Ends the connection whose advisory lock tells other processes that the lease's holder is alive."""
     assert sql(f"SELECT pg_terminate_backend(pid, 30000) {_SESSIONS.format('process')}") == [(True,)]
 
 
@@ -75,7 +75,7 @@ def assert_nothing_is_held():
 
 
 def freeze(process):
-    """Its other threads go on until the one that gets the signal has had its turn on a core."""
+    """Sends SIGSTOP and waits for it to take effect. Until then, the process's threads may go on running."""
     process.send_signal(signal.SIGSTOP)
     assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 

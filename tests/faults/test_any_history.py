@@ -18,7 +18,7 @@ from tests.support.buses import sql
 
 
 class Fickle(ExportHandler):
-    #: The order that fails for now.
+    #: The order whose export currently fails.
     failing = None
 
     def before_object(self, change):
@@ -33,7 +33,7 @@ class FickleWithOwnKey(Fickle):
 
 @contextmanager
 def commits_fail():
-    """Kafka takes a batch, and the database then refuses to settle it."""
+    """Kafka takes a batch, and the database then refuses its commit."""
     sql("ALTER TABLE exchange_outgoingmessage RENAME TO away")
     try:
         yield
@@ -48,7 +48,7 @@ class History:
         self.rig = rig
 
     def number(self, pk, number):
-        """Whichever order has the number gets this one's in exchange, or goes."""
+        """Gives an order a number. An order that had the number gets the old one in exchange, or is deleted."""
         old = Order.objects.filter(pk=pk).values_list("number", flat=True).first()
         holder = Order.objects.filter(number=number).exclude(pk=pk)
         holder.update(number="-") if old else holder.delete()
@@ -95,7 +95,7 @@ def step(name, *arguments):
     return st.tuples(st.just(name), *arguments)
 
 
-# Few of everything, so that states come back and keys change hands.
+# There are few ids and values, so that earlier states recur and keys pass from one object to another.
 PKS = st.sampled_from([1, 2, 3])
 WRITES = st.one_of(
     step("number", PKS, st.sampled_from("abc")),
@@ -146,7 +146,7 @@ def test_the_topic_ends_equal_to_the_database(make_bus, handler, key_fields, key
         for order in Order.objects.all()
     }
 
-    # No message is late here, so the topic is right even before the doubts lapse, and stays so.
+    # No message arrives late here, so the topic is right both before and after the unconfirmed sends expire.
     Registration.objects.update(due_at=None)
     for _ in range(2):
         history.run()

@@ -69,7 +69,7 @@ def proxy(private, make_topic):
 
 
 def time_out(rig, proxy):
-    """A run that gives up on a request which is still on its way. Later requests pass that one."""
+    """Returns a run that has timed out on a request which the proxy still holds. Later requests overtake that one."""
     rig.set(timeout=TIMEOUT)
     proxy.catching = True
     # On a busy machine the time may be up before the request has left.
@@ -102,9 +102,8 @@ def test_a_delivery_that_times_out_but_arrives_is_not_the_last_word(changed, pro
     assert (doubtful.status, doubtful.exported, changed.waiting()) == ("in_doubt", 0, 1)
     assert "timed out" in doubtful.error
     assert doubtful.unconfirmed_sends.get().deadline >= doubtful.started_at + dt.timedelta(seconds=2 * TIMEOUT)
-    UnconfirmedSend.objects.update(
-        deadline=Registration.NEVER
-    )  # However slow this machine is, the message comes in time.
+    # However slowly the test runs, the held message arrives before its deadline.
+    UnconfirmedSend.objects.update(deadline=Registration.NEVER)
     overtake(changed, proxy)
 
     let_deadlines_pass()

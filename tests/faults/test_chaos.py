@@ -1,3 +1,5 @@
+"""A short run of scripts/chaos, and the checkers that judge it."""
+
 import subprocess
 import sys
 

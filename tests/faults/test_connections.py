@@ -68,8 +68,8 @@ def test_a_connection_lost_in_a_hook_uses_no_attempt(make_bus, wrapped):
     assert_in_step(rig)
 
 
-def settling():
-    """The connection of a run whose commit stalls."""
+def stalled_backend():
+    """The process id of the PostgreSQL back end in which a run's commit is stalled."""
     blocked = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
     return wait_until(lambda: sql(blocked))[0][0]
 
@@ -81,7 +81,7 @@ def test_a_connection_lost_at_the_commit_leaves_the_run_in_doubt(make_bus, commi
     name_it("B")
     with commits_stall():
         run = start_run(rig)
-        sql("SELECT pg_terminate_backend(%s)", [settling()])
+        sql("SELECT pg_terminate_backend(%s)", [stalled_backend()])
         assert run.result(60).status == "in_doubt"
     assert Registration.objects.get().attempts == 0
     name_it("A")
@@ -97,7 +97,7 @@ def test_a_writer_never_waits_for_a_run(make_bus, commits_stall):
     categories(2)
     with commits_stall():
         run = start_run(rig)
-        settling()
+        stalled_backend()
         sql("SET lock_timeout = '5s'")
         try:
             Category.objects.filter(pk=1).update(name="meanwhile")

@@ -26,8 +26,8 @@ from tests.support import wait_until
 
 
 @pytest.fixture
-def die_unsettled(manage, commits_stall):
-    """`die_unsettled(rig)` kills a run between Kafka's acknowledgement and the commit, and gives its record."""
+def kill_before_commit(manage, commits_stall):
+    """`kill_before_commit(rig)` kills a run between Kafka's acknowledgement and the commit, and gives its record."""
 
     def die(rig):
         before = len(rig.records())
@@ -40,12 +40,12 @@ def die_unsettled(manage, commits_stall):
     return die
 
 
-def test_a_kill_before_the_commit_leaves_the_run_in_doubt_and_no_false_repeat(make_bus, die_unsettled):
+def test_a_kill_before_the_commit_leaves_the_run_in_doubt_and_no_false_repeat(make_bus, kill_before_commit):
     rig = make_bus(Category, idempotent=True)
     name_it("A")
     rig.export()
     name_it("B")
-    dead = die_unsettled(rig)
+    dead = kill_before_commit(rig)
     assert (names(rig), rig.waiting()) == (["A", "B"], 1)
     notice_dead_runs()
     assert status(dead) == "in_doubt"
@@ -65,11 +65,11 @@ def test_a_kill_before_the_commit_leaves_the_run_in_doubt_and_no_false_repeat(ma
     assert rig.export().cancelled == 1
 
 
-def test_a_killed_run_s_changes_are_sent_again_in_order_and_with_their_ids(make_log, die_unsettled):
+def test_a_killed_run_s_changes_are_sent_again_in_order_and_with_their_ids(make_log, kill_before_commit):
     rig = make_log(Category)
     name_it("A")
     name_it("B")
-    dead = die_unsettled(rig)
+    dead = kill_before_commit(rig)
     name_it("C")
     rig.export()
     assert afters(rig) == list("ABABC")
@@ -81,24 +81,25 @@ def test_a_killed_run_s_changes_are_sent_again_in_order_and_with_their_ids(make_
 
 
 @pytest.mark.once
-def test_a_killed_run_s_events_are_sent_again_in_order_and_with_their_ids(make_bus, die_unsettled):
+def test_a_killed_run_s_events_are_sent_again_in_order_and_with_their_ids(make_bus, kill_before_commit):
     rig = make_bus(name="shop")
     ids = [str(publish("shop", number, key="k")) for number in (1, 2, 3)]
-    die_unsettled(rig)
+    kill_before_commit(rig)
     ids.append(str(publish("shop", 4, key="k")))
     rig.export()
     sent = [record.headers["ce_id"].decode() for record in rig.records()]
     assert (sent[0], sent[-4:]) == (ids[0], ids)
 
 
-def test_a_backfill_resumes_after_a_kill(make_bus, die_unsettled, monkeypatch):
+def test_a_backfill_resumes_after_a_kill(make_bus, kill_before_commit, monkeypatch):
     monkeypatch.setattr(backfill, "ROWS_PER_RUN", 4)
     categories(10)
     rig = make_bus((Category, {"batch_size": 2}))
     call_command("exchange_backfill", rig.bus.name)
     with Holder() as holder, holder.lease(Role.EXPORT, rig.bus) as lease:
-        backfill.register_next(lease, rig.bus)  # A small first slice: the other process would take all the rows.
-    die_unsettled(rig)
+        # Register the first slice here, since the other process would register all rows at once.
+        backfill.register_next(lease, rig.bus)
+    kill_before_commit(rig)
     assert Backfill.objects.values_list("registered", "finished_at").get() == (4, None)
 
     rig.export()

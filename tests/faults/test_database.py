@@ -43,7 +43,7 @@ def postgres():
 
 @pytest.fixture
 def restore(postgres, transactional_db):
-    """`restore(through=postgres)` copies the test database, turns this process to the copy, and gives its URL."""
+    """`restore(through=postgres)` copies the test database, connects this process to the copy, and gives its URL."""
     original = dict(connection.settings_dict)
 
     def connect(settings):

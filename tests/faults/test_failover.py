@@ -87,7 +87,7 @@ def test_an_export_loses_nothing_that_only_the_leader_had(nodes, topic_led_by, m
         wait_until(lambda: all(bytes_held(node, other) for node in followers))
         for node in followers:
             os.kill(node.pid, signal.SIGSTOP)
-        # This answers the fetches that the followers have left open, so nothing later reaches them.
+        # This write answers the stopped followers' open fetches, so that no later message reaches them.
         write_to_other()
     try:
         Category.objects.update(name=Concat(Value("2 "), "pk", output_field=CharField()))
@@ -119,7 +119,7 @@ def test_an_import_takes_each_message_once_and_in_order(nodes, topic_led_by, mak
         feed.send(*((f"k{n % 7}", {"n": n}) for n in numbers))
 
     def kill_and_store(*arguments, **options):
-        """Between a fetch and the commit of its offsets."""
+        """Kills the leader between a fetch and the commit of its offsets."""
         if feed.messages().count() >= ROWS:
             leader.kill()
         return store(*arguments, **options)

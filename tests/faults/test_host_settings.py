@@ -71,7 +71,7 @@ def test_the_worker_aborts_no_transaction_of_the_host(make_bus, make_queue, conf
 
 
 def test_no_transaction_of_export_is_serializable(make_bus, configure):
-    """Only one that is can take part in aborting the host's, which the test above may miss by luck."""
+    """Only a serializable transaction can make the host's abort. The test above may miss that by luck."""
     rig = make_bus(Category, name="shop", idempotent=True)
     name_it("A")
     publish("shop", 1)

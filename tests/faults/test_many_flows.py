@@ -57,7 +57,7 @@ def test_sixty_buses_and_their_subscriptions_share_ten_connections(
 
 @pytest.fixture
 def one_snapshot(settings, monkeypatch):
-    """The pool allows one at a time, and a run gives way after any batch."""
+    """The pool allows one snapshot at a time, and a run gives way to a waiting bus after any batch."""
     settings.EXCHANGE = {"WORKER_CONNECTIONS": 5}
     monkeypatch.setattr(pipeline, "_TIME_SLICE", 0)
 

@@ -24,7 +24,7 @@ OLD_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL application_nam
 
 
 def pages_read(table):
-    """A session reports its counts when it ends."""
+    """The pages read from the table and its indexes so far. A session reports its counts when it ends."""
     connection.close()
     wait_until(lambda: not sql(OTHERS))
     return sql(PAGES, [table])[0][0]
@@ -44,10 +44,10 @@ def cost_of(rig, table, change):
 
 @pytest.fixture(params=[(0, -1), (20, 0)], ids=["never vacuumed", "vacuumed when empty"])
 def statistics(request, transactional_db):
-    """The planner takes a table with pages and no rows to stay empty, and then any index looks as good as another."""
+    """Sets the queues' statistics. If they show pages but no rows, every index looks equally cheap to the planner."""
     tables = ("exchange_queue", "exchange_event", "exchange_change")
     for table in tables:
-        sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")  # Its reads would be counted too.
+        sql(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")  # Autovacuum's reads would be counted too.
         sql(f"TRUNCATE {table}")
         sql("UPDATE pg_class SET relpages = %s, reltuples = %s WHERE oid = %s::regclass", [*request.param, table])
     yield
@@ -108,7 +108,7 @@ def test_the_worker_sends_a_transaction_that_commits_after_later_ones(make_bus, 
     for pk in (1, 2, 3):
         name_it("early", pk)
         wait_until(lambda: not rig.waiting())
-    wait_until(lambda: not LeaseRow.objects.exists())  # Only the stored position is left to go by.
+    wait_until(lambda: not LeaseRow.objects.exists())  # The worker's next poll has to start from the stored position.
     sql("COMMIT", on=late)
     wait_until(lambda: not rig.waiting())
     assert_in_step(rig)

@@ -39,7 +39,8 @@ def test_a_standby_replaces_a_frozen_worker_which_then_sends_nothing_old(
     name_it("new")
     let_leases_expire()
     worker()
-    wait_until(lambda: not rig.waiting(), 60)  # A transaction that it was frozen in lasts for 30 s.
+    # If the worker was frozen inside a transaction, that transaction lasts for 30 s.
+    wait_until(lambda: not rig.waiting(), 60)
     assert_nothing_is_held()
     assert (status(run) != "running", "froze" in run.error) == (True, True)
 
@@ -51,7 +52,7 @@ def test_a_standby_replaces_a_frozen_worker_which_then_sends_nothing_old(
 
 @pytest.fixture
 def first_send(monkeypatch):
-    """It stands still just before Kafka. Gives the event that says so, and the one that lets it go on."""
+    """Blocks the first send just before Kafka. Gives an event that is set by then, and an event that releases it."""
     frozen, thaw, send = threading.Event(), threading.Event(), Producer.send
 
     def freeze_once(*arguments):
@@ -99,7 +100,7 @@ def test_a_change_from_a_frozen_run_is_not_the_last_word(make_log, first_send, w
 
     let_deadlines_pass()
     rig.export()
-    # By then the change is gone from the log, and the row is sent as it is.
+    # After the deadline, the change is gone from the log, so the current row is sent as a third message.
     assert_log_is_whole(rig, 2 if wakes == "in time" else 3)
 
 

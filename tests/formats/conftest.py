@@ -23,7 +23,7 @@ def make_model(transactional_db):
         sql(f"DROP TABLE {name}")
         del apps.all_models["sample"][name]
     apps.clear_cache()
-    connection.close()  # And with it the session's settings and temporary types.
+    connection.close()  # This discards the session's settings and temporary types.
 
 
 @pytest.fixture

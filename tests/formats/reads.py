@@ -1,4 +1,4 @@
-"""Both ways to read objects, each in a transaction of its own."""
+"""Reads objects in both ways, with the JSON written by PostgreSQL or by Python, each in a transaction of its own."""
 
 from django.db import transaction
 

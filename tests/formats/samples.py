@@ -21,11 +21,11 @@ class Kind:
     field: Callable
     draw: Callable
     edges: list
-    #: Whether PostgreSQL writes a document with such a column.
+    #: Whether PostgreSQL, and not Python, writes the JSON of a document with such a column.
     in_sql: bool = True
 
     def samples(self):
-        """No two are equal, so they can be keys."""
+        """Pairs of a literal and its wire form. No two are equal, so they can serve as keys."""
         rng = random.Random(self.column)
         pairs = [*self.edges, *(self.draw(rng) for _ in range(40))]
         return list({repr(wire): (literal, wire) for literal, wire in pairs}.values())

@@ -1,4 +1,4 @@
-"""An object that was not found never passes for one that is deleted."""
+"""An object that a read fails to find is never mistaken for a deleted one."""
 
 import json
 

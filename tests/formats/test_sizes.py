@@ -20,7 +20,7 @@ def small_limit(db, monkeypatch):
 
 
 def sizes_of_reads(read, document, rows):
-    """Reads all, and checks that each object comes once and in its turn."""
+    """Reads all objects, and checks that each comes once and in order. Returns the size of each read."""
     keys, sizes = [str(row.pk) for row in rows], []
     while keys:
         result = read(document, keys)

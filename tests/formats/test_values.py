@@ -1,4 +1,4 @@
-"""Whatever PostgreSQL can store is sent exactly, wherever it stands, or fails alone."""
+"""Any value that PostgreSQL can store is sent exactly, wherever it is in a message, or fails only its own object."""
 
 import json
 from decimal import Decimal
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.postgres
 
 
 def exactly(value):
-    """Tells 1 from 1.0 and from true, which == does not."""
+    """A form of the value in which 1, 1.0 and true differ, as they do not under ==."""
     return repr(json.loads(value) if isinstance(value, bytes) else value)
 
 
@@ -49,7 +49,7 @@ def test_sql_and_python_write_a_field_alike(holder, settings, kind, is_odd):
     if rendered:
         assert {key: exactly(value) for key, value in rendered.found.items()} == expected
         assert {key: by_sql(document, [key]).found[key] for key in keys} == rendered.found
-        # Each keeps its own spelling of an exponent, on which stored hashes depend.
+        # PostgreSQL and Python spell an exponent differently. Both spellings stay, since stored hashes depend on them.
         spelled_apart = {key for key in keys if kind.column == "float8" and b"e" in rendered.found[key][-7:]}
         assert all(rendered.found[key] == python.found[key] for key in set(keys) - spelled_apart)
 

@@ -28,7 +28,7 @@ class Feed:
         self.subscription.refresh_from_db()
 
     def send(self, *messages, topic=None, **options):
-        """Each is (key, value). What is not bytes or None goes as JSON."""
+        """Produces messages, each given as (key, value). A value that is not bytes or None is sent as JSON."""
         for key, value in messages:
             body = value if isinstance(value, bytes | None) else json.dumps(value)
             self._producer().produce(topic or self.subscription.topic, body, key, **options)
@@ -77,7 +77,10 @@ class Replica:
         self.subscription = subscription
 
     def deliver(self, *messages):
-        """Each is (model, row), (model, key, value), or (model, key) for a tombstone. Then all that is due is done."""
+        """Stores messages in the inbox, and processes every message that is due.
+
+        A message is given as (model, row), as (model, key, value), or as (model, key) for a tombstone.
+        """
         received, start = [], self.subscription.messages.count()
         for offset, (model, *sent) in enumerate(messages, start):
             key, value = sent if sent[1:] else (sent[0]["id"], *sent) if isinstance(sent[0], dict) else (*sent, None)

@@ -1,3 +1,5 @@
+"""The handler that import tests use, in this process and in child processes."""
+
 import os
 import signal
 import time
@@ -9,7 +11,7 @@ from tests.sample.models import Stock
 
 @handler("effects")
 class Effects(ImportHandler):
-    """Leaves a row for each message: who handled it, its number, and the process."""
+    """Creates a row for each message, with the subscription's name, the key, the number and the process id."""
 
     def handle(self, message):
         value = message.value

@@ -9,7 +9,7 @@ ERRORS = {"retry": ValueError, "dead": PermanentError, "decline": Decline}
 
 
 class Fussy(Effects):
-    """Writes first, then fails as the message says, until `mend()`."""
+    """Writes first, then fails as the message says, until `stop_failing()`."""
 
     def handle(self, message):
         super().handle(message)
@@ -17,7 +17,7 @@ class Fussy(Effects):
             raise ERRORS[message.value["fail"]]("not today")
 
 
-def mend():
+def stop_failing():
     Stock.objects.create(warehouse="mended")
 
 

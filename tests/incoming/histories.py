@@ -1,4 +1,4 @@
-"""Random schemas, and random histories of a source that has one. The source is only Python's dictionaries."""
+"""Random schemas, and random histories of writes to them. The source database is simulated with dictionaries."""
 
 import copy
 import json
@@ -24,7 +24,7 @@ class Pointer:
 
 @dataclass(eq=False)
 class Kind:
-    """A model. With an owner, its rows travel in the owner's messages."""
+    """One model of a schema. If it has an owner, its rows are embedded in the owner's messages."""
 
     label: str
     naming: str
@@ -143,7 +143,7 @@ class Source:
         return lists
 
     def _change(self):
-        """Any change that leaves the source's constraints whole."""
+        """Makes a random change that breaks none of the source's constraints."""
         random, before = self.random, {kind: copy.deepcopy(rows) for kind, rows in self.rows.items()}
         kind, pk = random.choice(self.kinds), random.choice(IDS)
         rows, choice = self.rows[kind], random.random()

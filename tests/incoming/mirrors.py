@@ -20,7 +20,7 @@ class Mirror:
         self._offsets = count()
 
     def sync(self):
-        """Asserts that the tables are equal afterwards. Returns what was sent."""
+        """Exports and imports, and asserts that the tables are then equal. Returns what was sent."""
         sent = run_export(self.bus.name)
         inbox.store(self.subscription, [(self._received(one), 0) for one in sent])
         run_import(self.subscription.name)
@@ -36,14 +36,14 @@ class Mirror:
 
 
 def contents(table):
-    """As the database writes it, which tells 1.0 from 1.00, -0 from 0 and one null from the other."""
+    """The table's rows as the database prints them, which tells 1.0 from 1.00, -0 from 0, and NULL from JSON's null."""
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {table} LIMIT 0")
         texts = [TEXTS.get(column[1], "CAST({0} AS text)").format(column[0]) for column in cursor.description]
     return sorted(sql(f"SELECT {', '.join(texts)} FROM {table}"), key=repr)
 
 
-# In a message a day is 24 hours, so an interval comes back equal, but not always in the same words.
+# In a message a day is 24 hours, so an interval comes back equal, but may be printed differently.
 _INTERVAL = "date_trunc('month', {0})::text || extract(epoch FROM {0} - date_trunc('month', {0}))"
 TEXTS = {1186: _INTERVAL, 1187: f"ARRAY(SELECT {_INTERVAL.format('one')} FROM unnest({{0}}) AS one)"}
 

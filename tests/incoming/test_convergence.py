@@ -20,12 +20,12 @@ from exchange.models import Dependency, IncomingMessage
 from tests.incoming.histories import Source, definition, random_schema, tables_of
 from tests.support.waiting import wait_until
 
-# SEEDS="0 500" tries more. The high ones have indexes on expressions in the way of several messages at once.
+# SEEDS="0 500" tries more seeds. With 72, 79 and 89, an index on an expression blocks several messages at once.
 SEEDS = range(*map(int, os.environ["SEEDS"].split())) if "SEEDS" in os.environ else (0, 1, 2, 72, 79, 89)
 
 
 def shuffled(history, random, *, has_sequence):
-    """Without ce_sequence, a key's messages keep their order, as in a partition."""
+    """The history in a random order. Without ce_sequence, a key's messages keep their order, as in a partition."""
     delays = defaultdict(lambda: random.choice([0, 0, 5, 30]) * random.random())
     order = sorted(history, key=lambda one: one[3] + delays[one[0]] + delays[one[:2]] + 8 * random.random())
     if has_sequence:

@@ -1,3 +1,5 @@
+"""Messages that ask a bus to send objects again."""
+
 import json
 
 import pytest

@@ -14,7 +14,7 @@ from tests.incoming.test_receiving import numbered
 from tests.support.waiting import wait_until
 
 COOPERATIVE = {"partition.assignment.strategy": "cooperative-sticky"}
-# The time-out is one that a cluster may have for its other subscriptions.
+# This protocol refuses session.timeout.ms, but a cluster may set it for its other subscriptions.
 CONSUMER = {"group.protocol": "consumer", "session.timeout.ms": 10_000}
 
 pytestmark = [

@@ -18,7 +18,7 @@ GIVEN_UP = "did not return within 1 s"
 
 @pytest.fixture
 def gate(tmp_path):
-    """The file appears when a handler starts to wait."""
+    """The path of a file that appears when a handler starts to wait."""
     return tmp_path / "gate"
 
 

@@ -1,3 +1,5 @@
+"""Receiving large messages in bounded memory."""
+
 import os
 
 import pytest

@@ -9,12 +9,12 @@ from exchange.incoming import decisions
 from exchange.incoming.batch import REPEATS_WAITING
 from exchange.incoming.register import OLDER
 from exchange.operations.cleanup import clean_up
-from tests.incoming.fussy import Fussy, mend, put
+from tests.incoming.fussy import Fussy, put, stop_failing
 from tests.sample.models import Category, Order, Product
 
 
 def requeue(feed):
-    mend()
+    stop_failing()
     decisions.requeue(feed.messages(), "operator")
     feed.consume()
 
@@ -43,7 +43,7 @@ def test_shared_mode_has_no_order_to_keep_until_it_is_changed(make_queue):
     put(feed, "a", 2, fail="retry")
     put(feed, "a", 3)
     feed.consume()
-    mend()
+    stop_failing()
     decisions.requeue(feed.messages().filter(status="dead"), "operator")
     feed.consume()
     feed.set(mode="key_shared")
@@ -93,7 +93,8 @@ def test_a_repeat_is_a_later_state_too(make_queue):
 
 
 def test_the_repeat_of_a_blocked_message_does_not_make_that_one_old(make_replica, monkeypatch):
-    monkeypatch.setattr("exchange.incoming.processing._BATCH_SECONDS", 1000)  # The twins share the second batch.
+    # This puts both twins into the second batch.
+    monkeypatch.setattr("exchange.incoming.processing._BATCH_SECONDS", 1000)
     replica = make_replica(Category, Product, idempotent=True)
     twin = (Product, {"id": 2, "name": "Tea", "category_id": 1})
     replica.deliver((Category, {"id": 9, "name": "Other"}), twin, twin)
@@ -126,7 +127,7 @@ def test_a_corrected_key_is_judged_among_the_messages_of_the_new_key(make_queue)
     put(feed, "busy", 4)
     feed.consume()
     clean_up()
-    mend()
+    stop_failing()
 
     for message, key in zip(feed.messages(), (b"quiet", b"busy"), strict=False):
         decisions.correct(message, None, "operator", key=key)

@@ -22,7 +22,7 @@ from exchange.leases.holder import Holder, Role
 from exchange.models import Attempt, IncomingMessage, MessageHash, Retention, Version
 from exchange.operations.cleanup import clean_up
 from tests.incoming.exchange_handlers import Effects
-from tests.incoming.fussy import Fussy, mend, put
+from tests.incoming.fussy import Fussy, put, stop_failing
 from tests.sample.models import Line, Stock
 
 
@@ -118,7 +118,7 @@ def test_what_a_retry_holds_back(make_queue, mode, while_it_waits, in_the_end):
     feed.consume()
     feed.consume()
     assert feed.effects() == while_it_waits
-    mend()
+    stop_failing()
     feed.make_due()
     feed.consume()
     assert feed.effects() == in_the_end
@@ -153,7 +153,7 @@ def test_a_dead_letter_can_hold_its_key_until_someone_decides(make_queue, decide
     put(feed, "b", 3)
     feed.consume()
     assert feed.statuses() == ["processed", "dead", "new", "processed"]
-    mend()
+    stop_failing()
     assert decide(feed.messages().filter(status="dead"), "operator") == 1
     feed.consume()
     assert feed.effects() == ([0, 3, 2] if decide is decisions.discard else [0, 3, 1, 2])

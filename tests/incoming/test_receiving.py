@@ -91,7 +91,7 @@ def test_a_group_whose_offsets_have_expired_goes_on_where_it_was(make_feed, boot
     feed = make_feed()
     feed.send(*numbered(1, 2))
     feed.consume()
-    # A quiet week: Kafka forgets the group, and clean-up the messages.
+    # As after a quiet week: Kafka has forgotten the group, and clean-up has deleted the messages.
     admin, group = AdminClient({"bootstrap.servers": bootstrap_servers}), feed.subscription.group_id
     admin.delete_consumer_groups([group])[group].result(30)
     feed.messages().delete()
@@ -196,7 +196,8 @@ def test_any_bytes_end_in_a_status(make_feed, seeing, seen):
 
 def test_a_header_name_that_is_not_utf8_blocks_nothing(make_feed, bootstrap_servers):
     feed = make_feed()
-    feed.send(*numbered(*range(20)))  # The interpreter specialises the loop meanwhile.
+    # These make the interpreter specialise the call that reads headers, which then skips a check for errors.
+    feed.send(*numbered(*range(20)))
     produce_with_header(bootstrap_servers, feed.subscription.topic, b"\xff", b'{"n": 1}')
     feed.send(*numbered(2))
     feed.consume()

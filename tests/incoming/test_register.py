@@ -8,7 +8,7 @@ from django.utils import timezone
 from exchange.api import enqueue
 from exchange.incoming import decisions
 from exchange.models import MessageHash
-from tests.incoming.fussy import Fussy, mend, put
+from tests.incoming.fussy import Fussy, put, stop_failing
 
 
 def test_repeats_are_cancelled_per_key_and_can_be_forced(make_queue):
@@ -38,7 +38,7 @@ def test_a_failed_message_leaves_no_hash(make_queue):
     feed = make_queue(Fussy, idempotent=True)
     put(feed, "a", 1, fail="dead")
     feed.consume()
-    mend()
+    stop_failing()
     put(feed, "a", 1, fail="dead")
     feed.consume()
     assert feed.statuses() == ["dead", "processed"]
@@ -52,7 +52,7 @@ def test_version_2_stands(make_queue, mode, failure):
     feed.consume()
     put(feed, "a", 2, sequence=10)
     feed.consume()
-    mend()
+    stop_failing()
     decisions.requeue(feed.messages().filter(status="dead"), "operator")
     feed.make_due()
     feed.consume()

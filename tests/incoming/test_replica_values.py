@@ -33,7 +33,7 @@ def tables_for(kind, table):
     refers = f"REFERENCES {{side}}_{name}_owner DEFERRABLE INITIALLY DEFERRED"
     columns = f"id int PRIMARY KEY, value {column}, owner_id {column} {refers}"
     table(f"{name}_part", columns, value=kind.field(null=True), owner=pointer(owner, "parts"))
-    # Only a managed table takes the tuned path.
+    # An unmanaged table is written by the fast path only if its columns have their fields' types.
     managed = column not in ("timestamp", "timetz")
     flat = table(f"{name}_flat", columns, value=kind.field(null=True), owner=pointer(owner), managed=managed)
     return [flat, (owner, {"children": ["parts"]})]
@@ -88,7 +88,7 @@ OTHERS = [
 
 @pytest.mark.postgres
 def test_ranges_and_columns_that_differ_from_their_fields(mirror, settings):
-    """As children, which are written together or not at all."""
+    """The values are in child rows, which are written together or not at all."""
     settings.TIME_ZONE = "Asia/Kathmandu"
     sql("CREATE TYPE pg_temp.mood AS ENUM ('sad', 'glad')")
 
@@ -227,7 +227,7 @@ def test_json_null_stays_apart_from_sql_null(mirror, way):
 
 @pytest.fixture
 def everything(make_queue, make_handler):
-    """Gives a function that applies one field of a row each, and returns their outcomes."""
+    """Gives a function that imports one message for each (field, value), and returns their outcomes."""
     name = make_queue(make_handler("models", topics={"*": {"model": "sample.Everything"}})).subscription.name
 
     def apply(changes):

@@ -14,7 +14,7 @@ from exchange.incoming.rewinding import WouldSkip, rewind
 from exchange.kafka.builtin import builtin_broker
 from exchange.models import Cluster, KeptDecision, Seek
 from exchange.operations.cleanup import clean_up
-from tests.incoming.fussy import Fussy, mend
+from tests.incoming.fussy import Fussy, stop_failing
 from tests.incoming.test_receiving import numbered
 from tests.sample.models import Stock
 
@@ -75,7 +75,7 @@ def test_what_a_rewind_brings_is_as_old_as_its_offset(make_feed):
     feed.consume()
     rewind(feed.subscription)
     feed.consume()
-    mend()
+    stop_failing()
 
     decisions.requeue(feed.messages().filter(rewind=0, key="a"), "operator")
     decisions.requeue(feed.messages().filter(rewind=1, key="b"), "operator")

@@ -44,7 +44,7 @@ def test_ten_thousand_orders_survive_killed_workers(make_feed, make_topic, make_
         wait_until(Claim.objects.filter(subscription=serial.subscription).exists)
         victim = workers.pop(last_by(serial))
         victim.kill()
-        # The successor is one of those that stood by, since the replacement starts only afterwards.
+        # A standby has to take over, since the killed worker's replacement is started only afterwards.
         wait_until(lambda: last_by(serial) in workers, 15)
         replacement = command("exchange_worker")
         workers[replacement.pid] = replacement
@@ -105,7 +105,7 @@ def test_the_button_and_the_schedule_run_through_a_real_qcluster(make_feed, comm
         feed.send(("a", {"n": 1}))
     request_import(asked.subscription)
     Schedule.objects.update(next_run=timezone.now())
-    scheduler()  # A qcluster calls it only after 30 s, which the test of export's schedules waits for.
+    scheduler()  # A qcluster would call the scheduler only after 30 s. The test of export's schedules covers that.
     command("qcluster")
     wait_until(lambda: state_of(asked.subscription).finished_at, 60)
     assert state_of(asked.subscription).result == {"received": 1, "counts": {"processed": 1}, "notes": []}

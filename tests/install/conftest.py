@@ -46,7 +46,7 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def wheel(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    # By way of the source distribution, which is thus checked too.
+    # uv builds the wheel from the source distribution, so this checks both.
     uv("build", "--python", sys.executable, "--out-dir", folder, source)
     return next(folder.glob("*.whl"))
 

@@ -78,7 +78,7 @@ def test_the_site_in_production(site, terminal):
         response, text = site.log_in("bob", "guess")
     assert response.status == 429
     assert "Too many failed logins" in text
-    # Another account at the same address still gets in, until it is guessed at too.
+    # Another account at the same address can still log in, until its password is guessed at too.
     [session] = [c for c in site.log_in("ann", PASSWORD)[0].headers.get_all("Set-Cookie") if "sessionid" in c]
     assert "Secure" in session
     cookie = session.partition(";")[0]

@@ -1,3 +1,5 @@
+"""What the wheel contains, and the demo that is installed from it."""
+
 import sys
 import zipfile
 

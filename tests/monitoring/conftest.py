@@ -12,7 +12,7 @@ def scheduler(db):
 
 @pytest.fixture
 def offline(monkeypatch):
-    """For tests of the watch that are not about Kafka."""
+    """Makes the periodic health check skip its slow part, for tests that are not about Kafka."""
     monkeypatch.setattr("exchange.monitoring.tasks.examine", lambda: None)
 
 

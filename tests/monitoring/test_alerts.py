@@ -1,3 +1,5 @@
+"""Alerts by mail and by signal when a health check changes."""
+
 import datetime as dt
 import subprocess
 

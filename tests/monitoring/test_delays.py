@@ -1,3 +1,5 @@
+"""The delay from a commit to Kafka."""
+
 import datetime as dt
 
 import pytest

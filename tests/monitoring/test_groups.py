@@ -1,3 +1,5 @@
+"""The ready-made groups of permissions."""
+
 import pytest
 from django.apps import apps
 from django.contrib.auth.models import Group, Permission

@@ -1,3 +1,5 @@
+"""The health checks, and the states of flows."""
+
 import datetime as dt
 import io
 import json

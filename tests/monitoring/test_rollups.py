@@ -1,3 +1,5 @@
+"""The counts by minute that the charts are drawn from."""
+
 import datetime as dt
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -101,7 +101,7 @@ def test_what_flows_share_is_read_once(scrape, scheduler, subscription):
             assert scrape("/health").status_code == 200
         return sum("exchange_incomingmessage" not in query["sql"] for query in queries)
 
-    reads()  # The first one makes the installation's row.
+    reads()  # The first call creates the installation's row.
     for_one = reads()
     for name in "abc":
         Subscription.objects.create(name=name, cluster=subscription.cluster, topic=name, handler=subscription.handler)

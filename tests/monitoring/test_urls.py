@@ -1,3 +1,5 @@
+"""The health URL and the Prometheus metrics."""
+
 import datetime as dt
 
 import pytest

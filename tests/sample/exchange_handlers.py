@@ -23,7 +23,7 @@ class Gated(ExportHandler):
 
 @handler("hanging")
 class Hanging(ExportHandler):
-    """Hangs in `hook` for as long as the file `hang` is in `folder`. It writes first, where the hook may."""
+    """Hangs in `hook` while the file `hang` is in `folder`. `after_batch`, which may write, first creates a tag."""
 
     def before_batch(self, batch):
         self._hang_in("before_batch")
@@ -41,7 +41,7 @@ class Hanging(ExportHandler):
 
 @handler("spread")
 class Spread(ExportHandler):
-    """Signs each message with its process. The run waits for two helpers, and one may die or fail."""
+    """Puts its process id in each message. A batch waits until two helpers have joined, and `fate` can break them."""
 
     def before_bus(self, run):
         self.context["leader"] = os.getpid()

@@ -82,7 +82,7 @@ class Gadget(Product):
 
 
 class Legacy(models.Model):
-    """Tests make its table: plain, partitioned or a view."""
+    """Tests create this model's table themselves, as a plain table, a partitioned table or a view."""
 
     id = models.IntegerField(primary_key=True)
     name = models.TextField()
@@ -164,7 +164,7 @@ class Flat(models.Model):
 
 
 class PostgresTypes(models.Model):
-    """Its test makes the table, which needs the hstore extension."""
+    """Tests create this model's table themselves, because it needs the hstore extension."""
 
     amounts = postgres.ArrayField(postgres.ArrayField(models.DecimalField(max_digits=6, decimal_places=2)))
     labels = postgres.HStoreField()

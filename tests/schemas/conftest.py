@@ -56,7 +56,7 @@ def make_copy(make_feed, make_handler):  # noqa: F811
 
 
 def point_to(url):
-    """A process remembers what a registry has said, and an outage would go unnoticed."""
+    """Changes the registry's address, and clears the cached answers, which would hide an outage."""
     Cluster.objects.update(registry_url=url)
     serdes._reader.cache_clear()
     shown._failures.clear()

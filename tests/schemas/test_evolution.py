@@ -1,4 +1,4 @@
-"""What `--check` says of a change is what a run meets, and the numbers and keys that consumers know stay."""
+"""`--check` predicts what a run will meet, and the field numbers and keys that consumers know do not change."""
 
 import base64
 import re
@@ -88,7 +88,7 @@ def with_entries(text):
 
 @pytest.mark.parametrize("stored", [as_descriptor, with_entries])
 def test_numbers_outlive_many_versions_and_a_soft_delete(stored):
-    """Apicurio has no soft delete, and gives a schema back as it came. Confluent's registry differs in both."""
+    """Imitates Confluent's registry which, unlike Apicurio, has soft deletes and rewrites stored schemas."""
     texts, deleted, notes = [], set(), Type(Kind.MAP)
 
     def answer(request):

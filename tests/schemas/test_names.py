@@ -1,3 +1,5 @@
+"""Only exchange/formats knows the serdes by name."""
+
 import ast
 from pathlib import Path
 

@@ -82,7 +82,7 @@ def test_fields_come_and_go(registered, make_typed, client, thing, serde):
     redefine(thing, "", ("colour", models.TextField()))
     assert send() == {"id": 1, "name": "a", "size": 0, "colour": "red"}
     redefine(thing, "colour", None)
-    serdes._writer.cache_clear()  # As in a process of the deploy before.
+    serdes._writer.cache_clear()  # Forget the cached schema, as if this were a process of the previous deploy.
     assert send() == {"id": 1, "name": "a", "size": 0}
     assert client.get_versions(subject) == [1, 2]
 

@@ -22,7 +22,7 @@ def errors(client, address, data):
 
 @pytest.fixture(autouse=True)
 def _own_tokens(monkeypatch):
-    """No test finds another's token or provider, or lets Amazon's library look for the machine's identity."""
+    """Keeps each test's tokens and providers apart, and stops Amazon's library from asking for EC2 metadata."""
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setattr("exchange.kafka.oauth._recent", {})
     with patch.dict(providers):

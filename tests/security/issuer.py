@@ -26,7 +26,7 @@ class Issuer(Web):
         self._key = rsa.generate_private_key(65537, 2048)
 
     def form(self, **fields):
-        """A cluster that logs in here."""
+        """The form data of a cluster that gets its tokens from this issuer."""
         return {
             "name": "main",
             "bootstrap_servers": "127.0.0.1:1",

@@ -1,3 +1,5 @@
+"""The system checks of the security settings."""
+
 import pytest
 
 from exchange import checks

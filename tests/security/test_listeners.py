@@ -1,4 +1,4 @@
-"""Against one private Apache Kafka with a listener for each kind of security."""
+"""Logging in to a private Apache Kafka that has a listener for each kind of security."""
 
 import logging
 import time
@@ -87,7 +87,7 @@ def kafka(tmp_path_factory, issuer):
         "listener.name.oauth.sasl.enabled.mechanisms": "OAUTHBEARER",
         f"{bearer}.sasl.jaas.config": f"{package}.oauthbearer.OAuthBearerLoginModule required;",
         f"{bearer}.sasl.server.callback.handler.class": f"{package}.oauthbearer.OAuthBearerValidatorCallbackHandler",
-        # Without it, a connection outlives its token.
+        # Without this setting, a connection outlives its token.
         f"{bearer}.connections.max.reauth.ms": 3_600_000,
         "sasl.oauthbearer.jwks.endpoint.url": f"{issuer.url}/jwks",
         "sasl.oauthbearer.expected.audience": "kafka",
@@ -221,7 +221,7 @@ def test_each_feature_works_with_only_the_acls_that_the_manual_lists(kafka, admi
 
     log_in("reader")
     assert b"night shift" in fetch(cluster, "acl.groups", 0, 0).value
-    call_command("exchange_verify", bus.name)  # It fails for a difference, and for an error.
+    call_command("exchange_verify", bus.name)  # The command raises on a difference or an error.
 
     log_in("subscriber")
     subscription = Subscription.objects.create(
@@ -252,7 +252,7 @@ def test_every_client_outlives_its_token_while_idle(kafka, issuer, admin_client,
         def use(value):
             producer.send([Record("idle", b"key", value)], time.monotonic() + PATIENCE)
             assert [record.value for record in reader.read()] == [value]
-            assert not consumer.recreated(["idle"])  # Asks through an admin client.
+            assert not consumer.recreated(["idle"])  # This call logs in with an admin client.
             return sum(consumer.ends(consumer.partitions()).values())
 
         assert use(b"first") == 1

@@ -1,4 +1,4 @@
-"""Getting tokens, and guarding what gets them. test_listeners.py takes them to a broker."""
+"""Getting OAuth tokens, and protecting the credentials for them. test_listeners.py tries the tokens on a broker."""
 
 import os
 import socket

@@ -1,3 +1,5 @@
+"""Which options of the Kafka client are accepted, and within what bounds."""
+
 import confluent_kafka
 import pytest
 from django.core.exceptions import ValidationError

@@ -43,7 +43,7 @@ def test_the_test_covers_a_real_registry(admin_client, cluster, registry_url):
     page = press(admin_client, cluster, "test")
     assert 'Connected to "test"' in page
     assert "Check the address and its path" in page
-    # Not "no such schema", which would be the message's fault.
+    # A wrong path means an unavailable registry. "No such schema" would blame the message.
     with pytest.raises(RegistryUnavailable):
         registry_client(Cluster.objects.get()).get_schema(1)
 

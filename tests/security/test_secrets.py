@@ -1,3 +1,5 @@
+"""Secrets are stored encrypted, and never shown."""
+
 import io
 
 import pytest

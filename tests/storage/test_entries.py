@@ -25,7 +25,7 @@ def keys(model, **filters):
 
 @pytest.fixture(params=[Registration, OutgoingMessage])
 def model(request, bus):
-    """It holds "old" as the first release stored it, then a, b and c in one row."""
+    """Registration or OutgoingMessage, with "old" as the first release stored it, and then a, b and c in one row."""
     if request.param is Registration:
         RetryRow.objects.create(source=bus.sources.get(), key="old")
         queue_row(bus.sources.get(), "abc")

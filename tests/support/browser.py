@@ -1,4 +1,4 @@
-"""A page in the machine's own Chromium."""
+"""A browser page, in the Chromium that is on the PATH."""
 
 import shutil
 

@@ -12,7 +12,7 @@ from django.test import TransactionTestCase
 
 from exchange.capture import triggers
 
-# After DELETE these would keep their size or their statistics.
+# The tables that need TRUNCATE: after a DELETE, their size or statistics would affect later tests' query plans.
 GROWN_TABLES = """
 SELECT name FROM unnest(%s::text[]) AS name JOIN pg_class ON oid = name::regclass
 WHERE reltuples > 0 OR pg_relation_size(oid) > 512 * 1024

@@ -74,7 +74,7 @@ def make_topic(bootstrap_servers, kafka_admin):
     yield make
     if created:
         for deletion in kafka_admin.delete_topics(created).values():
-            # Waited for, but not checked: a test may have deleted its topic itself.
+            # An error is ignored, since a test may have deleted its topic itself.
             deletion.exception(TIMEOUT)
 
 
@@ -131,7 +131,7 @@ def _poll_until(consumer, ends):
 
 
 def is_served(admin, topic, partitions):
-    """A new topic is in the metadata a moment before its partitions answer."""
+    """Whether all partitions answer. A new topic appears in the metadata a little before they do."""
     if len(admin.list_topics(topic, TIMEOUT).topics[topic].partitions) < partitions:
         return False
     requests = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(partitions)}

@@ -15,7 +15,7 @@ def queue_row(source, keys, **columns):
 
 
 def journal_row(bus, keys, ids=None, **columns):
-    """Message n is in partition n % 3, at offset 100 + n. Without `ids` of their own, they are numbered."""
+    """A journal row whose message n is in partition n % 3, at offset 100 + n. Without `ids`, ids are consecutive."""
     numbers = range(len(keys))
     defaults = {
         "run_id": 1,

@@ -23,7 +23,7 @@ def spawn():
 
 @contextmanager
 def spawning():
-    """`spawn`, for a fixture of a wider scope."""
+    """Gives the same function as `spawn`, for use in a fixture of a wider scope."""
     with ExitStack() as stack:
 
         def start(*command, env=None, **options):

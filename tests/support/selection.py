@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=deselected)
     items[:] = kept
     if hasattr(config, "workerinput"):
-        # Parallel workers take a file at a time. With the slow files first, they all end together.
+        # Parallel workers take one file at a time. Starting with the slow files lets the workers end together.
         slow = {item.path for item in items if item.get_closest_marker("once")}
         items.sort(key=lambda item: (item.path.name not in LONGEST_FILES, item.path not in slow))
 

@@ -1,3 +1,5 @@
+"""Waiting for a condition instead of sleeping."""
+
 import time
 
 import pytest
@@ -11,6 +13,6 @@ def wait_until(condition, timeout=30):
         if (waited := time.monotonic() - start) > timeout:
             pytest.fail(f"The condition still gave {result!r} after {timeout} s")
         time.sleep(pause)
-        # Asking takes the cores from whatever is being waited for.
+        # Poll less and less often, to leave the processors to the work that is being waited for.
         pause = min(pause * 2, 0.05 if waited < 5 else 0.2)
     return result

@@ -11,7 +11,7 @@ from exchange.worker.supervisor import Supervisor
 
 @pytest.fixture
 def worker(transactional_db):
-    """`worker()` starts one. Ask for it after the fixtures that it uses, so that it stops before they end."""
+    """`worker()` starts a worker. List this fixture after those that it uses, so that it stops before they end."""
     with ExitStack() as stack:
 
         def start():

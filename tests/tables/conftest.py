@@ -42,7 +42,7 @@ def table(name, schema=SCHEMA):
 
 
 def run(script, schema=SCHEMA):
-    """As another application would. Returns the last statement's rows."""
+    """Runs SQL in the schema, as another application would. Returns the last statement's rows."""
     if not POSTGRESQL:
         script = re.sub(r"\bserial\b", "integer", script).replace(" year,", " integer,")
         return [sql(statement) for statement in script.split(";")][-1]

@@ -1,4 +1,4 @@
-"""One exporter lives through each change of a table."""
+"""A running exporter keeps working as a table's columns change."""
 
 from contextlib import ExitStack, closing
 

@@ -1,3 +1,5 @@
+"""Exporting tables that have no Django model."""
+
 import json
 from uuid import uuid4
 

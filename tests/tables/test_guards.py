@@ -1,3 +1,5 @@
+"""Which tables a source may name, and the errors for the others."""
+
 import pytest
 from django.core.exceptions import ValidationError
 from django.core.management import call_command

@@ -1,3 +1,5 @@
+"""Replicas in tables that have no Django model."""
+
 import pytest
 
 from exchange.handlers import registry

@@ -182,7 +182,7 @@ def test_the_models_handler_links_its_set(traces, make_bus, make_feed, make_hand
     make_feed(make_handler("models", topics=topics), rig.bus.topic).consume()
 
     sends = [span.context.span_id for span in traces.named("send")]
-    *alone, last = traces.named("process")  # A worker begins with one message.
+    *alone, last = traces.named("process")  # A worker's first batch has only one message.
     assert [link.context.span_id for span in (*alone, last) for link in span.links] == sends
     assert (last.parent, last.attributes["messaging.batch.message_count"]) == (None, len(last.links))
     assert Category.objects.count() == 12

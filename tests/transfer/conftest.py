@@ -27,7 +27,10 @@ class Receiving(handlers.ImportHandler):
 
 @pytest.fixture
 def configured(db, monkeypatch):
-    """Some of every kind, with what must not travel. Nothing connects to the cluster."""
+    """A configuration with every kind of object, and with a password and pauses, which files must leave out.
+
+    Nothing connects to the cluster.
+    """
     for cls in (Keyed, Plain, Receiving):
         monkeypatch.setitem(handlers.registry.classes, cls.__name__, cls)
     cluster = Cluster.objects.create(
@@ -84,7 +87,7 @@ def confirm(client, previewed, **data):
 
 
 def upload(client, model, content, name="file.csv", **data):
-    """Confirms without a preview, so whatever is refused is refused at the step that stores."""
+    """Posts the confirmation without a preview, so that any refusal has to come from the step that stores."""
     encoded = base64.b64encode(content.encode() if isinstance(content, str) else content).decode()
     data |= {"confirmed_name": name, "confirmed_content": encoded}
     return client.post(url(model, "import_file"), data, follow=True)

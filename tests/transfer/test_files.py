@@ -1,3 +1,5 @@
+"""Reading and writing the file formats, including files that a spreadsheet has saved."""
+
 import datetime as dt
 import io
 

@@ -1,3 +1,5 @@
+"""Downloading the admin's lists, and uploading keys to register."""
+
 import datetime as dt
 
 import pytest

@@ -1,3 +1,5 @@
+"""Downloading and uploading configuration in the admin."""
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext

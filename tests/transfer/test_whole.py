@@ -1,3 +1,5 @@
+"""The whole configuration in one file, as exchange_config writes and applies it."""
+
 import io
 import json
 

@@ -65,7 +65,7 @@ def release(tmp_path_factory):
 
 @contextmanager
 def new_database(folder, template=None):
-    """The name of an empty one, or of a copy of `template`."""
+    """Yields the name of a new database, which is empty or a copy of `template`."""
     if connection.vendor == "sqlite":
         name = folder / "site.sqlite3"
         if template:
@@ -101,7 +101,7 @@ def installed(release, bootstrap_servers, tmp_path_factory):
 
 @pytest.fixture
 def database(installed, tmp_path):
-    """The URL of a copy of it."""
+    """The URL of this test's own copy of the `installed` database."""
     with new_database(tmp_path, installed) as name:
         yield database_url(name)
 
@@ -113,7 +113,7 @@ def new(database, bootstrap_servers, spawn):
 
 @pytest.fixture
 def old(new, release, topic):
-    """Installed, with a bus "orders" that has sent three of them to `topic`."""
+    """The first release's site, with a bus "orders" that has sent three orders to `topic`."""
     site = Site(release, new.env, new.spawn)
     site.step("released.orders", topic)
     return site

@@ -6,7 +6,7 @@ from tests.sample.models import Product
 
 
 def check(rig, expect, *, repair=False):
-    """The keys in Kafka by kind of finding, or the objects where there is no key."""
+    """Verifies the bus. Returns the Kafka keys by kind of finding, or the object's key where a finding has none."""
     record = verify(rig.bus, "test", repair=repair)
     assert record.status == expect, (record.error, record.samples)
     return {kind: [row["key"] or row["object"] for row in rows] for kind, rows in record.samples.items()}
@@ -17,7 +17,7 @@ def details(rig, kind):
 
 
 def products(*names):
-    """With the keys 1, 2 and so on."""
+    """Creates products with the keys 1, 2 and so on."""
     Product.objects.bulk_create(Product(pk=pk, name=name) for pk, name in enumerate(names, 1))
 
 

@@ -1,3 +1,5 @@
+"""Verifying and repairing a bus in the admin."""
+
 import datetime as dt
 
 import pytest

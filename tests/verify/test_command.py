@@ -1,3 +1,5 @@
+"""The output and exit codes of exchange_verify."""
+
 import io
 import subprocess
 
@@ -15,7 +17,7 @@ pytestmark = pytest.mark.once
 
 
 def command(*arguments):
-    """The exit code, and all that it said."""
+    """Runs exchange_verify, and returns its exit code and all of its output."""
     output = io.StringIO()
     try:
         call_command("exchange_verify", *arguments, stdout=output)

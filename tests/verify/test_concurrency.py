@@ -1,3 +1,5 @@
+"""Verifying a bus while it is being written to, exported or edited."""
+
 import itertools
 import random
 import threading

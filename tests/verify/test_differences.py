@@ -1,3 +1,5 @@
+"""The differences between a bus's topic and its tables, and their repair."""
+
 import datetime as dt
 import secrets
 import uuid
@@ -177,7 +179,7 @@ def test_a_broker_that_will_not_tell_its_policy_may_have_expired_the_key(make_bu
         products("dropped")
         rig.export()
         neighbour = next(str(key) for key in range(2, 99) if murmur2(b"%d" % key, 4) == murmur2(b"1", 4))
-        for _ in range(7):  # It keeps 5 MiB a partition, compressed.
+        for _ in range(7):  # The built-in broker keeps 5 MiB of compressed messages in a partition.
             publish(rig.bus.name, secrets.token_urlsafe(700_000), key=neighbour)
         rig.export()
 

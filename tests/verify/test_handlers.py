@@ -1,3 +1,5 @@
+"""Verifying a bus whose handler builds its own keys and values."""
+
 import uuid
 from xml.etree.ElementTree import Element
 

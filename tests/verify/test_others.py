@@ -157,7 +157,7 @@ def test_a_replica_that_reads_the_old_partition_last_keeps_its_rows(
     kafka_admin.create_partitions([NewPartitions(topic, 2)])[topic].result(30)
     wait_until(lambda: is_served(kafka_admin, topic, 2))
     Tag.objects.filter(pk=changed).update(name="new")
-    if cloud_events:  # Without them, nothing tells a later life from the deletion.
+    if cloud_events:  # Without CloudEvents' headers, a replica cannot tell that the new row came after the deletion.
         Tag.objects.filter(pk=revived).delete()
     rig.export()
     check(rig, "repaired", repair=True)

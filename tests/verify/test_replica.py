@@ -1,91 +1,25 @@
 """A subscription of the `models` handler against its topics."""
 
-import json
-import uuid
-
 import pytest
 from confluent_kafka import TopicPartition
 
 from exchange.incoming import decisions
 from exchange.incoming.drain import consume
 from exchange.models import IncomingMessage, Subscription, Verification
-from exchange.verify.replica import cases, comparison, repair, tables
-from exchange.verify.replica.comparison import ReplicaComparison
+from exchange.verify.replica import cases
 from exchange.verify.tasks import perform_verification
-from exchange.verify.verifying import verify
 from tests.admin.conftest import staff  # noqa: F401
 from tests.admin.pages import text, url
 from tests.sample import models as sample
 from tests.sample.models import Article, Category, Line, Order, Product, Stock, Tag
 from tests.support.buses import sql
 from tests.support.waiting import wait_until
+from tests.verify.replicas import tags
 from tests.verify.test_command import command
 
+pytestmark = pytest.mark.usefixtures("small_steps")
+
 Kind = Verification.Kind
-
-
-class Replica:
-    """Reads one topic for each model."""
-
-    def __init__(self, subscription, produce):
-        self.subscription = subscription
-        self._produce = produce
-
-    def send(self, model, key, value, sequence=None, **headers):
-        if sequence:
-            headers |= {"ce_source": "source", "ce_sequence": str(sequence)}
-        body = value if isinstance(value, bytes | None) else json.dumps(value)
-        topic = self.subscription.topic[:-1] + model.__name__.lower()
-        self._produce(topic, key and str(key), body, headers, partition=0)
-
-    def tag(self, pk, name, sequence=None, **headers):
-        self.send(Tag, pk, name and {"id": pk, "name": name}, sequence, **headers)
-
-    def consume(self):
-        consume(self.subscription)
-
-    def check(self, expect, **options):
-        """By kind of finding, each row with its detail."""
-        self.record = record = verify(self.subscription, "test", **options)
-        assert record.status == expect, (record.error, record.samples)
-        return {
-            kind: sorted(
-                f"{row['object'] or row['key']} {row['detail']}".removeprefix("sample.").strip() for row in rows
-            )
-            for kind, rows in record.samples.items()
-        }
-
-
-@pytest.fixture
-def make_replica(cluster, make_topic, make_handler, produce):
-    """`make_replica(Tag, (Order, {"children": ["lines"]}), **fields)`"""
-
-    # Each import would otherwise wait for an idle fetch as it closes.
-    cluster.kafka_options |= {"fetch.wait.max.ms": 5}
-    cluster.save()
-
-    def make(*targets, **fields):
-        prefix, topics = f"test-{uuid.uuid4().hex[:12]}.", {}
-        for target in targets:
-            model, settings = target if isinstance(target, tuple) else (target, {})
-            topics[make_topic(prefix + model.__name__.lower(), 1)] = {"model": model._meta.label, **settings}
-        handler = make_handler("models", topics=topics)
-        fields.setdefault("name", "copy")
-        return Replica(
-            Subscription.objects.create(cluster=cluster, topic=f"{prefix}*", handler=handler, **fields), produce
-        )
-
-    return make
-
-
-@pytest.fixture(autouse=True)
-def small_steps(monkeypatch):
-    monkeypatch.setattr(comparison, "PATIENCE", 0)
-    monkeypatch.setattr(tables, "_KEYS_AT_ONCE", 3)
-
-
-def tags():
-    return dict(Tag.objects.values_list("pk", "name"))
 
 
 def test_each_kind_of_difference_is_found_and_repaired(make_replica, make_bus):
@@ -103,7 +37,7 @@ def test_each_kind_of_difference_is_found_and_repaired(make_replica, make_bus):
         replica.send(Stock, f"w{pk}", [{"id": 10 * pk + n, "warehouse": f"w{pk}", "quantity": n} for n in (2, 1)])
         replica.send(Article, f"s{pk}", {"id": 100 + pk, "sku": f"s{pk}", "password": "sent", "hidden": False})
     replica.consume()
-    # Nothing that the handler writes.
+    # The handler writes none of these columns, so changing them makes no difference.
     Product.objects.update(category=Category.objects.create())
     Line.objects.update(position=7)
     Article._base_manager.update(hidden=True, title="local")
@@ -253,102 +187,6 @@ def test_messages_in_flight_dead_letters_and_decisions(make_replica):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("processed", [False, True])
-def test_a_repair_gives_way_to_a_message_that_comes_before_it_is_stored(make_replica, monkeypatch, processed):
-    replica = make_replica(Tag)
-    replica.tag(1, "old")
-    replica.consume()
-    Tag.objects.update(name="changed")
-    # The last moment before a repair is stored, or the moment between the verdict and the repair.
-    name = "_store" if processed else "perform"
-    original = getattr(repair.Repair, name)
-
-    def after_a_message(*arguments):
-        replica.tag(1, "new")
-        if processed:
-            replica.consume()
-        return original(*arguments)
-
-    monkeypatch.setattr(repair.Repair, name, after_a_message)
-    replica.check("repaired", repair=True)
-
-    assert tags() == {1: "new"}
-
-
-@pytest.mark.once
-def test_a_repair_that_had_to_wait_does_not_overwrite_a_newer_state(make_replica):
-    replica = make_replica(Product, mode="shared")
-    category = Category.objects.create(pk=1)
-    replica.send(Product, 1, {"id": 1, "name": "old", "category_id": 1}, 1)
-    replica.send(Product, 2, {"id": 2, "name": "without a sequence"})
-    replica.consume()
-    category.delete()
-    Product.objects.all().delete()
-
-    replica.check("different", repair=True)
-    assert (replica.record.repaired, replica.record.error) == (0, repair.UNORDERED)
-    assert replica.check("different") == {"missing": ["Product 2"], "behind": [f"Product 1 {cases.BLOCKED}"]}
-    replica.send(Product, 1, {"id": 1, "name": "new", "category_id": None}, 2)
-    replica.consume()
-    Category.objects.create(pk=1)
-    replica.consume()
-
-    assert Product.objects.get().name == "new"
-
-
-@pytest.mark.once
-def test_a_message_that_is_processed_during_the_comparison_is_no_difference(make_replica, monkeypatch):
-    replica = make_replica(Tag)
-    replica.tag(1, "old")
-    replica.consume()
-    Tag.objects.update(name="changed")
-    Tag.objects.create(pk=2)
-    examine = ReplicaComparison._examine
-
-    def after_messages(*arguments):
-        replica.tag(1, "new")
-        replica.tag(2, "new")
-        replica.consume()
-        examine(*arguments)
-
-    monkeypatch.setattr(ReplicaComparison, "_examine", after_messages)
-
-    assert replica.check("matched") == {"waiting": ["Tag 1", "Tag 2"]}
-
-
-@pytest.mark.once
-def test_a_key_that_keeps_changing_does_not_hide_a_stopped_subscription(make_replica, monkeypatch):
-    replica = make_replica(Tag)
-    replica.tag(1, "old")
-    walk = ReplicaComparison._walk
-
-    def then_a_message(*arguments):
-        walk(*arguments)
-        replica.tag(1, "new")
-
-    monkeypatch.setattr(ReplicaComparison, "_walk", then_a_message)
-
-    assert replica.check("incomplete") == {"behind": [f"Tag 1 {cases.UNRECEIVED}"]}
-
-
-@pytest.mark.once
-def test_it_waits_for_a_subscription_that_is_catching_up(make_replica, monkeypatch):
-    replica = make_replica(Tag)
-    replica.tag(1, "sent")
-    recheck = ReplicaComparison.recheck
-
-    def then_an_import(*arguments):
-        heard = recheck(*arguments)
-        replica.consume()
-        return heard
-
-    monkeypatch.setattr(ReplicaComparison, "recheck", then_an_import)
-    monkeypatch.setattr(comparison, "PATIENCE", 60)
-
-    assert replica.check("matched") == {}
-
-
-@pytest.mark.once
 def test_a_repaired_parent_lets_its_blocked_child_in(make_replica):
     replica = make_replica(Category, (Product, {"exclude": ["tags"]}))
     replica.send(Category, 1, {"id": 1, "name": "Tea"})
@@ -364,7 +202,7 @@ def test_a_repaired_parent_lets_its_blocked_child_in(make_replica):
 
 @pytest.mark.once
 def test_a_row_is_compared_with_the_topic_that_writes_it(make_replica, make_handler):
-    """Its own comes before a list that embeds it, also where another subscription reads that one."""
+    """A row's own topic wins over a list that embeds the row, even if another subscription reads that topic."""
     replica = make_replica(
         (Order, {"children": ["lines"]}), sample.Place, (sample.Restaurant, {"exclude": ["review_set"]})
     )
@@ -396,7 +234,7 @@ def test_no_row_is_deleted_because_its_topic_has_lost_messages(make_replica, mak
     wait_until(lambda: sum(name.startswith(prefix) for name in kafka_admin.list_topics(timeout=30).topics) == 1)
     for name in ("order", "stock", "article"):
         make_topic(prefix + name, 1)
-    # Made again: one is empty, one is shorter than it was, and one has other messages at the old offsets.
+    # Of the recreated topics, one is empty, one is shorter than before, and one has other messages at the old offsets.
     replica.subscription.messages.filter(topic=f"{prefix}order").delete()
     replica.subscription.messages.filter(topic=f"{prefix}stock", offset=0).delete()
     for model in (Stock, Article, Article):
