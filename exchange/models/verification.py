@@ -89,7 +89,7 @@ class Verification(models.Model):
         return self.bus or self.subscription
 
     @property
-    def doubts(self) -> dict[str, int]:
+    def unconfirmed_counts(self) -> dict[str, int]:
         """The counts, by Kind, of the findings that make the verification incomplete."""
         kind = self.Kind
         of_replica = (kind.EXPIRED, kind.BEHIND, kind.UNNAMED, kind.DISCARDED)

@@ -37,7 +37,7 @@ KINDS: dict[str, tuple[Any, Any]] = {
     ),
     "triggers": (
         _("The triggers are current"),
-        _("Press Mend on the bus's page, then verify the bus to find changes that were missed."),
+        _("Press “Repair triggers” on the bus's page, then verify the bus to find changes that were missed."),
     ),
     "setup": (
         _("The flow can start"),

@@ -27,12 +27,12 @@ for _shown in (
     "has_details",
     "headline",
     "log_block",
-    "moment",
     "number",
     "run_log",
     "span",
     "starter",
     "status_badge",
+    "timestamp",
 ):
     register.filter(_shown, getattr(display, _shown))
 for _shown in ("body", "headers", "inline", "key_of", "value_of"):

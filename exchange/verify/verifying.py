@@ -180,7 +180,7 @@ def _compare_replica(record: Verification, notes: "_Notes", unnamed: str) -> Non
 def _status(record: Verification) -> str:
     if record.differences > record.repaired:
         return Status.DIFFERENT
-    if record.doubts:
+    if record.unconfirmed_counts:
         return Status.INCOMPLETE
     return Status.REPAIRED if record.repaired else Status.MATCHED
 

@@ -17,6 +17,17 @@ def test_a_stored_sentence_is_translated_around_its_values():
         assert headline(f"shop.Product 7: {REFUSED % values}") == f"shop.Product 7: {expected}"
 
 
+@pytest.mark.parametrize("site", ["ru", "ru-ru"])
+@pytest.mark.parametrize("reader", ["en", "ru"])
+def test_a_cause_that_a_russian_site_has_stored_is_shown_in_the_readers_language(settings, site, reader):
+    settings.LANGUAGE_CODE = site
+    values = {"name": "тема", "detail": "Broker: Policy violation"}
+    with translation.override(site):
+        stored = translation.gettext(REFUSED) % values
+    with translation.override(reader):
+        assert headline(stored) == translation.gettext(REFUSED) % values
+
+
 @pytest.mark.parametrize("stored", ["KeyError: topic", "3 dead", "Broker: Unknown topic or partition", ""])
 def test_other_texts_stay_as_they_are(stored):
     with translation.override("ru"):

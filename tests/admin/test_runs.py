@@ -118,4 +118,4 @@ def test_missing_triggers_are_shown_and_mended(admin_client, bus):
 
     assert "are missing" not in page
     assert triggers.problems(bus) == []
-    assert history()[0].startswith("Mended the triggers of auth.Group.")
+    assert history()[0].startswith("Repaired the triggers of auth.Group.")

@@ -123,7 +123,7 @@ def test_credentials_are_seen_at_any_depth(bus, broken):
 
 def places(client, key):
     steps = client.get(url(Trace), {"q": key}).context["steps"]
-    return [step.place for step, *_ in steps if step.title == "Registered"]
+    return [step.detail for step, *_ in steps if step.title == "Registered"]
 
 
 def test_the_trace_follows_deep_and_generic_paths_and_withdrawals(make_bus, admin_client):

@@ -36,7 +36,7 @@ def test_it_exits_1_until_the_differences_are_repaired(make_bus, manage):
     assert process.returncode == 1
     assert "25 missing, 0 stale, 0 orphaned" in output
     assert f"{rig.bus.topic}  20  sample.Product 20\n  and 5 more" in output
-    assert "Keys that differ: 25. Mend them with --repair." in errors
+    assert "Keys that differ: 25. Correct them with --repair." in errors
     code, output = command("shop", "--repair")
     assert code == 0
     assert "Repaired 25 of 25." in output

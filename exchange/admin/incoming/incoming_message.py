@@ -129,7 +129,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("position"))
     def position(self, obj: IncomingMessage) -> str:
-        return display.place(obj) or gettext("Local queue")
+        return display.position(obj) or gettext("Local queue")
 
     @admin.display(description=_("subscription"))
     def subscription_link(self, obj: IncomingMessage) -> str:
@@ -137,7 +137,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("received"))
     def received(self, obj: IncomingMessage) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)
 
     # The page
 
@@ -198,7 +198,7 @@ class IncomingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("sent"))
     def sent(self, obj: IncomingMessage) -> str:
-        return display.moment(obj.timestamp)
+        return display.timestamp(obj.timestamp)
 
     @admin.display(description=_("headers"))
     def header_list(self, obj: IncomingMessage) -> str:

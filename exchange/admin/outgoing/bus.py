@@ -60,7 +60,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
             self.button("export", self.export_now, EXPORT),
             self._route("backfill", self.backfill_view),
             self.button("cancel_backfill", self.cancel_backfill, EXPORT),
-            self.button("mend", self.mend, _CHANGE),
+            self.button("mend", self.repair_triggers, _CHANGE),
             self.button("exclude_auto_now", self.exclude_auto_now, _CHANGE),
             *super().get_urls(),
         ]
@@ -111,7 +111,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
             return None
         run = runs[0].run
         status = self.link(run, display.status_badge(run))
-        return format_html('{}<div class="quiet">{}</div>', status, display.moment(run.created_at))
+        return format_html('{}<div class="quiet">{}</div>', status, display.timestamp(run.created_at))
 
     @admin.display(description="")
     def export_button(self, bus: Bus) -> str:
@@ -196,13 +196,13 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
                 text = gettext("Cancelled the backfill of the objects that match %(filter)s.")
                 self.report(request, bus, text % {"filter": cell_text(backfill.filter)})
 
-    def mend(self, request: HttpRequest, bus: Bus) -> None:
-        if mended := triggers.repair(bus):
+    def repair_triggers(self, request: HttpRequest, bus: Bus) -> None:
+        if repaired := triggers.repair(bus):
             text = gettext(
-                "Mended the triggers of %(models)s. Changes made while they were out of order may not have "
+                "Repaired the triggers of %(models)s. Changes made while they were out of order may not have "
                 "been registered: a backfill sends every object."
             )
-            self.report(request, bus, text % {"models": ", ".join(sorted({str(p.source) for p in mended}))})
+            self.report(request, bus, text % {"models": ", ".join(sorted({str(p.source) for p in repaired}))})
         else:
             self.message_user(request, gettext("No trigger was changed."), messages.WARNING)
 

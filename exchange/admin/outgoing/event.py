@@ -68,7 +68,7 @@ class EventAdmin(WaitingColumns, LargeTableAdmin):
 
     @admin.display(description=_("published"))
     def published(self, obj: Event) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)
 
     @admin.display(description=_("headers"))
     def header_list(self, obj: Event) -> str:

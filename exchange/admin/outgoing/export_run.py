@@ -103,7 +103,7 @@ class ExportRunAdmin(LargeTableAdmin):
 
     @admin.display(description=_("requested"))
     def requested(self, obj: ExportRun) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)
 
     @admin.display(description=_("started by"))
     def starter(self, obj: ExportRun) -> str:

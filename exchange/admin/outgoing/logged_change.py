@@ -90,7 +90,7 @@ class LoggedChangeAdmin(WaitingColumns, PerSourceAdmin):
 
     @admin.display(description=_("time"))
     def logged(self, obj: LoggedChange) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)
 
     @admin.display(description=_("difference"))
     def difference(self, obj: LoggedChange) -> str:

@@ -65,4 +65,4 @@ class MessageHashAdmin(PerSourceAdmin):
 
     @admin.display(description=_("stored"))
     def stored(self, obj: MessageHash) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)

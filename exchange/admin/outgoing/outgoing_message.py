@@ -66,7 +66,7 @@ class OutgoingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("result"))
     def result(self, obj: OutgoingMessage) -> str:
-        return display.place(obj) or display.headline(obj.text, 120)
+        return display.position(obj) or display.headline(obj.text, 120)
 
     @admin.display(description=_("bus"))
     def bus_link(self, obj: OutgoingMessage) -> str:
@@ -82,7 +82,7 @@ class OutgoingMessageAdmin(LargeTableAdmin):
 
     @admin.display(description=_("time"))
     def time(self, obj: OutgoingMessage) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)
 
     @admin.display(description=_("log text"))
     def log_text(self, obj: OutgoingMessage) -> str:

@@ -57,7 +57,7 @@ class RegistrationAdmin(WaitingColumns, PerSourceAdmin):
 
     @admin.display(description=_("registered"))
     def registered(self, obj: Registration) -> str:
-        return display.moment(obj.created_at)
+        return display.timestamp(obj.created_at)
 
 
 def _retried(count: int) -> str:

@@ -82,4 +82,4 @@ class WaitingColumns(ExchangeAdmin):
     def next_attempt(self, obj: Waiting) -> str:
         if obj.due_at == Registration.NEVER:
             return self.after_last_attempt
-        return display.moment(obj.due_at) if obj.due_at else gettext("Next run")
+        return display.timestamp(obj.due_at) if obj.due_at else gettext("Next run")

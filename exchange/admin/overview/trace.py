@@ -36,7 +36,7 @@ class TraceStep:
     #: What it is about: a model or an event's type.
     model: str = ""
     key: str = ""
-    place: str = ""
+    detail: str = ""
     note: str = ""
     badge: str = ""
     #: How far along a message's way the step is. It orders steps that have the same time.
@@ -114,11 +114,11 @@ def _steps(row: Any, term: str) -> Iterator[TraceStep]:
             flow, model = (source.bus, source.model) if source else (None, "")
             is_own = row.via in (Registration.EXACT, Registration.UNPARSED)
             step = _waiting(row, flow, _("Registered"), model, row.key if is_own else term)
-            yield step if is_own else replace(step, place=_origin(row))
+            yield step if is_own else replace(step, detail=_origin(row))
         case LoggedChange():
             source = getattr(row, "source", None)
             flow, model = (source.bus, source.model) if source else (None, "")
-            yield replace(_waiting(row, flow, _("Logged"), model, row.key), place=row.get_op_display())
+            yield replace(_waiting(row, flow, _("Logged"), model, row.key), detail=row.get_op_display())
         case Event():
             yield _waiting(row, bus, _("Published"), f"event:{row.type}", row.key_text)
         case ExportRun():
@@ -128,7 +128,7 @@ def _steps(row: Any, term: str) -> Iterator[TraceStep]:
         case OutgoingMessage():
             title, tone, note = row.get_status_display(), display.tone(row.status), display.headline(row.text)
             yield TraceStep(
-                row.created_at, row, bus, title, tone, row.model, row.key, display.place(row), note, stage=_SENT
+                row.created_at, row, bus, title, tone, row.model, row.key, display.position(row), note, stage=_SENT
             )
         case IncomingMessage():
             yield from _incoming_steps(row)
@@ -173,7 +173,7 @@ def _incoming_steps(message: Any) -> Iterator[TraceStep]:
         "busy",
         "",
         inbox_key(flow, message.key),
-        display.place(message),
+        display.position(message),
         badge=badge,
         stage=_RECEIVED,
     )

@@ -161,4 +161,4 @@ class VerificationAdmin(LargeTableAdmin):
 
     @admin.display(description=_("requested"))
     def requested(self, record: Verification) -> str:
-        return display.moment(record.created_at)
+        return display.timestamp(record.created_at)

@@ -1,10 +1,16 @@
-"""Shows a stored cause in the reader's language. Workers store English, with names and numbers filled in."""
+"""Shows a stored cause in the reader's language.
+
+A cause is stored as a finished sentence, with names and numbers filled in. Most are in English. One that a form
+can show too is in the site's own language. Either is recognised by matching it against our catalogue.
+"""
 
 import gettext
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from django.conf import settings
 from django.utils import translation
 
 import exchange
@@ -17,42 +23,74 @@ _LONGEST_LINE = 2000
 _DEEPEST = 3
 
 
-def translated(line: str, depth: int = _DEEPEST) -> str:
+def translated(line: str) -> str:
     """A line that is none of our sentences, such as a broker's or a handler's error, stays as it is."""
-    if not (line and depth) or len(line) > _LONGEST_LINE:
-        return line
-    # A short value inside a sentence is not looked up: a topic that is named "topic" must keep its name.
-    if (depth == _DEEPEST or line.count(" ") > 1) and (whole := translation.gettext(line)) != line:
-        return whole
-    for pattern, sentence in _sentences(translation.get_language() or "en"):
-        if found := pattern.fullmatch(line):
-            return _filled(sentence, {name: translated(text, depth - 1) for name, text in found.groupdict().items()})
-    # The line may be a prefix such as "shop.Product 7: ", followed by one of our sentences.
-    subject, colon, cause = line.partition(": ")
-    return subject + colon + translated(cause, depth - 1)
+    language = translation.get_language() or "en"
+    if language != settings.LANGUAGE_CODE:
+        line = _into_english(settings.LANGUAGE_CODE).translate(line)
+    return _from_english(language).translate(line)
+
+
+class _Dictionary:
+    """Translates sentences of one language into another, whatever values stand in their placeholders."""
+
+    def __init__(self, sentences: Mapping[str, str]) -> None:
+        self._sentences = sentences
+        templates = [
+            original
+            for original in sentences
+            if (names := _PLACEHOLDER.findall(original))
+            and len({*names}) == len(names)
+            and _fixed_letters(original) >= _FEWEST_LETTERS
+        ]
+        # The most specific sentence is tried first.
+        templates.sort(key=_fixed_letters, reverse=True)
+        self._patterns = [(_pattern(original), sentences[original]) for original in templates]
+
+    def translate(self, line: str, depth: int = _DEEPEST) -> str:
+        if not (line and depth) or len(line) > _LONGEST_LINE:
+            return line
+        # A short value inside a sentence is not looked up: a topic that is named "topic" must keep its name.
+        if (depth == _DEEPEST or line.count(" ") > 1) and line in self._sentences:
+            return self._sentences[line]
+        for pattern, sentence in self._patterns:
+            if found := pattern.fullmatch(line):
+                values = {name: self.translate(text, depth - 1) for name, text in found.groupdict().items()}
+                return _filled(sentence, values)
+        # The line may be a prefix such as "shop.Product 7: ", followed by one of our sentences.
+        subject, colon, cause = line.partition(": ")
+        return subject + colon + self.translate(cause, depth - 1)
+
+
+@cache
+def _from_english(language: str) -> _Dictionary:
+    return _Dictionary(_catalogue(language))
+
+
+@cache
+def _into_english(language: str) -> _Dictionary:
+    # An English text with a context has that context in front, up to the character \x04.
+    return _Dictionary({own: english.rpartition("\x04")[2] for english, own in _catalogue(language).items()})
+
+
+def _catalogue(language: str) -> dict[str, str]:
+    """Our English texts and their translations, without those that have plural forms."""
+    catalogue = gettext.translation("django", _LOCALE, [translation.to_locale(language)], fallback=True)
+    # gettext has no public way to list a catalogue. Django's JavaScriptCatalog reads the same attribute.
+    entries: dict[object, str] = getattr(catalogue, "_catalog", {})
+    return {english: own for english, own in entries.items() if english and isinstance(english, str)}
+
+
+def _fixed_letters(sentence: str) -> int:
+    return sum(map(str.isalpha, _PLACEHOLDER.sub("", sentence)))
 
 
 def _filled(sentence: str, values: dict[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), sentence)
 
 
-@cache
-def _sentences(language: str) -> list[tuple[re.Pattern[str], str]]:
-    """A pattern and a translation for each of our sentences that has placeholders, the most specific first."""
-    catalogue = gettext.translation("django", _LOCALE, [translation.to_locale(language)], fallback=True)
-    # gettext has no public way to list a catalogue. Django's JavaScriptCatalog reads the same attribute.
-    entries: dict[object, str] = getattr(catalogue, "_catalog", {})
-    found = []
-    for english, sentence in entries.items():
-        if isinstance(english, str) and (names := _PLACEHOLDER.findall(english)) and len({*names}) == len(names):
-            letters = sum(map(str.isalpha, _PLACEHOLDER.sub("", english)))
-            if letters >= _FEWEST_LETTERS:
-                found.append((letters, _pattern(english), sentence))
-    return [(pattern, sentence) for _letters, pattern, sentence in sorted(found, key=lambda one: -one[0])]
-
-
-def _pattern(english: str) -> re.Pattern[str]:
-    start, *parts = _PLACEHOLDER.split(english)
+def _pattern(sentence: str) -> re.Pattern[str]:
+    start, *parts = _PLACEHOLDER.split(sentence)
     steps = [f"(?P<{name}>.*?){re.escape(text)}" for name, text in zip(parts[::2], parts[1::2], strict=True)]
     # Atomic groups keep the time linear: a cause can quote any message.
     return re.compile(re.escape(start) + "".join(f"(?>{step})" for step in steps[:-1]) + steps[-1])

@@ -56,15 +56,15 @@ def flow_badge(state: State) -> str:
     return badge(state.label, tone(state))
 
 
-def place(message: Any) -> str:
+def position(message: Any) -> str:
     """Where a message is in Kafka, if it is."""
     if message.offset is None:
         return ""
-    position = _("partition %(partition)s, offset %(offset)s") % {
+    text = _("partition %(partition)s, offset %(offset)s") % {
         "partition": message.partition,
         "offset": message.offset,
     }
-    return format_html('{} <span class="exchange-place">{}</span>', code(message.topic), position)
+    return format_html('{} <span class="exchange-place">{}</span>', code(message.topic), text)
 
 
 def row_button(url: str, text: Any) -> str:
@@ -89,7 +89,7 @@ def capped(count: int) -> str:
     return f"{number(backlog.COUNT_CAP)}+" if count > backlog.COUNT_CAP else number(count)
 
 
-def moment(value: dt.datetime | None) -> str:
+def timestamp(value: dt.datetime | None) -> str:
     """A date and time with seconds, which the admin's own format leaves out."""
     if value is None:
         return "—"

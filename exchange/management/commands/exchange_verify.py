@@ -65,7 +65,7 @@ class Command(ExchangeCommand):
         if options["verbosity"]:
             self._report(record)
         if record.status == Status.DIFFERENT:
-            remedy = "Verify again to see why." if record.repair else "Mend them with --repair."
+            remedy = "Verify again to see why." if record.repair else "Correct them with --repair."
             raise CommandError(f"Keys that differ: {record.differences - record.repaired:,}. {cause or remedy}")
         if record.status == Status.INCOMPLETE:
             raise CommandError(_why_incomplete(record), returncode=_NO_ANSWER)
@@ -100,8 +100,8 @@ def _progress(flow: Bus | Subscription, since: dt.datetime) -> Progress:
 
 def _why_incomplete(record: Verification) -> str:
     if record.bus_id:
-        return " ".join(_INCOMPLETE[Kind(kind)].format(count) for kind, count in record.doubts.items())
-    text = f"Rows that are not confirmed: {sum(record.doubts.values()):,}. The report gives the reasons."
-    if record.doubts.keys() & {Kind.UNNAMED, Kind.EXPIRED}:
+        return " ".join(_INCOMPLETE[Kind(kind)].format(count) for kind, count in record.unconfirmed_counts.items())
+    text = f"Rows that are not confirmed: {sum(record.unconfirmed_counts.values()):,}. The report gives the reasons."
+    if record.unconfirmed_counts.keys() & {Kind.UNNAMED, Kind.EXPIRED}:
         text += " To accept rows that no message names, add --unnamed keep."
     return text
