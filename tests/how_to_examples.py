@@ -175,13 +175,18 @@ def test_a_consumer_of_changes_drops_repeats(cluster, tea):
 @pytest.mark.skipif(connection.vendor != "postgresql", reason="the page is about PostgreSQL")
 def test_the_administrator_s_queries(cluster):
     Bus.objects.create(name="catalog", cluster=cluster, topic="tags").sources.create(model="shop.Tag")
+    Bus.objects.create(name="log", cluster=cluster, topic="log", sends="changes").sources.create(model="shop.Order")
     found = []
     with connection.cursor() as cursor:
         for query in examples("docs/database.md", "sql"):
             cursor.execute(query)
-            found.append({row[0] for row in cursor.fetchall()})
-    watched, _sessions, tables = found
+            found.append(cursor.fetchall())
+        cursor.execute("SELECT tgrelid::regclass, tgname FROM pg_trigger WHERE NOT tgisinternal")
+        triggers = {row for row in cursor.fetchall() if row[0].startswith("shop_")}
+    watched, _sessions, sizes = found
+    tables = {name for name, *_figures in sizes}
 
-    assert watched == {"shop_tag"}
+    assert {table for table, _name in watched} == {"shop_tag", "shop_order"}
+    assert set(watched) == triggers
     disk = (CHECKOUT / "docs/database.md").read_text().split("## Disk")[1]
     assert set(re.findall(r"(?:^\| |, )`(exchange_\w+)`", disk, re.MULTILINE)) <= tables
