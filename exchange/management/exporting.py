@@ -20,12 +20,19 @@ class ExportingCommand(ExchangeCommand):
             run = export(bus, started_by=COMMAND_LINE, on_hang=self.on_hang)
         assert run
         if verbosity:
-            self.stdout.write(
-                f"Run {run} {run.status}: {run.exported} exported, {run.cancelled} cancelled as repeats, "
-                f"{run.skipped} skipped, {run.failed} failed."
-            )
+            self.stdout.write(_summary([*runs.filter(pk__lt=run.pk).order_by("pk"), run]))
         if run.status in (ExportRun.Status.FAILED, ExportRun.Status.IN_DOUBT):
             raise CommandError(run.error.partition("\n\n")[0])
+
+
+def _summary(runs: list[ExportRun]) -> str:
+    """Adds up the runs, since a large backfill takes several. The status is that of the last."""
+    first, last = runs[0], runs[-1]
+    subject = f"Run {last} {last.status}" if first is last else f"Runs {first} to {last}, the last {last.status}"
+    exported, cancelled, skipped, failed = (
+        sum(getattr(run, count) for run in runs) for count in ("exported", "cancelled", "skipped", "failed")
+    )
+    return f"{subject}: {exported} exported, {cancelled} cancelled as repeats, {skipped} skipped, {failed} failed."
 
 
 def _progress(bus: Bus, runs: QuerySet[ExportRun]) -> Progress:

@@ -28,6 +28,18 @@ def test_existing_rows_go_in_source_order_while_live_changes_flow(make_bus, monk
     assert Backfill.objects.values_list("registered", "total").get(source__model="sample.Category") == (7, 7)
 
 
+def test_the_command_counts_every_run_of_a_backfill(make_bus, monkeypatch, capsys):
+    monkeypatch.setattr(backfill, "ROWS_PER_RUN", 3)
+    rig = make_bus(Category)
+    categories(7)
+    earlier = rig.export()
+
+    call_command("exchange_backfill", rig.bus.name, "--now")
+
+    first, _, last = rig.bus.runs.filter(pk__gt=earlier.pk).order_by("pk")
+    assert capsys.readouterr().out.startswith(f"Runs {first} to {last}, the last finished: 7 exported, 0 cancelled")
+
+
 def test_repeats_are_included(make_bus):
     rig = make_bus(Category, idempotent=True)
     categories(2)
