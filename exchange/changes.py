@@ -1,5 +1,5 @@
-"""Only for handlers that were written for the first release, and import these classes to annotate their hooks."""
+"""Only for the first release: its handlers import these names, and its queued tasks may hold a pickled NULL."""
 
-from exchange.plugins.changes import NULL, Batch, Change, Metadata, RunView, SourceView
+from exchange.plugins.changes import NULL, Batch, Change, Headers, Metadata, Null, RunView, SourceView
 
-__all__ = ["NULL", "Batch", "Change", "Metadata", "RunView", "SourceView"]
+__all__ = ["NULL", "Batch", "Change", "Headers", "Metadata", "Null", "RunView", "SourceView"]
