@@ -3,9 +3,11 @@
 import datetime as dt
 
 from django.db import models
+from django.db.models.functions import Concat
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from exchange.errors import storable
 from exchange.models.fields import loose_key
 
 
@@ -59,6 +61,11 @@ class ExportRun(models.Model):
         if self.started_at is None:
             return None
         return (self.finished_at or timezone.now()) - self.started_at
+
+    @staticmethod
+    def log_with(text: str) -> Concat:
+        """For an update: the log with one more line. The admin finds the lines to translate by their time."""
+        return Concat("log", models.Value(f"{timezone.now():%H:%M:%S} {storable(text)}\n"))
 
 
 class BusState(models.Model):

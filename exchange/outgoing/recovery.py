@@ -4,8 +4,8 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterable
 
-from django.db.models import Exists, Expression, OuterRef, QuerySet, Value
-from django.db.models.functions import Concat, Now
+from django.db.models import Exists, Expression, OuterRef, QuerySet
+from django.db.models.functions import Now
 from django.utils.translation import gettext_noop
 
 from exchange import db
@@ -95,7 +95,7 @@ def close_runs_in_doubt(bus_id: int, resent_by: ExportRun | None) -> None:
     else:
         text = gettext_noop("No longer in doubt: a later run has resent any unconfirmed messages.")
     with db.database().transaction():
-        closable_runs().filter(bus_id=bus_id).update(status=Status.FAILED, log=Concat("log", Value(f"{text}\n")))
+        closable_runs().filter(bus_id=bus_id).update(status=Status.FAILED, log=ExportRun.log_with(text))
 
 
 def unconfirmed(bus_id: int) -> QuerySet[UnconfirmedSend]:

@@ -4,14 +4,13 @@ import logging
 from collections import Counter
 from typing import Any
 
-from django.db.models import F, QuerySet, Value
-from django.db.models.functions import Concat
+from django.db.models import F, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext_noop
 
 from exchange import db
 from exchange.db.compiled import Statement
-from exchange.errors import Cancelled, details, storable
+from exchange.errors import Cancelled, details
 from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun
 from exchange.outgoing import recovery
@@ -50,7 +49,7 @@ class RunLog:
         self.open()
         self.logger.log(level, "%s", text)
         with db.database().transaction():
-            self._row().update(log=_appended(text))
+            self._row().update(log=ExportRun.log_with(text))
 
     def select(self, count: int) -> None:
         """Add to the run's total of objects to send."""
@@ -75,7 +74,7 @@ class RunLog:
         changes: dict[str, Any] = {"status": ExportRun.Status.FINISHED, "finished_at": timezone.now()}
         if isinstance(error, Cancelled):
             self.logger.info("%s", error)
-            changes |= {"status": ExportRun.Status.CANCELLED, "log": _appended(str(error))}
+            changes |= {"status": ExportRun.Status.CANCELLED, "log": ExportRun.log_with(str(error))}
         elif error:
             self.logger.error("The run failed: %s", error, exc_info=error)
             changes |= {"status": ExportRun.Status.FAILED, "error": details(error)}
@@ -109,7 +108,3 @@ class RunLog:
 
 def counts_of(decided: list[Entry]) -> dict[str, int]:
     return {_COLUMNS[status]: n for status, n in Counter([entry.status for entry in decided]).items()}
-
-
-def _appended(text: str) -> Concat:
-    return Concat("log", Value(f"{timezone.now():%H:%M:%S} {storable(text)}\n"))

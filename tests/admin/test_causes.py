@@ -1,8 +1,9 @@
 import pytest
 from django.utils import translation
 
-from exchange.admin.shared.display import headline
+from exchange.admin.shared.display import headline, run_log
 from exchange.models import Cluster, Handler, Subscription, Verification
+from exchange.outgoing.recovery import close_runs_in_doubt
 from exchange.testing import deliver
 from tests.admin.pages import text, url
 
@@ -67,3 +68,12 @@ def test_a_run_and_a_verification_are_shown_in_the_language_of_the_reader(admin_
 
     assert text(pages[0]).count(f"12:00:01 {expected}") == 3
     assert text(pages[1]).count(expected) == 1
+
+
+def test_the_line_that_closes_a_run_in_doubt_is_translated(bus):
+    run = bus.runs.create(status="in_doubt")
+    close_runs_in_doubt(bus.pk, None)
+    run.refresh_from_db()
+    with translation.override("ru"):
+        assert "No longer in doubt" in run.log
+        assert "No longer in doubt" not in run_log(run.log)
