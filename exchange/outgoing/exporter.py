@@ -205,7 +205,7 @@ class Exporter:
                 log.open()
                 cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
                 pipeline = Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
-                pipeline.last_empty_ms = self._last_empty_ms(pending.position)
+                pipeline.last_empty_ms = self._last_empty_ms(pending.position, past)
                 try:
                     result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, pending)
                     break
@@ -228,8 +228,11 @@ class Exporter:
             if past.has_closable_runs:
                 recovery.close_runs_in_doubt(bus.pk, log.record if log.is_open else None)
 
-    def _last_empty_ms(self, now: Position | None) -> int:
-        """When nothing was last seen waiting, by the database's clock. This machine's clock may differ from it."""
+    def _last_empty_ms(self, now: Position | None, past: history.EarlierRuns) -> int:
+        """When nothing was last seen waiting, or 0. It goes by the database's clock, which may differ from ours."""
+        # Runs and polls pass over whatever waits behind a set-aside change or event, so the bus only looked empty.
+        if past.found_retained or (self.position and self.position.events_left):
+            return 0
         polled_ms = now.taken_ms - (monotonic() - self.found_empty_at) * 1000 if now else 0
         return int(max(polled_ms, self.position.taken_ms if self.position else 0))
 

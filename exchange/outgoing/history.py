@@ -37,6 +37,8 @@ class EarlierRuns:
     #: Whether the change log may have rows for this bus. It can for a while after a switch to sending state.
     has_log: bool = False
     retained: holding.Retained = field(default_factory=holding.Retained)
+    #: Whether recovery found changes retained in the log. It may have released them for this run.
+    found_retained: bool = False
 
 
 def recover(lease: Lease, bus: Bus) -> EarlierRuns:
@@ -68,7 +70,16 @@ def recover(lease: Lease, bus: Bus) -> EarlierRuns:
     breaker = CircuitBreaker(bus, failures[0][0] if failures else 0)
     has_log = bus.sends_changes or any_logged
     return EarlierRuns(
-        repeats, breaker, bool(unconfirmed), any_set_aside, any_backfill, any_closable, unconfirmed, has_log, retained
+        repeats,
+        breaker,
+        bool(unconfirmed),
+        any_set_aside,
+        any_backfill,
+        any_closable,
+        unconfirmed,
+        has_log,
+        retained,
+        found_retained=any_logged,
     )
 
 

@@ -6,10 +6,13 @@ import pytest
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
+from exchange.api import publish
+from exchange.handlers import ExportHandler
 from exchange.models import JournalRow, LeaseRow, LoggedChange, Overview, QueueRow
 from exchange.monitoring import rollups
 from exchange.monitoring.delays import Delays
 from exchange.monitoring.metrics import Metrics
+from exchange.outgoing import holding
 from tests.admin.pages import text, url
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -74,3 +77,38 @@ def test_the_delay_leaves_out_the_time_before_the_workers_last_empty_poll(make_b
     sql("COMMIT", on=slow)
     wait_until(lambda: JournalRow.objects.count() == 2)
     assert JournalRow.objects.latest("pk").committed_ms > last_run.timestamp() * 1000
+
+
+class Fussy(ExportHandler):
+    def before_object(self, change):
+        if change.after["name"] == "bad":
+            raise ValueError("No bad names")
+
+
+def last_delay():
+    sent = JournalRow.objects.filter(status=JournalRow.Status.EXPORTED).latest("pk")
+    return dt.timedelta(seconds=sent.created_at.timestamp() - sent.committed_ms / 1000)
+
+
+@pytest.mark.postgres
+def test_the_delay_includes_the_wait_behind_a_set_aside_change(make_bus):
+    running = make_bus(Group, sends="changes", handler=Fussy, on_error="set_aside", retry_delay=999)
+    Group.objects.create(name="bad")
+    Group.objects.filter(name="bad").update(name="good")
+    running.export()
+    LoggedChange.objects.update(created_at=timezone.now() - dt.timedelta(hours=1))
+    holding.drop(holding.set_aside())
+    running.export()
+    assert last_delay() > dt.timedelta(minutes=59)
+
+
+@pytest.mark.postgres
+def test_the_delay_includes_the_wait_behind_a_set_aside_event(make_bus):
+    running = make_bus(name="orders", on_error="set_aside", retry_delay=999)
+    for value in ("x" * 2_000_000, "small"):
+        publish("orders", value, key="a")
+    running.export()
+    running.bus.events.update(created_at=timezone.now() - dt.timedelta(hours=1))
+    assert running.bus.events.filter(attempts=1).delete()[0] == 1
+    running.export()
+    assert last_delay() > dt.timedelta(minutes=59)
