@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
@@ -41,6 +42,8 @@ class RowDigests:
         #: The schemas that a run would register first.
         self.drafts = MemoryRegistry()
         self._serde = kinds.instance(bus.value_serde, read_only(bus.cluster, self.drafts))
+        # `digest` and `start` are called in turn for each message of a change log, and decoding is their main cost.
+        self._decode = lru_cache(maxsize=1)(self._deserialize)
         #: With a schema, equal rows can have different bytes: the schema's id and the order of fields may differ.
         self._compares_rows = bus.sends_changes or kinds.has_schema(bus.value_serde)
         documents = {default_topic(bus, source): source.document() for source in sources}
@@ -83,7 +86,7 @@ class RowDigests:
             )
             raise ExchangeError(text % {"bus": self._bus})
 
-    def _decode(self, value: bytes) -> Any:
+    def _deserialize(self, value: bytes) -> Any:
         """The bytes themselves if the serde cannot read them."""
         try:
             return self._serde.deserialize(value)
