@@ -1,5 +1,5 @@
-"""Only for migration 0001, which is released and names this path."""
+"""Only for the first release: migration 0001 names this path, and so does a cluster that it has pickled."""
 
-from exchange.models.secrets import SecretField
+from exchange.models.secrets import Secret, SecretField
 
-__all__ = ["SecretField"]
+__all__ = ["Secret", "SecretField"]
