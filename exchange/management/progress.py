@@ -49,6 +49,7 @@ def _follow(bar: tqdm, read: Callable[[], Progress], stop: threading.Event) -> N
         if stage != bar.desc:
             bar.set_description_str(stage, refresh=False)
             bar.reset()
+            bar.initial = done  # The rate leaves out what was done before the bar's clock started.
         bar.n, bar.total = done, total and max(total, done)
         bar.refresh()
     connection.close()

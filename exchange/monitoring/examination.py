@@ -26,8 +26,7 @@ def examine() -> None:
     """Blocks for some seconds on each cluster that does not answer."""
     buses = list(Bus.objects.filter(enabled=True).select_related("cluster", "handler"))
     for bus in buses:
-        started = timezone.now()
-        Check("triggers", bus, " ".join(problem.text for problem in triggers.problems(bus))).store(started)
+        examine_triggers(bus)
     for bus in Bus.objects.filter(sends=Bus.Sends.CHANGES):
         started = timezone.now()
         Check("log_size", bus, _excess(bus)).store(started)
@@ -42,6 +41,16 @@ def examine() -> None:
         _examine_cluster(cluster, its_flows)
         if any(flow.needs_registry for flow in its_flows):
             _examine_registry(cluster)
+
+
+def examine_triggers(bus: Bus) -> None:
+    started = timezone.now()
+    Check("triggers", bus, " ".join(trigger_problems(bus))).store(started)
+
+
+def trigger_problems(bus: Bus) -> list[str]:
+    """Each problem once, though several sources may watch the same table."""
+    return list(dict.fromkeys(problem.text for problem in triggers.problems(bus)))
 
 
 def _excess(bus: Bus) -> str:
@@ -64,7 +73,7 @@ def _examine_cluster(cluster: Cluster, flows: list[Bus | Subscription]) -> None:
     Check("cluster", cluster, "").store(started)
     for flow in flows:
         missing = ", ".join(_missing_topics(flow, topics))
-        Check("topic", flow, missing and _("Missing: %(topics)s.") % {"topics": missing}).store(started)
+        Check("topic", flow, missing and _("Missing topics: %(topics)s.") % {"topics": missing}).store(started)
         if isinstance(flow, Subscription) and not missing:
             # On an error the previous lag stays, with its time. The receiving check reports the cause.
             with suppress(ExchangeError):

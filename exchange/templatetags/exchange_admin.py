@@ -21,6 +21,7 @@ register = template.Library()
 
 for _shown in (
     "ago",
+    "breakable",
     "capped",
     "code",
     "flow_badge",

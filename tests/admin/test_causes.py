@@ -2,12 +2,17 @@ import pytest
 from django.utils import translation
 
 from exchange.admin.shared.display import headline, run_log
-from exchange.models import Cluster, Handler, Subscription, Verification
+from exchange.models import Cluster, ExportRun, Handler, Overview, Subscription, Verification
 from exchange.outgoing.recovery import close_runs_in_doubt
 from exchange.testing import deliver
-from tests.admin.pages import text, url
+from tests.admin.pages import press, text, url
 
 REFUSED = 'Kafka did not create "%(name)s": %(detail)s'
+
+
+def in_russian(client, model):
+    with translation.override("ru"):  # The request's language would otherwise stay active for later tests.
+        return text(client.get(url(model), headers={"Accept-Language": "ru"}))
 
 
 def test_a_stored_sentence_is_translated_around_its_values():
@@ -77,3 +82,27 @@ def test_the_line_that_closes_a_run_in_doubt_is_translated(bus):
     with translation.override("ru"):
         assert "No longer in doubt" in run.log
         assert "No longer in doubt" not in run_log(run.log)
+
+
+def test_several_texts_in_one_line_are_each_translated():
+    missing = "Triggers on %(table)s are missing. After the repair, verify the bus to find lost changes."
+    refused = "Nothing listens at that address. Check the port, and that Kafka is running."
+
+    def line(say):
+        tables = [say(missing) % {"table": table} for table in ("tea", "coffee", "milk")]
+        return " ".join([*tables, say(refused), "(Connection refused. Giving up)"])
+
+    with translation.override("ru"):
+        assert headline(line(str), 1000) == line(translation.gettext)
+        assert "Triggers" not in line(translation.gettext)
+
+
+def test_the_list_of_runs_translates_a_long_cause(admin_client, bus):
+    stored = 'The topic "%s" is not available on the cluster "main": Unknown. Create it, or correct the bus\'s topic.'
+    bus.runs.create(status="failed", error=stored % ("t" * 200))
+    assert "Топик «ttt" in in_russian(admin_client, ExportRun)
+
+
+def test_a_recent_action_names_its_bus_and_is_translated(admin_client, bus):
+    press(admin_client, bus, "backfill")
+    assert "groups: Начата полная выгрузка" in in_russian(admin_client, Overview)

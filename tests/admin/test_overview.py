@@ -6,7 +6,7 @@ from django.utils import timezone
 from django_q.models import OrmQ
 
 from exchange.flows import holds
-from exchange.models import Bus, Event, Heartbeat, Installation, Overview, Sample, SubscriptionState
+from exchange.models import Bus, Event, Heartbeat, Installation, Overview, Sample, Subscription, SubscriptionState
 from exchange.monitoring import backlog
 from exchange.monitoring.rollups import this_minute
 from tests.admin.pages import history, text, url
@@ -151,3 +151,14 @@ def test_the_outer_arrows_count_what_the_backlog_has_gained_or_lost(admin_client
     # The window is five whole minutes and the one that has begun.
     assert 0.5 <= float(written) <= 0.6
     assert 5 <= float(processed) <= 6
+
+
+def test_the_map_wraps_names_between_words_and_marks_dead_letters(admin_client, subscription):
+    Subscription.objects.update(name="<b>_stock.copy")
+    red_arrow = 'class="exchange-arrow exchange-bad"'
+    page = admin_client.get(url(Overview)).text
+    assert "&lt;b&gt;_<wbr>stock.<wbr>copy" in page
+    assert red_arrow not in page
+
+    subscription.messages.create(status="dead", topic="stock")
+    assert admin_client.get(url(Overview)).text.count(red_arrow) == 1

@@ -7,6 +7,7 @@ from django.utils import timezone
 from exchange.capture import triggers
 from exchange.leases.holder import Holder, Role
 from exchange.models import Bus, ExportRun, Heartbeat
+from exchange.monitoring.examination import examine_triggers
 from exchange.outgoing import backfill
 from tests.admin.pages import history, press, text, url
 
@@ -111,11 +112,14 @@ def test_a_backfill_waits_for_a_disabled_bus(admin_client, bus):
 
 
 def test_missing_triggers_are_shown_and_mended(admin_client, bus):
+    Bus.objects.update(topic="auth.*")
+    Bus.objects.get().sources.create(model="auth.User", children=["groups"])
     triggers.remove_all()
-    assert "Triggers on auth_group are missing" in text(admin_client.get(url(bus, "change")))
+    assert text(admin_client.get(url(bus, "change"))).count("Triggers on auth_group are missing") == 1
+    examine_triggers(bus)
 
     page = press(admin_client, bus, "mend")
 
     assert "are missing" not in page
     assert triggers.problems(bus) == []
-    assert history()[0].startswith("Repaired the triggers of auth.Group.")
+    assert history()[0].startswith("Repaired the triggers of auth.Group, auth.User.")

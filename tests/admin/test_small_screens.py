@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from exchange.kafka.builtin import builtin_broker
-from exchange.models import Bus, Cluster, Overview, Subscription, SubscriptionState
+from exchange.models import Bus, Cluster, Installation, Overview, Subscription, SubscriptionState
 from tests.admin.pages import text, url
 from tests.admin.test_browser import page  # noqa: F401
 
@@ -26,8 +26,15 @@ def test_no_link_leads_to_a_403(staff, bus, subscription, rights):
     assert len(seen) > 2
 
 
+@pytest.mark.parametrize(
+    ("right", "landing"), [("view_overview", "/admin/exchange/overview/"), ("view_bus", "/admin/")]
+)
+def test_the_front_page_leads_to_a_page_that_the_user_may_see(staff, right, landing):
+    assert staff(right, view=False).get("/", follow=True).redirect_chain == [(landing, 302)]
+
+
 def test_staff_without_rights_can_log_out(staff):
-    refusal = staff(view=False).get("/", follow=True)
+    refusal = staff(view=False).get(url(Overview))
     assert refusal.status_code == 403
     assert 'action="/admin/logout/"' in refusal.text
 
@@ -62,3 +69,12 @@ def test_on_a_phone(page, bus, subscription):  # noqa: F811
     expect(page.get_by_role("button", name="CSV")).to_be_visible()
     page.keyboard.press("Escape")
     expect(page.get_by_role("button", name="CSV")).to_be_hidden()
+
+
+def test_a_status_card_is_as_wide_as_the_form_and_the_tools_show_once(page, bus):  # noqa: F811
+    page.goto(url(bus, "change"))
+    card, form = (page.locator(selector).bounding_box() for selector in ("#exchange-status", "#bus_form"))
+    assert (card["x"], card["width"]) == (form["x"], form["width"])
+
+    page.goto(url(Installation))
+    expect(page.get_by_role("link", name="History")).to_have_count(1)

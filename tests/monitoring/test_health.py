@@ -134,7 +134,7 @@ def test_missing_topics_and_triggers(bus, topic, make_topic):
     triggers.remove_all()
     examine()
     assert failing().keys() == {"topic", "triggers"}
-    assert failing()["topic"] == f"Missing: {topic}.group."
+    assert failing()["topic"] == f"Missing topics: {topic}.group."
 
     make_topic(f"{topic}.group")
     triggers.repair()

@@ -31,6 +31,7 @@ from exchange.capture.editing import edit
 from exchange.errors import ExchangeError, FlowHeld, TableUnavailable
 from exchange.models import Bus, Cluster, Source
 from exchange.monitoring.backlog import Backlog
+from exchange.monitoring.examination import examine_triggers, trigger_problems
 from exchange.outgoing.backfill import start_backfill, unfinished
 from exchange.outgoing.requests import notice_dead_runs, request_run
 from exchange.transfer.writing import cell_text
@@ -131,7 +132,7 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
             # The form has written its input into `original`, even where it is invalid.
             bus = self.get_queryset(request).get(pk=context["original"].pk)
             context |= self._status(request, bus)
-            context |= {"trigger_problems": triggers.problems(bus), "auto_now": _auto_now_by_source(bus)}
+            context |= {"trigger_problems": trigger_problems(bus), "auto_now": _auto_now_by_source(bus)}
         return super().render_change_form(request, context, *args, **kwargs)
 
     def _status(self, request: HttpRequest, bus: Bus) -> dict[str, Any]:
@@ -199,12 +200,14 @@ class BusAdmin(SourceEditor, ConfigurationTransfer, FirstExport, ReviewedEdits):
     def repair_triggers(self, request: HttpRequest, bus: Bus) -> None:
         if repaired := triggers.repair(bus):
             text = gettext(
-                "Repaired the triggers of %(models)s. Changes made while they were out of order may not have "
-                "been registered: a backfill sends every object."
+                "Repaired the triggers of %(models)s. Changes made while they were not working may not have "
+                "been registered. Verify the bus to find them, or send every object with a backfill."
             )
             self.report(request, bus, text % {"models": ", ".join(sorted({str(p.source) for p in repaired}))})
         else:
             self.message_user(request, gettext("No trigger was changed."), messages.WARNING)
+        # Otherwise the bus would show as failing until the next periodic check.
+        examine_triggers(bus)
 
     def exclude_auto_now(self, request: HttpRequest, bus: Bus) -> None:
         Viewer.of(request).check_unbarred(bus)

@@ -39,8 +39,8 @@ class ExportRunAdmin(LargeTableAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         runs = super().get_queryset(request).prefetch_related("bus")
-        # A log or a traceback can be long, and the list shows one line.
-        return runs.defer("log", "error").annotate(error_start=Left("error", 200))
+        # A log or a traceback can be long, and the list shows one line. Only a whole line can be translated.
+        return runs.defer("log", "error").annotate(error_start=Left("error", 1000))
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         notice_dead_runs()

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from exchange.admin.setup.cluster_topics import CREATE_TOPIC, bus_topics
+from exchange.admin.setup.cluster_topics import CREATE_TOPIC, BusTopic, bus_topics
 from exchange.admin.shared.base import ExchangeAdmin
 from exchange.errors import ExchangeError
 from exchange.flows import copy_guard
@@ -55,3 +55,21 @@ class FirstExport(ExchangeAdmin):
             if topic.name not in existing:
                 topics.create_topic(bus.cluster, topic.name, compacted=topic.compacted)
                 self.report(request, bus.cluster, _('Created the topic "%(name)s".') % {"name": topic.name})
+        policies = topics.cleanup_policies(bus.cluster, existing & {topic.name for topic in wanted})
+        for topic in wanted:
+            if topic.name in policies and topic.compacted != ("compact" in policies[topic.name]):
+                self.message_user(request, _wrong_policy(topic), messages.WARNING)
+
+
+def _wrong_policy(topic: BusTopic) -> str:
+    if topic.compacted:
+        text = _(
+            'The topic "%(name)s" exists already, and is not compacted. Kafka will delete its old messages, so a new '
+            "consumer may not get every object. To keep them, set its cleanup.policy to compact."
+        )
+    else:
+        text = _(
+            'The topic "%(name)s" exists already, and is compacted. Kafka will keep only the last message of each '
+            "key, and refuse messages without a key. To keep them all, set its cleanup.policy to delete."
+        )
+    return text % {"name": topic.name}

@@ -8,6 +8,7 @@ import gettext
 import re
 from collections.abc import Mapping
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from django.conf import settings
@@ -21,6 +22,8 @@ _PLACEHOLDER = re.compile(r"%\((\w+)\)[sd]")
 _FEWEST_LETTERS = 7
 _LONGEST_LINE = 2000
 _DEEPEST = 3
+# The most sentences that one stored text of the catalogue has.
+_MOST_SENTENCES = 4
 
 
 def translated(line: str) -> str:
@@ -53,13 +56,30 @@ class _Dictionary:
         # A short value inside a sentence is not looked up: a topic that is named "topic" must keep its name.
         if (depth == _DEEPEST or line.count(" ") > 1) and line in self._sentences:
             return self._sentences[line]
-        for pattern, sentence in self._patterns:
-            if found := pattern.fullmatch(line):
-                values = {name: self.translate(text, depth - 1) for name, text in found.groupdict().items()}
-                return _filled(sentence, values)
+        sentence, values = self._match(line)
+        # The line may be several texts in a row. A placeholder would then swallow all but the two outer ends.
+        if (not sentence or any(". " in text for text in values.values())) and (end := self._first_text_end(line)):
+            return f"{self.translate(line[:end], depth)} {self.translate(line[end + 1 :], depth)}"
+        if sentence:
+            return _filled(sentence, {name: self.translate(text, depth - 1) for name, text in values.items()})
         # The line may be a prefix such as "shop.Product 7: ", followed by one of our sentences.
         subject, colon, cause = line.partition(": ")
         return subject + colon + self.translate(cause, depth - 1)
+
+    def _match(self, line: str) -> tuple[str, dict[str, str]]:
+        """The translation of the sentence that fits the line, and its placeholders' values. Empty if none fits."""
+        for pattern, sentence in self._patterns:
+            if found := pattern.fullmatch(line):
+                return sentence, found.groupdict()
+        return "", {}
+
+    def _first_text_end(self, line: str) -> int:
+        """The length of the complete text of ours that the line starts with, if more follows it. Otherwise 0."""
+        for stop in islice(re.finditer(r"\.(?= )", line), _MOST_SENTENCES):
+            start = line[: stop.end()]
+            if start in self._sentences or self._match(start)[0].endswith("."):
+                return stop.end()
+        return 0
 
 
 @cache

@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from django.utils import formats, timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import mark_safe
 from django.utils.text import Truncator
 from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
@@ -74,6 +75,11 @@ def row_button(url: str, text: Any) -> str:
         url,
         text,
     )
+
+
+def breakable(name: object) -> str:
+    """A name that a narrow box wraps after its dots and underscores, rather than in the middle of a word."""
+    return format_html_join(mark_safe("<wbr>"), "{}", zip(re.split(r"(?<=[._])(?=\w)", str(name))))
 
 
 def code(text: str, length: int = 60) -> str:
