@@ -254,6 +254,10 @@ def test_the_differences_that_the_manual_lists(make_twins):
     twins = make_twins(
         {"thing": (definition, fields)}, "INSERT INTO thing VALUES (1, 1)", {"skipped.operations": "none"}
     )
+    source = twins.clients[1]
+    if publishes_generated := source.info.server_version >= 180000:
+        # With REPLICA IDENTITY FULL, PostgreSQL 18 refuses updates unless the publication has the generated column.
+        source.execute(f"ALTER PUBLICATION {twins.debezium.name} SET (publish_generated_columns = stored)")
     start_backfill(twins.rigs["thing"].bus, "test")
     twins.rigs["thing"].export()
     for statement in ("UPDATE thing SET amount = NULL, id = 2", "TRUNCATE thing", "INSERT INTO thing VALUES (0, 1)"):
@@ -267,7 +271,7 @@ def test_the_differences_that_the_manual_lists(make_twins):
     assert ["__debezium.oldkey" in records[3].headers for records in (their_records, own_records)] == [True, False]
     assert (debeziums[3][1]["after"]["amount"], own[3][1]["after"]["amount"]) == (5, None)
     assert own[-1][1]["after"]["twice"] == 2
-    assert "twice" not in debeziums[-1][1]["after"] or twins.clients[1].info.server_version >= 180000
+    assert ("twice" in debeziums[-1][1]["after"]) == publishes_generated
 
     their_read, own_read = debeziums[0][1], own[0][1]
     assert their_read["after"] == own_read["after"]
