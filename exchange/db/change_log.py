@@ -51,7 +51,7 @@ class ChangeLog(ABC):
     def first_page(self, source_id: int, after: Position | None) -> Statement:
         """List up to FIRST_PAGE waiting changes. They are in the order of logging if the page is not full.
 
-        Each row has the change's id, the size of its old and new row, and whether it may be logged out of order.
+        A row begins with the change's id, the size of its old and new row, and whether it may be logged out of order.
         """
 
     @abstractmethod
@@ -91,6 +91,10 @@ class ChangeLog(ABC):
         indexes = {one: index for index, one in enumerate(found.ids)}
         order = [indexes[one] for one in ids if one in indexes]
         return Changes._make([column[index] for index in order] for column in found)
+
+    def take_from_page(self, page: list[Any], ids: list[str]) -> Changes | None:
+        """These changes, if the rows of `first_page` have brought all of them whole."""
+        return None
 
     def read_batch(self, snapshot: Snapshot, source_id: int, ids: list[str]) -> Changes:
         """Like `read`, but it may be faster. All the ids must be of waiting changes of this source."""

@@ -24,6 +24,13 @@ def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
     return other
 
 
+def spare() -> BaseDatabaseWrapper | None:
+    """A second pooled connection for this thread, or None unless the pool has plenty free. Close it after use."""
+    own = current()
+    release(own)
+    return own.spare if isinstance(own, Pooled) and own.lender.has_plenty else None
+
+
 def release(connection: BaseDatabaseWrapper | None = None) -> None:
     """Call it before waiting. A pooled connection returns to the pool, and the next query borrows one again."""
     connection = connection or current()

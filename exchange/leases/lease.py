@@ -65,6 +65,10 @@ class Lease:
         self.check()
         return results
 
+    def start_write_ahead(self, statement: Statement) -> Callable[[], list[Any] | None] | None:
+        """Like `write_ahead`, but it does not wait. See `Locks.start_durable`."""
+        return db.locks().start_durable(self.pk, statement)
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Like `commit`, for writes through the ORM."""

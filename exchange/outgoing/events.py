@@ -82,7 +82,7 @@ class EventFeed:
         records = [entry for entry in entries.values() if not entry.refusal]
         try:
             with self._pipeline.traced(records):
-                produce_in_order(self._pipeline, records, self._pipeline.write_ahead(records, ordered=True)[0])
+                produce_in_order(self._pipeline, records, self._pipeline.write_ahead(records, ordered=True))
         finally:
             self._held.update(_ordering_key(event) for event, entry in entries.items() if entry.refusal)
             decided = {event: entry for event, entry in entries.items() if _judge(entry)}

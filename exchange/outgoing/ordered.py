@@ -29,5 +29,8 @@ def _find_refused(pipeline: Pipeline, records: list[Record]) -> None:
     held: set[tuple[str, bytes | None]] = set()
     for some in rounds.values():
         if free := [record for record in some if (record.topic, record.key) not in held]:
-            pipeline.produce(free, pipeline.write_ahead(free)[0])
+            pipeline.produce(free, pipeline.write_ahead(free))
             held.update((record.topic, record.key) for record in free if record.refusal)
+    for record in records:
+        if (record.topic, record.key) in held:
+            record.unconfirmed = False  # An ordered producer writes nothing behind a refused record.

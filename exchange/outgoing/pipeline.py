@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -17,7 +17,7 @@ from exchange.errors import Cancelled, LeaseLost, raise_all
 from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Record
 from exchange.leases.lease import Lease
-from exchange.models import Bus, UnconfirmedSend
+from exchange.models import Bus
 from exchange.outgoing import commit, hooks, journal, recovery
 from exchange.outgoing.batch import CHANGE_WAITS, Entry, KeyBatch, MessageStatus, unsent
 from exchange.outgoing.encoder import Encoder
@@ -28,6 +28,7 @@ from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sent_keys import SentKeys, with_tombstones
 from exchange.outgoing.turn import Turn
+from exchange.outgoing.write_ahead import WriteAhead, may_write_early
 from exchange.plugins.changes import SourceView
 
 # Seconds for which a run may keep its snapshot while other buses of the worker wait for one.
@@ -79,18 +80,21 @@ class Pipeline:
         A batch that is too large for memory is sent in parts. With `is_last`, the snapshot is closed as soon as the
         batch has been read.
         """
-        is_first_part = True
+        is_first_part, may_be_early = True, not turn and may_write_early(feed.source, encoder.handler)
         while batch.rows:
             self.check_stop()
-            with self.lease.timed():
-                entries = encoder.encode(feed.source, batch.keys, snapshot, is_last=is_last and is_first_part)
-            is_whole = len(entries) == len(batch.keys)
-            if is_last and is_whole:
-                snapshot.close()
-            elif is_last and is_first_part:
-                snapshot.free_tables()
-            is_first_part = False
-            batch = self._send(feed, batch, entries, encoder.handler, turn and (turn if is_whole else turn.part()))
+            with closing(WriteAhead(self.lease, self.log.record.pk, feed.source.pk)) as ahead:
+                with ahead.early(batch.keys if may_be_early else ()):
+                    with self.lease.timed():
+                        entries = encoder.encode(feed.source, batch.keys, snapshot, is_last=is_last and is_first_part)
+                    is_whole = len(entries) == len(batch.keys)
+                    if is_last and is_whole:
+                        snapshot.close()
+                    elif is_last and is_first_part:
+                        snapshot.free_tables()
+                is_first_part = False
+                own_turn = turn and (turn if is_whole else turn.part())
+                batch = self._send(feed, batch, entries, encoder.handler, own_turn, ahead)
 
     def check_stop(self) -> None:
         if self.stop.is_set():
@@ -101,22 +105,22 @@ class Pipeline:
         if connections.others_wait() and monotonic() > self.started + _TIME_SLICE:
             raise GaveWay
 
-    def write_ahead(
-        self, records: Sequence[Record], *statements: Statement, ordered: bool = False
-    ) -> tuple[float, list]:
-        """Commit the statements durably, as must happen before every produce.
-
-        Returns the deadline for handing the records to the producer, and each statement's rows.
-        """
+    def require_topics(self, records: Sequence[Record], *, ordered: bool = False) -> None:
         connections.release()
         for topic in {record.topic for record in records}:
             self.producers.get(self.bus, ordered=ordered).require_topic(topic)
-        return monotonic() + self.bus.timeout, self.lease.write_ahead(*statements)
 
-    def renewed(self, deadline: float, records: Sequence[Record], *, ordered: bool = False) -> float:
-        """The deadline, or a new one if waiting for this batch's turn has used up half of it."""
-        is_near = monotonic() > deadline - self.bus.timeout / 2
-        return self.write_ahead(records, ordered=ordered)[0] if is_near else deadline
+    def write_ahead(self, records: Sequence[Record], *, ordered: bool = False) -> float:
+        """Commit durably, as must happen before every produce. Returns the deadline for handing the records over."""
+        self.require_topics(records, ordered=ordered)
+        deadline = monotonic() + self.bus.timeout
+        self.lease.write_ahead()
+        return deadline
+
+    def deadline(self, ahead: WriteAhead, records: Sequence[Record], *, ordered: bool = False) -> float:
+        """The deadline for handing the records over. It is renewed if waiting for the batch's turn took half of it."""
+        is_near = monotonic() > ahead.began + self.bus.timeout / 2
+        return self.write_ahead(records, ordered=ordered) if is_near else ahead.began + self.bus.timeout
 
     def produce(
         self,
@@ -142,10 +146,16 @@ class Pipeline:
         )
 
     def _send(
-        self, feed: Feed, batch: KeyBatch, entries: list[Entry], handler: ExportHandler, turn: Turn | None
+        self,
+        feed: Feed,
+        batch: KeyBatch,
+        entries: list[Entry],
+        handler: ExportHandler,
+        turn: Turn | None,
+        ahead: WriteAhead,
     ) -> KeyBatch:
         """Returns what is left of the batch."""
-        source, repeats, run_id = feed.source, self.history.repeats, self.log.record.pk
+        source, repeats = feed.source, self.history.repeats
         sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
         if self.bus.sends_changes:
             self._leave_to_log(source, entries)
@@ -162,14 +172,14 @@ class Pipeline:
 
         records, keys = with_tombstones(sending) if sent_keys else sending, [entry.object_key for entry in sending]
         self.cloud_events.stamp(source, records)
-        noting = [db.outbox().add_unconfirmed(run_id, source.pk, keys)] if keys else []
         matched = [entry.object_key for entry in sending if not entry.deleted] if source.document.filter else []
-        deadline, noted = self.write_ahead(records, *noting, *db.outbox().add_matches(source.pk, matched))
+        self.require_topics(records)
+        ahead.commit(keys, *db.outbox().add_matches(source.pk, matched))
         errors: list[BaseException] = []
         try:
             if turn:
                 turn.wait()
-                deadline = self.renewed(deadline, records)
+            deadline = self.deadline(ahead, records)
             with self.traced(sending, lambda entry: batch.traces.get(entry.object_key) if batch.traces else None):
                 self.produce(records, deadline, turn.end if turn else None)
         except BaseException as error:
@@ -181,13 +191,11 @@ class Pipeline:
             *plan.statements,
             *feed.progress(plan.rest),
             *repeats.store(source.pk, batch, entries, hashes, keys_are_unique=feed.has_unique_keys),
+            *ahead.resolving(unconfirmed),
         ]
-        statements += [db.outbox().drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
         if source.document.filter:
             gone = [one.object_key for one in plan.decided if one.deleted and one.status != MessageStatus.FAILED]
             statements += db.outbox().drop_matches(source.pk, gone)
-        if unconfirmed:
-            statements.append(db.outbox().add_unconfirmed(run_id, source.pk, unconfirmed))
         if sent_keys and not self.history.has_unconfirmed:
             statements += sent_keys.forget_left(sending)
         committed_ms = self.committed_ms(batch.written_ms, is_retry=bool(batch.attempts))

@@ -17,7 +17,7 @@ from exchange.models import Bus, LoggedChange, Source
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.dry_run import DryRun
 from exchange.outgoing.hooks import source_view
-from exchange.outgoing.log.encoder import LogEncoder
+from exchange.outgoing.log.encoder import LogEncoder, with_canonical_keys
 from exchange.plugins.changes import SourceView
 from exchange.verify.rows import RowDigests
 
@@ -80,7 +80,8 @@ class Intentions(DryRun):
                     ids = list(changes.filter(after).values_list("pk", flat=True)[: source.batch_size])
                 if not ids:
                     break
-                after, logged = Q(pk__gt=ids[-1]), db.log().read(snapshot, list(map(str, ids)))
+                after = Q(pk__gt=ids[-1])
+                logged = with_canonical_keys(source, db.log().read(snapshot, list(map(str, ids))))
                 for entry in encoder.encode_changes(source, logged, snapshot) if logged.ids else ():
                     if entry.error or entry.key is not None:
                         yield None if entry.key is None else Destination(entry.topic, entry.key)

@@ -6,7 +6,7 @@ from django.db import connection
 
 from exchange.api import change_context, register_changes
 from exchange.handlers import NULL, ExportHandler
-from exchange.models import LoggedChange
+from exchange.models import LoggedChange, UnconfirmedSend
 from exchange.outgoing import holding
 from exchange.testing import run_export
 from tests.change_log.logs import brief, replay
@@ -95,6 +95,14 @@ def test_nothing_passes_a_change_that_fails(fussy):
     assert holding.drop(LoggedChange.objects.filter(key="1").exclude(op="c")) == 2
     rig.export()
     assert of_first(rig) == [("c", None, "a"), ("c", None, "b")]
+
+
+def test_changes_behind_a_refused_one_leave_no_doubt(fussy):
+    rig = fussy(on_error="set_aside")
+    rig.set(kafka_options=rig.bus.kafka_options | {"batch.num.messages": 1})
+    write_around_a_long_name()
+    rig.export()
+    assert not UnconfirmedSend.objects.exists()
 
 
 def test_a_change_that_is_set_aside_holds_back_its_key_alone(fussy):

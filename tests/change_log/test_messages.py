@@ -12,7 +12,7 @@ from exchange.models import LoggedChange
 from exchange.outgoing import feed
 from exchange.outgoing.backfill import start_backfill
 from tests.change_log.logs import brief, replay, stored
-from tests.sample.models import Article, Category, Product, Seat, Tag, UuidKeyed
+from tests.sample.models import Article, Category, Product, Seat, Tag, TextKeyed, UuidKeyed
 from tests.support.buses import sql
 
 
@@ -61,6 +61,15 @@ def test_a_changed_key_is_a_delete_and_an_insert(make_log):
         ('["A",1]', None),
         ('["A",2]', "c", None, 2),
     ]
+
+
+def test_small_and_large_changes_with_any_key_arrive_whole(make_log):
+    rig = make_log((TextKeyed, {"batch_size": 2}))
+    rows = [("a\x1fb", "x\x1fy"), ("\x1f", "é"), ("large", "z" * 5000), ("small", "")]
+    for key, note in rows:
+        TextKeyed.objects.create(pk=key, note=note)
+    rig.export()
+    assert brief(rig, "note") == [(key, "c", None, note) for key, note in rows]
 
 
 def test_a_key_in_the_bus_serde(make_log):

@@ -4,10 +4,12 @@ import datetime as dt
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 from django.db import connection
 from django.utils import timezone
 
+from exchange.db import connections
 from exchange.models import LeaseRow, LoggedChange, UnconfirmedSend
 from exchange.outgoing.exporter import export
 from tests.change_log.logs import first_deliveries, replay
@@ -90,16 +92,17 @@ def kill(process):
         wait_until(lambda: not sql(f"SELECT 1 {_SESSIONS.format('process')}"))
 
 
-def start_run(rig):
-    """A future of a run in another thread."""
+def start_run(rig, pool=None):
+    """A future of a run in another thread. With a `pool`, the run gets its connections as it would in a worker."""
 
     def run():
-        try:
-            return export(rig.bus, started_by="test")
-        finally:
-            connection.close()
+        with connections.as_default(pool.connection(rig)) if pool else nullcontext():
+            try:
+                return export(rig.bus, started_by="test")
+            finally:
+                connection.close()
 
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(run)
-    pool.shutdown(wait=False)
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(run)
+    thread.shutdown(wait=False)
     return future

@@ -1,5 +1,7 @@
 """Exporters that are killed, or that meet one another."""
 
+import datetime as dt
+
 import pytest
 from django.core.management import call_command
 
@@ -21,7 +23,7 @@ from tests.faults.scenes import (
     start_run,
     status,
 )
-from tests.sample.models import Category
+from tests.sample.models import BytesKeyed, Category, DurationKeyed, FloatKeyed, MomentKeyed
 from tests.support import wait_until
 
 
@@ -78,6 +80,29 @@ def test_a_killed_run_s_changes_are_sent_again_in_order_and_with_their_ids(make_
     rig.export()
     assert (afters(rig), status(dead)) == (list("ABABCC"), "failed")
     assert_log_is_whole(rig, 3)
+
+
+@pytest.mark.parametrize(
+    ("model", "key"),
+    [
+        (MomentKeyed, dt.datetime(2025, 3, 1, 12, tzinfo=dt.UTC)),
+        (DurationKeyed, dt.timedelta(hours=36)),
+        (FloatKeyed, 1.0),
+        (BytesKeyed, b"\x01"),
+    ],
+)
+def test_a_key_s_last_change_follows_a_killed_run_however_the_trigger_spells_the_key(
+    make_log, kill_before_commit, model, key
+):
+    rig = make_log(model)
+    model.objects.create(pk=key)
+    kill_before_commit(rig)
+    rig.export()
+    assert len(rig.records()) == 2
+
+    let_deadlines_pass()
+    rig.export()
+    assert len(rig.records()) == 3
 
 
 @pytest.mark.once

@@ -1,12 +1,20 @@
 """A worker inside the test's process, where it can use the test's own handlers."""
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from django.db import connection
 
+from exchange.db.pool import Pool
 from exchange.worker.supervisor import Supervisor
+
+
+@pytest.fixture
+def pool(transactional_db):
+    """The connections of a worker with the default settings."""
+    with closing(Pool(8)) as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -26,16 +26,23 @@ _WAITING = "exchange_change WHERE source_id = %s AND state = '' AND " + SINCE_PO
     rows="exchange_change WHERE source_id = %s"
 )
 
-# octet_length() reads only a header. Changes restored from a dump (not `is_local`) sort first: they are older than any
-# made here, whatever their ids say.
+# A change's parts in the order of `Changes`, without its key. JSON never contains the separator.
+_SEPARATED = """concat_ws(
+    E'\\x1f', id, coalesce(old_row, 'null'), coalesce(new_row, 'null'), transaction_id,
+    floor(date_part('epoch', created_at) * 1000)::bigint, translate(context, E'\\x1f', ' '), op, layout, attempts
+)"""
+# octet_length() reads only a header.
+_SIZE = "coalesce(octet_length(old_row), 0) + coalesce(octet_length(new_row), 0)"
+
+# Changes restored from a dump (not `is_local`) sort first: they are older than any made here, whatever their ids say.
 _LISTING = f"""
-SELECT id::text, size, may_be_late FROM (
-    SELECT id, coalesce(octet_length(old_row), 0) + coalesce(octet_length(new_row), 0) AS size, may_be_late,
-           origin = tableoid::bigint AS is_local
-    FROM {_WAITING} LIMIT {{limit}}
+SELECT id::text, size, may_be_late{{further}} FROM (
+    SELECT *, {_SIZE} AS size, origin = tableoid::bigint AS is_local FROM {_WAITING} LIMIT {{limit}}
 ) AS waiting ORDER BY is_local, waiting.id
 """
-_FIRST_PAGE = Frequent(_LISTING.format(limit=FIRST_PAGE))
+# The first page brings small changes whole, which saves a busy bus one round trip in each run.
+_WHOLE = f"CASE WHEN size + octet_length(key) + octet_length(context) < 4096 THEN {_SEPARATED} || E'\\x1f' || key END"
+_FIRST_PAGE = Frequent(_LISTING.format(further=f", {_WHOLE}", limit=FIRST_PAGE))
 
 _VERSIONS = f"""
 SELECT transaction_id, key, id::text, op, old_version, new_version, may_be_late FROM (
@@ -45,13 +52,8 @@ SELECT transaction_id, key, id::text, op, old_version, new_version, may_be_late 
 ) AS waiting WHERE is_doubtful ORDER BY transaction_id, key COLLATE "C", waiting.id
 """
 
-# The batch comes as one text, since result rows cost the client far more. JSON never contains the separator.
-_SELECT = """
-SELECT json_agg(key)::text, string_agg(concat_ws(
-    E'\\x1f', id, coalesce(old_row, 'null'), coalesce(new_row, 'null'), transaction_id,
-    floor(date_part('epoch', created_at) * 1000)::bigint, translate(context, E'\\x1f', ' '), op, layout, attempts
-), E'\\x1f') FROM exchange_change
-"""
+# The batch comes as one text, since result rows cost the client far more.
+_SELECT = f"SELECT json_agg(key)::text, string_agg({_SEPARATED}, E'\\x1f') FROM exchange_change"
 _READ = Frequent(f"{_SELECT} WHERE id {PostgreSQLOutbox.ANY_ROW_ID}")
 
 # One range scan of the primary key costs a fraction of a probe for each id. The `+ 0` keeps the planner from using the
@@ -83,7 +85,7 @@ class PostgreSQLChangeLog(ChangeLog):
         return _FIRST_PAGE, (source_id, *since(after), source_id)
 
     def listing(self, source_id: int, after: Position | None) -> Statement:
-        return _LISTING.format(limit="ALL"), (source_id, *since(after), source_id)
+        return _LISTING.format(further="", limit="ALL"), (source_id, *since(after), source_id)
 
     def versions(self, source_id: int, after: Position | None) -> Iterator[RowVersions]:
         return map(RowVersions._make, chain.from_iterable(streamed((_VERSIONS, (source_id, *since(after), source_id)))))
@@ -95,6 +97,13 @@ class PostgreSQLChangeLog(ChangeLog):
     def loader(self, field: AnyField) -> Callable[[Any], Any]:
         described = getattr(field, "described", None)
         return _loader(stored_as(field), described.type if described else "")
+
+    def take_from_page(self, page: list[Any], ids: list[str]) -> Changes | None:
+        whole = {row[0]: row[3] for row in page}
+        if not all(map(whole.get, ids)):
+            return None
+        _, *columns, keys = zip(*(whole[one].encode().split(b"\x1f", _PARTS) for one in ids), strict=True)
+        return Changes(ids, list(map(bytes.decode, keys)), *columns)
 
     def read_batch(self, snapshot: Snapshot, source_id: int, ids: list[str]) -> Changes:
         distance = _position(ids[-1]) - _position(ids[0])

@@ -21,7 +21,8 @@ from exchange.db.postgresql.expressions import (
     table_of,
 )
 from exchange.db.postgresql.objects import Outdated
-from exchange.db.postgresql.statements import FIRST_OVER, ROOT, array, attempt
+from exchange.db.postgresql.prepared import Expiring
+from exchange.db.postgresql.statements import FIRST_OVER, ROOT, array, attempt, call
 from exchange.formats import types
 from exchange.formats.json_nulls import Path
 from exchange.mapping.document import Document
@@ -39,6 +40,8 @@ _LONGEST_VARCHAR = 10 * 2**20
 _MOST_FIELDS = 1600
 # Documents in one result row. More would outgrow the memory that the server's allocator keeps between statements.
 _PER_ROW = 200
+# Marks a parameter while the SQL is built. Unlike "%s", it cannot occur in a name or a filter's value.
+_PARAMETER = "\0"
 # Forces index scans. The planner would scan a small embedded table once for each document, which doubles the time. It
 # also cannot tell how short a range of keys is.
 _BY_INDEX = (
@@ -70,19 +73,25 @@ class Renderer:
         # The size estimate ignores JSON escaping, which costs more than reading. A text's length needs no unpacking.
         lengths = (f"coalesce(octet_length(({sql})::text), 0) + {len(name)}" for name, sql in expression.members)
         self._total = " + ".join(["0::bigint", *lengths])
-        # These columns are always NULL and cost next to nothing. Their types come back with every result, which shows
-        # whether a column has changed.
-        self._samples = "".join(
-            f", CASE WHEN false THEN (SELECT {column_of(field)} FROM {table_of(field.model)} AS {ROOT}) END"
-            for field in expression.fields
-        )
-        self._expected = list(map(self._columns.oid, expression.fields))
+        # The types come back with every result, and show whether a column has changed. The subqueries are never run.
+        samples = (f"(SELECT {column_of(field)} FROM {table_of(field.model)} AS {ROOT})" for field in expression.fields)
+        self._types = ", ".join(f"pg_typeof(CASE WHEN false THEN {sample} END)" for sample in samples)
+        self._expected = ",".join(str(self._columns.oid(field)) for field in expression.fields).encode()
         self._json_fields = [row.names[field.attname] for field in row.json_fields]
         self._json_nulls = "NULL"
         if tests := [IS_JSON_NULL.format(column_of(field)) for field in row.json_fields]:
             self._json_nulls = (
                 f"json_object_agg({self._key}::text, ARRAY[{', '.join(tests)}]) FILTER (WHERE {' OR '.join(tests)})"
             )
+        # For a few keys, planning takes longer than reading. These statements take parameters, and can be prepared.
+        self._for_few = {
+            is_limited: _with_parameters(
+                self._statement(
+                    f"({_PARAMETER}::{self._key_type}[])", each=f"{_PARAMETER}::int" if is_limited else None
+                )
+            )
+            for is_limited in (False, True)
+        }
 
     @staticmethod
     def may_suit(document: Document) -> bool:
@@ -94,28 +103,17 @@ class Renderer:
         A document is empty if it has `each` bytes or more, or if only Python can render it. Raises Outdated, and
         DataError if a key does not fit the column or a value cannot be written.
         """
-        condition, written = self._expression.is_covered, "row_to_json(document.*)::text"
-        if each is not None:
-            each = min(each, _LONGEST_VARCHAR)
-            # A large value is not even unpacked. The cast truncates a document that proves large only once it is
-            # rendered.
-            condition, written = f"{condition} AND greatest({self._largest}) < {each}", f"{written}::varchar({each})"
+        each = each and min(each, _LONGEST_VARCHAR)
         # A result row costs the client far more than a line of text does, so each row carries many documents.
         if span := self._span(keys):
             groups = ", ".join(f"({first}, {min(first + _PER_ROW - 1, span[-1])})" for first in span[::_PER_ROW])
-            names, is_wanted = "low, high", "BETWEEN wanted.low AND wanted.high"
-        else:
+            result = self._run(self._statement(groups, each, is_span=True), by_index=True)
+        elif len(keys) > _PER_ROW:
             groups = ", ".join(f"({self._array(some)})" for some in chunked(keys, _PER_ROW))
-            names, is_wanted = "keys", "= ANY(wanted.keys)"
-        result = self._run(
-            f"SELECT lines.*{self._samples} FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted ({names}), "
-            f"LATERAL (SELECT json_agg({self._key}::text), "
-            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)), {self._json_nulls} "
-            f"FROM {self._table} AS {ROOT}, LATERAL (SELECT {self._listed}) AS document "
-            f"WHERE {self._key} {is_wanted} AND {self._expression.matches}) AS lines",
-            by_index=bool(span),
-        )
-        if list(map(result.ftype, range(3, result.nfields))) != self._expected:
+            result = self._run(self._statement(groups, each))
+        else:
+            result = self._run(self._for_few[bool(each)], [array(keys), each, each] if each else [array(keys)])
+        if result.get_value(0, 3) != self._expected:
             raise Outdated
         texts: list[str] = []
         values: list[bytes] = []
@@ -148,6 +146,26 @@ class Renderer:
         first = self._run(f"SELECT {FIRST_OVER.format(rows=rows, size=self._total, limit=limit)}").get_value(0, 0)
         return int(first) - 1 if first else len(keys)
 
+    def _statement(self, groups: str, each: int | str | None, *, is_span: bool = False) -> str:
+        """`groups` are rows of VALUES. Each has an array of keys or, with `is_span`, a lowest and a highest key."""
+        condition, written = self._expression.is_covered, "row_to_json(document.*)::text"
+        if each:
+            # A large value is not even unpacked. A document that proves large only once it is rendered is truncated.
+            # This is the function behind a cast to varchar(n), which would not take a parameter. It counts a header.
+            condition = f"{condition} AND greatest({self._largest}) < {each}"
+            written = f"pg_catalog.varchar({written}::varchar, {each} + 4, true)"
+        names, is_wanted = (
+            ("low, high", "BETWEEN wanted.low AND wanted.high") if is_span else ("keys", "= ANY(wanted.keys)")
+        )
+        return (
+            f"SELECT lines.*, array_to_string(ARRAY[{self._types}]::oid[], ',') "
+            f"FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted ({names}), "
+            f"LATERAL (SELECT json_agg({self._key}::text), "
+            f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)), {self._json_nulls} "
+            f"FROM {self._table} AS {ROOT}, LATERAL (SELECT {self._listed}) AS document "
+            f"WHERE {self._key} {is_wanted} AND {self._expression.matches}) AS lines"
+        )
+
     def _span(self, keys: Sequence[str]) -> range | None:
         """The keys as a range, if they are many consecutive numbers. One range scan then replaces a probe for each."""
         if len(keys) < _PER_ROW or self._key_type not in types.INTEGERS or not _SMALL_NUMBER.fullmatch(keys[0]):
@@ -159,10 +177,11 @@ class Renderer:
         escaped = array(keys).replace("\\", "\\\\").replace("'", "''")
         return f"E'{escaped}'::{self._key_type}[]"
 
-    def _run(self, statement: str, *, by_index: bool = False) -> Any:
+    def _run(self, statement: str, parameters: list[Any] | None = None, *, by_index: bool = False) -> Any:
         by_index |= self._has_embeds
         try:
-            with attempt(_BY_INDEX.format(statement) if by_index else statement) as cursor:
+            statement = call(statement)
+            with attempt(_BY_INDEX.format(statement) if by_index else statement, parameters) as cursor:
                 for _ in range(2 if by_index else 0):
                     cursor.nextset()
                 return cursor.pgresult
@@ -170,3 +189,7 @@ class Renderer:
             if self._columns.have_changed():
                 raise Outdated from None
             raise
+
+
+def _with_parameters(statement: str) -> Expiring:
+    return Expiring(statement.replace("%", "%%").replace(_PARAMETER, "%s"))

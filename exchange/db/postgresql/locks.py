@@ -1,6 +1,6 @@
 """Advisory locks. They belong to transactions and not to sessions, so that they work through PgBouncer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -79,12 +79,22 @@ class AdvisoryLocks(Locks):
         opening = [(_FLUSHED, ()), fence] if durable else [fence]
         if not durable:
             settings.append("SET LOCAL synchronous_commit = off")
-        try:
+        with _unless_fenced_out():
             return session.send([*opening, *statements], settings)[len(opening) :]
-        except DataError as error:
-            if getattr(error.__cause__, "sqlstate", None) != _DIVISION_BY_ZERO:
-                raise
+        return None
+
+    def start_durable(self, lease_id: int, statement: Statement) -> Callable[[], list[Any] | None] | None:
+        if (spare := connections.spare()) is None:
             return None
+        statements = [(_FLUSHED, ()), (_FENCES[True], (lease_id,)), statement]
+        wait = session.start(spare, statements, session.of_lease(lease_id))
+
+        def rows() -> list[Any] | None:
+            with _unless_fenced_out():
+                return wait()
+            return None
+
+        return rows
 
     def fence(self, lease_id: int) -> bool:
         return bool(
@@ -99,6 +109,16 @@ class AdvisoryLocks(Locks):
         # Our role may not be allowed to end those sessions. Their writes are still fenced.
         with suppress(ProgrammingError):
             session.send([(_END_SESSIONS, (session.application_name(lease_id),))])
+
+
+@contextmanager
+def _unless_fenced_out() -> Iterator[None]:
+    """Suppress the error by which `_FENCE` stops a transaction."""
+    try:
+        yield
+    except DataError as error:
+        if getattr(error.__cause__, "sqlstate", None) != _DIVISION_BY_ZERO:
+            raise
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """The settings of our transactions, which override the host role's, and running many statements in one round trip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from psycopg import ClientCursor
-from psycopg.errors import InvalidSqlStatementName
+from psycopg import ClientCursor, generators
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
 
 from exchange.db import connections
 from exchange.db.compiled import Statement
@@ -24,6 +27,7 @@ INDEXES_ONLY = (
     "SET LOCAL jit = off",
     "SET LOCAL plan_cache_mode = force_generic_plan",
 )
+_OWN_TRANSACTION = (READ_COMMITTED, STATEMENT_TIMEOUT, *INDEXES_ONLY)
 
 
 def may_idle(connection: BaseDatabaseWrapper, limit: str = "0") -> list[str]:
@@ -52,17 +56,9 @@ def execute(
 
     Outside a transaction, PostgreSQL runs them as one, so SET LOCAL in `before` applies to them all.
     """
-    connection.ensure_connection()
-    connection.validate_no_broken_transaction()
     results = []
-    with connection.wrap_database_errors, ClientCursor(connection.connection) as cursor:
-        # ClientCursor puts the parameters into the text, which is the only way to send several statements together.
-        script = ";".join([*before, *(prepared.call(connection, sql) for sql, _ in statements), *after])
-        try:
-            cursor.execute(script, [value for _, parameters in statements for value in parameters])
-        except InvalidSqlStatementName:
-            prepared.give_up(connection)
-            raise
+    with _cursor(connection) as cursor:
+        cursor.execute(*_script(connection, before, statements, after))
         for number in range(len(before), len(before) + len(statements)):
             cursor.set_result(number)
             results.append([] if cursor.rownumber is None else cursor.fetchall())
@@ -73,6 +69,50 @@ def send(statements: Sequence[Statement], settings: Sequence[str] = ()) -> list[
     """Run statements on our tables in their own transaction. Inside the caller's, our settings are not applied."""
     connection = connections.current()
     if connection.get_autocommit():
-        return execute(connection, [READ_COMMITTED, STATEMENT_TIMEOUT, *INDEXES_ONLY, *settings], statements)
+        return execute(connection, [*_OWN_TRANSACTION, *settings], statements)
     with transaction.atomic():
         return execute(connection, [], statements)
+
+
+def start(
+    connection: BaseDatabaseWrapper, statements: Sequence[Statement], settings: Sequence[str]
+) -> Callable[[], list[Any]]:
+    """Like `send`, but on a connection that nothing else uses, and without waiting for the answer.
+
+    The returned function waits, closes the connection, and gives the last statement's rows. A thread could do the
+    waiting too, but passing the GIL back and forth would cost most of the gain.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(closing(connection))
+        cursor = stack.enter_context(_cursor(connection))
+        raw = cursor.connection
+        script = cursor.mogrify(*_script(connection, [*_OWN_TRANSACTION, *settings], statements))
+        raw.pgconn.send_query(script.encode(raw.info.encoding))
+        in_flight = stack.pop_all()
+
+    def wait() -> list[Any]:
+        with in_flight:
+            last = raw.wait(generators.execute(raw.pgconn))[-1]
+            if last.status == ExecStatus.FATAL_ERROR:
+                raise error_from_result(last, raw.info.encoding)
+            loader = Transformer(raw)
+            loader.set_pgresult(last)
+            return loader.load_rows(0, last.ntuples, tuple)
+
+    return wait
+
+
+@contextmanager
+def _cursor(connection: BaseDatabaseWrapper) -> Iterator[ClientCursor[Any]]:
+    """A ClientCursor puts the parameters into the text, which is the only way to send several statements together."""
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors, prepared.watched(connection), ClientCursor(connection.connection) as cursor:
+        yield cursor
+
+
+def _script(
+    connection: BaseDatabaseWrapper, before: Sequence[str], statements: Sequence[Statement], after: Sequence[str] = ()
+) -> tuple[str, list[Any]]:
+    script = ";".join([*before, *(prepared.call(connection, sql) for sql, _ in statements), *after])
+    return script, [value for _, parameters in statements for value in parameters]

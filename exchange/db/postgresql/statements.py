@@ -10,7 +10,7 @@ from django.db import DEFAULT_DB_ALIAS, DataError, connections
 from psycopg import ClientCursor
 
 from exchange.db.base import fetch
-from exchange.db.postgresql import loaders
+from exchange.db.postgresql import loaders, prepared
 from exchange.formats.types import INTEGERS, TEXTS
 
 #: Types whose values are a few bytes, as text too.
@@ -42,7 +42,7 @@ def attempt(
     """
     database = connections[DEFAULT_DB_ALIAS]
     database.validate_no_broken_transaction()
-    with database.wrap_database_errors, ClientCursor(database.connection) as cursor:
+    with database.wrap_database_errors, prepared.watched(database), ClientCursor(database.connection) as cursor:
         if exact:
             loaders.register(cursor.adapters)
         try:
@@ -54,6 +54,18 @@ def attempt(
             raise
         cursor.nextset()
         yield cursor
+
+
+def call(statement: str) -> str:
+    """Like `prepared.call`, for a statement that may fail to prepare, as when a column has been dropped."""
+
+    def prepare(preparing: str) -> None:
+        with attempt(preparing):
+            pass
+
+    database = connections[DEFAULT_DB_ALIAS]
+    with database.wrap_database_errors, prepared.watched(database):
+        return prepared.call(database, statement, prepare)
 
 
 def array(texts: Sequence[object]) -> str:

@@ -33,13 +33,18 @@ def change_id(entry: Entry) -> str:
     return entry.message_id[:-1] + "0"
 
 
+def with_canonical_keys(source: SourceView, logged: Changes) -> Changes:
+    """A trigger may spell a key in another way than the entries do, with which it has to be compared."""
+    document = source.document
+    document.check_readable()
+    if document.key.is_plain and connection.vendor != "sqlite":
+        return logged
+    return logged._replace(keys=list(map(document.key.canonical, logged.keys)))
+
+
 class LogEncoder(Encoder):
     def encode_changes(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry]:
-        """Return at least one entry for each change, in order."""
-        document = source.document
-        document.check_readable()
-        if not document.key.is_plain or connection.vendor == "sqlite":
-            logged = logged._replace(keys=list(map(document.key.canonical, logged.keys)))
+        """Return at least one entry for each change, in order. Pass `logged` through `with_canonical_keys` first."""
         self._prepare(source, in_envelope=True)
         if self._can_render() and (entries := self._as_stored(source, logged, snapshot)):
             return entries

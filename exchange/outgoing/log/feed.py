@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from exchange import db
-from exchange.db.change_log import FIRST_PAGE, streamed
+from exchange.db.change_log import FIRST_PAGE, Changes, streamed
 from exchange.db.outbox import Position
 from exchange.db.snapshot import Snapshot
 from exchange.leases.lease import Lease
@@ -20,10 +20,12 @@ class LogFeed(SpooledFeed):
     def __init__(self, source: SourceView, *, may_join: bool) -> None:
         super().__init__(source, may_join=may_join)
         self._corrections: dict[str, str] = {}
+        self._only_page: list[Any] = []
 
     def fill(self, snapshot: Snapshot, lease: Lease, first_page: list[Any], after: Position | None) -> None:
         with lease.timed():
             if len(first_page) < FIRST_PAGE:
+                self._only_page = first_page
                 may_be_late = self._list([first_page], lease) and self.objects > 1
             else:
                 with snapshot.reading():
@@ -38,11 +40,15 @@ class LogFeed(SpooledFeed):
             batch.rows = [self._corrections.get(one, one) for one in batch.rows]
         return batch
 
+    def read(self, snapshot: Snapshot, batch: KeyBatch) -> Changes:
+        log = db.log()
+        return log.take_from_page(self._only_page, batch.rows) or log.read_batch(snapshot, self.source.pk, batch.rows)
+
     def _list(self, pages: Iterable[list[Any]], lease: Lease) -> bool:
         """Spool the listed changes as batches. Returns whether any of them may have been logged out of order."""
         may_be_late = False
         for page in pages:
-            ids, sizes, flags = zip(*page, strict=True)
+            ids, sizes, flags, *_ = zip(*page, strict=True)
             may_be_late = may_be_late or any(flags)
             self._widen(len(ids))
             for start in range(0, len(ids), self._size):

@@ -1,25 +1,26 @@
 """The pipeline for logged changes. Batches may be encoded side by side, but are produced and committed in order."""
 
 import threading
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from exchange import db, tracing
 from exchange.db import connections
 from exchange.db.change_log import Changes
-from exchange.db.compiled import Statement
 from exchange.db.snapshot import Snapshot
 from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
-from exchange.models import UnconfirmedSend
 from exchange.outgoing import commit, hooks, trace_contexts
 from exchange.outgoing.batch import NO_TRUNCATE, Entry, KeyBatch, MessageStatus, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.log.commit import plan, sendable
-from exchange.outgoing.log.encoder import LogEncoder, change_id
+from exchange.outgoing.log.encoder import LogEncoder, change_id, with_canonical_keys
+from exchange.outgoing.log.feed import LogFeed
 from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.turn import Turn
+from exchange.outgoing.write_ahead import WriteAhead, may_write_early
 
 
 @dataclass
@@ -45,17 +46,22 @@ class LogPipeline(Pipeline):
         *,
         is_last: bool = False,
     ) -> None:
+        assert isinstance(feed, LogFeed)
         assert isinstance(encoder, LogEncoder)
+        source, may_be_early = feed.source, not turn and may_write_early(feed.source, encoder.handler)
         turn = turn or Turn(self.lease, None)
         try:
             self.check_stop()
             with self.lease.timed():
-                logged = db.log().read_batch(snapshot, feed.source.pk, batch.rows)
-                traces = trace_contexts.of_changes(snapshot, batch.rows) if tracing.spans() else {}
-                entries = encoder.encode_changes(feed.source, logged, snapshot) if logged.ids else []
-            if is_last:
-                snapshot.close()
-            self._send_changes(feed, logged, entries, encoder.handler, turn, traces)
+                logged = with_canonical_keys(source, feed.read(snapshot, batch))
+            with closing(WriteAhead(self.lease, self.log.record.pk, source.pk, of_log=True)) as ahead:
+                with ahead.early(logged.keys if may_be_early else ()):
+                    with self.lease.timed():
+                        traces = trace_contexts.of_changes(snapshot, batch.rows) if tracing.spans() else {}
+                        entries = encoder.encode_changes(source, logged, snapshot) if logged.ids else []
+                    if is_last:
+                        snapshot.close()
+                self._send_changes(feed, logged, entries, encoder.handler, turn, traces, ahead)
         except BaseException:
             turn.wait()
             self._has_gap = True
@@ -69,23 +75,22 @@ class LogPipeline(Pipeline):
         handler: ExportHandler,
         turn: Turn,
         traces: dict[str, list[str]],
+        ahead: WriteAhead,
     ) -> None:
-        source, outbox, run_id = feed.source, db.outbox(), self.log.record.pk
-        built = unsent(entries)
+        source, built = feed.source, unsent(entries)
         keys = list(logged.keys) if len(built) == len(entries) else [entry.object_key for entry in built]
-        noting = [outbox.add_unconfirmed(run_id, source.pk, keys, of_log=True)] if keys else []
         matched = {entry.object_key for entry in built if not entry.deleted} if source.document.filter else set()
-        deadline, noted = self.write_ahead(built, *noting, *outbox.add_matches(source.pk, matched), ordered=True)
-        statements: list[Statement] = [outbox.drop(UnconfirmedSend._meta.db_table, [pk]) for [(pk,)] in noted[:1]]
+        self.require_topics(built, ordered=True)
+        ahead.commit(keys, *db.outbox().add_matches(source.pk, matched))
         self.cloud_events.stamp(source, built, keeps_ids=True)
         turn.wait()
         if self._has_gap:
-            self.lease.commit(*statements)
+            self.lease.commit(*ahead.resolving([]))
             return
         sending = sendable(entries, self.history.retained.held[source.pk], stops_at_failure=not self.bus.sets_aside)
         errors: list[BaseException] = []
         try:
-            deadline = self.renewed(deadline, sending, ordered=True)
+            deadline = self.deadline(ahead, sending, ordered=True)
             with self.traced(sending, lambda entry: traces.get(change_id(entry))):
                 produce_in_order(self, sending, deadline)
         except BaseException as error:
@@ -95,7 +100,7 @@ class LogPipeline(Pipeline):
         if b"t" in logged.ops:
             _excuse_truncates(logged, sending)
         planned = plan(self.bus, self.history, source, logged, entries)
-        statements += [outbox.add_unconfirmed(run_id, source.pk, unconfirmed, of_log=True)] if unconfirmed else []
+        statements = planned.statements + ahead.resolving(unconfirmed)
         self._has_gap = self._has_gap or bool(errors or planned.failure)
         connections.release()
         with self._committing:
@@ -108,7 +113,7 @@ class LogPipeline(Pipeline):
             committed_ms = None
             if logged.ids:
                 committed_ms = self.committed_ms(int(logged.milliseconds[0]), is_retry=logged.attempts[0] != b"0")
-            self._commit(feed, planned.decided, planned.statements + statements, keys, committed_ms, of_log=True)
+            self._commit(feed, planned.decided, statements, keys, committed_ms, of_log=True)
             self._has_uncommitted = False
         raise_all(errors + self._report(handler, source, planned, sending))
         hooks.after_batch(self.lease, handler, source, entries)
