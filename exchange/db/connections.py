@@ -25,7 +25,10 @@ def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
 
 
 def spare() -> BaseDatabaseWrapper | None:
-    """A second pooled connection for this thread, or None unless the pool has plenty free. Close it after use."""
+    """A second pooled connection for this thread, or None unless the pool has plenty free. Close it after use.
+
+    The thread's own connection is released first, so that it does not hold two besides its snapshot.
+    """
     own = current()
     release(own)
     return own.spare if isinstance(own, Pooled) and own.lender.has_plenty else None

@@ -58,12 +58,11 @@ class Lease:
 
         Also raises Cancelled. When it returns, these writes and all that was read before are on disk.
         """
-        results = db.locks().write_fenced(self.pk, list(statements), durable=True, unless_cancelled=True)
-        if results is None:
-            by = LeaseRow.objects.filter(pk=self.pk).values_list("cancelled_by", flat=True).first()
-            raise self.error or (LeaseLost() if by is None else cancellation(by))
-        self.check()
-        return results
+        return self._write_unless_cancelled(list(statements), durable=True)
+
+    def confirm(self) -> None:
+        """Ask the database whether the run may go on. Raises LeaseLost and Cancelled."""
+        self._write_unless_cancelled([], durable=False)
 
     def start_write_ahead(self, statement: Statement) -> Callable[[], list[Any] | None] | None:
         """Like `write_ahead`, but it does not wait. See `Locks.start_durable`."""
@@ -105,6 +104,14 @@ class Lease:
     def longest_call(self) -> float:
         now = monotonic()
         return now - min(self._calls.copy().values(), default=now)
+
+    def _write_unless_cancelled(self, statements: list[Statement], *, durable: bool) -> list[list[Any]]:
+        results = db.locks().write_fenced(self.pk, statements, durable=durable, unless_cancelled=True)
+        if results is None:
+            by = LeaseRow.objects.filter(pk=self.pk).values_list("cancelled_by", flat=True).first()
+            raise self.error or (LeaseLost() if by is None else cancellation(by))
+        self.check()
+        return results
 
 
 def cancellation(by: str) -> Cancelled:

@@ -1,6 +1,5 @@
 """The durable commit before a batch is produced. It stores the batch's keys as an unconfirmed send."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
@@ -43,8 +42,6 @@ class WriteAhead:
         self._send_id: int | None = None
         self._in_flight: Callable[[], list[Any] | None] | None = None
         self._may_be_produced = False
-        # If the read hangs, the lease's thread withdraws the unconfirmed send.
-        self._guard = threading.Lock()
 
     @contextmanager
     def early(self, keys: Sequence[str]) -> Iterator[None]:
@@ -54,39 +51,32 @@ class WriteAhead:
         """
         self.began = monotonic()
         self._in_flight = self._lease.start_write_ahead(self._adding(keys)) if keys else None
-        if self._in_flight:
-            self._lease.on_hang["write-ahead"] = lambda _error: self._withdraw()
         yield
-        with self._guard:
-            self._wait()
+        self._wait()
 
     def commit(self, keys: Sequence[str], *statements: Statement) -> None:
-        """Call it just before the produce. It has nothing left to do if the early commit was enough."""
-        if self._send_id is None or statements or monotonic() > self.began + _FRESH_FOR:
+        """Call it just before the produce. It commits nothing if the early commit was enough."""
+        if self._send_id is None or statements:
             adding = [self._adding(keys)] if keys and self._send_id is None else []
             self.began = monotonic()
             rows = self._lease.write_ahead(*adding, *statements)
             if adding:
                 [(self._send_id,)] = rows[0]
-        with self._guard:
-            self._lease.check()
-            self._may_be_produced = True
+        elif monotonic() > self.began + _FRESH_FOR:
+            self._lease.confirm()
+        self._lease.check()
+        self._may_be_produced = True
 
     def resolving(self, unconfirmed: Sequence[str]) -> list[Statement]:
         """Statements for the batch's commit. They leave only the keys that Kafka has not answered for."""
         return [*self._dropping(), *([self._adding(unconfirmed)] if unconfirmed else [])]
 
     def close(self) -> None:
-        self._lease.on_hang.pop("write-ahead", None)
-        self._withdraw()
-
-    def _withdraw(self) -> None:
-        """Delete the unconfirmed send of a batch that was never produced, or its run would end in doubt."""
-        with self._guard, suppress(Error):  # If it stays, the objects are only sent once more.
+        """Delete the unconfirmed send if the batch was never produced, or the run would end in doubt."""
+        with suppress(Error):  # If it stays, the objects are only sent once more.
             self._wait()
             if self._send_id is not None and not self._may_be_produced:
                 db.database().query(*self._dropping())
-                self._send_id = None
 
     def _wait(self) -> None:
         in_flight, self._in_flight = self._in_flight, None

@@ -6,12 +6,14 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from django.db import connection
 
+from exchange.db.postgresql import session
+from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
 from exchange.models import LeaseRow, UnconfirmedSend
 from exchange.outgoing import write_ahead
 from exchange.outgoing.requests import cancel_run
 from scripts.servers.server import free_port
-from tests.faults.scenes import assert_in_step, cut_the_lock, name_it, names, start_run, status
+from tests.faults.scenes import assert_in_step, cut_the_lock, name_it, names, start_run
 from tests.sample.models import Category
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -106,17 +108,15 @@ def test_a_run_that_was_cancelled_before_the_read_sends_nothing(make_bus, stuck_
     assert (run.result(60).status, names(rig), stored_keys()) == ("cancelled", [], [])
 
 
-def test_a_run_that_is_cancelled_in_a_stuck_read_is_not_in_doubt(make_bus, stuck_run, monkeypatch):
-    # The run's own thread is held up, so that the lease's thread is the one to record the run's end.
-    close = write_ahead.WriteAhead.close
-    monkeypatch.setattr(write_ahead.WriteAhead, "close", lambda self: (time.sleep(1), close(self)))
+def test_a_run_that_is_cancelled_in_a_stuck_read_leaves_no_unconfirmed_send(make_bus, stuck_run):
     rig = make_bus(Category)
     name_it("A")
     with stuck_run(rig) as run:
         wait_until(stored_keys)
-        cancel_run(record := rig.bus.runs.get(), "Ann")
+        cancel_run(rig.bus.runs.get(), "Ann")
         run.result(60)
-    assert (status(record), names(rig), stored_keys()) == ("cancelled", [], [])
+    assert (names(rig), stored_keys()) == ([], [])
+    assert "Cancelled by Ann" in rig.bus.runs.get().log
 
 
 @BOTH_KINDS
@@ -126,6 +126,27 @@ def test_a_run_that_never_reached_kafka_is_not_in_doubt(make_bus, pool, sends):
     rig.bus.cluster.save()
     name_it("A")
     assert (start_run(rig, pool).result(60).status, stored_keys()) == ("failed", [])
+
+
+class Hooked(ExportHandler):
+    def before_object(self, change):
+        return True
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize(
+    ("source", "handler", "is_early"),
+    [({}, None, True), ({"filter": {"name": "A"}}, None, False), ({}, Hooked, False)],
+    ids=["plain", "filter", "hook"],
+)
+def test_the_keys_are_stored_early_only_without_a_filter_and_hooks(
+    make_bus, pool, monkeypatch, sends, source, handler, is_early
+):
+    start, started = session.start, []
+    monkeypatch.setattr(session, "start", lambda *arguments: started.append(True) or start(*arguments))
+    rig = make_bus((Category, source), handler=handler, sends=sends)
+    name_it("A")
+    assert (start_run(rig, pool).result(60).exported, bool(started)) == (1, is_early)
 
 
 def test_keys_outside_a_filter_are_never_stored(make_bus, stuck_run):

@@ -40,8 +40,9 @@ SELECT id::text, size, may_be_late{{further}} FROM (
     SELECT *, {_SIZE} AS size, origin = tableoid::bigint AS is_local FROM {_WAITING} LIMIT {{limit}}
 ) AS waiting ORDER BY is_local, waiting.id
 """
-# The first page brings small changes whole, which saves a busy bus one round trip in each run.
-_WHOLE = f"CASE WHEN size + octet_length(key) + octet_length(context) < 4096 THEN {_SEPARATED} || E'\\x1f' || key END"
+# A few small changes are listed whole, which saves a continuous bus one round trip in each run.
+_WHOLE = f"""CASE WHEN count(*) OVER () <= 100 AND size + octet_length(key) + octet_length(context) < 4096
+THEN {_SEPARATED} || E'\\x1f' || key END"""
 _FIRST_PAGE = Frequent(_LISTING.format(further=f", {_WHOLE}", limit=FIRST_PAGE))
 
 _VERSIONS = f"""
