@@ -10,6 +10,8 @@ from django.db.models.sql.datastructures import Join
 
 Statement: TypeAlias = tuple[str, tuple[Any, ...]]
 _Query: TypeAlias = Callable[[int], QuerySet[Any]]
+# An id that no SQL text contains by chance.
+_PLACEHOLDER = 2**31 - 19
 
 
 class Frequent(str):
@@ -40,5 +42,11 @@ def any_of(query: _Query, pk: int) -> Statement:
 
 @lru_cache(maxsize=4096)
 def _compiled(vendor: str, query: _Query, pk: int, *, exists: bool) -> Statement:
-    sql, parameters = statement(query(pk).order_by().values("pk")[:1] if exists else query(pk))
-    return Frequent(sql), parameters
+    def of(pk: int) -> Statement:
+        return statement(query(pk).order_by().values("pk")[:1] if exists else query(pk))
+
+    if vendor != "postgresql":
+        return of(pk)
+    # Only the id stays a parameter. A prepared plan can use a partial index only if it knows the other values.
+    parts = connection.ops.compose_sql(*of(_PLACEHOLDER)).replace("%", "%%").split(str(_PLACEHOLDER))
+    return Frequent("%s".join(parts)), (pk,) * (len(parts) - 1)

@@ -111,7 +111,10 @@ def test_importers_that_overlap_cost_no_message_an_attempt(make_queue, configure
     assert sorted(Tag.objects.values_list("name", flat=True)) == list("abcdef")
 
 
-def test_a_short_statement_timeout_stops_neither_a_read_nor_a_commit(make_bus, configure, other_connection):
+@pytest.mark.parametrize("is_pooled", [False, True], ids=["alone", "in a worker"])
+def test_a_short_statement_timeout_stops_neither_a_read_nor_a_commit(
+    make_bus, configure, other_connection, pool, is_pooled
+):
     rig = make_bus(Category)
     categories(3)
     blockers = {
@@ -120,7 +123,7 @@ def test_a_short_statement_timeout_stops_neither_a_read_nor_a_commit(make_bus, c
     for table, client in blockers.items():
         sql(f"BEGIN; LOCK {table}", on=client)
     configure(statement_timeout="500ms")
-    run = start_run(rig)
+    run = start_run(rig, pool if is_pooled else None)
     outlasted = (
         "SELECT 1 FROM pg_locks WHERE relation = %s::regclass AND NOT granted AND waitstart < now() - interval '0.7s'"
     )

@@ -1,9 +1,12 @@
 """Another client's long transaction keeps vacuum from removing the queue's deleted rows."""
 
+from contextlib import closing
+
 import pytest
 from django.db import connection
 
 from exchange.api import publish
+from exchange.db import connections
 from exchange.models import Event, LeaseRow
 from exchange.outgoing.continuous import buses_with_changes, buses_with_leftovers
 from tests.faults.scenes import assert_in_step, name_it
@@ -30,16 +33,27 @@ def pages_read(table):
     return sql(PAGES, [table])[0][0]
 
 
-def cost_of(rig, table, change):
-    """The pages of the table that are read to find one change and send it."""
-    assert sql("SELECT pg_relation_size(%s) / 8192", [table])[0][0] > 200
-    before = pages_read(table)
-    assert not buses_with_changes([rig.bus.pk], {})
-    assert not buses_with_leftovers()
-    change()
-    assert buses_with_changes([rig.bus.pk], {})
-    assert rig.export().exported == 1
-    return pages_read(table) - before
+@pytest.fixture(params=["alone", "in a worker"])
+def cost_of(request, pool):
+    """`cost_of(rig, table, change)` gives the pages of the table that are read to find one change and send it.
+
+    A worker prepares its statements, and so has other plans.
+    """
+
+    def measure(rig, table, change):
+        assert sql("SELECT pg_relation_size(%s) / 8192", [table])[0][0] > 200
+        before = pages_read(table)
+        client = connections.current() if request.param == "alone" else pool.connection(rig)
+        with closing(client), connections.as_default(client):
+            assert not buses_with_changes([rig.bus.pk], {})
+            assert not buses_with_leftovers()
+            change()
+            assert buses_with_changes([rig.bus.pk], {})
+            assert rig.export().exported == 1
+        pool.close()
+        return pages_read(table) - before
+
+    return measure
 
 
 @pytest.fixture(params=[(0, -1), (20, 0)], ids=["never vacuumed", "vacuumed when empty"])
@@ -56,7 +70,7 @@ def statistics(request, transactional_db):
 
 
 @pytest.mark.parametrize("opening", ["SELECT 1", "SELECT pg_current_xact_id()"], ids=["reader", "writer"])
-def test_one_change_reads_few_pages_of_the_queue(make_bus, statistics, other_connection, opening):
+def test_one_change_reads_few_pages_of_the_queue(make_bus, statistics, cost_of, other_connection, opening):
     rig, unrelated = make_bus(Category), other_connection()
     sql(f"{OLD_SNAPSHOT}; {opening}", on=other_connection())
     sql("SET application_name = 'old'; BEGIN; SELECT pg_current_xact_id()", on=unrelated)
@@ -71,7 +85,7 @@ def test_one_change_reads_few_pages_of_the_queue(make_bus, statistics, other_con
     assert cost_of(rig, "exchange_queue", lambda: name_it("changed")) < 100
 
 
-def test_one_event_reads_few_pages_too(make_bus, statistics, other_connection):
+def test_one_event_reads_few_pages_too(make_bus, statistics, cost_of, other_connection):
     rig = make_bus(name="orders")
     sql(f"{OLD_SNAPSHOT}; SELECT 1", on=other_connection())
     Event.objects.bulk_create(Event(bus=rig.bus, type="event", value=b"x" * 100) for _ in range(10000))
@@ -79,7 +93,7 @@ def test_one_event_reads_few_pages_too(make_bus, statistics, other_connection):
     assert cost_of(rig, "exchange_event", lambda: publish("orders", 1)) < 100
 
 
-def test_one_logged_change_reads_few_pages_too(make_bus, statistics, other_connection):
+def test_one_logged_change_reads_few_pages_too(make_bus, statistics, cost_of, other_connection):
     rig = make_bus(Category, sends="changes")
     sql(f"{OLD_SNAPSHOT}; SELECT 1", on=other_connection())
     sql("INSERT INTO sample_category (id, name) SELECT n, n FROM generate_series(100, 20100) AS n")

@@ -39,7 +39,7 @@ class _Prepared:
 _prepared: WeakKeyDictionary[Any, _Prepared | None] = WeakKeyDictionary()
 
 
-def call(connection: BaseDatabaseWrapper, sql: str, run: Callable[[str], object] | None = None) -> str:
+def call(connection: BaseDatabaseWrapper, sql: str, run: Callable[[str], None]) -> str:
     """An EXECUTE of the prepared statement, or else `sql` itself. Both take the same parameters.
 
     If a PREPARE is needed first, `run` runs it.
@@ -62,7 +62,7 @@ def call(connection: BaseDatabaseWrapper, sql: str, run: Callable[[str], object]
         prepared.expires_at = monotonic() + _EXPIRY
     name, preparing, executing = _spelled(sql)
     if name not in names:
-        (run or raw.execute)(preparing)
+        run(preparing)
         names.add(name)
     return executing
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -9,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import ClientCursor, generators
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 
 from exchange.db import connections
 from exchange.db.compiled import Statement
@@ -114,5 +115,12 @@ def _cursor(connection: BaseDatabaseWrapper) -> Iterator[ClientCursor[Any]]:
 def _script(
     connection: BaseDatabaseWrapper, before: Sequence[str], statements: Sequence[Statement], after: Sequence[str] = ()
 ) -> tuple[str, list[Any]]:
-    script = ";".join([*before, *(prepared.call(connection, sql) for sql, _ in statements), *after])
+    prepare = partial(_prepare, connection.connection)
+    script = ";".join([*before, *(prepared.call(connection, sql, prepare) for sql, _ in statements), *after])
     return script, [value for _, parameters in statements for value in parameters]
+
+
+def _prepare(raw: Any, preparing: str) -> None:
+    """PREPARE may wait for a table's lock. In a transaction of its own, the role's time-out must not end that wait."""
+    is_alone = raw.autocommit and raw.pgconn.transaction_status == TransactionStatus.IDLE
+    raw.execute(f"{STATEMENT_TIMEOUT};{preparing}" if is_alone else preparing)
