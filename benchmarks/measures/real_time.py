@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 
 import psycopg
 
@@ -20,15 +21,17 @@ RATE = 1000
 _WRITERS = 4
 _WARM_UP_SECONDS = 3
 _LONGEST_SILENCE = 60
-# Until the JVM has compiled Debezium's code, its p99 is several times too high.
-_DEBEZIUM_WARM_UPS = 4
+# Until a JVM has compiled the code that it runs, the p99 is too high. That holds for Debezium's own code, and for the
+# broker's under each contender's kind of requests.
+_WARM_UPS = 4
 
 
 def latency(bench: Bench, sends: str = "state") -> Trials:
-    if "debezium" not in bench.options.without:
-        for _ in range(_DEBEZIUM_WARM_UPS):
-            print(f"  debezium, warming up: p99_ms={_debezium(bench, sends)['p99_ms']:,.1f}", flush=True)
-    return bench.take_turns({"kafkabus": partial(_ours, bench, sends), "debezium": partial(_debezium, bench, sends)})
+    contenders = {"kafkabus": partial(_ours, bench, sends), "debezium": partial(_debezium, bench, sends)}
+    for _, name in product(range(_WARM_UPS), contenders):
+        if name not in bench.options.without:
+            print(f"  {name}, warming up: p99_ms={contenders[name]()['p99_ms']:,.1f}", flush=True)
+    return bench.take_turns(contenders)
 
 
 def idle(bench: Bench) -> Trials:
