@@ -48,5 +48,6 @@ def _compiled(vendor: str, query: _Query, pk: int, *, exists: bool) -> Statement
     if vendor != "postgresql":
         return of(pk)
     # Only the id stays a parameter. A prepared plan can use a partial index only if it knows the other values.
-    parts = connection.ops.compose_sql(*of(_PLACEHOLDER)).replace("%", "%%").split(str(_PLACEHOLDER))
+    whole = connection.ops.compose_sql(*of(_PLACEHOLDER))  # type: ignore[attr-defined]
+    parts = whole.replace("%", "%%").split(str(_PLACEHOLDER))
     return Frequent("%s".join(parts)), (pk,) * (len(parts) - 1)

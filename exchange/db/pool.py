@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 from psycopg.pq import TransactionStatus
 
-#: Sent in place of `connection_created` when a Django connection gets an already open psycopg connection.
+#: Sent in place of `connection_created` when a Django connection first gets an already open psycopg connection.
 connection_reused = Signal()
 
 
@@ -111,6 +111,7 @@ class Pooled(BaseDatabaseWrapper):
     lender: Pool
     borrower: object
     for_snapshots: bool
+    _is_announced = False
 
     @cached_property
     def spare(self) -> BaseDatabaseWrapper:
@@ -121,7 +122,9 @@ class Pooled(BaseDatabaseWrapper):
             # The connection is already set up, and the host's receivers of `connection_created` have seen it.
             self.connection, self.autocommit, self.health_check_done = raw, True, True
             self.closed_in_transaction = self.needs_rollback = self.errors_occurred = False
-            connection_reused.send(type(self), connection=self)
+            if not self._is_announced:
+                self._is_announced = True
+                connection_reused.send(type(self), connection=self)
             return
         try:
             super().connect()

@@ -87,11 +87,15 @@ class AdvisoryLocks(Locks):
         if (spare := connections.spare()) is None:
             return None
         statements = [(_FLUSHED, ()), (_FENCES[True], (lease_id,)), statement]
-        wait = session.start(spare, statements, session.of_lease(lease_id))
+        try:
+            wait = session.start(spare, statements, session.of_lease(lease_id))
+        except BaseException:
+            spare.close()
+            raise
 
         def rows() -> list[Any] | None:
-            with _unless_fenced_out():
-                return wait()
+            with closing(spare), _unless_fenced_out():
+                return wait()[-1]
             return None
 
         return rows
