@@ -87,15 +87,11 @@ class AdvisoryLocks(Locks):
         if (spare := connections.spare()) is None:
             return None
         statements = [(_FLUSHED, ()), (_FENCES[True], (lease_id,)), statement]
-        try:
-            wait = session.start(spare, statements, session.of_lease(lease_id))
-        except BaseException:
-            spare.close()
-            raise
+        wait = session.start(spare, statements, session.of_lease(lease_id))
 
         def rows() -> list[Any] | None:
-            with closing(spare), _unless_fenced_out():
-                return wait()[-1]
+            with _unless_fenced_out():
+                return wait()
             return None
 
         return rows

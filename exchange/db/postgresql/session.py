@@ -1,16 +1,16 @@
 """The settings of our transactions, which override the host role's, and running many statements in one round trip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
 from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from psycopg import abc, generators
+from psycopg import ClientCursor, generators
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, TransactionStatus
-from psycopg.pq.abc import PGresult
 
 from exchange.db import connections
 from exchange.db.compiled import Statement
@@ -57,7 +57,13 @@ def execute(
 
     Outside a transaction, PostgreSQL runs them as one, so SET LOCAL in `before` applies to them all.
     """
-    return _submit(connection, before, statements, after)()
+    results = []
+    with _cursor(connection) as cursor:
+        cursor.execute(*_script(connection, before, statements, after))
+        for number in range(len(before), len(before) + len(statements)):
+            cursor.set_result(number)
+            results.append([] if cursor.rownumber is None else cursor.fetchall())
+    return results
 
 
 def send(statements: Sequence[Statement], settings: Sequence[str] = ()) -> list[list[Any]]:
@@ -71,46 +77,47 @@ def send(statements: Sequence[Statement], settings: Sequence[str] = ()) -> list[
 
 def start(
     connection: BaseDatabaseWrapper, statements: Sequence[Statement], settings: Sequence[str]
-) -> Callable[[], list[list[Any]]]:
-    """Like `send`, but on an idle connection, and without waiting. The returned function waits for the rows.
+) -> Callable[[], list[Any]]:
+    """Like `send`, but on a connection that nothing else uses, and without waiting for the answer.
 
-    A thread could do the waiting too, but passing the GIL back and forth would cost most of the gain.
+    The returned function waits, closes the connection, and gives the last statement's rows. A thread could do the
+    waiting too, but passing the GIL back and forth would cost most of the gain.
     """
-    return _submit(connection, [*_OWN_TRANSACTION, *settings], statements, ())
+    with ExitStack() as stack:
+        stack.enter_context(closing(connection))
+        cursor = stack.enter_context(_cursor(connection))
+        raw = cursor.connection
+        script = cursor.mogrify(*_script(connection, [*_OWN_TRANSACTION, *settings], statements))
+        raw.pgconn.send_query(script.encode(raw.info.encoding))
+        in_flight = stack.pop_all()
 
-
-def _submit(
-    connection: BaseDatabaseWrapper, before: Sequence[str], statements: Sequence[Statement], after: Sequence[str]
-) -> Callable[[], list[list[Any]]]:
-    """Send the script through libpq, since a cursor always waits for the answer."""
-    connection.ensure_connection()
-    connection.validate_no_broken_transaction()
-    raw, errors = connection.connection, connection.wrap_database_errors
-    with errors:
-        if not raw.autocommit and raw.pgconn.transaction_status == TransactionStatus.IDLE:
-            raw.execute("")  # psycopg begins the caller's transaction, at the isolation level of the host's settings.
-        adapter, prepare = Transformer(raw), partial(_prepare, raw)
-        script = ";".join([*before, *(prepared.call(connection, sql, prepare) for sql, _ in statements), *after])
-        # Several statements can be sent together only with their parameters in the text.
-        literals = [b"NULL" if one is None else adapter.as_literal(one) for _, some in statements for one in some]
-        raw.pgconn.send_query(script.encode(adapter.encoding) % tuple(literals))
-
-    def wait() -> list[list[Any]]:
-        with errors:
-            results = raw.wait(generators.execute(raw.pgconn))
-            if failed := next((result for result in results if result.status == ExecStatus.FATAL_ERROR), None):
-                with prepared.watched(connection):
-                    raise error_from_result(failed, adapter.encoding)
-            return [_rows(adapter, result) for result in results[len(before) : len(before) + len(statements)]]
+    def wait() -> list[Any]:
+        with in_flight:
+            last = raw.wait(generators.execute(raw.pgconn))[-1]
+            if last.status == ExecStatus.FATAL_ERROR:
+                raise error_from_result(last, raw.info.encoding)
+            loader = Transformer(raw)
+            loader.set_pgresult(last)
+            return loader.load_rows(0, last.ntuples, tuple)
 
     return wait
 
 
-def _rows(adapter: abc.Transformer, result: PGresult) -> list[Any]:
-    if not result.ntuples:
-        return []
-    adapter.set_pgresult(result)
-    return adapter.load_rows(0, result.ntuples, tuple)
+@contextmanager
+def _cursor(connection: BaseDatabaseWrapper) -> Iterator[ClientCursor[Any]]:
+    """A ClientCursor puts the parameters into the text, which is the only way to send several statements together."""
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors, prepared.watched(connection), ClientCursor(connection.connection) as cursor:
+        yield cursor
+
+
+def _script(
+    connection: BaseDatabaseWrapper, before: Sequence[str], statements: Sequence[Statement], after: Sequence[str] = ()
+) -> tuple[str, list[Any]]:
+    prepare = partial(_prepare, connection.connection)
+    script = ";".join([*before, *(prepared.call(connection, sql, prepare) for sql, _ in statements), *after])
+    return script, [value for _, parameters in statements for value in parameters]
 
 
 def _prepare(raw: Any, preparing: str) -> None:
