@@ -153,6 +153,8 @@ class ImportHandler:
         raise NotImplementedError(f"{type(self).__name__} must define handle(message).")
 
 
+RUN_HOOKS = ("sources", "before_bus", "after_bus")
+SOURCE_HOOKS = ("before_source", "after_source")
 BATCH_HOOKS = ("before_batch", "after_batch")
 OBJECT_HOOKS = (
     "before_object",

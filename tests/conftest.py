@@ -17,6 +17,7 @@ pytest_plugins = [
     "tests.support.processes",
     "tests.support.registry",
     "tests.support.selection",
+    "tests.support.series",
     "tests.support.worker",
 ]
 

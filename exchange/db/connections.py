@@ -24,16 +24,6 @@ def another(*, for_snapshots: bool = False) -> BaseDatabaseWrapper:
     return other
 
 
-def spare() -> BaseDatabaseWrapper | None:
-    """A second pooled connection for this thread, or None unless the pool has plenty free. Close it after use.
-
-    The thread's own connection is released first, so that it does not hold two besides its snapshot.
-    """
-    own = current()
-    release(own)
-    return own.spare if isinstance(own, Pooled) and own.lender.has_plenty else None
-
-
 def release(connection: BaseDatabaseWrapper | None = None) -> None:
     """Call it before waiting. A pooled connection returns to the pool, and the next query borrows one again."""
     connection = connection or current()

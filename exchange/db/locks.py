@@ -1,7 +1,6 @@
 """The locks behind leases, and behind transactions that must take turns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import Any
@@ -45,14 +44,6 @@ class Locks(ABC):
         Returns each statement's rows, or None without writing anything if the lease is lost. Unless `durable` is set, a
         crash of the server before the next durable commit may undo the transaction.
         """
-
-    def start_durable(self, lease_id: int, statement: Statement) -> Callable[[], list[Any] | None] | None:
-        """Start a durable `write_fenced` on a spare connection. Returns None, and writes nothing, if there is none.
-
-        The caller must call the returned function. It waits, and gives the statement's rows, or None if the lease is
-        lost or the run is cancelled.
-        """
-        return None
 
     @abstractmethod
     def fence(self, lease_id: int) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -18,14 +18,14 @@ class _FairSemaphore:
     """Serves waiters in order. threading.Semaphore lets a thread that has just released jump the queue."""
 
     def __init__(self, permits: int) -> None:
-        self.free = permits
+        self._free = permits
         self.waiting: deque[threading.Event] = deque()
         self._lock = threading.Lock()
 
     def acquire(self) -> None:
         with self._lock:
-            if self.free:
-                self.free -= 1
+            if self._free:
+                self._free -= 1
                 return
             self.waiting.append(turn := threading.Event())
         turn.wait()
@@ -35,7 +35,7 @@ class _FairSemaphore:
             if self.waiting:
                 self.waiting.popleft().set()
             else:
-                self.free += 1
+                self._free += 1
 
 
 class Pool:
@@ -55,11 +55,6 @@ class Pool:
     @property
     def is_short_of_snapshots(self) -> bool:
         return bool(self._snapshots.waiting)
-
-    @property
-    def has_plenty(self) -> bool:
-        """Whether a flow may take a connection that it could do without. It may get stuck while it holds it."""
-        return self._connections.free > self._size // 2
 
     def connection(self, borrower: object, *, for_snapshots: bool = False) -> BaseDatabaseWrapper:
         """A Django connection that borrows from the pool at its first query, and gives back when it is closed."""
@@ -112,10 +107,6 @@ class Pooled(BaseDatabaseWrapper):
     borrower: object
     for_snapshots: bool
     _is_announced = False
-
-    @cached_property
-    def spare(self) -> BaseDatabaseWrapper:
-        return self.lender.connection(self.borrower)
 
     def connect(self) -> None:
         if (raw := self.lender.borrow(self)) is not None:

@@ -64,10 +64,6 @@ class Lease:
         """Ask the database whether the run may go on. Raises LeaseLost and Cancelled."""
         self._write_unless_cancelled([], durable=False)
 
-    def start_write_ahead(self, statement: Statement) -> Callable[[], list[Any] | None] | None:
-        """Like `write_ahead`, but it does not wait. See `Locks.start_durable`."""
-        return db.locks().start_durable(self.pk, statement)
-
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Like `commit`, for writes through the ORM."""

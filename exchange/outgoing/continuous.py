@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 from exchange import db
 from exchange.db.compiled import rows_of
 from exchange.db.outbox import Position
-from exchange.handlers import overrides
+from exchange.handlers import RUN_HOOKS, overrides
 from exchange.leases.holder import Role, live_leases
 from exchange.leases.job_context import JobContext
 from exchange.leases.lease import Lease
@@ -45,7 +45,7 @@ def buses_with_leftovers() -> set[int]:
 
 def export_continuously(bus: Bus, job: JobContext, positions: MutableMapping[int, Position]) -> None:
     """Run the bus whenever the job is woken, until it is stopped. Keeps the bus's entry in `positions` up to date."""
-    with closing(Exporter(bus, job.holder, stop=job.stop)) as exporter:
+    with closing(Exporter(bus, job.holder, stop=job.stop, is_continuous=True)) as exporter:
         series = _Series(exporter, job, positions)
         while not job.stop.is_set():
             if not job.wanted.wait(bus.idle_timeout or None):
@@ -132,7 +132,7 @@ class _Series:
 
 
 def _has_run_hooks(bus: Bus) -> bool:
-    return overrides(bus.handler_class(), "sources", "before_bus", "after_bus")
+    return overrides(bus.handler_class(), *RUN_HOOKS)
 
 
 def _with_leftovers(_: int) -> QuerySet[Any]:

@@ -1,6 +1,6 @@
 """Turns keys into messages: reads the objects in the snapshot, and calls the handler."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain
@@ -51,6 +51,10 @@ class Encoder:
         self._progress = progress
         self._serializer = Serializer(handler, registry)
         self._has_own_keys = bus.has_own_keys()
+        #: Whether values can be made from JSON that the database has written.
+        self.can_render = is_built_in(type(handler)) and (
+            kinds.is_json(bus.value_serde) or kinds.has_schema(bus.value_serde)
+        )
 
     def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot, *, is_last: bool = False) -> list[Entry]:
         """Return entries for the first keys: as many as fit in memory, and at least one. Raises Rewritten.
@@ -61,7 +65,7 @@ class Encoder:
             return []
         self._prepare(source, in_envelope=source.document.is_log)
         with routing.primary_only(), snapshot.reading(is_last=is_last):
-            rendered = reading.render(source.document, keys) if self._can_render() else None
+            rendered = reading.render(source.document, keys) if self.can_render else None
             if rendered is not None and source.document.is_log:
                 self._wrap(source.document, rendered)
             entries = self._through_hooks(source, keys) if rendered is None else []
@@ -70,11 +74,16 @@ class Encoder:
             unmatched = set[str]() if rendered is None or is_whole else self._unmatched(source, keys, rendered)
             if source.document.reads_other_tables or not is_whole:
                 snapshot.check()
-        if rendered is not None:
-            entries = self._rendered(source, keys, rendered, unmatched)
-            for entry in entries if rendered.json_nulls else ():
-                note_json_nulls(entry, rendered.json_nulls.get(entry.object_key))
-            self._rewrite(source, entries, rendered.json_nulls)
+        return entries if rendered is None else self.of_rendered(source, keys, rendered, unmatched)
+
+    def of_rendered(
+        self, source: SourceView, keys: list[str], read: reading.Read[bytes], unmatched: Set[str] = frozenset()
+    ) -> list[Entry]:
+        """Build the entries for documents that the database has rendered."""
+        entries = self._rendered(source, keys, read, unmatched)
+        for entry in entries if read.json_nulls else ():
+            note_json_nulls(entry, read.json_nulls.get(entry.object_key))
+        self._rewrite(source, entries, read.json_nulls)
         return entries
 
     def _prepare(self, source: SourceView, *, in_envelope: bool) -> None:
@@ -103,10 +112,6 @@ class Encoder:
                 entry.topic, entry.value, entry.error = "", None, error
                 entry.end(MessageStatus.FAILED, str(error))
 
-    def _can_render(self) -> bool:
-        serde = self.bus.value_serde
-        return is_built_in(type(self.handler)) and (kinds.is_json(serde) or kinds.has_schema(serde))
-
     def _wrap(self, document: Document, read: reading.Read[bytes]) -> None:
         """Put each row that the database has rendered into a change log's "read" envelope."""
         template, now = envelope.template(self.bus.name, location(document), is_read=True), b"%d" % envelope.now()
@@ -133,9 +138,8 @@ class Encoder:
         return absent - matches.remembered(source.pk, absent)
 
     def _rendered(
-        self, source: SourceView, keys: list[str], read: reading.Read[bytes], unmatched: set[str]
+        self, source: SourceView, keys: list[str], read: reading.Read[bytes], unmatched: Set[str]
     ) -> list[Entry]:
-        """Build the entries for values that the database has rendered."""
         keys = keys[: len(keys) - len(read.deferred)]
         values = map(read.found.get, keys)
         try:

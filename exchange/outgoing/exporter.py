@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 from django.db import Error, connection
@@ -30,6 +31,9 @@ from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run import Pending, Reconfigured, Run, choose_sources
 from exchange.outgoing.run_log import RunLog
+from exchange.outgoing.short.feeds import NeedsFullRun, ShortFeed
+from exchange.outgoing.short.policy import ShortRunPolicy
+from exchange.outgoing.short.runs import ShortRuns
 from exchange.plugins.changes import RunView
 
 _RESTARTS = 5
@@ -75,8 +79,15 @@ def export(
 
 class Exporter:
     def __init__(
-        self, bus: Bus, holder: Holder, producers: ProducerCache | None = None, stop: threading.Event | None = None
+        self,
+        bus: Bus,
+        holder: Holder,
+        producers: ProducerCache | None = None,
+        stop: threading.Event | None = None,
+        *,
+        is_continuous: bool = False,
     ) -> None:
+        """If `is_continuous`, `run` may perform a series of short runs instead of a full one."""
         self.bus = bus
         self.producers = producers or ProducerCache()
         #: The position up to which the queue is known to be sent. Valid only while the lease is held.
@@ -85,6 +96,7 @@ class Exporter:
         self.found_empty_at = -math.inf
         self._holder = holder
         self._stop = stop or threading.Event()
+        self._policy = ShortRunPolicy(is_allowed=is_continuous)
         self._snapshots = connections.another(for_snapshots=True)
         self._config: Config | None = None
         self._history: history.EarlierRuns | None = None
@@ -186,10 +198,7 @@ class Exporter:
     def _export(
         self, config: Config, lease: Lease, log: RunLog, handler: ExportHandler, view: RunView, result: Result
     ) -> None:
-        bus = handler.bus
-        if self._history is None or self._history.has_backfill or self._is_due("recovery", _RECOVERY_EVERY):
-            self._history = history.recover(lease, bus)
-        past = self._history
+        bus, past = handler.bus, self._recover(lease, handler.bus)
         sources = choose_sources(config, lease, handler)
         if call_hook(lease, handler, "before_bus", view) is False:
             if db.database().query(db.outbox().waiting_buses([bus.pk], {}))[0]:
@@ -197,15 +206,19 @@ class Exporter:
             raise Cancelled(gettext_noop("Cancelled by the handler's before_bus."))
         if past.has_backfill:
             backfill.register_next(lease, bus)
+        new_pipeline = partial(self._pipeline, config, lease, log, bus, past)
+        feeds = self._policy.feeds(handler, past) if log.is_open else []
+        if feeds and self._perform_short_runs(config, lease, feeds, new_pipeline, result):
+            return
         for restarts_left in reversed(range(_RESTARTS)):
             with closing(db.database().take_snapshot(self._snapshots, lease.pk)) as snapshot:
-                if not (pending := Pending(config, snapshot, self.position, has_log=past.has_log)):
+                if not (pending := Pending(config, snapshot.query, self.position, has_log=past.has_log)):
                     break
                 result.found_work = True
                 log.open()
-                cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
-                pipeline = Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
-                pipeline.last_empty_ms = self._last_empty_ms(pending.position, past)
+                self._policy.saw(pending.source_ids)
+                pipeline = new_pipeline()
+                pipeline.note_last_empty(self.position, pending.position, self.found_empty_at)
                 try:
                     result.passed_over = not Run(pipeline, handler, snapshot, view).send(sources, pending)
                     break
@@ -228,13 +241,32 @@ class Exporter:
             if past.has_closable_runs:
                 recovery.close_runs_in_doubt(bus.pk, log.record if log.is_open else None)
 
-    def _last_empty_ms(self, now: Position | None, past: history.EarlierRuns) -> int:
-        """When nothing was last seen waiting, or 0. It goes by the database's clock, which may differ from ours."""
-        # Runs and polls pass over whatever waits behind a set-aside change or event, so the bus only looked empty.
-        if past.found_retained or (self.position and self.position.events_left):
-            return 0
-        polled_ms = now.taken_ms - (monotonic() - self.found_empty_at) * 1000 if now else 0
-        return int(max(polled_ms, self.position.taken_ms if self.position else 0))
+    def _perform_short_runs(
+        self, config: Config, lease: Lease, feeds: list[ShortFeed], new_pipeline: Callable[[], Pipeline], result: Result
+    ) -> bool:
+        """Perform short runs until one finds nothing, or recovery is due. Returns False if a full run is needed."""
+        try:
+            with closing(ShortRuns(config, feeds, self.position, self.found_empty_at)) as runs:
+                while source_ids := runs.send(new_pipeline()):
+                    self._policy.succeeded(source_ids)
+                    if lease.is_wanted or self._stop.is_set() or monotonic() >= self._due["recovery"]:
+                        break
+        except NeedsFullRun:
+            self._policy.failed()
+            return False
+        result.found_work = bool(source_ids)
+        self._advance(lease, runs.position)
+        return True
+
+    def _pipeline(self, config: Config, lease: Lease, log: RunLog, bus: Bus, past: history.EarlierRuns) -> Pipeline:
+        """A pipeline for one snapshot."""
+        cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
+        return Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
+
+    def _recover(self, lease: Lease, bus: Bus) -> history.EarlierRuns:
+        if self._history is None or self._history.has_backfill or self._is_due("recovery", _RECOVERY_EVERY):
+            self._history = history.recover(lease, bus)
+        return self._history
 
     def _configure(self, lease: Lease, log: RunLog) -> Config:
         if self._config is None:

@@ -34,11 +34,18 @@ _EDITS_PER_COMMIT = 50
 
 
 class Feed(Protocol):
-    """Where a run's threads get their batches."""
+    """What the pipeline has to know about where a batch came from."""
 
     source: SourceView
     #: True only if no key can be in two batches.
     has_unique_keys: bool
+
+    def progress(self, rest: KeyBatch) -> list[Statement]:
+        """Statements to add to the commit of this thread's batch. `rest` is the part that is still unsent."""
+
+
+class MultiBatchFeed(Feed, Protocol):
+    """Where a run's threads get their batches."""
 
     @property
     def is_exhausted(self) -> bool:
@@ -46,9 +53,6 @@ class Feed(Protocol):
 
     def take(self) -> KeyBatch | None:
         """The next batch, or None if there are no more."""
-
-    def progress(self, rest: KeyBatch) -> list[Statement]:
-        """Statements to add to the commit of this thread's batch. `rest` is the part that is still unsent."""
 
 
 class SpooledFeed:

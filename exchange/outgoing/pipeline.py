@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import NamedTuple, TypeVar
 
 from django.db import Error
 from django.utils.translation import gettext_noop
@@ -12,6 +13,7 @@ from django.utils.translation import gettext_noop
 from exchange import db, tracing
 from exchange.db import connections
 from exchange.db.compiled import Statement
+from exchange.db.outbox import Position
 from exchange.db.snapshot import Snapshot
 from exchange.errors import Cancelled, LeaseLost, raise_all
 from exchange.handlers import ExportHandler
@@ -28,8 +30,10 @@ from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sent_keys import SentKeys, with_tombstones
 from exchange.outgoing.turn import Turn
-from exchange.outgoing.write_ahead import WriteAhead, may_write_early
+from exchange.outgoing.write_ahead import WriteAhead
 from exchange.plugins.changes import SourceView
+
+T = TypeVar("T")
 
 # Seconds for which a run may keep its snapshot while other buses of the worker wait for one.
 _TIME_SLICE = 2
@@ -37,6 +41,17 @@ _TIME_SLICE = 2
 
 class GaveWay(Exception):
     """The run has ended early so that other buses can run. What it has not sent stays in the queue."""
+
+
+class Answered(NamedTuple):
+    """A batch that Kafka has answered, and that is yet to be committed."""
+
+    source_id: int
+    statements: list[Statement]
+    decided: list[Entry]
+    #: The keys that may have reached Kafka.
+    sent: list[str]
+    of_log: bool
 
 
 @dataclass
@@ -54,6 +69,15 @@ class Pipeline:
     started: float = field(default_factory=monotonic)
     #: When the bus was last seen with nothing waiting, in milliseconds since 1970.
     last_empty_ms: int = 0
+    #: If it is a list, batches are added to it instead of being committed, and the caller passes them to `store`.
+    uncommitted: list[Answered] | None = None
+
+    def note_last_empty(self, before: Position | None, now: Position | None, found_empty_at: float) -> None:
+        """Set `last_empty_ms`, by the database's clock. `found_empty_at` is the monotonic time of an empty poll."""
+        # Runs and polls pass over whatever waits behind a set-aside change or event, so the bus only looked empty.
+        if not (self.history.found_retained or (before and before.events_left)):
+            polled_ms = now.taken_ms - (monotonic() - found_empty_at) * 1000 if now else 0
+            self.last_empty_ms = int(max(polled_ms, before.taken_ms if before else 0))
 
     def committed_ms(self, written_ms: int | None, *, is_retry: bool) -> int | None:
         """Estimates when a change was committed, which PostgreSQL does not record by default.
@@ -80,21 +104,20 @@ class Pipeline:
         A batch that is too large for memory is sent in parts. With `is_last`, the snapshot is closed as soon as the
         batch has been read.
         """
-        is_first_part, may_be_early = True, not turn and may_write_early(feed.source, encoder.handler)
+        is_first_part = True
         while batch.rows:
             self.check_stop()
-            with closing(WriteAhead(self.lease, self.log.record.pk, feed.source.pk)) as ahead:
-                with ahead.early(batch.keys if may_be_early else ()):
-                    with self.lease.timed():
-                        entries = encoder.encode(feed.source, batch.keys, snapshot, is_last=is_last and is_first_part)
-                    is_whole = len(entries) == len(batch.keys)
-                    if is_last and is_whole:
-                        snapshot.close()
-                    elif is_last and is_first_part:
-                        snapshot.free_tables()
-                is_first_part = False
-                own_turn = turn and (turn if is_whole else turn.part())
-                batch = self._send(feed, batch, entries, encoder.handler, own_turn, ahead)
+            with self.lease.timed():
+                entries = encoder.encode(feed.source, batch.keys, snapshot, is_last=is_last and is_first_part)
+            is_whole = len(entries) == len(batch.keys)
+            if is_last and is_whole:
+                snapshot.close()
+            elif is_last and is_first_part:
+                snapshot.free_tables()
+            is_first_part = False
+            own_turn = turn and (turn if is_whole else turn.part())
+            ahead = WriteAhead(self.lease, self.log.record.pk, feed.source.pk)
+            batch = self.send_entries(feed, batch, entries, encoder.handler, own_turn, ahead)
 
     def check_stop(self) -> None:
         if self.stop.is_set():
@@ -145,7 +168,7 @@ class Pipeline:
             (record, writers(entry) or ()) for entry in entries for record in (*entry.tombstones, entry)
         )
 
-    def _send(
+    def send_entries(
         self,
         feed: Feed,
         batch: KeyBatch,
@@ -154,7 +177,7 @@ class Pipeline:
         turn: Turn | None,
         ahead: WriteAhead,
     ) -> KeyBatch:
-        """Returns what is left of the batch."""
+        """The steps of `send` that follow the encoder. Returns what is left of the batch."""
         source, repeats = feed.source, self.history.repeats
         sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
         if self.bus.sends_changes:
@@ -204,6 +227,20 @@ class Pipeline:
         hooks.after_batch(self.lease, handler, source, entries)
         return plan.rest
 
+    def store(self, batches: list[Answered], write: Callable[..., T]) -> T:
+        """Commit the batches through `write`, which acts like `Lease.commit`. Returns its result."""
+        statements = [statement for batch in batches for statement in batch.statements]
+        try:
+            return self.log.commit(write, statements, [entry for batch in batches for entry in batch.decided])
+        except (LeaseLost, Cancelled, Error):
+            with suppress(Error):  # If this fails, the unconfirmed send that was written ahead still covers the batch.
+                db.database().reconnect_if_broken()
+                for batch in batches:
+                    if batch.sent and not self.lease.is_held():
+                        run_id = self.log.record.pk
+                        recovery.send_again(self.bus, run_id, batch.source_id, batch.sent, of_log=batch.of_log)
+            raise
+
     def _leave_to_log(self, source: SourceView, entries: list[Entry]) -> None:
         """Skip objects that have logged changes waiting: their current row must not overtake those changes."""
         waiting = self.history.retained.held[source.pk] | {
@@ -231,13 +268,11 @@ class Pipeline:
         *,
         of_log: bool = False,
     ) -> None:
-        run_id, model = self.log.record.pk, feed.source.model._meta.label
-        try:
-            recording = journal.record(self.bus.pk, run_id, model, decided, committed_ms)
-            self.log.commit(self.lease, statements + recording, decided)
-        except (LeaseLost, Cancelled, Error):
-            with suppress(Error):  # If this fails, the unconfirmed send that was written ahead still covers the batch.
-                db.database().reconnect_if_broken()
-                if sent and not self.lease.is_held():
-                    recovery.send_again(self.bus, run_id, feed.source.pk, sent, of_log=of_log)
-            raise
+        recording = journal.record(
+            self.bus.pk, self.log.record.pk, feed.source.model._meta.label, decided, committed_ms
+        )
+        batch = Answered(feed.source.pk, statements + recording, decided, sent, of_log)
+        if self.uncommitted is None:
+            self.store([batch], self.lease.commit)
+        else:
+            self.uncommitted.append(batch)

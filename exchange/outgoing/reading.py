@@ -59,6 +59,11 @@ def load(document: Document, keys: list[str]) -> Read[list[Any]]:
     return with_reader(document, partial(_load, document, keys, MAX_BYTES)) if keys else Read({})
 
 
+def left_to_python(renderer: Renderer, keys: list[str], found: dict[str, bytes]) -> list[str]:
+    """The keys whose documents SQL could not render, and those that it did not find and may spell differently."""
+    return [key for key in keys if not found.get(key) and (key in found or not renderer.is_canonical(key))]
+
+
 def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[bytes]:
     # The usual case takes one statement: every document is within its equal share of the limit.
     share = MAX_BYTES // len(keys) + 1 if len(keys) > 1 or document.embeds else None
@@ -71,9 +76,7 @@ def _render(document: Document, keys: list[str], renderer: Renderer) -> Read[byt
         found.clear()
         count = _fitting(document, renderer.fitting, keys, MAX_BYTES)
         found, nulls = renderer.documents(keys[:count], MAX_BYTES if document.embeds else None)
-    # Python renders the documents that SQL could not, and looks up the keys that are not spelled canonically.
-    rest = [key for key in keys[:count] if not found.get(key) and (key in found or not renderer.is_canonical(key))]
-    read = _written(document, rest)
+    read = _written(document, left_to_python(renderer, keys[:count], found))
     if read.deferred:
         count = keys.index(read.deferred[0])
     found |= read.found

@@ -10,7 +10,7 @@ from exchange.db.snapshot import Rewritten, Snapshot
 from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
 from exchange.outgoing.batch import KeyBatch
-from exchange.outgoing.feed import Feed
+from exchange.outgoing.feed import MultiBatchFeed
 from exchange.outgoing.hooks import new_handler
 from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.turn import Turn
@@ -21,7 +21,7 @@ _OVERLAPPING_THREADS = 3
 
 
 class Sender:
-    def __init__(self, pipeline: Pipeline, feed: Feed, handler: ExportHandler, snapshot: Snapshot) -> None:
+    def __init__(self, pipeline: Pipeline, feed: MultiBatchFeed, handler: ExportHandler, snapshot: Snapshot) -> None:
         self._pipeline = pipeline
         self._feed = feed
         self._handler = handler

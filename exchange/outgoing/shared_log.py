@@ -3,15 +3,17 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import monotonic
+from typing import TypeVar
 
 from exchange import db
 from exchange.db.compiled import Statement
-from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.run_log import RunLog, counts_of
+
+T = TypeVar("T")
 
 STARTED_BY = "worker"
 # Seconds for which counts may wait in memory.
@@ -36,9 +38,10 @@ class SharedLog(RunLog):
     def select(self, count: int) -> None:
         self._add({"total": count})
 
-    def commit(self, lease: Lease, statements: list[Statement], decided: list[Entry]) -> None:
-        lease.commit(*statements)
+    def commit(self, write: Callable[..., T], statements: list[Statement], decided: list[Entry]) -> T:
+        result = write(*statements)
         self._add(counts_of(decided))
+        return result
 
     def flush(self) -> None:
         with self._counting:

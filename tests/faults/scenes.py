@@ -4,7 +4,7 @@ import datetime as dt
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 from django.db import connection
 from django.utils import timezone
@@ -39,12 +39,30 @@ def afters(rig):
     return [value and value["after"] and value["after"]["name"] for _, value in rig.messages()]
 
 
+def sent_names(rig):
+    return afters(rig) if rig.bus.sends_changes else names(rig)
+
+
 def assert_log_is_whole(rig, changes):
     """Asserts that, without repeats, the topic is a chain of `changes` changes, and that each key ends with its row."""
     records, rows = rig.records(), {str(row["id"]): row for row in Category.objects.values()}
     assert len(first_deliveries(records)) == changes
     assert replay(records) == {key: value["after"] for key, value in rig.state().items()} == rows
     assert not LoggedChange.objects.exists()
+
+
+@contextmanager
+def checking_each_send(condition):
+    sql(f"ALTER TABLE exchange_unconfirmedsend ADD CONSTRAINT under_test CHECK ({condition}) NOT VALID")
+    try:
+        yield
+    finally:
+        sql("ALTER TABLE exchange_unconfirmedsend DROP CONSTRAINT under_test")
+
+
+def stored_keys():
+    """The keys of each unconfirmed send."""
+    return list(UnconfirmedSend.objects.order_by("pk").values_list("keys", flat=True))
 
 
 def let_deadlines_pass():

@@ -213,6 +213,15 @@ def test_a_row_hidden_by_row_level_security_is_not_sent_as_deleted(make_bus, hid
     assert (rig.messages(), rig.waiting()) == ([], 2)
 
 
+def test_a_short_run_does_not_send_a_hidden_row_as_deleted(hide, start_series):
+    rig, series = start_series()
+    Category.objects.create(pk=2, name="hidden")
+    hide(Category)
+    series.reconnect()
+    assert "row-level security" in str(series.run())
+    assert (len(rig.messages()), rig.waiting()) == (1, 1)
+
+
 @pytest.mark.parametrize("handler", [None, InPython])
 def test_a_hidden_related_row_is_not_sent_as_null(make_bus, hide, handler):
     categories(2)

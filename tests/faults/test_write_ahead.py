@@ -1,19 +1,15 @@
-"""A worker stores a batch's unconfirmed send while it is still reading the batch."""
+"""A run stores a batch's keys durably, as an unconfirmed send, before it produces the batch."""
 
-import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from django.db import connection
 
-from exchange.db.postgresql import session
-from exchange.handlers import ExportHandler
 from exchange.kafka.producer import Producer
-from exchange.models import LeaseRow, UnconfirmedSend
-from exchange.outgoing import write_ahead
+from exchange.models import LeaseRow
 from exchange.outgoing.requests import cancel_run
 from scripts.servers.server import free_port
-from tests.faults.scenes import assert_in_step, cut_the_lock, name_it, names, start_run
+from tests.faults.scenes import assert_in_step, checking_each_send, cut_the_lock, name_it, names, start_run, stored_keys
 from tests.sample.models import Category
 from tests.support import wait_until
 from tests.support.buses import sql
@@ -39,31 +35,17 @@ def stuck_run(other_connection, pool):
     return stick
 
 
-@contextmanager
-def checking_each_send(condition):
-    sql(f"ALTER TABLE exchange_unconfirmedsend ADD CONSTRAINT under_test CHECK ({condition})")
-    try:
-        yield
-    finally:
-        sql("ALTER TABLE exchange_unconfirmedsend DROP CONSTRAINT under_test")
-
-
-def stored_keys():
-    return list(UnconfirmedSend.objects.values_list("keys", flat=True))
-
-
-def test_the_keys_are_stored_during_the_read_and_deleted_by_the_commit(make_bus, stuck_run):
+def test_the_keys_stay_stored_until_the_commit(make_bus, stuck_run):
     rig = make_bus(Category)
     name_it("A")
-    with stuck_run(rig) as run:
-        assert wait_until(stored_keys) == [["1"]]
+    with stuck_run(rig, "exchange_outgoingmessage", "SHARE") as run:
+        assert (names(rig), stored_keys()) == (["A"], [["1"]])
     assert (run.result(60).status, stored_keys()) == ("finished", [])
     assert_in_step(rig)
 
 
 @BOTH_KINDS
 def test_nothing_is_produced_before_the_keys_are_stored(make_bus, pool, monkeypatch, sends):
-    monkeypatch.setattr(write_ahead, "_FRESH_FOR", 60)
     send, seen = Producer.send, []
 
     def look_and_send(*arguments):
@@ -93,9 +75,7 @@ def test_a_run_that_lost_its_lease_during_a_long_read_sends_nothing(make_bus, st
     rig = make_bus(Category)
     name_it("A")
     with stuck_run(rig) as run:
-        wait_until(stored_keys)
         cut_the_lock()
-        time.sleep(write_ahead._FRESH_FOR)
     assert (run.result(60).status, names(rig), stored_keys()) == ("failed", [], [])
 
 
@@ -112,7 +92,6 @@ def test_a_run_that_is_cancelled_in_a_stuck_read_leaves_no_unconfirmed_send(make
     rig = make_bus(Category)
     name_it("A")
     with stuck_run(rig) as run:
-        wait_until(stored_keys)
         cancel_run(rig.bus.runs.get(), "Ann")
         run.result(60)
     assert (names(rig), stored_keys()) == ([], [])
@@ -128,27 +107,6 @@ def test_a_run_that_never_reached_kafka_is_not_in_doubt(make_bus, pool, sends):
     assert (start_run(rig, pool).result(60).status, stored_keys()) == ("failed", [])
 
 
-class Hooked(ExportHandler):
-    def before_object(self, change):
-        return True
-
-
-@BOTH_KINDS
-@pytest.mark.parametrize(
-    ("source", "handler", "is_early"),
-    [({}, None, True), ({"filter": {"name": "A"}}, None, False), ({}, Hooked, False)],
-    ids=["plain", "filter", "hook"],
-)
-def test_the_keys_are_stored_early_only_without_a_filter_and_hooks(
-    make_bus, pool, monkeypatch, sends, source, handler, is_early
-):
-    start, started = session.start, []
-    monkeypatch.setattr(session, "start", lambda *arguments: started.append(True) or start(*arguments))
-    rig = make_bus((Category, source), handler=handler, sends=sends)
-    name_it("A")
-    assert (start_run(rig, pool).result(60).exported, bool(started)) == (1, is_early)
-
-
 def test_keys_outside_a_filter_are_never_stored(make_bus, stuck_run):
     rig = make_bus((Category, {"filter": {"name": "public"}}))
     name_it("public", pk=1)
@@ -156,15 +114,3 @@ def test_keys_outside_a_filter_are_never_stored(make_bus, stuck_run):
     with stuck_run(rig, "exchange_outgoingmessage", "SHARE") as run:
         assert stored_keys() == [["1"]]
     assert run.result(60).exported == 1
-
-
-def test_a_busy_pool_lends_no_second_connection_to_a_read(make_bus, stuck_run, pool):
-    rig = make_bus(Category)
-    name_it("A")
-    with ExitStack() as others:
-        for _ in range(3):
-            others.enter_context(closing(pool.connection(others))).ensure_connection()
-        with stuck_run(rig) as run:
-            time.sleep(0.5)
-            assert stored_keys() == []
-    assert run.result(60).status == "finished"

@@ -22,39 +22,39 @@ from exchange.db.snapshot import Snapshot
 from exchange.formats import jsontext, types
 from exchange.mapping.fields import AnyField, form_of, has_json, stored_as
 
-_WAITING = "exchange_change WHERE source_id = %s AND state = '' AND " + SINCE_POSITION.format(
+WAITING = "exchange_change WHERE source_id = %s AND state = '' AND " + SINCE_POSITION.format(
     rows="exchange_change WHERE source_id = %s"
 )
 
 # A change's parts in the order of `Changes`, without its key. JSON never contains the separator.
-_SEPARATED = """concat_ws(
+SEPARATED = """concat_ws(
     E'\\x1f', id, coalesce(old_row, 'null'), coalesce(new_row, 'null'), transaction_id,
     floor(date_part('epoch', created_at) * 1000)::bigint, translate(context, E'\\x1f', ' '), op, layout, attempts
 )"""
 # octet_length() reads only a header.
-_SIZE = "coalesce(octet_length(old_row), 0) + coalesce(octet_length(new_row), 0)"
+SIZE = "coalesce(octet_length(old_row), 0) + coalesce(octet_length(new_row), 0)"
 
 # Changes restored from a dump (not `is_local`) sort first: they are older than any made here, whatever their ids say.
 _LISTING = f"""
 SELECT id::text, size, may_be_late{{further}} FROM (
-    SELECT *, {_SIZE} AS size, origin = tableoid::bigint AS is_local FROM {_WAITING} LIMIT {{limit}}
+    SELECT *, {SIZE} AS size, origin = tableoid::bigint AS is_local FROM {WAITING} LIMIT {{limit}}
 ) AS waiting ORDER BY is_local, waiting.id
 """
 # A few small changes are listed whole, which saves a continuous bus one round trip in each run.
 _WHOLE = f"""CASE WHEN count(*) OVER () <= 100 AND size + octet_length(key) + octet_length(context) < 4096
-THEN {_SEPARATED} || E'\\x1f' || key END"""
+THEN {SEPARATED} || E'\\x1f' || key END"""
 _FIRST_PAGE = Frequent(_LISTING.format(further=f", {_WHOLE}", limit=FIRST_PAGE))
 
 _VERSIONS = f"""
 SELECT transaction_id, key, id::text, op, old_version, new_version, may_be_late FROM (
     SELECT transaction_id, key, id, op, old_version, new_version, may_be_late,
            count(*) OVER alike > 1 AND bool_or(may_be_late) OVER alike AS is_doubtful
-    FROM {_WAITING} WINDOW alike AS (PARTITION BY transaction_id, key COLLATE "C")
+    FROM {WAITING} WINDOW alike AS (PARTITION BY transaction_id, key COLLATE "C")
 ) AS waiting WHERE is_doubtful ORDER BY transaction_id, key COLLATE "C", waiting.id
 """
 
 # The batch comes as one text, since result rows cost the client far more.
-_SELECT = f"SELECT json_agg(key)::text, string_agg({_SEPARATED}, E'\\x1f') FROM exchange_change"
+_SELECT = f"SELECT json_agg(key)::text, string_agg({SEPARATED}, E'\\x1f') FROM exchange_change"
 _READ = Frequent(f"{_SELECT} WHERE id {PostgreSQLOutbox.ANY_ROW_ID}")
 
 # One range scan of the primary key costs a fraction of a probe for each id. The `+ 0` keeps the planner from using the
@@ -124,7 +124,11 @@ class PostgreSQLChangeLog(ChangeLog):
 
 
 def _changes(snapshot: Snapshot, statement: Statement) -> Changes:
-    [[(keys, text)]] = snapshot.query(statement)
+    return parse(*snapshot.query(statement)[0][0])
+
+
+def parse(keys: str | None, text: str | None) -> Changes:
+    """`keys` is a JSON array, and `text` has the changes' SEPARATED parts in the same order."""
     parts = text.encode().split(b"\x1f") if text else []
     found, *columns = (parts[start::_PARTS] for start in range(_PARTS))
     return Changes(list(map(bytes.decode, found)), orjson.loads(keys or "[]"), *columns)

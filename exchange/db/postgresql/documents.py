@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias
 
 import orjson
 from django.db import ProgrammingError
 from more_itertools import chunked
 
+from exchange.db.compiled import Statement
 from exchange.db.postgresql.expressions import (
     IS_JSON_NULL,
     NEEDS_PYTHON,
@@ -49,6 +50,9 @@ _BY_INDEX = (
     "SET LOCAL enable_seqscan = DEFAULT;SET LOCAL enable_bitmapscan = DEFAULT"
 )
 
+#: The documents, and the paths of their JSON nulls, by key.
+Rendered: TypeAlias = tuple[dict[str, bytes], dict[str, list[Path]]]
+
 
 class Renderer:
     """The statements that render one document, built for the current column types. Threads may share it."""
@@ -81,7 +85,8 @@ class Renderer:
         self._json_nulls = "NULL"
         if tests := [IS_JSON_NULL.format(column_of(field)) for field in row.json_fields]:
             self._json_nulls = (
-                f"json_object_agg({self._key}::text, ARRAY[{', '.join(tests)}]) FILTER (WHERE {' OR '.join(tests)})"
+                f"json_object_agg({self._key}::text, ARRAY[{', '.join(tests)}]) "
+                f"FILTER (WHERE {' OR '.join(tests)})::text"
             )
         # For a few keys, planning takes longer than reading. These statements take parameters, and can be prepared.
         self._for_few = {
@@ -92,13 +97,21 @@ class Renderer:
             )
             for is_limited in (False, True)
         }
+        self._of_setting = _with_parameters(
+            self._statement(f"(current_setting({_PARAMETER})::{self._key_type}[])", each=f"{_PARAMETER}::int")
+        )
+
+    @property
+    def tables(self) -> list[str]:
+        """The quoted names of the document's own and embedded tables."""
+        return self._columns.tables
 
     @staticmethod
     def may_suit(document: Document) -> bool:
         return document.key.is_plain and not document.is_set and not has_own_loading(document.model)
 
-    def documents(self, keys: Sequence[str], each: int | None = None) -> tuple[dict[str, bytes], dict[str, list[Path]]]:
-        """Render the rows with these keys. Returns the documents and the paths of their JSON nulls, by key.
+    def documents(self, keys: Sequence[str], each: int | None = None) -> Rendered:
+        """Render the rows with these keys.
 
         A document is empty if it has `each` bytes or more, or if only Python can render it. Raises Outdated, and
         DataError if a key does not fit the column or a value cannot be written.
@@ -113,16 +126,24 @@ class Renderer:
             result = self._run(self._statement(groups, each))
         else:
             result = self._run(self._for_few[bool(each)], [array(keys), each, each] if each else [array(keys)])
-        if result.get_value(0, 3) != self._expected:
-            raise Outdated
+        return self.parse(([result.get_value(row, n) for n in range(4)] for row in range(result.ntuples)), each)
+
+    def of_setting(self, name: str, each: int) -> Statement:
+        """Like `documents`, for keys that an earlier statement has put in a setting. Pass its rows to `parse`."""
+        return self._of_setting, (name, each, each)
+
+    def parse(self, rows: Iterable[Sequence[Any]], each: int | None) -> Rendered:
+        """The rows' columns are bytes, and a null may be None or empty. Raises Outdated."""
         texts: list[str] = []
         values: list[bytes] = []
         nulls: dict[str, list[Path]] = {}
-        for row in range(result.ntuples):
-            if some := result.get_value(row, 0):
-                texts += orjson.loads(some)
-                values += result.get_value(row, 1).split(b"\n")
-            if flagged := result.get_value(row, 2):
+        for keys, lines, flagged, column_types in rows:
+            if column_types != self._expected:
+                raise Outdated
+            if keys:
+                texts += orjson.loads(keys)
+                values += lines.split(b"\n")
+            if flagged:
                 for text, flags in orjson.loads(flagged).items():
                     nulls[text] = [(name,) for name in compress(self._json_fields, flags)]
         if each is not None and max(map(len, values), default=0) >= each:
@@ -160,7 +181,7 @@ class Renderer:
         return (
             f"SELECT lines.*, array_to_string(ARRAY[{self._types}]::oid[], ',') "
             f"FROM (SELECT * FROM (VALUES {groups}) AS v OFFSET 0) AS wanted ({names}), "
-            f"LATERAL (SELECT json_agg({self._key}::text), "
+            f"LATERAL (SELECT json_agg({self._key}::text)::text, "
             f"string_agg(CASE WHEN {condition} THEN {written} ELSE '' END, chr(10)), {self._json_nulls} "
             f"FROM {self._table} AS {ROOT}, LATERAL (SELECT {self._listed}) AS document "
             f"WHERE {self._key} {is_wanted} AND {self._expression.matches}) AS lines"

@@ -51,7 +51,7 @@ class ColumnTypes:
 
     def __init__(self, document: Document) -> None:
         joined = (join.model for path in document.embedded for join in path[-1].joins)
-        self._tables = list({table_of(model): None for model in (document.model, *joined)})
+        self.tables = list({table_of(model): None for model in (document.model, *joined)})
         self._oids = self._described()
         self._names = statements.type_names(self._oids.values())
 
@@ -73,8 +73,8 @@ class ColumnTypes:
         return f"octet_length({column})" if self.type(field) in MEASURABLE else None
 
     def _described(self) -> dict[tuple[str, str], int]:
-        with attempt(statements.describing(self._tables)) as cursor:
-            return statements.described(cursor, self._tables)
+        with attempt(statements.describing(self.tables)) as cursor:
+            return statements.described(cursor, self.tables)
 
 
 class Expression:

@@ -1,6 +1,6 @@
 """Advisory locks. They belong to transactions and not to sessions, so that they work through PgBouncer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -79,22 +79,12 @@ class AdvisoryLocks(Locks):
         opening = [(_FLUSHED, ()), fence] if durable else [fence]
         if not durable:
             settings.append("SET LOCAL synchronous_commit = off")
-        with _unless_fenced_out():
+        try:
             return session.send([*opening, *statements], settings)[len(opening) :]
-        return None
-
-    def start_durable(self, lease_id: int, statement: Statement) -> Callable[[], list[Any] | None] | None:
-        if (spare := connections.spare()) is None:
+        except DataError as error:
+            if getattr(error.__cause__, "sqlstate", None) != _DIVISION_BY_ZERO:
+                raise
             return None
-        statements = [(_FLUSHED, ()), (_FENCES[True], (lease_id,)), statement]
-        wait = session.start(spare, statements, session.of_lease(lease_id))
-
-        def rows() -> list[Any] | None:
-            with _unless_fenced_out():
-                return wait()
-            return None
-
-        return rows
 
     def fence(self, lease_id: int) -> bool:
         return bool(
@@ -111,14 +101,9 @@ class AdvisoryLocks(Locks):
             session.send([(_END_SESSIONS, (session.application_name(lease_id),))])
 
 
-@contextmanager
-def _unless_fenced_out() -> Iterator[None]:
-    """Suppress the error by which `_FENCE` stops a transaction."""
-    try:
-        yield
-    except DataError as error:
-        if getattr(error.__cause__, "sqlstate", None) != _DIVISION_BY_ZERO:
-            raise
+def write_ahead_opening(lease_id: int) -> list[Statement]:
+    """Statements that make a transaction durable, and fail it if the lease is lost or its run is cancelled."""
+    return [(_FLUSHED, ()), (_FENCES[True], (lease_id,))]
 
 
 @contextmanager

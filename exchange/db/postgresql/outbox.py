@@ -31,12 +31,12 @@ FROM exchange_bus AS bus WHERE id = %s
 """)
 
 # A transaction that has written, as in a TestCase, gets no position: its own snapshot does not list it as in progress,
-# although it may add more rows.
+# although it may add more rows. A short run has written too, but it began with this round trip, and ends with it.
 _POSITION = Frequent(f"""
 SELECT {_SERVER}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
        ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[],
        false, (date_part('epoch', statement_timestamp()) * 1000)::bigint
-WHERE pg_current_xact_id_if_assigned() IS NULL
+WHERE pg_current_xact_id_if_assigned() IS NULL OR transaction_timestamp() = statement_timestamp()
 """)
 
 # octet_length() reads only a header, so keys beyond the page are not fetched.

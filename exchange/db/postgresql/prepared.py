@@ -34,18 +34,25 @@ class _Prepared:
     expiring: set[str] = field(default_factory=set)
     expires_at: float = 0
 
+    def call(self, sql: Frequent, run: Callable[[str], None]) -> str:
+        name, preparing, executing = _spelled(sql)
+        if name not in (names := self.expiring if isinstance(sql, Expiring) else self.lasting):
+            run(preparing)
+            names.add(name)
+        return executing
+
 
 # By psycopg connection. None if it cannot have prepared statements.
 _prepared: WeakKeyDictionary[Any, _Prepared | None] = WeakKeyDictionary()
 
 
-def call(connection: BaseDatabaseWrapper, sql: str, run: Callable[[str], None]) -> str:
-    """An EXECUTE of the prepared statement, or else `sql` itself. Both take the same parameters.
+def calls(connection: BaseDatabaseWrapper, statements: list[str], run: Callable[[str], None]) -> list[str]:
+    """For each statement, an EXECUTE of its prepared form, or else itself. Both take the same parameters.
 
     If a PREPARE is needed first, `run` runs it.
     """
-    if not (isinstance(sql, Frequent) and isinstance(connection, Pooled)):
-        return sql
+    if not (isinstance(connection, Pooled) and any(isinstance(sql, Frequent) for sql in statements)):
+        return statements
     raw = connection.connection
     if raw not in _prepared:
         # A pooler gives its client a made-up process id, which reveals it. And if psycopg prepares statements itself,
@@ -53,18 +60,14 @@ def call(connection: BaseDatabaseWrapper, sql: str, run: Callable[[str], None]) 
         is_ours = raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid
         _prepared[raw] = _Prepared() if is_ours and raw.prepare_threshold is None else None
     if (prepared := _prepared[raw]) is None:
-        return sql
-    names = prepared.expiring if isinstance(sql, Expiring) else prepared.lasting
-    if names is prepared.expiring and monotonic() > prepared.expires_at:
-        for expired in list(names):
+        return statements
+    # Expire them before the first EXECUTE is spelled, or it could name a statement that is gone.
+    if monotonic() > prepared.expires_at and any(isinstance(sql, Expiring) for sql in statements):
+        for expired in list(prepared.expiring):
             raw.execute(f"DEALLOCATE {expired}")
-            names.remove(expired)
+            prepared.expiring.remove(expired)
         prepared.expires_at = monotonic() + _EXPIRY
-    name, preparing, executing = _spelled(sql)
-    if name not in names:
-        run(preparing)
-        names.add(name)
-    return executing
+    return [prepared.call(sql, run) if isinstance(sql, Frequent) else sql for sql in statements]
 
 
 @contextmanager

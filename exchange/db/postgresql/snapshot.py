@@ -13,15 +13,7 @@ from exchange.db.compiled import Statement
 from exchange.db.postgresql import session
 from exchange.db.snapshot import Rewritten, Snapshot
 
-_REPEATABLE_READ = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-_READING = (
-    "SET TRANSACTION READ ONLY",
-    session.STATEMENT_TIMEOUT,
-    # Fail instead of silently hiding rows, which would pass for deleted.
-    "SET LOCAL row_security = off",
-    "SET LOCAL extra_float_digits = 1",
-    "SET LOCAL jit = off",
-)
+_READING = ("SET TRANSACTION READ ONLY", *session.READING, "SET LOCAL jit = off")
 
 # Finds a rewritten table: pg_class is read in the snapshot, and pg_relation_filenode() outside it. Our locks name every
 # table that the block or a hook has read, and keep it from being rewritten until the block ends.
@@ -49,7 +41,7 @@ class JoinedSnapshot(Snapshot):
         connection = connections.current()
         is_nested = connection.in_atomic_block
         with transaction.atomic():
-            opening = [] if is_nested else [_REPEATABLE_READ]
+            opening = [] if is_nested else [session.REPEATABLE_READ]
             opening += [f"SET TRANSACTION SNAPSHOT '{self._name}'"] if self._name else []
             session.execute(connection, [*opening, *self._settings(connection)])
             yield

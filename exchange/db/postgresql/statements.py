@@ -57,7 +57,7 @@ def attempt(
 
 
 def call(statement: str) -> str:
-    """Like `prepared.call`, for a statement that may fail to prepare, as when a column has been dropped."""
+    """Like `prepared.calls`, for a statement that may fail to prepare, as when a column has been dropped."""
 
     def prepare(preparing: str) -> None:
         with attempt(preparing):
@@ -65,7 +65,7 @@ def call(statement: str) -> str:
 
     database = connections[DEFAULT_DB_ALIAS]
     with database.wrap_database_errors, prepared.watched(database):
-        return prepared.call(database, statement, prepare)
+        return prepared.calls(database, [statement], prepare)[0]
 
 
 def array(texts: Sequence[object]) -> str:

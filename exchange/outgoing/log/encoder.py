@@ -45,16 +45,16 @@ def with_canonical_keys(source: SourceView, logged: Changes) -> Changes:
 class LogEncoder(Encoder):
     def encode_changes(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry]:
         """Return at least one entry for each change, in order. Pass `logged` through `with_canonical_keys` first."""
-        self._prepare(source, in_envelope=True)
-        if self._can_render() and (entries := self._as_stored(source, logged, snapshot)):
+        if entries := self.as_stored(source, logged, snapshot):
             return entries
         with routing.primary_only(), snapshot.reading():
             return self._through_handler(source, logged)
 
-    def _as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry] | None:
+    def as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot | None = None) -> list[Entry] | None:
         """The fast path, for rows that the trigger stored in their wire form. None if the batch needs the slow path."""
+        self._prepare(source, in_envelope=True)
         keys, ops, wanted = logged.keys, set(logged.ops), layout(source.document.row)
-        if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
+        if not (self.can_render and wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
         try:
             topic, headers = self._default_topic(source), encode_headers(source.headers)

@@ -1,7 +1,6 @@
 """The pipeline for logged changes. Batches may be encoded side by side, but are produced and committed in order."""
 
 import threading
-from contextlib import closing
 from dataclasses import dataclass, field
 
 from exchange import db, tracing
@@ -20,7 +19,7 @@ from exchange.outgoing.log.feed import LogFeed
 from exchange.outgoing.ordered import produce_in_order
 from exchange.outgoing.pipeline import Pipeline
 from exchange.outgoing.turn import Turn
-from exchange.outgoing.write_ahead import WriteAhead, may_write_early
+from exchange.outgoing.write_ahead import WriteAhead
 
 
 @dataclass
@@ -48,26 +47,23 @@ class LogPipeline(Pipeline):
     ) -> None:
         assert isinstance(feed, LogFeed)
         assert isinstance(encoder, LogEncoder)
-        source, may_be_early = feed.source, not turn and may_write_early(feed.source, encoder.handler)
-        turn = turn or Turn(self.lease, None)
+        source, turn = feed.source, turn or Turn(self.lease, None)
         try:
             self.check_stop()
             with self.lease.timed():
                 logged = with_canonical_keys(source, feed.read(snapshot, batch))
-            with closing(WriteAhead(self.lease, self.log.record.pk, source.pk, of_log=True)) as ahead:
-                with ahead.early(logged.keys if may_be_early else ()):
-                    with self.lease.timed():
-                        traces = trace_contexts.of_changes(snapshot, batch.rows) if tracing.spans() else {}
-                        entries = encoder.encode_changes(source, logged, snapshot) if logged.ids else []
-                    if is_last:
-                        snapshot.close()
-                self._send_changes(feed, logged, entries, encoder.handler, turn, traces, ahead)
+                traces = trace_contexts.of_changes(snapshot, batch.rows) if tracing.spans() else {}
+                entries = encoder.encode_changes(source, logged, snapshot) if logged.ids else []
+            if is_last:
+                snapshot.close()
+            ahead = WriteAhead(self.lease, self.log.record.pk, source.pk, of_log=True)
+            self.send_changes(feed, logged, entries, encoder.handler, turn, traces, ahead)
         except BaseException:
             turn.wait()
             self._has_gap = True
             raise
 
-    def _send_changes(
+    def send_changes(
         self,
         feed: Feed,
         logged: Changes,
@@ -77,6 +73,7 @@ class LogPipeline(Pipeline):
         traces: dict[str, list[str]],
         ahead: WriteAhead,
     ) -> None:
+        """The steps of `send` that follow the encoder."""
         source, built = feed.source, unsent(entries)
         keys = list(logged.keys) if len(built) == len(entries) else [entry.object_key for entry in built]
         matched = {entry.object_key for entry in built if not entry.deleted} if source.document.filter else set()

@@ -1,0 +1,1 @@
+"""Short runs: how a continuous bus on PostgreSQL sends a few changes with one round trip to the database."""

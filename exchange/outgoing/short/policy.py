@@ -1,0 +1,63 @@
+"""Decides whether a short run is worth a try, and for which sources."""
+
+from collections.abc import Iterable
+from time import monotonic
+
+from django.db import connection
+
+from exchange import tracing
+from exchange.db.postgresql.documents import Renderer
+from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, RUN_HOOKS, SOURCE_HOOKS, ExportHandler, overrides
+from exchange.outgoing import reading
+from exchange.outgoing.history import EarlierRuns
+from exchange.outgoing.hooks import chosen_sources
+from exchange.outgoing.short.feeds import ShortFeed, ShortLogFeed, ShortQueueFeed
+
+# Seconds for which a source counts as busy after a change. Only busy sources are read, and only their tables locked.
+_BUSY_FOR = 10
+# A failed try wastes a round trip, so the pause before the next one doubles, between these bounds in seconds.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 10
+
+
+class ShortRunPolicy:
+    def __init__(self, *, is_allowed: bool) -> None:
+        self._is_allowed = is_allowed and connection.vendor == "postgresql"
+        self._busy_until: dict[int, float] = {}
+        self._pause = _SHORTEST_PAUSE
+        self._next_try = 0.0
+
+    def saw(self, source_ids: Iterable[int]) -> None:
+        """Note that a run has found changes of these sources."""
+        self._busy_until |= dict.fromkeys(source_ids, monotonic() + _BUSY_FOR)
+
+    def succeeded(self, source_ids: Iterable[int]) -> None:
+        self.saw(source_ids)
+        self._pause = _SHORTEST_PAUSE
+
+    def failed(self) -> None:
+        self._next_try = monotonic() + self._pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def feeds(self, handler: ExportHandler, past: EarlierRuns) -> list[ShortFeed]:
+        """The feeds for a series of short runs, in the order of sending. There are none if a full run is due."""
+        now = monotonic()
+        if not self._is_allowed or now < self._next_try or _needs_full_runs(handler, past):
+            return []
+        busy = [source for source in chosen_sources(handler.sources()) if self._busy_until.get(source.pk, 0) > now]
+        feeds: list[ShortFeed] = []
+        for source in busy:
+            document, most_bytes = source.document, reading.MAX_BYTES // len(busy)
+            # The keys are stored before the filter is applied. A crash would send tombstones for those outside it.
+            if document.filter or not document.key.is_plain:
+                continue
+            if handler.bus.sends_changes:
+                feeds.append(ShortLogFeed(source, most_bytes, handler))
+            elif (renderer := document.compiled.get(Renderer)) and renderer.is_able:
+                feeds.append(ShortQueueFeed(source, most_bytes, handler, renderer))
+        return feeds
+
+
+def _needs_full_runs(handler: ExportHandler, past: EarlierRuns) -> bool:
+    has_hooks = overrides(type(handler), *RUN_HOOKS, *SOURCE_HOOKS, *BATCH_HOOKS, *OBJECT_HOOKS)
+    has_unfinished = past.has_backfill or past.has_closable_runs
+    return bool(has_hooks or has_unfinished or handler.bus.batch_interval or tracing.spans())

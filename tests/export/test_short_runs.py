@@ -1,0 +1,222 @@
+"""A continuous bus sends a few changes in short runs. They give the same messages as full runs, or leave it to one."""
+
+import random
+from functools import partial
+
+import pytest
+from django.db import transaction
+
+from exchange.api import publish
+from exchange.db.postgresql import session, short_runs
+from exchange.handlers import ExportHandler
+from exchange.models import LoggedChange, QueueRow
+from exchange.outgoing.exporter import export
+from exchange.outgoing.short import policy
+from tests.change_log.logs import brief
+from tests.faults.scenes import assert_log_is_whole, name_it, names, sent_names, stored_keys
+from tests.sample.models import Category, Line, Order, Product, Tag, TextKeyed
+from tests.support import wait_until
+from tests.support.buses import sql
+
+pytestmark = pytest.mark.postgres
+
+BOTH_KINDS = pytest.mark.parametrize("sends", ["state", "changes"])
+
+
+def counted(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *a, **k: calls.append(a) or function(*a, **k))
+    return calls
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize("is_pooled", [True, False], ids=["prepared", "unprepared"])
+def test_short_runs_send_commit_and_count_each_change(start_series, sends, is_pooled):
+    rig, series = start_series(sends=sends, is_pooled=is_pooled)
+    name_it("A")
+    assert series.kind_of_run(partial(name_it, "B"), partial(name_it, "C", pk=2)) == "short"
+    series.log.close(None)
+
+    assert sent_names(rig) == ["first", "A", "B", "C"]
+    journal = rig.bus.messages.order_by("offset").values_list("key", "status", "offset")
+    assert list(journal) == [(key, "exported", offset) for offset, key in enumerate("1112")]
+    assert list(rig.bus.runs.values_list("status", "total", "exported")) == [("finished", 4, 4)]
+    assert (rig.waiting(), LoggedChange.objects.count(), stored_keys()) == (0, 0, [])
+    sequences = [dict(record.headers)["ce_sequence"] for record in rig.records()]
+    assert sequences == sorted(set(sequences))
+
+
+@BOTH_KINDS
+def test_a_short_run_takes_one_round_trip(start_series, monkeypatch, sends):
+    _, series = start_series(sends=sends)
+    monkeypatch.setattr(series.log, "flush", lambda: None)
+    name_it("A")
+    trips = counted(monkeypatch, session, "execute")
+    series.run(*(partial(name_it, name) for name in "BCDE"))
+    # The sixth finds nothing, and commits the fifth.
+    assert len([call for call in trips if call[0] is series.connection]) == 6
+
+
+@BOTH_KINDS
+def test_the_worker_turns_to_short_runs(make_bus, worker, monkeypatch, sends):
+    rig, tries = make_bus(Category, sends=sends, continuous=True), counted(monkeypatch, short_runs, "execute")
+    worker()
+    wait_until(lambda: name_it(str(random.random())) or any(committing for _, _, committing, _ in tries))
+    name_it("last")
+    wait_until(lambda: sent_names(rig)[-1] == "last" and not stored_keys())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@BOTH_KINDS
+def test_any_history_gives_what_full_runs_give(make_bus, make_series, sends, seed):
+    keys = ["", "NULL", "a,b", '"', "\\", "{x}", " é\n", "100%s", "'", "\x1f"]
+    rig, twin = (make_bus(TextKeyed, sends=sends, idempotent=True) for _ in range(2))
+    TextKeyed.objects.create(pk="first")
+    series, chance, kinds = make_series(rig), random.Random(seed), []
+    twin.export()
+    for _ in range(12):
+        for key in chance.choices(keys, k=4):
+            if chance.random() < 0.3:
+                TextKeyed.objects.filter(pk=key).delete()
+            else:
+                TextKeyed(pk=key, note=chance.choice(["x", "line\nbreak"])).save()
+        kinds.append(series.kind_of_run())
+        export(twin.bus)
+    assert set(kinds) == {"short"}
+    assert brief(rig, "note") == brief(twin, "note") if sends == "changes" else rig.messages() == twin.messages()
+
+
+@BOTH_KINDS
+def test_busy_sources_go_in_their_order(start_series, sends):
+    _, series = start_series(Tag, Category, sends=sends)
+    Tag.objects.create(name="tag")
+    series.run()
+    name_it("A")
+    Tag.objects.update(name="new")
+    assert (series.kind_of_run(), series.names()) == ("short", ["first", "tag", "new", "A"])
+
+
+def test_a_document_has_its_embedded_rows_and_masks(make_bus, make_series):
+    rig = make_bus((Order, {"fields": ["number", "lines.quantity"], "mask": {"number": "last4"}}))
+    Line.objects.create(order=Order.objects.create(number="first"), quantity=3)
+    series = make_series(rig)
+    Order.objects.update(number="123456")
+    assert series.kind_of_run() == "short"
+    assert (series.values[-1]["number"], series.values[-1]["lines"]) == ("**3456", [{"quantity": 3}])
+
+
+def test_a_repeat_is_cancelled_by_the_hash_of_the_run_just_before(start_series):
+    rig, series = start_series(idempotent=True)
+    name_it("A")
+    assert series.kind_of_run(lambda: (name_it("B"), name_it("A"), name_it("C", pk=2)), partial(name_it, "first"))
+    assert (names(rig), series.full_runs) == (["first", "A", "C", "first"], 1)
+
+
+@BOTH_KINDS
+def test_a_transaction_that_commits_late_is_not_passed_over(start_series, other_connection, sends):
+    (rig, series), late = start_series(sends=sends), other_connection()
+    sql("BEGIN; INSERT INTO sample_category VALUES (5, 'late')", on=late)
+    name_it("A")
+    assert series.kind_of_run(partial(name_it, "B"), partial(sql, "COMMIT", on=late)) == "short"
+    assert sent_names(rig) == ["first", "A", "B", "late"]
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize(("batch_size", "count", "kind"), [(3, 3, "short"), (3, 4, "full"), (250, 201, "full")])
+def test_more_than_one_small_batch_takes_a_full_run(start_series, sends, batch_size, count, kind):
+    rig, series = start_series((Category, {"batch_size": batch_size}), sends=sends)
+    Category.objects.bulk_create(Category(pk=pk, name="new") for pk in range(2, 2 + count))
+    assert (series.kind_of_run(), len(rig.messages()), stored_keys()) == (kind, 1 + count, [])
+
+
+@BOTH_KINDS
+def test_a_large_row_takes_a_full_run(make_bus, make_series, sends):
+    rig = make_bus(Product, sends=sends)
+    Product.objects.create(name="first")
+    series = make_series(rig)
+    Product.objects.update(name="x" * 50_000)
+    assert (series.kind_of_run(), sent_names(rig), stored_keys()) == ("full", ["first", "x" * 50_000], [])
+
+
+@BOTH_KINDS
+def test_a_change_of_an_earlier_source_is_not_overtaken(start_series, sends):
+    _, series = start_series(Tag, Category, sends=sends)
+    name_it("A")
+    Tag.objects.create(pk=2, name="tag")
+    assert (series.kind_of_run(), series.names(), stored_keys()) == ("full", ["first", "tag", "A"], [])
+
+
+def test_an_event_takes_a_full_run_after_the_last_short_one_is_committed(start_series):
+    rig, series = start_series()
+    name_it("A")
+    assert series.kind_of_run(lambda: (name_it("B"), publish(rig.bus.name, {"name": "event"}))) == "full"
+    assert (names(rig), stored_keys()) == (["first", "A", "B", "event"], [])
+
+
+def test_a_forced_key_is_not_cancelled_as_a_repeat(start_series):
+    rig, series = start_series(idempotent=True)
+    QueueRow.objects.create(source=rig.bus.sources.get(), keys='["1"]', size=1, forced=True)
+    assert (series.kind_of_run(), names(rig)) == ("full", ["first", "first"])
+
+
+def test_a_change_of_an_embedded_row_is_not_taken_for_its_owner_s_key(make_bus, make_series):
+    rig = make_bus((Product, {"related": ["category"]}))
+    name_it("first", pk=9)
+    Product.objects.create(pk=1, category_id=9)
+    series = make_series(rig)
+    name_it("A", pk=9)
+    assert series.kind_of_run() == "full"
+    assert [(key, value["category"]["name"]) for key, value in rig.messages()] == [("1", "first"), ("1", "A")]
+
+
+@pytest.mark.parametrize(("key", "value"), [("01", {"id": 1, "name": "first"}), ("one", None)])
+def test_a_key_in_another_spelling_is_not_taken_for_a_deletion(start_series, key, value):
+    rig, series = start_series()
+    QueueRow.objects.create(source=rig.bus.sources.get(), keys=f'["{key}"]', size=1)
+    assert (series.kind_of_run(), rig.messages()[-1]) == ("full", (key, value))
+
+
+def test_a_transaction_s_changes_of_one_key_are_put_in_order_by_a_full_run(start_series):
+    rig, series = start_series(sends="changes")
+    name_it("other", pk=2)
+    with transaction.atomic():
+        name_it("A")
+        Category.objects.filter(pk=1).delete()
+    assert series.kind_of_run() == "full"
+    name_it("B")
+    Category.objects.all().delete()
+    assert series.kind_of_run() == "short"
+    assert_log_is_whole(rig, 10)
+
+
+@BOTH_KINDS
+def test_an_edit_applies_to_the_very_next_message(start_series, sends):
+    rig, series = start_series(sends=sends)
+    name_it("A")
+    assert series.run(lambda: (rig.set(cloud_events=False), name_it("B"))) is None
+    assert (sent_names(rig), stored_keys()) == (["first", "A", "B"], [])
+    assert [bool(record.headers) for record in rig.records()] == [True, True, False]
+
+
+@BOTH_KINDS
+def test_a_filter_s_keys_never_reach_a_short_run(start_series, sends):
+    rig, series = start_series((Category, {"filter": {"name__in": ["first", "A"]}}), sends=sends)
+    name_it("A")
+    name_it("private", pk=2)
+    assert (series.kind_of_run(), sent_names(rig)) == ("full", ["first", "A"])
+
+
+@pytest.mark.parametrize("hook", ["before_bus", "after_source", "after_batch", "before_object"])
+def test_a_handler_with_a_hook_gets_only_full_runs(start_series, hook):
+    _, series = start_series(handler=type("Hooked", (ExportHandler,), {hook: lambda *_: None}))
+    name_it("A")
+    assert series.kind_of_run() == "full"
+
+
+def test_a_failed_try_is_not_repeated_at_once(start_series, monkeypatch):
+    monkeypatch.setattr(policy, "_SHORTEST_PAUSE", 600)
+    (rig, series), tries = start_series(), counted(monkeypatch, short_runs, "execute")
+    for _ in range(3):
+        publish(rig.bus.name, {"name": "event"})
+        assert series.kind_of_run() == "full"
+    assert len(tries) == 1

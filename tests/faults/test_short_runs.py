@@ -1,0 +1,202 @@
+"""Short runs keep the guarantees when something breaks, although each is committed only by the next."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import pytest
+from django.db import Error, connection
+
+from exchange.db.postgresql import prepared, session, short_runs
+from exchange.errors import Cancelled, KafkaUnavailable, LeaseLost
+from exchange.kafka.producer import Producer
+from exchange.models import LeaseRow, LoggedChange, UnconfirmedSend
+from exchange.outgoing import write_ahead
+from tests.faults.scenes import (
+    assert_in_step,
+    checking_each_send,
+    cut_the_lock,
+    name_it,
+    names,
+    sent_names,
+    stored_keys,
+)
+from tests.faults.test_write_ahead import BOTH_KINDS, WAITING
+from tests.sample.models import Category, Product, Tag
+from tests.support import wait_until
+from tests.support.buses import sql
+
+pytestmark = pytest.mark.postgres
+
+
+def left(rig):
+    return rig.waiting() + LoggedChange.objects.count()
+
+
+@BOTH_KINDS
+def test_the_keys_are_stored_and_the_run_before_is_committed_when_a_batch_is_produced(start_series, sends):
+    (rig, series), seen = start_series(sends=sends), []
+
+    def look():
+        seen.append((stored_keys(), left(rig), rig.bus.messages.count()))
+
+    name_it("A")
+    assert series.kind_of_run(lambda: (look(), name_it("B", pk=2)), look) == "short"
+    assert seen == [([["1"]], 1, 1), ([["2"]], 1, 2)]
+
+
+@BOTH_KINDS
+def test_the_commit_waits_for_the_disk_though_the_host_s_do_not(start_series, sends):
+    database = connection.ops.quote_name(connection.settings_dict["NAME"])
+    sql(f"ALTER DATABASE {database} SET synchronous_commit = off")
+    try:
+        _, series = start_series(sends=sends)
+        name_it("A")
+        with checking_each_send("current_setting('synchronous_commit') <> 'off'"):
+            assert series.kind_of_run() == "short"
+    finally:
+        sql(f"ALTER DATABASE {database} RESET ALL")
+
+
+@BOTH_KINDS
+def test_a_cancelled_run_commits_what_it_has_sent_and_sends_no_more(start_series, sends):
+    rig, series = start_series(sends=sends)
+    name_it("A")
+    error = series.run(lambda: (name_it("B"), LeaseRow.objects.update(cancelled_by="Ann")))
+    assert isinstance(error, Cancelled)
+    assert (sent_names(rig), rig.bus.messages.count(), left(rig), stored_keys()) == (["first", "A"], 2, 1, [])
+
+
+def test_a_later_source_is_not_sent_if_the_run_was_cancelled_while_kafka_took_long(start_series, monkeypatch):
+    monkeypatch.setattr(write_ahead, "_FRESH_FOR", 0)
+    rig, series = start_series(Category, Tag)
+    Tag.objects.create(pk=2, name="tag")
+    series.run()
+    name_it("A")
+    Tag.objects.update(name="new")
+    assert isinstance(series.run(lambda: LeaseRow.objects.update(cancelled_by="Ann")), Cancelled)
+    assert (series.names(), left(rig), stored_keys(), series.full_runs) == (["first", "tag", "A"], 1, [], 2)
+
+
+@BOTH_KINDS
+def test_a_run_that_lost_its_lease_commits_nothing_and_has_its_keys_sent_again(start_series, sends):
+    rig, series = start_series(sends=sends)
+    name_it("A")
+    assert isinstance(series.run(lambda: (name_it("B", pk=2), cut_the_lock())), LeaseLost)
+    assert (sent_names(rig), rig.bus.messages.count()) == (["first", "A"], 1)
+    assert list(UnconfirmedSend.objects.exclude(deadline=None).values_list("keys", flat=True)) == [["1"]]
+
+
+@BOTH_KINDS
+def test_a_commit_whose_answer_is_lost_is_not_made_twice(start_series, monkeypatch, sends):
+    (rig, series), execute = start_series(sends=sends), session.execute
+
+    def commit_and_break(client, *arguments, **options):
+        monkeypatch.setattr(session, "execute", execute)
+        execute(client, *arguments, **options)
+        execute(client, ["SELECT pg_terminate_backend(pg_backend_pid())"])
+
+    name_it("A")
+    error = series.run(lambda: (name_it("B", pk=2), monkeypatch.setattr(session, "execute", commit_and_break)))
+    assert isinstance(error, Error)
+    assert (sent_names(rig), rig.bus.messages.count(), left(rig)) == (["first", "A"], 2, 1)
+
+
+@BOTH_KINDS
+def test_the_position_stays_behind_a_run_whose_commit_failed(start_series, sends):
+    rig, series = start_series(sends=sends)
+    name_it("A")
+    try:
+        refuse = "ALTER TABLE exchange_outgoingmessage ADD CONSTRAINT under_test CHECK (false) NOT VALID"
+        assert isinstance(series.run(partial(sql, refuse)), Error)
+    finally:
+        sql("ALTER TABLE exchange_outgoingmessage DROP CONSTRAINT under_test")
+    assert (series.run(), sent_names(rig)) == (None, ["first", "A", "A"])
+
+
+@BOTH_KINDS
+def test_a_batch_that_kafka_did_not_answer_stays_waiting(start_series, monkeypatch, sends):
+    rig, series = start_series(sends=sends)
+
+    def time_out(_producer, records, *_):
+        records[0].unconfirmed = True
+        raise KafkaUnavailable("timed out")
+
+    monkeypatch.setattr(Producer, "send", time_out)
+    name_it("A")
+    assert isinstance(series.run(), KafkaUnavailable)
+    assert (left(rig), stored_keys(), rig.bus.messages.count(), series.full_runs) == (1, [["1"]], 1, 1)
+
+
+@BOTH_KINDS
+def test_a_refused_message_is_set_aside_and_the_others_go_on(make_bus, make_series, sends):
+    rig = make_bus(Product, sends=sends, on_error="set_aside", kafka_options={"message.max.bytes": 5000})
+    Product.objects.create(pk=1, name="first")
+    series = make_series(rig)
+    Product.objects.bulk_create([Product(pk=2, name="x" * 6000), Product(pk=3, name="A")])
+    assert series.kind_of_run(partial(Product.objects.create, pk=4, name="B")) == "short"
+    assert (sent_names(rig), left(rig), stored_keys()) == (["first", "A", "B"], 1, [])
+    assert list(rig.bus.messages.exclude(status="exported").values_list("key", flat=True)) == ["2"]
+
+
+@pytest.mark.parametrize("expiry", [600, 0], ids=["prepared", "preparing"])
+def test_a_locked_table_keeps_no_sent_batch_from_its_commit(start_series, other_connection, monkeypatch, expiry):
+    monkeypatch.setattr(prepared, "_EXPIRY", expiry)
+    rig, series = start_series()
+    name_it("A")
+    with ThreadPoolExecutor(1) as thread, closing(other_connection()) as migration:
+
+        def watch():
+            with closing(migration), closing(connection):
+                wait_until(lambda: rig.bus.messages.count() == 2 and sql(WAITING))
+
+        def lock():
+            name_it("B")
+            sql("BEGIN; LOCK sample_category", on=migration)
+            watching.append(thread.submit(watch))
+
+        watching = []
+        assert series.kind_of_run(lock) == "full"
+        watching[0].result()
+    assert names(rig) == ["first", "A", "B"]
+
+
+def test_a_table_that_is_rewritten_just_then_does_not_look_empty(start_series, other_connection, monkeypatch):
+    monkeypatch.setattr(short_runs, "_SETTINGS", [one for one in short_runs._SETTINGS if "lock_timeout" not in one])
+    monkeypatch.setattr(prepared, "_EXPIRY", 600)
+    (rig, series), migration = start_series(), other_connection()
+    name_it("A")
+    sql("BEGIN; ALTER TABLE sample_category ALTER name TYPE varchar(100) USING name || ''", on=migration)
+
+    def commit_when_awaited():
+        with closing(connection):
+            wait_until(lambda: sql(WAITING))
+            sql("COMMIT", on=migration)
+
+    with ThreadPoolExecutor(1) as thread:
+        committing = thread.submit(commit_when_awaited)
+        assert series.kind_of_run() == "short"
+        committing.result()
+    assert names(rig) == ["first", "A"]
+
+
+def test_a_column_of_a_new_type_is_left_to_a_full_run(start_series):
+    rig, series = start_series()
+    try:
+        sql("ALTER TABLE sample_category ALTER name TYPE text")
+        name_it("A")
+        assert (series.kind_of_run(), stored_keys()) == ("full", [])
+        name_it("B")
+        assert series.kind_of_run() == "short"
+        assert_in_step(rig)
+    finally:
+        sql("ALTER TABLE sample_category ALTER name TYPE varchar(100)")
+
+
+def test_statements_of_two_sources_stay_prepared_together(start_series, monkeypatch):
+    monkeypatch.setattr(prepared, "_EXPIRY", 0)
+    _, series = start_series(Category, Tag)
+    Tag.objects.create(name="tag")
+    series.run()
+    name_it("A")
+    assert series.kind_of_run(partial(name_it, "B")) == "short"
