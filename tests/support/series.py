@@ -21,7 +21,8 @@ class Series:
         self._own = connections.current()
         self.connection = stack.enter_context(closing(pool.connection(self))) if pool else self._own
         holder = stack.enter_context(Holder())
-        self.exporter = stack.enter_context(closing(exporter.Exporter(rig.bus, holder, is_continuous=True)))
+        with connections.as_default(self.connection):
+            self.exporter = stack.enter_context(closing(exporter.Exporter(rig.bus, holder, is_continuous=True)))
         self.lease = stack.enter_context(self.exporter.turn(wait=False))
         self.log = SharedLog(rig.bus, ExportRun(bus_id=rig.bus.pk, started_by="worker"))
         self.full_runs = 0
