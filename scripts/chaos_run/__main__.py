@@ -50,6 +50,8 @@ def run_faults(site: Site, changes: int, count: int, seed: int) -> dict[str, int
         **dict(sorted(Counter(plan).items())),
         "longest takeover, seconds": round(saboteur.longest_takeover),
         "runs left in doubt": site.number("SELECT count(*) FROM exchange_exportrun WHERE log LIKE '%in doubt%'"),
+        "batches of short runs": site.number("SELECT count(*) FROM short_batch WHERE NOT of_log"),
+        "log batches of short runs": site.number("SELECT count(*) FROM short_batch WHERE of_log"),
         "repeats cancelled": site.number("SELECT sum(cancelled) FROM exchange_exportrun"),
     }
 

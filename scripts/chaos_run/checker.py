@@ -6,12 +6,12 @@ from typing import Any
 
 import psycopg
 
-from scripts.chaos_run.site import CUSTOMERS, ORDERS
+from scripts.chaos_run.site import CUSTOMERS, ORDERS, PLAIN
 from scripts.chaos_run.topics import read
 from scripts.chaos_run.writers import NEVER_COMMITTED
 
 _EXPECTED = {
-    CUSTOMERS: "SELECT id::text, to_json(c) FROM shop_customer AS c",
+    **dict.fromkeys((CUSTOMERS, PLAIN), "SELECT id::text, to_json(c) FROM shop_customer AS c"),
     ORDERS: """
         SELECT id::text, json_build_object(
             'id', id, 'customer_id', customer_id, 'status', status,

@@ -1,4 +1,4 @@
-"""The demo shop on the private servers, with a bus that sends state and one that sends changes."""
+"""The demo shop on the private servers, with two buses that send state and one that sends changes."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ from confluent_kafka.cimpl import NewTopic
 from scripts.servers import Kafka, Postgres
 
 BUS, LOG_BUS = "chaos", "chaos-log"
-CUSTOMERS, ORDERS, LOG = "chaos.customer", "chaos.order", "log.customer"
+TOPICS = CUSTOMERS, ORDERS, PLAIN, LOG = "chaos.customer", "chaos.order", "plain.customer", "log.customer"
 PARTITIONS = 3
 #: The buses' time-out, in seconds.
 TIMEOUT = 3
@@ -37,6 +37,8 @@ bus.sources.create(
     model="shop.Order", order=2, batch_size=50, children=["lines"], fields=["customer.name"],
     filter={{"not": {{"status": "B", "customer__name": "B"}}}},
 )
+plain = Bus.objects.create(name="plain", cluster=cluster, topic={plain!r}, idempotent=True, timeout={timeout})
+plain.sources.create(model="shop.Customer")
 log = Bus.objects.create(name={log_bus!r}, cluster=cluster, topic={log!r}, sends="changes", timeout={timeout})
 log.sources.create(model="shop.Customer", order=1, batch_size=50)
 """
@@ -51,6 +53,14 @@ CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON shop_customer FOR EACH ROW EXECUTE FUNCTION audit()
+"""
+# Counts the batches of short runs, to show that the faults met them. Only they write ahead inside a snapshot.
+_SHORT_BATCHES = """
+CREATE TABLE short_batch (of_log boolean);
+CREATE FUNCTION note_short_batch() RETURNS trigger LANGUAGE plpgsql
+AS 'BEGIN INSERT INTO short_batch VALUES (NEW.of_log); RETURN NULL; END';
+CREATE TRIGGER noting AFTER INSERT ON exchange_unconfirmedsend FOR EACH ROW
+WHEN (current_setting('transaction_isolation') = 'repeatable read') EXECUTE FUNCTION note_short_batch()
 """
 
 
@@ -67,13 +77,16 @@ class Site:
 
     def set_up(self) -> None:
         admin = AdminClient({"bootstrap.servers": self.kafka.bootstrap_servers})
-        for creation in admin.create_topics([NewTopic(name, PARTITIONS) for name in (CUSTOMERS, ORDERS, LOG)]).values():
+        for creation in admin.create_topics([NewTopic(name, PARTITIONS) for name in TOPICS]).values():
             creation.result(STEP_TIMEOUT)
-        code = _SET_UP.format(address=self.kafka.bootstrap_servers, bus=BUS, log_bus=LOG_BUS, log=LOG, timeout=TIMEOUT)
+        code = _SET_UP.format(
+            address=self.kafka.bootstrap_servers, bus=BUS, log_bus=LOG_BUS, plain=PLAIN, log=LOG, timeout=TIMEOUT
+        )
         if self.manage("shell", "-c", code).wait():
             raise ChaosError("The site could not be set up.")
         with psycopg.connect(self.postgres.url) as client:
             client.execute(_AUDIT)
+            client.execute(_SHORT_BATCHES)
 
     def manage(self, *arguments: str) -> subprocess.Popen[bytes]:
         variables = os.environ | self.postgres.environment | {"DJANGO_SETTINGS_MODULE": "kafkabus.demo.settings"}

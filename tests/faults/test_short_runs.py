@@ -88,7 +88,8 @@ def test_a_run_that_lost_its_lease_commits_nothing_and_has_its_keys_sent_again(s
 
 
 @BOTH_KINDS
-def test_a_commit_whose_answer_is_lost_is_not_made_twice(start_series, monkeypatch, sends):
+@pytest.mark.parametrize("is_first", [True, False], ids=["first run", "second run"])
+def test_a_commit_whose_answer_is_lost_fails_the_run_and_is_not_made_twice(start_series, monkeypatch, sends, is_first):
     (rig, series), execute = start_series(sends=sends), session.execute
 
     def commit_and_break(client, *arguments, **options):
@@ -96,10 +97,14 @@ def test_a_commit_whose_answer_is_lost_is_not_made_twice(start_series, monkeypat
         execute(client, *arguments, **options)
         execute(client, ["SELECT pg_terminate_backend(pg_backend_pid())"])
 
-    name_it("A")
-    error = series.run(lambda: (name_it("B", pk=2), monkeypatch.setattr(session, "execute", commit_and_break)))
-    assert isinstance(error, Error)
-    assert (sent_names(rig), rig.bus.messages.count(), left(rig)) == (["first", "A"], 2, 1)
+    def change():
+        name_it("B", pk=2)
+        monkeypatch.setattr(session, "execute", commit_and_break)
+
+    change() if is_first else name_it("A")
+    assert isinstance(series.run(change), Error)
+    sent = ["first"] if is_first else ["first", "A"]
+    assert (sent_names(rig), rig.bus.messages.count(), left(rig), stored_keys()) == (sent, len(sent), 1, [["2"]])
 
 
 @BOTH_KINDS
