@@ -116,7 +116,7 @@ class _Series:
         bus, job = self._exporter.bus, self._job
         if lease.is_wanted or job.stop.is_set() or bus.batch_interval > _LINGER * 1000:
             return False
-        # An empty run costs little more than a poll, so we run without polling, unless hooks would see the empty run.
+        # More changes are likely, and a poll would delay them. So we run at once, unless hooks could see an empty run.
         if result.goes_on or (result.found_work and not bus.batch_interval and not _has_run_hooks(bus)):
             return True
         if not any(not job.stop.wait(pause) and self._has_changes() for pause in _OWN_POLLS):

@@ -245,14 +245,16 @@ class Exporter:
         self, config: Config, lease: Lease, feeds: list[ShortFeed], new_pipeline: Callable[[], Pipeline], result: Result
     ) -> bool:
         """Perform short runs until one finds nothing, or recovery is due. Returns False if a full run is needed."""
+        runs = ShortRuns(config, feeds, self.position, self.found_empty_at)
         try:
-            with closing(ShortRuns(config, feeds, self.position, self.found_empty_at)) as runs:
+            with closing(runs):
                 while source_ids := runs.send(new_pipeline()):
                     self._policy.succeeded(source_ids)
                     if lease.is_wanted or self._stop.is_set() or monotonic() >= self._due["recovery"]:
                         break
         except NeedsFullRun:
             self._policy.failed()
+            self.position = runs.position
             return False
         result.found_work = bool(source_ids)
         self._advance(lease, runs.position)

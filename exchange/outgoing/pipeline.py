@@ -1,4 +1,7 @@
-"""The one way in which a batch is sent: encode, check for repeats, write ahead, produce, commit."""
+"""The one way in which a batch is sent: encode, check for repeats, write ahead, produce, commit.
+
+A short run has read its batch already, and so joins after the first step.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -69,8 +72,8 @@ class Pipeline:
     started: float = field(default_factory=monotonic)
     #: When the bus was last seen with nothing waiting, in milliseconds since 1970.
     last_empty_ms: int = 0
-    #: If it is a list, batches are added to it instead of being committed, and the caller passes them to `store`.
-    uncommitted: list[Answered] | None = None
+    #: If set, it gets each answered batch in place of `store`, and has to pass it on to that later.
+    defer: Callable[[Answered], None] | None = None
 
     def note_last_empty(self, before: Position | None, now: Position | None, found_empty_at: float) -> None:
         """Set `last_empty_ms`, by the database's clock. `found_empty_at` is the monotonic time of an empty poll."""
@@ -227,18 +230,15 @@ class Pipeline:
         hooks.after_batch(self.lease, handler, source, entries)
         return plan.rest
 
-    def store(self, batches: list[Answered], write: Callable[..., T]) -> T:
-        """Commit the batches through `write`, which acts like `Lease.commit`. Returns its result."""
-        statements = [statement for batch in batches for statement in batch.statements]
+    def store(self, batch: Answered, write: Callable[..., T]) -> T:
+        """Commit the batch through `write`, which acts like `Lease.commit`. Returns its result."""
         try:
-            return self.log.commit(write, statements, [entry for batch in batches for entry in batch.decided])
+            return self.log.commit(write, batch.statements, batch.decided)
         except (LeaseLost, Cancelled, Error):
             with suppress(Error):  # If this fails, the unconfirmed send that was written ahead still covers the batch.
                 db.database().reconnect_if_broken()
-                for batch in batches:
-                    if batch.sent and not self.lease.is_held():
-                        run_id = self.log.record.pk
-                        recovery.send_again(self.bus, run_id, batch.source_id, batch.sent, of_log=batch.of_log)
+                if batch.sent and not self.lease.is_held():
+                    recovery.send_again(self.bus, self.log.record.pk, batch.source_id, batch.sent, of_log=batch.of_log)
             raise
 
     def _leave_to_log(self, source: SourceView, entries: list[Entry]) -> None:
@@ -272,7 +272,7 @@ class Pipeline:
             self.bus.pk, self.log.record.pk, feed.source.model._meta.label, decided, committed_ms
         )
         batch = Answered(feed.source.pk, statements + recording, decided, sent, of_log)
-        if self.uncommitted is None:
-            self.store([batch], self.lease.commit)
+        if self.defer:
+            self.defer(batch)
         else:
-            self.uncommitted.append(batch)
+            self.store(batch, self.lease.commit)

@@ -42,7 +42,7 @@ class Pending:
         has_log: bool,
         left_out: Collection[int] = (),
     ) -> None:
-        """`left_out` are the ids of sources whose queue the caller reads itself, or whose log if the bus sends that."""
+        """The caller reads the new changes of the sources `left_out` itself, so those do not count."""
         outbox, source_ids = db.outbox(), config.source_ids
         others, sends_changes = [pk for pk in source_ids if pk not in left_out], config.bus.sends_changes
         queued, logging = (source_ids, others) if sends_changes else (others, source_ids if has_log else [])

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 from django.db import transaction
 
+from exchange import db
 from exchange.api import publish
 from exchange.db.postgresql import session, short_runs
 from exchange.handlers import ExportHandler
@@ -151,6 +152,19 @@ def test_an_event_takes_a_full_run_after_the_last_short_one_is_committed(start_s
     name_it("A")
     assert series.kind_of_run(lambda: (name_it("B"), publish(rig.bus.name, {"name": "event"}))) == "full"
     assert (names(rig), stored_keys()) == (["first", "A", "B", "event"], [])
+
+
+def test_a_late_commit_is_dated_after_the_last_short_run_that_missed_it(start_series, other_connection):
+    (_, series), late, missed_at = start_series(), other_connection(), []
+    sql("BEGIN; INSERT INTO sample_category SELECT n, 'late' FROM generate_series(10, 300) AS n", on=late)
+
+    def change_again():
+        missed_at.append(db.database().clock().timestamp() * 1000)
+        name_it("B")
+
+    name_it("A")
+    assert series.kind_of_run(change_again, partial(sql, "COMMIT", on=late)) == "full"
+    assert sql("SELECT min(committed_ms) FROM exchange_outgoingmessage WHERE size > 1")[0][0] >= int(missed_at[0])
 
 
 def test_a_forced_key_is_not_cancelled_as_a_repeat(start_series):

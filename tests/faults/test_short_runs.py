@@ -1,7 +1,7 @@
 """Short runs keep the guarantees when something breaks, although each is committed only by the next."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 
 import pytest
@@ -14,7 +14,6 @@ from exchange.models import LeaseRow, LoggedChange, UnconfirmedSend
 from exchange.outgoing import write_ahead
 from tests.faults.scenes import (
     assert_in_step,
-    checking_each_send,
     cut_the_lock,
     name_it,
     names,
@@ -45,15 +44,33 @@ def test_the_keys_are_stored_and_the_run_before_is_committed_when_a_batch_is_pro
     assert seen == [([["1"]], 1, 1), ([["2"]], 1, 2)]
 
 
+@contextmanager
+def noting_commits():
+    """The table `noted` gets each write of an unconfirmed send, with the setting under which it was committed."""
+    sql("""
+        CREATE TABLE noted (op text, setting text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+        AS $$BEGIN INSERT INTO noted VALUES (TG_OP, current_setting('synchronous_commit')); RETURN NULL; END$$;
+        CREATE CONSTRAINT TRIGGER noting AFTER INSERT OR DELETE ON exchange_unconfirmedsend INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION note()
+    """)
+    try:
+        yield
+    finally:
+        sql("DROP FUNCTION note CASCADE; DROP TABLE noted")
+
+
 @BOTH_KINDS
-def test_the_commit_waits_for_the_disk_though_the_host_s_do_not(start_series, sends):
+@pytest.mark.parametrize(("of_host", "ours"), [("off", "local"), ("remote_apply", "remote_apply")])
+def test_only_a_commit_before_a_produce_waits_for_the_disk(start_series, sends, of_host, ours):
     database = connection.ops.quote_name(connection.settings_dict["NAME"])
-    sql(f"ALTER DATABASE {database} SET synchronous_commit = off")
+    sql(f"ALTER DATABASE {database} SET synchronous_commit = {of_host}")
     try:
         _, series = start_series(sends=sends)
         name_it("A")
-        with checking_each_send("current_setting('synchronous_commit') <> 'off'"):
+        with noting_commits():
             assert series.kind_of_run() == "short"
+            assert sql("TABLE noted") == [("INSERT", ours), ("DELETE", "off")]
     finally:
         sql(f"ALTER DATABASE {database} RESET ALL")
 
@@ -76,6 +93,21 @@ def test_a_later_source_is_not_sent_if_the_run_was_cancelled_while_kafka_took_lo
     Tag.objects.update(name="new")
     assert isinstance(series.run(lambda: LeaseRow.objects.update(cancelled_by="Ann")), Cancelled)
     assert (series.names(), left(rig), stored_keys(), series.full_runs) == (["first", "tag", "A"], 1, [], 2)
+
+
+def test_a_source_is_committed_before_the_next_is_sent_and_a_stop_comes_between(start_series):
+    (rig, series), journalled = start_series(Category, Tag), []
+    Tag.objects.create(name="tag")
+    series.run()
+    name_it("A")
+    Tag.objects.update(name="new")
+    assert series.kind_of_run(lambda: None, lambda: journalled.append(rig.bus.messages.count())) == "short"
+    assert journalled == [3]
+
+    name_it("B")
+    Tag.objects.update(name="unsent")
+    assert isinstance(series.run(series.stop.set), Cancelled)
+    assert (series.names()[-1], left(rig), stored_keys(), series.full_runs) == ("B", 1, [], 2)
 
 
 @BOTH_KINDS

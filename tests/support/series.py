@@ -1,6 +1,7 @@
 """The runs of a continuous bus, performed one call at a time, so that a test decides what happens between them."""
 
 import json
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -20,9 +21,11 @@ class Series:
     def __init__(self, rig, stack, pool):
         self._own = connections.current()
         self.connection = stack.enter_context(closing(pool.connection(self))) if pool else self._own
-        holder = stack.enter_context(Holder())
+        holder, self.stop = stack.enter_context(Holder()), threading.Event()
         with connections.as_default(self.connection):
-            self.exporter = stack.enter_context(closing(exporter.Exporter(rig.bus, holder, is_continuous=True)))
+            self.exporter = stack.enter_context(
+                closing(exporter.Exporter(rig.bus, holder, stop=self.stop, is_continuous=True))
+            )
         self.lease = stack.enter_context(self.exporter.turn(wait=False))
         self.log = SharedLog(rig.bus, ExportRun(bus_id=rig.bus.pk, started_by="worker"))
         self.full_runs = 0

@@ -90,4 +90,5 @@ def _prepare(cursor: ClientCursor[Any], settings: Sequence[str], preparing: str)
     """PREPARE may wait for a table's lock. In a transaction of its own, it gets the time-outs among `settings`."""
     raw = cursor.connection
     is_alone = raw.autocommit and raw.pgconn.transaction_status == TransactionStatus.IDLE
-    cursor.execute(";".join([*(one for one in settings if is_alone and "_timeout" in one), preparing]))
+    timeouts = [one for one in settings if one.startswith("SET LOCAL") and "_timeout" in one]
+    cursor.execute(";".join([*timeouts, preparing]) if is_alone else preparing)

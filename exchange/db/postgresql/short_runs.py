@@ -22,8 +22,14 @@ _SETTINGS = (session.REPEATABLE_READ, *session.READING, *session.INDEXES_ONLY, "
 
 _WRITE_AHEAD = """
 INSERT INTO exchange_unconfirmedsend (run_id, source_id, keys, of_log)
-SELECT %s, %s, to_jsonb(keys), {of_log} FROM batch WHERE {fits} RETURNING id
+SELECT %s, %s, to_jsonb(keys), {of_log} FROM batch WHERE {fits}
+RETURNING id, set_config('exchange.wrote_ahead', 'yes', true)
 """
+# If nothing is about to be produced, the commit need not wait for the disk.
+_UNFLUSHED_IF_EMPTY = Frequent("""
+SELECT set_config('synchronous_commit', 'off', true)
+WHERE current_setting('exchange.wrote_ahead', true) IS DISTINCT FROM 'yes'
+""")
 
 _QUEUED = Frequent(f"""
 WITH page AS (
@@ -40,7 +46,7 @@ WITH page AS (
         FROM page
     ) AS summary
 ), ahead AS ({_WRITE_AHEAD.format(of_log="false", fits="cardinality(keys) > 0")})
-SELECT (TABLE ahead), ids IS NOT NULL, json_build_array(keys, ids, written_ms)::text,
+SELECT (SELECT id FROM ahead), ids IS NOT NULL, json_build_array(keys, ids, written_ms)::text,
        set_config('{KEYS}', keys::text, true)
 FROM batch
 """)
@@ -56,7 +62,7 @@ WITH batch AS (
         FROM {change_log.WAITING} LIMIT {MOST_KEYS + 1}
     ) AS page
 ), ahead AS ({_WRITE_AHEAD.format(of_log="true", fits="fits")})
-SELECT (TABLE ahead), keys IS NOT NULL, may_be_late,
+SELECT (SELECT id FROM ahead), keys IS NOT NULL, may_be_late,
        CASE WHEN fits THEN to_json(keys)::text END, CASE WHEN fits THEN parts END
 FROM batch
 """)
@@ -83,7 +89,7 @@ def logged(run_id: int, source_id: int, after: Position | None, most: int, each:
 def execute(
     lease_id: int, tables: Collection[str], writes: Sequence[Statement], queries: Sequence[Statement]
 ) -> list[list[Any]] | None:
-    """Run the statements in one snapshot and one round trip, and commit durably. `tables` are those of the host.
+    """Run the statements in one snapshot and one round trip, and commit. `tables` are those of the host.
 
     Returns the rows of `queries`, or None if the transaction was rolled back. That happens if the lease is lost, the
     run is cancelled or a statement fails. An error is raised only if the outcome is unknown.
@@ -93,7 +99,9 @@ def execute(
     locking = [f"LOCK {', '.join(tables)} IN ACCESS SHARE MODE".replace("%", "%%")] if tables else []
     settings = [*_SETTINGS, *session.of_lease(lease_id), *locking]
     try:
-        return session.execute(connection, settings, [*first, *queries], unread=len(first))
+        return session.execute(connection, settings, [*first, *queries, (_UNFLUSHED_IF_EMPTY, ())], unread=len(first))[
+            :-1
+        ]
     except DatabaseError as error:
         # Only the server's own report of an error proves a rollback, and only if the session outlives it.
         if not getattr(error.__cause__, "sqlstate", None) or not connection.is_usable():
