@@ -106,6 +106,19 @@ def test_a_document_has_its_embedded_rows_and_masks(make_bus, make_series):
     assert (series.values[-1]["number"], series.values[-1]["lines"]) == ("**3456", [{"quantity": 3}])
 
 
+@BOTH_KINDS
+def test_a_serde_with_a_schema_gives_what_it_gives_in_a_full_run(start_series, make_bus, sends):
+    serdes = {"key_serde": "connect-json", "value_serde": "connect-json", "sends": sends}
+    rig, series = start_series(**serdes)
+    twin = make_bus(Category, **serdes)
+    name_it("A")
+    twin.export()
+    assert series.kind_of_run() == "short"
+    (key, value), (twin_key, twin_value) = rig.messages()[-1], twin.messages()[-1]
+    assert (key, value["payload"].get("after", value["payload"])) == (twin_key, {"id": 1, "name": "A"})
+    assert value["schema"]["fields"] == twin_value["schema"]["fields"]
+
+
 def test_a_repeat_is_cancelled_by_the_hash_of_the_run_just_before(start_series):
     rig, series = start_series(idempotent=True)
     name_it("A")

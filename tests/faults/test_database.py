@@ -185,3 +185,12 @@ def test_a_dump_restored_elsewhere_exchanges_nothing_until_it_is_claimed(
     assert (Subscription.objects.get().group_id == subscription.group_id) is same_identity
     with pytest.raises(CommandError, match="nothing to claim"):
         call_command("exchange_claim", role)
+
+
+def test_short_runs_work_through_pgbouncer(make_bus, pgbouncer, restore, make_series):
+    rig = make_bus(Category)
+    name_it("first")
+    restore(through=pgbouncer)
+    series = make_series(rig)
+    name_it("A")
+    assert (series.kind_of_run(lambda: name_it("B")), series.names()) == ("short", ["first", "A", "B"])
