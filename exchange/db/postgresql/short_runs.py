@@ -98,10 +98,9 @@ def execute(
     # LOCK takes no snapshot. So no table can be rewritten after the snapshot, which would make it look empty.
     locking = [f"LOCK {', '.join(tables)} IN ACCESS SHARE MODE".replace("%", "%%")] if tables else []
     settings = [*_SETTINGS, *session.of_lease(lease_id), *locking]
+    statements = [*first, *queries, (_UNFLUSHED_IF_EMPTY, ())]
     try:
-        return session.execute(connection, settings, [*first, *queries, (_UNFLUSHED_IF_EMPTY, ())], unread=len(first))[
-            :-1
-        ]
+        return session.execute(connection, settings, statements, unread=len(first))[: len(queries)]
     except DatabaseError as error:
         # Only the server's own report of an error proves a rollback, and only if the session outlives it.
         if not getattr(error.__cause__, "sqlstate", None) or not connection.is_usable():

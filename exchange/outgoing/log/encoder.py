@@ -1,6 +1,8 @@
 """Turns logged changes into messages. A delete gives two: its envelope, and a tombstone."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -15,6 +17,7 @@ from exchange.formats import envelope, json_nulls, jsontext
 from exchange.formats.encoding import encode_headers
 from exchange.handlers import overrides
 from exchange.mapping.logged import layout
+from exchange.mapping.rows import Row
 from exchange.models import LoggedChange
 from exchange.outgoing.batch import NO_TRUNCATE, Entry, MessageStatus
 from exchange.outgoing.concealing import concealed, concealing
@@ -53,7 +56,7 @@ class LogEncoder(Encoder):
     def as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot | None = None) -> list[Entry] | None:
         """The fast path, for rows that the trigger stored in their wire form. None if the batch needs the slow path."""
         self._prepare(source, in_envelope=True)
-        keys, ops, wanted = logged.keys, set(logged.ops), layout(source.document.row)
+        keys, ops, wanted = logged.keys, set(logged.ops), self._layout(source.document.row)
         if not (self.can_render and wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
         try:
@@ -77,6 +80,11 @@ class LogEncoder(Encoder):
             for raw_key, value, message_id, key, op in zip(raw_keys, values, logged.ids, keys, logged.ops, strict=True)
         ]
         return list(chain.from_iterable(map(_with_tombstone, entries))) if b"d" in ops else entries
+
+    @cached_property
+    def _layout(self) -> Callable[[Row], int]:
+        """`layout`, cached. It would take a quarter of a short run's time in Python."""
+        return cache(layout)
 
     def _through_handler(self, source: SourceView, logged: Changes) -> list[Entry]:
         document, rows = source.document, StoredRows(source.document)
