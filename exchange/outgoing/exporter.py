@@ -207,7 +207,7 @@ class Exporter:
         if past.has_backfill:
             backfill.register_next(lease, bus)
         new_pipeline = partial(self._pipeline, config, lease, log, bus, past)
-        feeds = self._policy.feeds(handler, past) if log.is_open else []
+        feeds = self._policy.feeds(handler, sources, past) if log.is_open else []
         if feeds and self._perform_short_runs(config, lease, feeds, new_pipeline, result):
             return
         for restarts_left in reversed(range(_RESTARTS)):

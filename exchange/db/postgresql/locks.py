@@ -74,9 +74,8 @@ class AdvisoryLocks(Locks):
     def write_fenced(
         self, lease_id: int, statements: list[Statement], *, durable: bool, unless_cancelled: bool
     ) -> list[list[Any]] | None:
-        fence = _FENCES[unless_cancelled], (lease_id,)
+        opening = fenced_opening(lease_id, durable=durable, unless_cancelled=unless_cancelled)
         settings = session.of_lease(lease_id)
-        opening = [(_FLUSHED, ()), fence] if durable else [fence]
         if not durable:
             settings.append("SET LOCAL synchronous_commit = off")
         try:
@@ -101,9 +100,10 @@ class AdvisoryLocks(Locks):
             session.send([(_END_SESSIONS, (session.application_name(lease_id),))])
 
 
-def write_ahead_opening(lease_id: int) -> list[Statement]:
-    """Statements that make a transaction durable, and fail it if the lease is lost or its run is cancelled."""
-    return [(_FLUSHED, ()), (_FENCES[True], (lease_id,))]
+def fenced_opening(lease_id: int, *, durable: bool, unless_cancelled: bool) -> list[Statement]:
+    """The first statements of a write under a lease. They fail its transaction if the lease is lost."""
+    fence = _FENCES[unless_cancelled], (lease_id,)
+    return [(_FLUSHED, ()), fence] if durable else [fence]
 
 
 @contextmanager

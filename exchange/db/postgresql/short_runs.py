@@ -9,7 +9,7 @@ from exchange.db import connections
 from exchange.db.compiled import Frequent, Statement
 from exchange.db.outbox import PAGE_BYTES, Position
 from exchange.db.postgresql import change_log, session
-from exchange.db.postgresql.locks import write_ahead_opening
+from exchange.db.postgresql.locks import fenced_opening
 from exchange.db.postgresql.outbox import SINCE_POSITION, since
 
 #: The most keys or changes that a short run takes from one source.
@@ -94,7 +94,8 @@ def execute(
     Returns the rows of `queries`, or None if the transaction was rolled back. That happens if the lease is lost, the
     run is cancelled or a statement fails. An error is raised only if the outcome is unknown.
     """
-    connection, first = connections.current(), [*write_ahead_opening(lease_id), *writes]
+    connection = connections.current()
+    first = [*fenced_opening(lease_id, durable=True, unless_cancelled=True), *writes]
     # LOCK takes no snapshot. So no table can be rewritten after the snapshot, which would make it look empty.
     locking = [f"LOCK {', '.join(tables)} IN ACCESS SHARE MODE".replace("%", "%%")] if tables else []
     settings = [*_SETTINGS, *session.of_lease(lease_id), *locking]

@@ -56,8 +56,10 @@ class LogEncoder(Encoder):
     def as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot | None = None) -> list[Entry] | None:
         """The fast path, for rows that the trigger stored in their wire form. None if the batch needs the slow path."""
         self._prepare(source, in_envelope=True)
+        if not self.can_render:
+            return None
         keys, ops, wanted = logged.keys, set(logged.ops), self._layout(source.document.row)
-        if not (self.can_render and wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
+        if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
         try:
             topic, headers = self._default_topic(source), encode_headers(source.headers)

@@ -7,11 +7,12 @@ from django.db import connection
 
 from exchange import tracing
 from exchange.db.postgresql.documents import Renderer
-from exchange.handlers import BATCH_HOOKS, OBJECT_HOOKS, RUN_HOOKS, SOURCE_HOOKS, ExportHandler, overrides
+from exchange.handlers import RUN_HOOKS, SOURCE_HOOKS, ExportHandler, overrides
 from exchange.outgoing import reading
+from exchange.outgoing.encoder import is_built_in
 from exchange.outgoing.history import EarlierRuns
-from exchange.outgoing.hooks import chosen_sources
 from exchange.outgoing.short.feeds import ShortFeed, ShortLogFeed, ShortQueueFeed
+from exchange.plugins.changes import SourceView
 
 # Seconds for which a source counts as busy after a change. Only busy sources are read, and only their tables locked.
 _BUSY_FOR = 10
@@ -38,12 +39,12 @@ class ShortRunPolicy:
         self._next_try = monotonic() + self._pause
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
-    def feeds(self, handler: ExportHandler, past: EarlierRuns) -> list[ShortFeed]:
+    def feeds(self, handler: ExportHandler, sources: list[SourceView], past: EarlierRuns) -> list[ShortFeed]:
         """The feeds for a series of short runs, in the order of sending. There are none if a full run is due."""
         now = monotonic()
         if not self._is_allowed or now < self._next_try or _needs_full_runs(handler, past):
             return []
-        busy = [source for source in chosen_sources(handler.sources()) if self._busy_until.get(source.pk, 0) > now]
+        busy = [source for source in sources if self._busy_until.get(source.pk, 0) > now]
         feeds: list[ShortFeed] = []
         for source in busy:
             document, most_bytes = source.document, reading.MAX_BYTES // len(busy)
@@ -58,6 +59,6 @@ class ShortRunPolicy:
 
 
 def _needs_full_runs(handler: ExportHandler, past: EarlierRuns) -> bool:
-    has_hooks = overrides(type(handler), *RUN_HOOKS, *SOURCE_HOOKS, *BATCH_HOOKS, *OBJECT_HOOKS)
+    has_hooks = not is_built_in(type(handler)) or overrides(type(handler), *RUN_HOOKS, *SOURCE_HOOKS)
     has_unfinished = past.has_backfill or past.has_closable_runs
     return bool(has_hooks or has_unfinished or handler.bus.batch_interval or tracing.spans())
