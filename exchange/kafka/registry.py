@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from django.utils.translation import gettext_noop
@@ -113,7 +113,9 @@ class ClusterRegistry(Registry):
         if self._has_another_format(subject, schema):
             return None
         with self._asking(subject) as client:
-            return self._unless((_CONFLICT,), client.register_schema, subject, _theirs(schema))
+            ask = partial(self._unless, (_CONFLICT,), client.register_schema, subject, _theirs(schema))
+            # Apicurio also answers with a conflict if two registrations collide. Only an incompatibility repeats.
+            return ask() or ask()
 
     def _has_another_format(self, subject: str, schema: Schema) -> bool:
         """Checked here, because Apicurio answers a change of format like an outage, at any compatibility level."""

@@ -18,7 +18,12 @@ class Registry(Server):
     """A schema registry on a free loopback port. `settings` are Java's system properties. A restart empties it."""
 
     name = "Apicurio Registry"
-    defaults = {"quarkus.log.level": "WARN", 'quarkus.log.category."io.quarkus".level': "INFO"}
+    defaults = {
+        "quarkus.log.level": "WARN",
+        'quarkus.log.category."io.quarkus".level': "INFO",
+        # Its storage in memory hands out the same id to concurrent registrations, and then fails one of them.
+        "quarkus.thread-pool.max-threads": 1,
+    }
     stop_signal = kill_signal = signal.SIGKILL
 
     def __init__(self, settings: Mapping[str, object] | None = None) -> None:

@@ -4,11 +4,14 @@ import io
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 import jsonschema
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from django.core.exceptions import ValidationError
@@ -21,9 +24,11 @@ from exchange.models import Cluster, Event, RetryRow
 from tests.change_log.test_values import redefine
 from tests.sample.models import Category, Product, Tag
 from tests.schemas.conftest import WITH_REGISTRY, decoded
+from tests.security.web import Web
 from tests.support.buses import sql
 
 pytestmark = pytest.mark.once
+JSON = {"Content-Type": "application/json"}
 each_format = pytest.mark.parametrize("serde", WITH_REGISTRY)
 
 
@@ -131,6 +136,35 @@ def test_an_outage_costs_no_attempts(registered, make_typed, registry_url, sends
     Cluster.objects.update(registry_url=registry_url)
     assert rig.export().exported == 2
     assert not Event.objects.exists()
+
+
+def test_a_collision_in_the_registry_is_no_incompatibility(registered, make_typed, registry_url):
+    collisions = [(409, {"error_code": 409, "message": "An artifact with ID 'a' in group 'null' already exists."})]
+
+    def answer(request):
+        if request.body and collisions:
+            return collisions.pop()
+        passed_on = Request(registry_url + request.path, request.body.encode() or None, JSON)
+        try:
+            with urlopen(passed_on) as response:
+                return response.status, response.read()
+        except HTTPError as error:
+            return error.code, error.read()
+
+    rig = make_typed("avro", Tag)
+    Tag.objects.create()
+    with Web(answer) as proxy:
+        Cluster.objects.update(registry_url=proxy.url)
+        assert (rig.export().exported, collisions) == (1, [])
+
+
+def test_concurrent_registrations_all_succeed(client, topic):
+    def register(number):
+        schema = {"type": "record", "name": f"Record{number}", "fields": []}
+        return client.register_schema(f"{topic}-{number}", Schema(json.dumps(schema), "AVRO"))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(register, range(200)))) == 200
 
 
 def test_a_missing_registry_or_library_is_named(make_typed, monkeypatch):
