@@ -51,10 +51,7 @@ class Encoder:
         self._progress = progress
         self._serializer = Serializer(handler, registry)
         self._has_own_keys = bus.has_own_keys()
-        #: Whether values can be made from JSON that the database has written.
-        self.can_render = is_built_in(type(handler)) and (
-            kinds.is_json(bus.value_serde) or kinds.has_schema(bus.value_serde)
-        )
+        self._can_render = can_render(handler)
 
     def encode(self, source: SourceView, keys: list[str], snapshot: Snapshot, *, is_last: bool = False) -> list[Entry]:
         """Return entries for the first keys: as many as fit in memory, and at least one. Raises Rewritten.
@@ -65,7 +62,7 @@ class Encoder:
             return []
         self._prepare(source, in_envelope=source.document.is_log)
         with routing.primary_only(), snapshot.reading(is_last=is_last):
-            rendered = reading.render(source.document, keys) if self.can_render else None
+            rendered = reading.render(source.document, keys) if self._can_render else None
             if rendered is not None and source.document.is_log:
                 self._wrap(source.document, rendered)
             entries = self._through_hooks(source, keys) if rendered is None else []
@@ -251,6 +248,12 @@ class Encoder:
 
     def _topic(self, change: Change) -> str:
         return with_suffix(self.bus.topic, self.handler.topic_suffix(change)) if self.bus.has_suffix else self.bus.topic
+
+
+def can_render(handler: ExportHandler) -> bool:
+    """Whether values can be made from JSON that the database has written."""
+    serde = handler.bus.value_serde
+    return is_built_in(type(handler)) and (kinds.is_json(serde) or kinds.has_schema(serde))
 
 
 def is_built_in(handler: type[ExportHandler]) -> bool:

@@ -9,8 +9,9 @@ from django.db import transaction
 from exchange import db
 from exchange.api import publish
 from exchange.db.postgresql import session, short_runs
+from exchange.formats import serdes
 from exchange.handlers import ExportHandler
-from exchange.models import LoggedChange, QueueRow
+from exchange.models import Bus, LoggedChange, QueueRow
 from exchange.outgoing.exporter import export
 from exchange.outgoing.short import policy
 from tests.change_log.logs import brief
@@ -108,9 +109,9 @@ def test_a_document_has_its_embedded_rows_and_masks(make_bus, make_series):
 
 @BOTH_KINDS
 def test_a_serde_with_a_schema_gives_what_it_gives_in_a_full_run(start_series, make_bus, sends):
-    serdes = {"key_serde": "connect-json", "value_serde": "connect-json", "sends": sends}
-    rig, series = start_series(**serdes)
-    twin = make_bus(Category, **serdes)
+    fields = {"key_serde": "connect-json", "value_serde": "connect-json", "sends": sends}
+    rig, series = start_series(**fields)
+    twin = make_bus(Category, **fields)
     name_it("A")
     twin.export()
     assert series.kind_of_run() == "short"
@@ -238,6 +239,25 @@ def test_a_handler_with_a_hook_gets_only_full_runs(start_series, hook):
     _, series = start_series(handler=type("Hooked", (ExportHandler,), {hook: lambda *_: None}))
     name_it("A")
     assert series.kind_of_run() == "full"
+
+
+@BOTH_KINDS
+def test_a_bus_with_a_serde_of_its_own_never_tries(start_series, monkeypatch, sends):
+    monkeypatch.setattr(serdes.registry, "classes", dict(serdes.registry.classes))
+
+    @serdes.serde("name")
+    class Name(serdes.Serde):
+        types = (dict,)
+
+        def serialize(self, value):
+            return value.get("after", value)["name"].encode()
+
+    rig, series = start_series(sends=sends)
+    Bus.objects.update(value_serde="name")
+    assert series.run() is None
+    tries = counted(monkeypatch, short_runs, "execute")
+    name_it("A")
+    assert (series.kind_of_run(), tries, rig.records()[-1].value) == ("full", [], b"A")
 
 
 def test_a_failed_try_is_not_repeated_at_once(start_series, monkeypatch):

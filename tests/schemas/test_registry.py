@@ -138,6 +138,19 @@ def test_an_outage_costs_no_attempts(registered, make_typed, registry_url, sends
     assert not Event.objects.exists()
 
 
+@pytest.mark.postgres
+@each_format
+@pytest.mark.parametrize("sends", ["state", "changes"])
+def test_a_short_run_writes_the_registered_schema(registered, make_typed, make_series, serde, sends):
+    rig = make_typed(serde, Category, sends=sends)
+    Category.objects.create(pk=1, name="first")
+    series = make_series(rig)
+    Category.objects.create(pk=2, name="second")
+    assert series.kind_of_run() == "short"
+    rows = [value.get("after", value) for _, value in decoded(rig)]
+    assert rows == [{"id": 1, "name": "first"}, {"id": 2, "name": "second"}]
+
+
 def test_a_collision_in_the_registry_is_no_incompatibility(registered, make_typed, registry_url):
     collisions = [(409, {"error_code": 409, "message": "An artifact with ID 'a' in group 'null' already exists."})]
 

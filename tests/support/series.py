@@ -29,8 +29,7 @@ class Series:
         self.lease = stack.enter_context(self.exporter.turn(wait=False))
         self.log = SharedLog(rig.bus, ExportRun(bus_id=rig.bus.pk, started_by="worker"))
         self.full_runs = 0
-        #: The values that were produced, to any topic, in order.
-        self.values = []
+        self._produced = []
         #: Each is called once, after one of the next produces, while that batch is not yet committed.
         self.after_produces = []
 
@@ -51,11 +50,16 @@ class Series:
         self.connection.close()
         self.connection.lender.close()
 
+    @property
+    def values(self):
+        """The JSON values that were produced, to any topic, in order."""
+        return [value and json.loads(value) for value in self._produced]
+
     def names(self):
         return [value.get("after", value)["name"] for value in self.values]
 
     def produced(self, records):
-        self.values += [record.value and json.loads(record.value) for record in records]
+        self._produced += [record.value for record in records]
         if self.after_produces:
             with connections.as_default(self._own):
                 self.after_produces.pop(0)()

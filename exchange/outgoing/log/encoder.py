@@ -1,8 +1,6 @@
 """Turns logged changes into messages. A delete gives two: its envelope, and a tombstone."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -16,8 +14,8 @@ from exchange.errors import MessageError
 from exchange.formats import envelope, json_nulls, jsontext
 from exchange.formats.encoding import encode_headers
 from exchange.handlers import overrides
+from exchange.mapping.document import Document
 from exchange.mapping.logged import layout
-from exchange.mapping.rows import Row
 from exchange.models import LoggedChange
 from exchange.outgoing.batch import NO_TRUNCATE, Entry, MessageStatus
 from exchange.outgoing.concealing import concealed, concealing
@@ -56,9 +54,9 @@ class LogEncoder(Encoder):
     def as_stored(self, source: SourceView, logged: Changes, snapshot: Snapshot | None = None) -> list[Entry] | None:
         """The fast path, for rows that the trigger stored in their wire form. None if the batch needs the slow path."""
         self._prepare(source, in_envelope=True)
-        if not self.can_render:
+        if not self._can_render:
             return None
-        keys, ops, wanted = logged.keys, set(logged.ops), self._layout(source.document.row)
+        keys, ops, wanted = logged.keys, set(logged.ops), _layout(source.document)
         if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
         try:
@@ -82,11 +80,6 @@ class LogEncoder(Encoder):
             for raw_key, value, message_id, key, op in zip(raw_keys, values, logged.ids, keys, logged.ops, strict=True)
         ]
         return list(chain.from_iterable(map(_with_tombstone, entries))) if b"d" in ops else entries
-
-    @cached_property
-    def _layout(self) -> Callable[[Row], int]:
-        """`layout`, cached. It would take a quarter of a short run's time in Python."""
-        return cache(layout)
 
     def _through_handler(self, source: SourceView, logged: Changes) -> list[Entry]:
         document, rows = source.document, StoredRows(source.document)
@@ -153,6 +146,13 @@ class LogEncoder(Encoder):
         topic = self._topic(change)
         value = self._serializer.value(change, topic, envelope.of_change(change))
         return Entry(topic, None, value, encode_headers(change.headers))
+
+
+def _layout(document: Document) -> int:
+    """`layout`, cached. It would take a quarter of a short run's time in Python."""
+    if LogEncoder not in document.compiled:
+        document.compiled[LogEncoder] = layout(document.row)
+    return document.compiled[LogEncoder]
 
 
 def _with_tombstone(entry: Entry) -> list[Entry]:

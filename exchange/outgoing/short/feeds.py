@@ -71,7 +71,7 @@ class ShortQueueFeed(ShortFeed):
             found, nulls = self._renderer.parse([[(text or "").encode() for text in documents]], self._bytes_each)
         except Outdated:
             raise NeedsFullRun from None
-        if not self._encoder.can_render or reading.left_to_python(self._renderer, batch.keys, found):
+        if reading.left_to_python(self._renderer, batch.keys, found):
             raise NeedsFullRun
         with pipeline.lease.timed():
             entries = self._encoder.of_rendered(self.source, batch.keys, reading.Read(found, json_nulls=nulls))

@@ -9,7 +9,7 @@ from exchange import tracing
 from exchange.db.postgresql.documents import Renderer
 from exchange.handlers import RUN_HOOKS, SOURCE_HOOKS, ExportHandler, overrides
 from exchange.outgoing import reading
-from exchange.outgoing.encoder import is_built_in
+from exchange.outgoing.encoder import can_render
 from exchange.outgoing.history import EarlierRuns
 from exchange.outgoing.short.feeds import ShortFeed, ShortLogFeed, ShortQueueFeed
 from exchange.plugins.changes import SourceView
@@ -59,6 +59,6 @@ class ShortRunPolicy:
 
 
 def _needs_full_runs(handler: ExportHandler, past: EarlierRuns) -> bool:
-    has_hooks = not is_built_in(type(handler)) or overrides(type(handler), *RUN_HOOKS, *SOURCE_HOOKS)
+    has_hooks = overrides(type(handler), *RUN_HOOKS, *SOURCE_HOOKS)
     has_unfinished = past.has_backfill or past.has_closable_runs
-    return bool(has_hooks or has_unfinished or handler.bus.batch_interval or tracing.spans())
+    return bool(has_hooks or has_unfinished or handler.bus.batch_interval or tracing.spans() or not can_render(handler))
