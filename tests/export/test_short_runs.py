@@ -260,6 +260,13 @@ def test_a_bus_with_a_serde_of_its_own_never_tries(start_series, monkeypatch, se
     assert (series.kind_of_run(), tries, rig.records()[-1].value) == ("full", [], b"A")
 
 
+@pytest.mark.parametrize("fields", [{"mask": {"name": "last4"}}, {"rename": {"name": "title"}}])
+def test_a_change_log_whose_rows_need_python_never_tries(start_series, monkeypatch, fields):
+    (_, series), tries = start_series((Category, fields), sends="changes"), counted(monkeypatch, short_runs, "execute")
+    name_it("A")
+    assert (series.kind_of_run(), tries, len(series.values)) == ("full", [], 2)
+
+
 def test_a_failed_try_is_not_repeated_at_once(start_series, monkeypatch):
     monkeypatch.setattr(policy, "_SHORTEST_PAUSE", 600)
     (rig, series), tries = start_series(), counted(monkeypatch, short_runs, "execute")

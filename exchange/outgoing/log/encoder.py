@@ -43,6 +43,13 @@ def with_canonical_keys(source: SourceView, logged: Changes) -> Changes:
     return logged._replace(keys=list(map(document.key.canonical, logged.keys)))
 
 
+def sendable_layout(document: Document) -> int:
+    """The layout of the stored rows that can be sent as they are, or 0 if none can."""
+    if LogEncoder not in document.compiled:  # Computing it would take a quarter of a short run's time in Python.
+        document.compiled[LogEncoder] = layout(document.row)
+    return document.compiled[LogEncoder]
+
+
 class LogEncoder(Encoder):
     def encode_changes(self, source: SourceView, logged: Changes, snapshot: Snapshot) -> list[Entry]:
         """Return at least one entry for each change, in order. Pass `logged` through `with_canonical_keys` first."""
@@ -56,7 +63,7 @@ class LogEncoder(Encoder):
         self._prepare(source, in_envelope=True)
         if not self._can_render:
             return None
-        keys, ops, wanted = logged.keys, set(logged.ops), _layout(source.document)
+        keys, ops, wanted = logged.keys, set(logged.ops), sendable_layout(source.document)
         if not (wanted and set(logged.layouts) == {b"%d" % wanted} and ops <= _OF_ROWS):
             return None
         try:
@@ -146,13 +153,6 @@ class LogEncoder(Encoder):
         topic = self._topic(change)
         value = self._serializer.value(change, topic, envelope.of_change(change))
         return Entry(topic, None, value, encode_headers(change.headers))
-
-
-def _layout(document: Document) -> int:
-    """`layout`, cached. It would take a quarter of a short run's time in Python."""
-    if LogEncoder not in document.compiled:
-        document.compiled[LogEncoder] = layout(document.row)
-    return document.compiled[LogEncoder]
 
 
 def _with_tombstone(entry: Entry) -> list[Entry]:

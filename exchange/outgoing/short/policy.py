@@ -11,6 +11,7 @@ from exchange.handlers import RUN_HOOKS, SOURCE_HOOKS, ExportHandler, overrides
 from exchange.outgoing import reading
 from exchange.outgoing.encoder import can_render
 from exchange.outgoing.history import EarlierRuns
+from exchange.outgoing.log.encoder import sendable_layout
 from exchange.outgoing.short.feeds import ShortFeed, ShortLogFeed, ShortQueueFeed
 from exchange.plugins.changes import SourceView
 
@@ -52,7 +53,8 @@ class ShortRunPolicy:
             if document.filter or not document.key.is_plain:
                 continue
             if handler.bus.sends_changes:
-                feeds.append(ShortLogFeed(source, most_bytes, handler))
+                if sendable_layout(document):
+                    feeds.append(ShortLogFeed(source, most_bytes, handler))
             elif (renderer := document.compiled.get(Renderer)) and renderer.is_able:
                 feeds.append(ShortQueueFeed(source, most_bytes, handler, renderer))
         return feeds
