@@ -48,7 +48,8 @@ class Pool:
         self.threads_per_flow = max(size // 2 - 1, 1)
         # A run that holds a snapshot needs a second connection to commit. This leaves one free even if a flow is stuck.
         self._snapshots = _FairSemaphore(max(size - self.threads_per_flow - 1, 1))
-        self._idle: list[Any] = []
+        #: The idle psycopg connections, each with the id of its last borrower. The latest comes last.
+        self._idle: dict[Any, int] = {}
         self._lent: set[Pooled] = set()
         self._lock = threading.Lock()
 
@@ -72,7 +73,11 @@ class Pool:
         self._connections.acquire()
         with self._lock:
             self._lent.add(connection)
-            return self._idle.pop() if self._idle else None
+            # The borrower's last connection has its statements prepared.
+            own = (raw for raw in reversed(self._idle) if self._idle[raw] == id(connection.borrower))
+            raw = next(own, None) or next(reversed(self._idle), None)
+            self._idle.pop(raw, None)
+            return raw
 
     def give_back(self, connection: "Pooled", raw: Any) -> None:
         if raw is not None and raw.broken:
@@ -81,7 +86,7 @@ class Pool:
             is_lent = connection in self._lent
             self._lent.discard(connection)
             if is_lent and raw is not None and _is_reusable(connection, raw):
-                self._idle.append(raw)
+                self._idle[raw] = id(connection.borrower)
             elif raw is not None:
                 raw.close()
         if is_lent:
@@ -99,7 +104,7 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             while self._idle:
-                self._idle.pop().close()
+                self._idle.popitem()[0].close()
 
 
 class Pooled(BaseDatabaseWrapper):

@@ -141,7 +141,7 @@ class EventFeed:
                 outbox.postpone_event(e.pk, e.attempts + 1, next_attempt(bus, e.attempts + 1)) for e in refused
             ]
         log.select(len(decided))
-        log.commit(self._pipeline.lease.commit, statements, list(decided.values()))
+        log.commit(self._pipeline.lease, statements, list(decided.values()))
         if not stops:
             return None
         return ExchangeError(

@@ -31,10 +31,10 @@ from exchange.outgoing.pipeline import GaveWay, Pipeline
 from exchange.outgoing.producers import ProducerCache
 from exchange.outgoing.run import Pending, Reconfigured, Run, choose_sources
 from exchange.outgoing.run_log import RunLog
-from exchange.outgoing.short.feeds import NeedsFullRun, ShortFeed
+from exchange.outgoing.short.feed import NeedsFullRun
 from exchange.outgoing.short.policy import ShortRunPolicy
 from exchange.outgoing.short.runs import ShortRuns
-from exchange.plugins.changes import RunView
+from exchange.plugins.changes import RunView, SourceView
 
 _RESTARTS = 5
 # When runs follow one another closely, they recover, store the position and check the triggers only at these intervals,
@@ -207,12 +207,12 @@ class Exporter:
         if past.has_backfill:
             backfill.register_next(lease, bus)
         new_pipeline = partial(self._pipeline, config, lease, log, bus, past)
-        feeds = self._policy.feeds(handler, sources, past) if log.is_open else []
-        if feeds and self._perform_short_runs(config, lease, feeds, new_pipeline, result):
+        busy = self._policy.sources(handler, sources, past) if log.is_open else []
+        if busy and self._perform_short_runs(config, new_pipeline(), handler, busy, result):
             return
         for restarts_left in reversed(range(_RESTARTS)):
             with closing(db.database().take_snapshot(self._snapshots, lease.pk)) as snapshot:
-                if not (pending := Pending(config, snapshot.query, self.position, has_log=past.has_log)):
+                if not (pending := Pending(config, snapshot, self.position, has_log=past.has_log)):
                     break
                 result.found_work = True
                 log.open()
@@ -242,28 +242,29 @@ class Exporter:
                 recovery.close_runs_in_doubt(bus.pk, log.record if log.is_open else None)
 
     def _perform_short_runs(
-        self, config: Config, lease: Lease, feeds: list[ShortFeed], new_pipeline: Callable[[], Pipeline], result: Result
+        self, config: Config, pipeline: Pipeline, handler: ExportHandler, sources: list[SourceView], result: Result
     ) -> bool:
-        """Perform short runs until one finds nothing, or recovery is due. Returns False if a full run is needed."""
-        runs = ShortRuns(config, feeds, self.position, self.found_empty_at)
+        """Perform short runs until they find nothing, or recovery is due. Returns False if a full run is needed."""
+        if not self.position:
+            return False
+        runs, lease = ShortRuns(config, pipeline, handler, sources, self.position), pipeline.lease
         try:
-            with closing(runs):
-                while source_ids := runs.send(new_pipeline()):
-                    self._policy.succeeded(source_ids)
-                    if lease.is_wanted or self._stop.is_set() or monotonic() >= self._due["recovery"]:
-                        break
+            new_headers = partial(self._cloud_events, config, lease, pipeline.bus)
+            result.found_work = runs.perform(self._due["recovery"], self.found_empty_at, new_headers)
         except NeedsFullRun:
-            self._policy.failed()
+            self._policy.note(runs.source_ids, has_failed=True)
             self.position = runs.position
             return False
-        result.found_work = bool(source_ids)
+        self._policy.note(runs.source_ids, has_failed=False)
         self._advance(lease, runs.position)
         return True
 
     def _pipeline(self, config: Config, lease: Lease, log: RunLog, bus: Bus, past: history.EarlierRuns) -> Pipeline:
-        """A pipeline for one snapshot."""
-        cloud_events = CloudEvents(bus, config.ce_source, self._next_sequence(lease))
-        return Pipeline(bus, lease, log, past, cloud_events, self.producers, self._stop)
+        return Pipeline(bus, lease, log, past, self._cloud_events(config, lease, bus), self.producers, self._stop)
+
+    def _cloud_events(self, config: Config, lease: Lease, bus: Bus) -> CloudEvents:
+        """The headers for one snapshot."""
+        return CloudEvents(bus, config.ce_source, self._next_sequence(lease))
 
     def _recover(self, lease: Lease, bus: Bus) -> history.EarlierRuns:
         if self._history is None or self._history.has_backfill or self._is_due("recovery", _RECOVERY_EVERY):

@@ -1,6 +1,6 @@
 """The headers of CloudEvents' binary mode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,8 +32,8 @@ class CloudEvents:
             "content-type": content_type.encode(),
         }
 
-    def stamp(self, source: SourceView, records: Sequence[Record], *, keeps_ids: bool = False) -> None:
-        """Give each record its CloudEvents headers, and a new message id unless `keeps_ids` is set."""
+    def stamp(self, source: SourceView, records: Sequence[Record], ids: Iterable[str | None] | None = None) -> None:
+        """Give each record its CloudEvents headers, and the next of `ids`, which by default are new."""
         if not self.bus.cloud_events:
             return
         content_type = serdes.registry.get(self.bus.value_serde).content_type
@@ -41,7 +41,6 @@ class CloudEvents:
         event_type = meta.label.lower() if is_table(source.model) else meta.label_lower
         shared = SharedHeaders(self.headers(event_type, content_type))
         shared["ce_sequence"] = b"%020d" % self.sequence
-        ids = [record.message_id for record in records] if keeps_ids else message_ids()
-        for record, message_id in zip(records, ids, strict=False):
+        for record, message_id in zip(records, ids or message_ids(), strict=False):
             record.message_id = message_id
             record.headers = {**shared, "ce_id": message_id, **record.headers} if record.headers else shared

@@ -1,6 +1,6 @@
 """The one way in which a batch is sent: encode, check for repeats, write ahead, produce, commit.
 
-A short run has read its batch already, and so joins after the first step.
+A short run reads its batch and writes ahead in one step. It joins the pipeline to produce and to commit.
 """
 
 import threading
@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import NamedTuple, TypeVar
 
 from django.db import Error
 from django.utils.translation import gettext_noop
@@ -25,18 +24,18 @@ from exchange.leases.lease import Lease
 from exchange.models import Bus
 from exchange.outgoing import commit, hooks, journal, recovery
 from exchange.outgoing.batch import CHANGE_WAITS, Entry, KeyBatch, MessageStatus, unsent
+from exchange.outgoing.commit import Commit
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
 from exchange.outgoing.headers import CloudEvents
 from exchange.outgoing.history import EarlierRuns
 from exchange.outgoing.producers import ProducerCache
+from exchange.outgoing.repeats import Hashes
 from exchange.outgoing.run_log import RunLog
 from exchange.outgoing.sent_keys import SentKeys, with_tombstones
 from exchange.outgoing.turn import Turn
 from exchange.outgoing.write_ahead import WriteAhead
 from exchange.plugins.changes import SourceView
-
-T = TypeVar("T")
 
 # Seconds for which a run may keep its snapshot while other buses of the worker wait for one.
 _TIME_SLICE = 2
@@ -46,20 +45,24 @@ class GaveWay(Exception):
     """The run has ended early so that other buses can run. What it has not sent stays in the queue."""
 
 
-class Answered(NamedTuple):
-    """A batch that Kafka has answered, and that is yet to be committed."""
+@dataclass
+class Produced:
+    """A batch that has been handed to Kafka, and is yet to be committed."""
 
-    source_id: int
-    statements: list[Statement]
-    decided: list[Entry]
-    #: The keys that may have reached Kafka.
-    sent: list[str]
-    of_log: bool
+    ahead: WriteAhead
+    entries: list[Entry]
+    #: The entries that may have reached Kafka.
+    sending: list[Entry]
+    committed_ms: int | None = None
+    hashes: Hashes = field(default_factory=lambda: Hashes({}, {}))
+    sent_keys: SentKeys | None = None
+    #: What the produce has raised. It is raised again after the commit.
+    errors: list[BaseException] = field(default_factory=list)
 
 
 @dataclass
 class Pipeline:
-    """Sends the batches of one snapshot of one bus. The run's threads share it."""
+    """Sends one bus's batches of one snapshot, or of a series of short runs. The run's threads share it."""
 
     bus: Bus
     lease: Lease
@@ -72,8 +75,6 @@ class Pipeline:
     started: float = field(default_factory=monotonic)
     #: When the bus was last seen with nothing waiting, in milliseconds since 1970.
     last_empty_ms: int = 0
-    #: If set, it gets each answered batch in place of `store`, and has to pass it on to that later.
-    defer: Callable[[Answered], None] | None = None
 
     def note_last_empty(self, before: Position | None, now: Position | None, found_empty_at: float) -> None:
         """Set `last_empty_ms`, by the database's clock. `found_empty_at` is the monotonic time of an empty poll."""
@@ -119,8 +120,8 @@ class Pipeline:
                 snapshot.free_tables()
             is_first_part = False
             own_turn = turn and (turn if is_whole else turn.part())
-            ahead = WriteAhead(self.lease, self.log.record.pk, feed.source.pk)
-            batch = self.send_entries(feed, batch, entries, encoder.handler, own_turn, ahead)
+            produced = self._produce_batch(feed.source, batch, entries, own_turn)
+            batch = self.commit_batch(feed, batch, produced, encoder.handler)
 
     def check_stop(self) -> None:
         if self.stop.is_set():
@@ -171,17 +172,28 @@ class Pipeline:
             (record, writers(entry) or ()) for entry in entries for record in (*entry.tombstones, entry)
         )
 
-    def send_entries(
-        self,
-        feed: Feed,
-        batch: KeyBatch,
-        entries: list[Entry],
-        handler: ExportHandler,
-        turn: Turn | None,
-        ahead: WriteAhead,
-    ) -> KeyBatch:
-        """The steps of `send` that follow the encoder. Returns what is left of the batch."""
-        source, repeats = feed.source, self.history.repeats
+    def commit_batch(self, feed: Feed, batch: KeyBatch, produced: Produced, handler: ExportHandler) -> KeyBatch:
+        """Store what became of each entry, and then raise any error. Returns what is left of the batch."""
+        source, entries, repeats = feed.source, produced.entries, self.history.repeats
+        unconfirmed = commit.judge(produced.sending)
+        plan = commit.plan(self.bus, self.history, source, batch, entries)
+        statements = [
+            *plan.statements,
+            *feed.progress(plan.rest),
+            *repeats.store(source.pk, batch, entries, produced.hashes, keys_are_unique=feed.has_unique_keys),
+            *produced.ahead.resolving(unconfirmed),
+        ]
+        if source.document.filter:
+            gone = [one.object_key for one in plan.decided if one.deleted and one.status != MessageStatus.FAILED]
+            statements += db.outbox().drop_matches(source.pk, gone)
+        if produced.sent_keys and not self.history.has_unconfirmed:
+            statements += produced.sent_keys.forget_left(produced.sending)
+        self._store(source, produced, plan.decided, statements)
+        self._report(handler, source, produced, plan)
+        return plan.rest
+
+    def _produce_batch(self, source: SourceView, batch: KeyBatch, entries: list[Entry], turn: Turn | None) -> Produced:
+        repeats = self.history.repeats
         sent_keys = SentKeys(self.lease, self.bus.pk, source.pk) if self.bus.has_own_keys() else None
         if self.bus.sends_changes:
             self._leave_to_log(source, entries)
@@ -200,8 +212,10 @@ class Pipeline:
         self.cloud_events.stamp(source, records)
         matched = [entry.object_key for entry in sending if not entry.deleted] if source.document.filter else []
         self.require_topics(records)
+        ahead = WriteAhead(self.lease, self.log.record.pk, source.pk)
         ahead.commit(keys, *db.outbox().add_matches(source.pk, matched))
-        errors: list[BaseException] = []
+        committed_ms = self.committed_ms(batch.written_ms, is_retry=bool(batch.attempts))
+        produced = Produced(ahead, entries, sending, committed_ms, hashes, sent_keys)
         try:
             if turn:
                 turn.wait()
@@ -209,37 +223,8 @@ class Pipeline:
             with self.traced(sending, lambda entry: batch.traces.get(entry.object_key) if batch.traces else None):
                 self.produce(records, deadline, turn.end if turn else None)
         except BaseException as error:
-            errors.append(error)
-
-        unconfirmed = commit.judge(sending)
-        plan = commit.plan(self.bus, self.history, source, batch, entries)
-        statements = [
-            *plan.statements,
-            *feed.progress(plan.rest),
-            *repeats.store(source.pk, batch, entries, hashes, keys_are_unique=feed.has_unique_keys),
-            *ahead.resolving(unconfirmed),
-        ]
-        if source.document.filter:
-            gone = [one.object_key for one in plan.decided if one.deleted and one.status != MessageStatus.FAILED]
-            statements += db.outbox().drop_matches(source.pk, gone)
-        if sent_keys and not self.history.has_unconfirmed:
-            statements += sent_keys.forget_left(sending)
-        committed_ms = self.committed_ms(batch.written_ms, is_retry=bool(batch.attempts))
-        self._commit(feed, plan.decided, statements, keys, committed_ms)
-        raise_all(errors + self._report(handler, source, plan, sending))
-        hooks.after_batch(self.lease, handler, source, entries)
-        return plan.rest
-
-    def store(self, batch: Answered, write: Callable[..., T]) -> T:
-        """Commit the batch through `write`, which acts like `Lease.commit`. Returns its result."""
-        try:
-            return self.log.commit(write, batch.statements, batch.decided)
-        except (LeaseLost, Cancelled, Error):
-            with suppress(Error):  # If this fails, the unconfirmed send that was written ahead still covers the batch.
-                db.database().reconnect_if_broken()
-                if batch.sent and not self.lease.is_held():
-                    recovery.send_again(self.bus, self.log.record.pk, batch.source_id, batch.sent, of_log=batch.of_log)
-            raise
+            produced.errors.append(error)
+        return produced
 
     def _leave_to_log(self, source: SourceView, entries: list[Entry]) -> None:
         """Skip objects that have logged changes waiting: their current row must not overtake those changes."""
@@ -250,29 +235,22 @@ class Pipeline:
             if entry.object_key in waiting and not entry.status:
                 entry.end(MessageStatus.SKIPPED, CHANGE_WAITS)
 
-    def _report(
-        self, handler: ExportHandler, source: SourceView, plan: commit.Commit, sent: list[Entry]
-    ) -> list[BaseException]:
-        """Log what a committed batch set aside, and call `after_object`. Returns the errors that end the run."""
+    def _store(self, source: SourceView, produced: Produced, decided: list[Entry], statements: list[Statement]) -> None:
+        run_id = self.log.record.pk
+        recording = journal.record(self.bus.pk, run_id, source.model._meta.label, decided, produced.committed_ms)
+        try:
+            self.log.commit(self.lease, statements + recording, decided)
+        except (LeaseLost, Cancelled, Error):
+            with suppress(Error):  # If this fails, the unconfirmed send that was written ahead still covers the batch.
+                db.database().reconnect_if_broken()
+                if (keys := [entry.object_key for entry in produced.sending]) and not self.lease.is_held():
+                    recovery.send_again(self.bus, run_id, source.pk, keys, of_log=produced.ahead.of_log)
+            raise
+
+    def _report(self, handler: ExportHandler, source: SourceView, produced: Produced, plan: Commit) -> None:
+        """Log what a committed batch set aside, call the hooks, and raise the errors that end the run."""
         for entry in plan.set_aside:
             self.log.logger.error("Set aside %s %s: %s", source.model._meta.label, entry.object_key, entry.text)
-        return [*([plan.failure] if plan.failure else []), *hooks.after_objects(self.lease, handler, sent)]
-
-    def _commit(
-        self,
-        feed: Feed,
-        decided: list[Entry],
-        statements: list[Statement],
-        sent: list[str],
-        committed_ms: int | None,
-        *,
-        of_log: bool = False,
-    ) -> None:
-        recording = journal.record(
-            self.bus.pk, self.log.record.pk, feed.source.model._meta.label, decided, committed_ms
-        )
-        batch = Answered(feed.source.pk, statements + recording, decided, sent, of_log)
-        if self.defer:
-            self.defer(batch)
-        else:
-            self.store(batch, self.lease.commit)
+        failures = [plan.failure] if plan.failure else []
+        raise_all([*produced.errors, *failures, *hooks.after_objects(self.lease, handler, produced.sending)])
+        hooks.after_batch(self.lease, handler, source, produced.entries)

@@ -21,6 +21,10 @@ class Hashes(NamedTuple):
     #: None for a hash that has expired.
     stored: dict[str, bytes | None]
 
+    def update(self, other: "Hashes") -> None:
+        self.fresh.update(other.fresh)
+        self.stored.update(other.stored)
+
 
 class RepeatCheck:
     """Compares messages with stored hashes.

@@ -1,6 +1,5 @@
 """One run: takes a snapshot, and sends what had changed by then, source by source and then the events."""
 
-from collections.abc import Callable, Collection
 from contextlib import closing
 from typing import Any
 
@@ -33,32 +32,22 @@ class Reconfigured(Exception):
 class Pending:
     """The work that waits in a snapshot. It is read in one round trip, which also fixes the snapshot."""
 
-    def __init__(
-        self,
-        config: Config,
-        query: Callable[..., list[list[Any]]],
-        after: Position | None,
-        *,
-        has_log: bool,
-        left_out: Collection[int] = (),
-    ) -> None:
-        """The caller reads the new changes of the sources `left_out` itself, so those do not count."""
+    def __init__(self, config: Config, snapshot: Snapshot, after: Position | None, *, has_log: bool) -> None:
         outbox, source_ids = db.outbox(), config.source_ids
-        others, sends_changes = [pk for pk in source_ids if pk not in left_out], config.bus.sends_changes
-        queued, logging = (source_ids, others) if sends_changes else (others, source_ids if has_log else [])
+        logging = source_ids if has_log else []
         #: While a bus sends state, its position advances regardless of the log, so the log is read from its start.
-        self.log_position = after if sends_changes else None
-        position, events, *rest = query(
+        self.log_position = after if config.bus.sends_changes else None
+        position, events, *rest = snapshot.query(
             outbox.position(),
             outbox.events(config.bus.pk, after),
-            *(outbox.page(pk, after) for pk in queued),
+            *(outbox.page(pk, after) for pk in source_ids),
             *(db.log().first_page(pk, self.log_position) for pk in logging),
             *outbox.version(config.bus.pk),
             *((Frequent(sql), parameters) for sql, parameters in config.tables.statements),
         )
         answers = iter(rest)
         #: The first page of the queue and of the change log, by source id. Sources with nothing waiting are left out.
-        self.first_pages = {pk: page for pk, page in zip(queued, answers, strict=False) if page}
+        self.first_pages = {pk: page for pk, page in zip(source_ids, answers, strict=False) if page}
         self.first_changes = {pk: page for pk, page in zip(logging, answers, strict=False) if page}
         versions, own = list(answers), len(config.version)
         if versions[:own] != config.version or not config.tables.match(versions[own:]):

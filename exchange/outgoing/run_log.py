@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
@@ -12,11 +11,10 @@ from django.utils.translation import gettext_noop
 from exchange import db
 from exchange.db.compiled import Statement
 from exchange.errors import Cancelled, details
+from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun
 from exchange.outgoing import recovery
 from exchange.outgoing.batch import Entry, MessageStatus
-
-T = TypeVar("T")
 
 _COLUMNS = {
     MessageStatus.EXPORTED: "exported",
@@ -57,10 +55,10 @@ class RunLog:
         """Add to the run's total of objects to send."""
         db.database().query(db.outbox().count(self.record.pk, {"total": count}))
 
-    def commit(self, write: Callable[..., T], statements: list[Statement], decided: list[Entry]) -> T:
-        """Commit a batch's statements through `write`, and count its entries."""
+    def commit(self, lease: Lease, statements: list[Statement], decided: list[Entry]) -> None:
+        """Commit a batch's statements, and count its entries."""
         counting = [db.outbox().count(self.record.pk, counts_of(decided))] if decided else []
-        return write(*statements, *counting)
+        lease.commit(*statements, *counting)
 
     def flush(self) -> None:
         """Write buffered counts to the record. Only a subclass buffers any."""

@@ -3,20 +3,18 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from time import monotonic
-from typing import TypeVar
 
 from exchange import db
 from exchange.db.compiled import Statement
+from exchange.leases.lease import Lease
 from exchange.models import Bus, ExportRun
 from exchange.outgoing.batch import Entry
 from exchange.outgoing.run_log import RunLog, counts_of
 
-T = TypeVar("T")
-
 STARTED_BY = "worker"
-# Seconds for which counts may wait in memory.
+# Seconds for which counts wait in memory, before they join a batch's commit.
 _DELAY = 1.0
 
 
@@ -38,23 +36,32 @@ class SharedLog(RunLog):
     def select(self, count: int) -> None:
         self._add({"total": count})
 
-    def commit(self, write: Callable[..., T], statements: list[Statement], decided: list[Entry]) -> T:
-        result = write(*statements)
-        self._add(counts_of(decided))
-        return result
+    def commit(self, lease: Lease, statements: list[Statement], decided: list[Entry]) -> None:
+        if monotonic() < self._next_flush:
+            lease.commit(*statements)
+            self._add(counts_of(decided))
+            return
+        earlier = self._take_counts()
+        counts = earlier + Counter(counts_of(decided))
+        try:
+            lease.commit(*statements, *([db.outbox().count(self.record.pk, counts)] if counts else []))
+        except BaseException:
+            self._add(earlier)
+            raise
 
     def flush(self) -> None:
-        with self._counting:
-            counts, self._counts = self._counts, Counter()
-            self._next_flush = monotonic() + _DELAY
-        if counts:
+        if counts := self._take_counts():
             db.database().query(db.outbox().count(self.record.pk, counts))
 
     def _add(self, counts: Mapping[str, int]) -> None:
         with self._counting:
             self._counts.update(counts)
-        if monotonic() >= self._next_flush:
-            self.flush()
+
+    def _take_counts(self) -> Counter[str]:
+        with self._counting:
+            counts, self._counts = self._counts, Counter()
+            self._next_flush = monotonic() + _DELAY
+        return counts
 
     def _start(self) -> bool:
         finished = self._row().filter(status=ExportRun.Status.FINISHED, cancelled_by="")

@@ -54,13 +54,13 @@ CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON shop_customer FOR EACH ROW EXECUTE FUNCTION audit()
 """
-# Counts the batches of short runs, to show that the faults met them. Only they write ahead inside a snapshot.
+# Counts the batches of short runs, to show that the faults met them. Only they have this setting.
 _SHORT_BATCHES = """
 CREATE TABLE short_batch (of_log boolean);
 CREATE FUNCTION note_short_batch() RETURNS trigger LANGUAGE plpgsql
 AS 'BEGIN INSERT INTO short_batch VALUES (NEW.of_log); RETURN NULL; END';
 CREATE TRIGGER noting AFTER INSERT ON exchange_unconfirmedsend FOR EACH ROW
-WHEN (current_setting('transaction_isolation') = 'repeatable read') EXECUTE FUNCTION note_short_batch()
+WHEN (current_setting('exchange.unseen', true) <> '') EXECUTE FUNCTION note_short_batch()
 """
 
 

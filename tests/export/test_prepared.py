@@ -19,7 +19,7 @@ pytestmark = pytest.mark.postgres
 
 @pytest.fixture
 def export(pool, monkeypatch):
-    monkeypatch.setattr(prepared, "_EXPIRY", 600)
+    monkeypatch.setattr(prepared.Expiring, "lifetime", 600)
 
     def run(rig, expect="finished"):
         record = start_run(rig, pool).result(60)
@@ -47,6 +47,16 @@ def warm_up(rig, export):
     for name in "123":
         name_it(name)
         export(rig)
+
+
+def test_a_borrower_gets_back_the_connection_that_it_had(pool):
+    clients, backend = [pool.connection(borrower) for borrower in ("one", "other")], "SELECT pg_backend_pid()"
+    had = [sql(backend, on=client) for client in clients]
+    for client in clients:
+        client.close()
+    assert [sql(backend, on=client) for client in clients] == had
+    for client in clients:
+        client.close()
 
 
 def test_percent_signs_in_the_statement_are_not_parameters(make_bus, export, pool):
@@ -108,7 +118,7 @@ def test_a_missing_column_fails_the_run_and_not_the_connection(make_bus, export)
 
 
 def test_the_statements_of_edited_sources_do_not_pile_up(make_bus, export, pool, monkeypatch):
-    monkeypatch.setattr(prepared, "_EXPIRY", 0)
+    monkeypatch.setattr(prepared.Expiring, "lifetime", 0)
     rig = make_bus(Category)
     for number in range(10):
         rig.bus.sources.update(rename={"name": f"name{number}"})

@@ -1,19 +1,24 @@
 """A continuous bus sends a few changes in short runs. They give the same messages as full runs, or leave it to one."""
 
+import datetime as dt
 import random
+import time
 from functools import partial
 
 import pytest
 from django.db import transaction
+from django.utils import timezone
 
 from exchange import db
 from exchange.api import publish
 from exchange.db.postgresql import session, short_runs
 from exchange.formats import serdes
 from exchange.handlers import ExportHandler
-from exchange.models import Bus, LoggedChange, QueueRow
+from exchange.models import Bus, Event, JournalRow, LoggedChange, QueueRow
 from exchange.outgoing.exporter import export
-from exchange.outgoing.short import policy
+from exchange.outgoing.short import feed as short_feed
+from exchange.outgoing.short import policy, runs
+from exchange.outgoing.short.feed import ShortFeed
 from tests.change_log.logs import brief
 from tests.faults.scenes import assert_log_is_whole, name_it, names, sent_names, stored_keys
 from tests.sample.models import Category, Line, Order, Product, Tag, TextKeyed
@@ -49,21 +54,56 @@ def test_short_runs_send_commit_and_count_each_change(start_series, sends, is_po
 
 
 @BOTH_KINDS
-def test_a_short_run_takes_one_round_trip(start_series, monkeypatch, sends):
+def test_each_short_run_takes_one_round_trip_and_they_share_a_commit(start_series, monkeypatch, sends):
     _, series = start_series(sends=sends)
-    monkeypatch.setattr(series.log, "flush", lambda: None)
     name_it("A")
-    trips = counted(monkeypatch, session, "execute")
+    tries, others = counted(monkeypatch, short_runs.Query, "execute"), counted(monkeypatch, session, "execute")
     series.run(*(partial(name_it, name) for name in "BCDE"))
-    # The sixth finds nothing, and commits the fifth.
-    assert len([call for call in trips if call[0] is series.connection]) == 6
+    assert series.names() == ["first", *"ABCDE"]
+    assert (len(tries), len([call for call in others if call[0] is series.connection])) == (5 + runs._EMPTY_RUNS, 1)
+
+
+@BOTH_KINDS
+def test_a_short_run_that_finds_nothing_takes_no_transaction_id(start_series, monkeypatch, sends):
+    _, series = start_series(sends=sends)
+    tries, locker = counted(monkeypatch, short_runs.Query, "execute"), "SELECT xmax::text FROM exchange_lease"
+    before = sql(locker)
+    assert (series.kind_of_run(), len(tries), sql(locker)) == ("short", runs._EMPTY_RUNS, before)
+
+
+@BOTH_KINDS
+def test_the_journal_finds_each_message_of_a_shared_commit(start_series, sends):
+    rig, series = start_series(sends=sends)
+    name_it("A", pk=2)
+    assert series.kind_of_run(*(partial(name_it, "A", pk=2 + number % 7) for number in range(1, 20))) == "short"
+    assert list(JournalRow.objects.order_by("pk").values_list("size", flat=True)) == [1, 20]
+    journal = rig.bus.messages.order_by("offset").values_list("key", "message_id")
+    sent = [(record.key.decode(), dict(record.headers)["ce_id"].decode()) for record in rig.records()]
+    assert [(key, str(message_id)) for key, message_id in journal] == sent
+    assert len(set(sent)) == 21
+
+
+@BOTH_KINDS
+def test_the_wait_for_the_commit_does_not_count_as_delay(start_series, monkeypatch, sends):
+    (_, series), commit = start_series(sends=sends), ShortFeed.commit
+
+    def commit_late(feed):
+        monkeypatch.setattr(short_feed, "monotonic", lambda: time.monotonic() + 3600)
+        commit(feed)
+
+    monkeypatch.setattr(ShortFeed, "commit", commit_late)
+    name_it("A")
+    assert series.kind_of_run() == "short"
+    row = JournalRow.objects.latest("pk")
+    # Only the worker's clock has moved on by an hour, so leaving out that hour puts the commit in the future.
+    assert row.committed_ms / 1000 - row.created_at.timestamp() == pytest.approx(3600, abs=600)
 
 
 @BOTH_KINDS
 def test_the_worker_turns_to_short_runs(make_bus, worker, monkeypatch, sends):
-    rig, tries = make_bus(Category, sends=sends, continuous=True), counted(monkeypatch, short_runs, "execute")
+    rig, batches = make_bus(Category, sends=sends, continuous=True), counted(monkeypatch, ShortFeed, "_send")
     worker()
-    wait_until(lambda: name_it(str(random.random())) or any(committing for _, _, committing, _ in tries))
+    wait_until(lambda: name_it(str(random.random())) or batches)
     name_it("last")
     wait_until(lambda: sent_names(rig)[-1] == "last" and not stored_keys())
 
@@ -120,6 +160,16 @@ def test_a_serde_with_a_schema_gives_what_it_gives_in_a_full_run(start_series, m
     assert value["schema"]["fields"] == twin_value["schema"]["fields"]
 
 
+def test_a_change_back_is_not_cancelled_by_the_hash_from_before_an_uncommitted_run(start_series):
+    rig, series = start_series(idempotent=True)
+    name_it("A")
+    assert series.kind_of_run(partial(name_it, "other", pk=2), partial(name_it, "first")) == "short"
+    name_it("A")
+    name_it("first")
+    assert (series.kind_of_run(), names(rig)) == ("short", ["first", "A", "other", "first"])
+    assert rig.bus.messages.filter(text="Message already exported").count() == 1
+
+
 def test_a_repeat_is_cancelled_by_the_hash_of_the_run_just_before(start_series):
     rig, series = start_series(idempotent=True)
     name_it("A")
@@ -134,6 +184,18 @@ def test_a_transaction_that_commits_late_is_not_passed_over(start_series, other_
     name_it("A")
     assert series.kind_of_run(partial(name_it, "B"), partial(sql, "COMMIT", on=late)) == "short"
     assert sent_names(rig) == ["first", "A", "B", "late"]
+
+
+@BOTH_KINDS
+def test_an_open_transaction_does_not_have_uncommitted_batches_sent_again(start_series, other_connection, sends):
+    (rig, series), late, later = start_series(sends=sends), other_connection(), other_connection()
+    sql("BEGIN; INSERT INTO sample_category VALUES (5, 'late')", on=late)
+    name_it("A", pk=2)
+    sql("BEGIN; INSERT INTO sample_category VALUES (6, 'later')", on=later)
+    name_it("B", pk=3)
+    steps = partial(name_it, "C", pk=4), partial(sql, "COMMIT", on=later), partial(sql, "COMMIT", on=late)
+    assert series.kind_of_run(*steps) == "short"
+    assert sent_names(rig) == ["first", "A", "B", "C", "later", "late"]
 
 
 @BOTH_KINDS
@@ -166,6 +228,25 @@ def test_an_event_takes_a_full_run_after_the_last_short_one_is_committed(start_s
     name_it("A")
     assert series.kind_of_run(lambda: (name_it("B"), publish(rig.bus.name, {"name": "event"}))) == "full"
     assert (names(rig), stored_keys()) == (["first", "A", "B", "event"], [])
+
+
+def test_a_set_aside_event_takes_a_full_run_only_when_it_is_due(make_bus, make_series):
+    rig = make_bus(Category)
+    publish(rig.bus.name, {"name": "event"})
+    Event.objects.update(attempts=1, due_at=timezone.now() + dt.timedelta(days=1))
+    name_it("first")
+    series = make_series(rig)
+    name_it("A")
+    assert series.kind_of_run() == "short"
+    name_it("B")
+    Event.objects.update(due_at=timezone.now())
+    assert (series.kind_of_run(), names(rig)) == ("full", ["first", "A", "B", "event"])
+
+
+def test_a_change_log_s_registered_object_takes_a_full_run(start_series):
+    rig, series = start_series(sends="changes")
+    QueueRow.objects.create(source=rig.bus.sources.get(), keys='["1"]', size=1)
+    assert (series.kind_of_run(), series.values[-1]["op"]) == ("full", "r")
 
 
 def test_a_late_commit_is_dated_after_the_last_short_run_that_missed_it(start_series, other_connection):
@@ -255,21 +336,24 @@ def test_a_bus_with_a_serde_of_its_own_never_tries(start_series, monkeypatch, se
     rig, series = start_series(sends=sends)
     Bus.objects.update(value_serde="name")
     assert series.run() is None
-    tries = counted(monkeypatch, short_runs, "execute")
+    tries = counted(monkeypatch, short_runs.Query, "execute")
     name_it("A")
     assert (series.kind_of_run(), tries, rig.records()[-1].value) == ("full", [], b"A")
 
 
 @pytest.mark.parametrize("fields", [{"mask": {"name": "last4"}}, {"rename": {"name": "title"}}])
 def test_a_change_log_whose_rows_need_python_never_tries(start_series, monkeypatch, fields):
-    (_, series), tries = start_series((Category, fields), sends="changes"), counted(monkeypatch, short_runs, "execute")
+    (_, series), tries = (
+        start_series((Category, fields), sends="changes"),
+        counted(monkeypatch, short_runs.Query, "execute"),
+    )
     name_it("A")
     assert (series.kind_of_run(), tries, len(series.values)) == ("full", [], 2)
 
 
 def test_a_failed_try_is_not_repeated_at_once(start_series, monkeypatch):
     monkeypatch.setattr(policy, "_SHORTEST_PAUSE", 600)
-    (rig, series), tries = start_series(), counted(monkeypatch, short_runs, "execute")
+    (rig, series), tries = start_series(), counted(monkeypatch, short_runs.Query, "execute")
     for _ in range(3):
         publish(rig.bus.name, {"name": "event"})
         assert series.kind_of_run() == "full"

@@ -1,4 +1,4 @@
-"""Short runs keep the guarantees when something breaks, although each is committed only by the next."""
+"""Short runs keep the guarantees when something breaks, although many share a later commit."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -7,11 +7,12 @@ from functools import partial
 import pytest
 from django.db import Error, connection
 
-from exchange.db.postgresql import prepared, session, short_runs
+from exchange.db.postgresql import short_runs
+from exchange.db.postgresql.repeated import RepeatedQuery
 from exchange.errors import Cancelled, KafkaUnavailable, LeaseLost
 from exchange.kafka.producer import Producer
 from exchange.models import LeaseRow, LoggedChange, UnconfirmedSend
-from exchange.outgoing import write_ahead
+from exchange.outgoing.short import feed, runs
 from tests.faults.scenes import (
     assert_in_step,
     cut_the_lock,
@@ -33,15 +34,31 @@ def left(rig):
 
 
 @BOTH_KINDS
-def test_the_keys_are_stored_and_the_run_before_is_committed_when_a_batch_is_produced(start_series, sends):
+@pytest.mark.parametrize(("every", "second"), [(600, ([["1"], ["2"]], 2, 1)), (-1, ([["2"]], 1, 2))])
+def test_the_keys_are_stored_from_before_the_produce_until_the_commit(start_series, monkeypatch, sends, every, second):
     (rig, series), seen = start_series(sends=sends), []
+    monkeypatch.setattr(runs, "_COMMIT_EVERY", every)
 
     def look():
         seen.append((stored_keys(), left(rig), rig.bus.messages.count()))
 
     name_it("A")
     assert series.kind_of_run(lambda: (look(), name_it("B", pk=2)), look) == "short"
-    assert seen == [([["1"]], 1, 1), ([["2"]], 1, 2)]
+    look()
+    assert seen == [([["1"]], 1, 1), second, ([], 0, 3)]
+
+
+@BOTH_KINDS
+def test_many_messages_are_committed_without_waiting_for_the_time(start_series, sends):
+    (rig, series), seen = start_series(sends=sends), []
+
+    def add(first):
+        seen.append(rig.bus.messages.count())
+        Category.objects.bulk_create(Category(pk=pk, name="new") for pk in range(first, first + 100))
+
+    add(100)
+    assert series.kind_of_run(*(partial(add, first) for first in (200, 300, 400))) == "short"
+    assert seen == [1, 1, 1, 201]
 
 
 @contextmanager
@@ -85,7 +102,7 @@ def test_a_cancelled_run_commits_what_it_has_sent_and_sends_no_more(start_series
 
 
 def test_a_later_source_is_not_sent_if_the_run_was_cancelled_while_kafka_took_long(start_series, monkeypatch):
-    monkeypatch.setattr(write_ahead, "_FRESH_FOR", 0)
+    monkeypatch.setattr(feed, "_FRESH_FOR", 0)
     rig, series = start_series(Category, Tag)
     Tag.objects.create(pk=2, name="tag")
     series.run()
@@ -95,15 +112,10 @@ def test_a_later_source_is_not_sent_if_the_run_was_cancelled_while_kafka_took_lo
     assert (series.names(), left(rig), stored_keys(), series.full_runs) == (["first", "tag", "A"], 1, [], 2)
 
 
-def test_a_source_is_committed_before_the_next_is_sent_and_a_stop_comes_between(start_series):
-    (rig, series), journalled = start_series(Category, Tag), []
+def test_a_stop_comes_between_sources(start_series):
+    rig, series = start_series(Category, Tag)
     Tag.objects.create(name="tag")
     series.run()
-    name_it("A")
-    Tag.objects.update(name="new")
-    assert series.kind_of_run(lambda: None, lambda: journalled.append(rig.bus.messages.count())) == "short"
-    assert journalled == [3]
-
     name_it("B")
     Tag.objects.update(name="unsent")
     assert isinstance(series.run(series.stop.set), Cancelled)
@@ -121,22 +133,42 @@ def test_a_run_that_lost_its_lease_commits_nothing_and_has_its_keys_sent_again(s
 
 @BOTH_KINDS
 @pytest.mark.parametrize("is_first", [True, False], ids=["first run", "second run"])
-def test_a_commit_whose_answer_is_lost_fails_the_run_and_is_not_made_twice(start_series, monkeypatch, sends, is_first):
-    (rig, series), execute = start_series(sends=sends), session.execute
+def test_a_run_whose_answer_is_lost_fails_and_leaves_its_keys_stored(start_series, monkeypatch, sends, is_first):
+    (rig, series), execute = start_series(sends=sends), RepeatedQuery.execute
 
-    def commit_and_break(client, *arguments, **options):
-        monkeypatch.setattr(session, "execute", execute)
-        execute(client, *arguments, **options)
-        execute(client, ["SELECT pg_terminate_backend(pg_backend_pid())"])
+    def commit_and_break(query, setting):
+        execute(query, setting)
+        execute(query, b"SELECT pg_terminate_backend(pg_backend_pid());")
 
     def change():
         name_it("B", pk=2)
-        monkeypatch.setattr(session, "execute", commit_and_break)
+        monkeypatch.setattr(RepeatedQuery, "execute", commit_and_break)
 
     change() if is_first else name_it("A")
     assert isinstance(series.run(change), Error)
-    sent = ["first"] if is_first else ["first", "A"]
-    assert (sent_names(rig), rig.bus.messages.count(), left(rig), stored_keys()) == (sent, len(sent), 1, [["2"]])
+    assert (sent_names(rig), stored_keys()[-1]) == (["first"] if is_first else ["first", "A"], ["2"])
+    assert left(rig) == len(stored_keys())
+    monkeypatch.setattr(RepeatedQuery, "execute", execute)
+    assert (series.run(), sent_names(rig)[-1]) == (None, "B")
+
+
+@BOTH_KINDS
+def test_a_failure_keeps_only_its_own_batch_of_a_shared_commit_waiting(start_series, monkeypatch, sends):
+    (rig, series), send = start_series(sends=sends), Producer.send
+
+    def time_out(_producer, records, *_):
+        records[0].unconfirmed = True
+        raise KafkaUnavailable("timed out")
+
+    def break_kafka():
+        name_it("C")
+        monkeypatch.setattr(Producer, "send", time_out)
+
+    name_it("A")
+    assert isinstance(series.run(partial(name_it, "B", pk=2), break_kafka), KafkaUnavailable)
+    assert (left(rig), stored_keys(), rig.bus.messages.count()) == (1, [["1"]], 3)
+    monkeypatch.setattr(Producer, "send", send)
+    assert (series.run(), sent_names(rig)) == (None, ["first", "A", "B", "C"])
 
 
 @BOTH_KINDS
@@ -178,7 +210,7 @@ def test_a_refused_message_is_set_aside_and_the_others_go_on(make_bus, make_seri
 
 @pytest.mark.parametrize("expiry", [600, 0], ids=["prepared", "preparing"])
 def test_a_locked_table_keeps_no_sent_batch_from_its_commit(start_series, other_connection, monkeypatch, expiry):
-    monkeypatch.setattr(prepared, "_EXPIRY", expiry)
+    monkeypatch.setattr(short_runs._Statement, "lifetime", expiry)
     rig, series = start_series()
     name_it("A")
     with ThreadPoolExecutor(1) as thread, closing(other_connection()) as migration:
@@ -200,7 +232,7 @@ def test_a_locked_table_keeps_no_sent_batch_from_its_commit(start_series, other_
 
 def test_a_table_that_is_rewritten_just_then_does_not_look_empty(start_series, other_connection, monkeypatch):
     monkeypatch.setattr(short_runs, "_SETTINGS", [one for one in short_runs._SETTINGS if "lock_timeout" not in one])
-    monkeypatch.setattr(prepared, "_EXPIRY", 600)
+    monkeypatch.setattr(short_runs._Statement, "lifetime", 600)
     (rig, series), migration = start_series(), other_connection()
     name_it("A")
     sql("BEGIN; ALTER TABLE sample_category ALTER name TYPE varchar(100) USING name || ''", on=migration)
@@ -230,10 +262,13 @@ def test_a_column_of_a_new_type_is_left_to_a_full_run(start_series):
         sql("ALTER TABLE sample_category ALTER name TYPE varchar(100)")
 
 
-def test_statements_of_two_sources_stay_prepared_together(start_series, monkeypatch):
-    monkeypatch.setattr(prepared, "_EXPIRY", 0)
-    _, series = start_series(Category, Tag)
-    Tag.objects.create(name="tag")
-    series.run()
+def test_short_runs_go_on_after_a_handler_has_deallocated_everything(start_series):
+    rig, series = start_series()
     name_it("A")
-    assert series.kind_of_run(partial(name_it, "B")) == "short"
+    assert series.kind_of_run() == "short"
+    sql("DEALLOCATE ALL", on=series.connection)
+    name_it("B")
+    series.run()
+    series.run()
+    name_it("C")
+    assert (series.kind_of_run(), names(rig)[-2:]) == ("short", ["B", "C"])

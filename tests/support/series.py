@@ -13,7 +13,7 @@ from exchange.models import ExportRun
 from exchange.outgoing import exporter
 from exchange.outgoing.run import Run
 from exchange.outgoing.shared_log import SharedLog
-from exchange.outgoing.short import policy
+from exchange.outgoing.short import policy, runs
 from tests.sample.models import Category
 
 
@@ -34,7 +34,7 @@ class Series:
         self.after_produces = []
 
     def run(self, *after_produces):
-        """Returns the error, if any. Short runs follow one another until one finds nothing."""
+        """Returns the error, if any. Short runs follow one another until they find nothing."""
         self.after_produces = list(after_produces)
         with connections.as_default(self.connection):
             return self.exporter.run(self.lease, self.log).error
@@ -71,6 +71,7 @@ def make_series(transactional_db, pool, monkeypatch):
     # No pause or interval may depend on how fast the test is.
     monkeypatch.setattr(policy, "_SHORTEST_PAUSE", 0)
     monkeypatch.setattr(policy, "_BUSY_FOR", 600)
+    monkeypatch.setattr(runs, "_COMMIT_EVERY", 600)
     monkeypatch.setattr(exporter, "_RECOVERY_EVERY", 600)
     send_run, produce = Run.send, Producer.send
 

@@ -124,12 +124,13 @@ class PostgreSQLChangeLog(ChangeLog):
 
 
 def _changes(snapshot: Snapshot, statement: Statement) -> Changes:
-    return parse(*snapshot.query(statement)[0][0])
+    [[(keys, text)]] = snapshot.query(statement)
+    return parse(keys, text and text.encode())
 
 
-def parse(keys: str | None, text: str | None) -> Changes:
+def parse(keys: str | bytes | None, text: bytes | None) -> Changes:
     """`keys` is a JSON array, and `text` has the changes' SEPARATED parts in the same order."""
-    parts = text.encode().split(b"\x1f") if text else []
+    parts = text.split(b"\x1f") if text else []
     found, *columns = (parts[start::_PARTS] for start in range(_PARTS))
     return Changes(list(map(bytes.decode, found)), orjson.loads(keys or "[]"), *columns)
 

@@ -10,7 +10,6 @@ import orjson
 from django.db import ProgrammingError
 from more_itertools import chunked
 
-from exchange.db.compiled import Statement
 from exchange.db.postgresql.expressions import (
     IS_JSON_NULL,
     NEEDS_PYTHON,
@@ -97,9 +96,6 @@ class Renderer:
             )
             for is_limited in (False, True)
         }
-        self._of_setting = _with_parameters(
-            self._statement(f"(current_setting({_PARAMETER})::{self._key_type}[])", each=f"{_PARAMETER}::int")
-        )
 
     @property
     def tables(self) -> list[str]:
@@ -128,9 +124,9 @@ class Renderer:
             result = self._run(self._for_few[bool(each)], [array(keys), each, each] if each else [array(keys)])
         return self.parse(([result.get_value(row, n) for n in range(4)] for row in range(result.ntuples)), each)
 
-    def of_setting(self, name: str, each: int) -> Statement:
-        """Like `documents`, for keys that an earlier statement has put in a setting. Pass its rows to `parse`."""
-        return self._of_setting, (name, each, each)
+    def of_keys(self, keys: str, each: int) -> str:
+        """Like `documents`, as a subquery. `keys` is the SQL for an array of texts. Pass its row to `parse`."""
+        return self._statement(f"({keys}::{self._key_type}[])", each).replace("%", "%%")
 
     def parse(self, rows: Iterable[Sequence[Any]], each: int | None) -> Rendered:
         """The rows' columns are bytes, and a null may be None or empty. Raises Outdated."""

@@ -28,14 +28,15 @@ _IS_HELD = f"NOT pg_try_advisory_xact_lock_shared({lock_key(Space.PROCESS)} + {{
 # FOR KEY SHARE allows a renewal, but makes a takeover wait. The process's lock is tested too: it is gone after a crash
 # of the server, which may have undone commits that the holder relies on.
 _HELD = f"SELECT 1 FROM exchange_lease WHERE id = %s AND {_IS_HELD.format('holder')} {{}} FOR KEY SHARE"
+#: Selects a row if the lease with the given id is held, and its run is not cancelled.
+UNCANCELLED = _HELD.format("AND cancelled_by IS NULL")
 # Divides by zero if the lease is lost. Only an error stops the other statements of the same round trip.
-_FENCE = f"SELECT 1 / count(*) AS lease_is_held FROM ({_HELD}) AS lease"
-_FENCES = {False: Frequent(_FENCE.format("")), True: Frequent(_FENCE.format("AND cancelled_by IS NULL"))}
+_FENCE = "SELECT 1 / count(*) AS lease_is_held FROM ({}) AS lease"
+_FENCES = {False: Frequent(_FENCE.format(_HELD.format(""))), True: Frequent(_FENCE.format(UNCANCELLED))}
 _DIVISION_BY_ZERO = "22012"
 # The host's role may have synchronous_commit off. Any stronger value, such as one that waits for standbys, is kept.
-_FLUSHED = Frequent(
-    "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'"
-)
+SKIPS_FLUSH, FLUSH = "current_setting('synchronous_commit') = 'off'", "set_config('synchronous_commit', 'local', true)"
+_FLUSHED = Frequent(f"SELECT {FLUSH} WHERE {SKIPS_FLUSH}")
 
 _END_SESSIONS = """
 SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
@@ -74,7 +75,8 @@ class AdvisoryLocks(Locks):
     def write_fenced(
         self, lease_id: int, statements: list[Statement], *, durable: bool, unless_cancelled: bool
     ) -> list[list[Any]] | None:
-        opening = fenced_opening(lease_id, durable=durable, unless_cancelled=unless_cancelled)
+        fence = _FENCES[unless_cancelled], (lease_id,)
+        opening = [(_FLUSHED, ()), fence] if durable else [fence]
         settings = session.of_lease(lease_id)
         if not durable:
             settings.append("SET LOCAL synchronous_commit = off")
@@ -98,12 +100,6 @@ class AdvisoryLocks(Locks):
         # Our role may not be allowed to end those sessions. Their writes are still fenced.
         with suppress(ProgrammingError):
             session.send([(_END_SESSIONS, (session.application_name(lease_id),))])
-
-
-def fenced_opening(lease_id: int, *, durable: bool, unless_cancelled: bool) -> list[Statement]:
-    """The first statements of a write under a lease. They fail its transaction if the lease is lost."""
-    fence = _FENCES[unless_cancelled], (lease_id,)
-    return [(_FLUSHED, ()), fence] if durable else [fence]
 
 
 @contextmanager

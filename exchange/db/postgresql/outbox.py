@@ -19,24 +19,27 @@ from exchange.db.outbox import (
 from exchange.db.postgresql.session import send
 
 # Identifies the server by its start time. A restart changes it too, which only costs one poll from the queue's start.
-_SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+
+NOW_MS = "(date_part('epoch', statement_timestamp()) * 1000)::bigint"
 
 # A row's xmin changes with every update.
-_VERSION = Frequent("""
-SELECT (SELECT xmin FROM exchange_cluster WHERE id = bus.cluster_id)::text,
-       (SELECT xmin FROM exchange_handler WHERE id = bus.handler_id)::text,
-       ARRAY(SELECT xmin FROM exchange_installation)::text,
-       ARRAY(SELECT xmin FROM exchange_source WHERE bus_id = bus.id ORDER BY id)::text, xmin::text
-FROM exchange_bus AS bus WHERE id = %s
+VERSION = Frequent("""
+SELECT ROW(
+    (SELECT xmin FROM exchange_cluster WHERE id = bus.cluster_id),
+    (SELECT xmin FROM exchange_handler WHERE id = bus.handler_id),
+    ARRAY(SELECT xmin FROM exchange_installation),
+    ARRAY(SELECT xmin FROM exchange_source WHERE bus_id = bus.id ORDER BY id),
+    xmin
+)::text FROM exchange_bus AS bus WHERE id = %s
 """)
 
 # A transaction that has written, as in a TestCase, gets no position: its own snapshot does not list it as in progress,
-# although it may add more rows. A short run has written too, but it began with this round trip, and ends with it.
+# although it may add more rows.
 _POSITION = Frequent(f"""
-SELECT {_SERVER}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
-       ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[],
-       false, (date_part('epoch', statement_timestamp()) * 1000)::bigint
-WHERE pg_current_xact_id_if_assigned() IS NULL OR transaction_timestamp() = statement_timestamp()
+SELECT {SERVER}, pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
+       ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot()))::text::bigint[], false, {NOW_MS}
+WHERE pg_current_xact_id_if_assigned() IS NULL
 """)
 
 # octet_length() reads only a header, so keys beyond the page are not fetched.
@@ -50,18 +53,16 @@ _AFTER_ROW = _PAGE.format(start="(xid, id) > (%s, %s::uuid)")
 # Reading starts at the position's xmax, or at the oldest transaction that was then in progress and has since committed
 # rows here. OFFSET 0 keeps that test one index probe for each transaction.
 SINCE_POSITION = f"""xid >= (
-    SELECT CASE WHEN {_SERVER} = %s THEN coalesce(min(earlier), %s::bigint) ELSE 0 END
+    SELECT CASE WHEN {SERVER} = %s THEN coalesce(min(earlier), %s::bigint) ELSE 0 END
     FROM unnest(%s::bigint[]) AS earlier WHERE EXISTS (SELECT FROM {{rows}} AND xid = earlier OFFSET 0)
 )"""
 _AFTER_POSITION = Frequent(_PAGE.format(start=SINCE_POSITION.format(rows="exchange_queue WHERE source_id = %s")))
 
 # The coalesce() means "same bus". A plain equality would let the planner read all the bus's events by its index,
 # deleted ones included.
-_IS_DUE = EVENT_IS_DUE.format(same_bus="coalesce(ahead.bus_id - event.bus_id, 1) = 0", now="statement_timestamp()")
+IS_DUE = EVENT_IS_DUE.format(same_bus="coalesce(ahead.bus_id - event.bus_id, 1) = 0", now="statement_timestamp()")
 _EVENTS = Frequent(
-    EVENTS.format(is_due=_IS_DUE)
-    + " AND "
-    + SINCE_POSITION.format(rows="exchange_event WHERE coalesce(bus_id, 0) = %s")
+    EVENTS.format(is_due=IS_DUE) + " AND " + SINCE_POSITION.format(rows="exchange_event WHERE coalesce(bus_id, 0) = %s")
 )
 
 # Each range of transaction ids takes one index probe. OFFSET 0 keeps the planner from reading the queue any other way.
@@ -72,7 +73,7 @@ SELECT id FROM (
     FROM unnest(%s::bigint[]) AS bus (id) OFFSET 0
 ) AS bus WHERE EXISTS (
     SELECT FROM (
-        SELECT CASE WHEN at ->> 'server' = {_SERVER} THEN (at ->> 'xmax')::bigint ELSE 0 END, {2**63 - 1}
+        SELECT CASE WHEN at ->> 'server' = {SERVER} THEN (at ->> 'xmax')::bigint ELSE 0 END, {2**63 - 1}
         UNION ALL SELECT xid::bigint, xid::bigint FROM json_array_elements_text(at -> 'in_progress') AS xid
     ) AS span (first, last) WHERE EXISTS (
         SELECT FROM exchange_source AS source WHERE bus_id = bus.id AND EXISTS (
@@ -81,7 +82,7 @@ SELECT id FROM (
             WHERE source_id = source.id AND xid BETWEEN first AND last AND state = '' OFFSET 0
         ) OFFSET 0
     ) OR EXISTS (
-        SELECT FROM exchange_event AS event WHERE coalesce(bus_id, 0) = bus.id AND {_IS_DUE}
+        SELECT FROM exchange_event AS event WHERE coalesce(bus_id, 0) = bus.id AND {IS_DUE}
         AND xid BETWEEN CASE WHEN (at ->> 'events_left')::boolean THEN 0 ELSE first END AND last OFFSET 0
     ) OFFSET 0
 )
@@ -120,7 +121,7 @@ class PostgreSQLOutbox(Outbox):
     MICROSECONDS = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
     def version(self, bus_id: int) -> list[Statement]:
-        return [(_VERSION, (bus_id,))]
+        return [(VERSION, (bus_id,))]
 
     def position(self) -> Statement:
         return _POSITION, ()

@@ -15,15 +15,15 @@ from psycopg.errors import InvalidSqlStatementName
 from exchange.db.compiled import Frequent
 from exchange.db.pool import Pooled
 
-_EXPIRY = 2
-
 
 class Expiring(Frequent):
-    """Frequent SQL on the host's tables, which stays prepared for only `_EXPIRY` seconds.
+    """Frequent SQL on the host's tables, which stays prepared for only `lifetime` seconds.
 
     A plan that suited an empty table would otherwise be kept until the next ANALYZE, and each edit of a source would
     leave a statement in the server's memory.
     """
+
+    lifetime: float = 2
 
 
 @dataclass
@@ -31,14 +31,17 @@ class _Prepared:
     """The names of one connection's prepared statements."""
 
     lasting: set[str] = field(default_factory=set)
-    expiring: set[str] = field(default_factory=set)
-    expires_at: float = 0
+    #: With the monotonic time at which each expires.
+    expiring: dict[str, float] = field(default_factory=dict)
 
     def call(self, sql: Frequent, run: Callable[[str], None]) -> str:
         name, preparing, executing = _spelled(sql)
-        if name not in (names := self.expiring if isinstance(sql, Expiring) else self.lasting):
+        if name not in self.lasting and name not in self.expiring:
             run(preparing)
-            names.add(name)
+            if isinstance(sql, Expiring):
+                self.expiring[name] = monotonic() + sql.lifetime
+            else:
+                self.lasting.add(name)
         return executing
 
 
@@ -62,11 +65,11 @@ def calls(connection: BaseDatabaseWrapper, statements: list[str], run: Callable[
     if (prepared := _prepared[raw]) is None:
         return statements
     # Expire them before the first EXECUTE is spelled, or it could name a statement that is gone.
-    if monotonic() > prepared.expires_at and any(isinstance(sql, Expiring) for sql in statements):
-        for expired in list(prepared.expiring):
+    if any(isinstance(sql, Expiring) for sql in statements):
+        now = monotonic()
+        for expired in [name for name, end in prepared.expiring.items() if now >= end]:
             raw.execute(f"DEALLOCATE {expired}")
-            prepared.expiring.remove(expired)
-        prepared.expires_at = monotonic() + _EXPIRY
+            del prepared.expiring[expired]
     return [prepared.call(sql, run) if isinstance(sql, Frequent) else sql for sql in statements]
 
 

@@ -57,10 +57,8 @@ def execute(
     before: Sequence[str],
     statements: Sequence[Statement] = (),
     after: Sequence[str] = (),
-    *,
-    unread: int = 0,
 ) -> list[list[Any]]:
-    """Run everything in one round trip, and return the rows of each of `statements` but the first `unread`.
+    """Run everything in one round trip, and return the rows of each of `statements`.
 
     Outside a transaction, PostgreSQL runs them as one, so SET LOCAL in `before` applies to them all.
     """
@@ -69,9 +67,9 @@ def execute(
     results = []
     # A ClientCursor puts the parameters into the text, which is the only way to send several statements together.
     with connection.wrap_database_errors, prepared.watched(connection), ClientCursor(connection.connection) as cursor:
-        texts = prepared.calls(connection, [sql for sql, _ in statements], partial(_prepare, cursor, before))
+        texts = prepared.calls(connection, [sql for sql, _ in statements], partial(prepare, cursor, before))
         cursor.execute(";".join([*before, *texts, *after]), [value for _, values in statements for value in values])
-        for number in range(len(before) + unread, len(before) + len(statements)):
+        for number in range(len(before), len(before) + len(statements)):
             cursor.set_result(number)
             results.append([] if cursor.rownumber is None else cursor.fetchall())
     return results
@@ -86,7 +84,7 @@ def send(statements: Sequence[Statement], settings: Sequence[str] = ()) -> list[
         return execute(connection, [], statements)
 
 
-def _prepare(cursor: ClientCursor[Any], settings: Sequence[str], preparing: str) -> None:
+def prepare(cursor: ClientCursor[Any], settings: Sequence[str], preparing: str) -> None:
     """PREPARE may wait for a table's lock. In a transaction of its own, it gets the time-outs among `settings`."""
     raw = cursor.connection
     is_alone = raw.autocommit and raw.pgconn.transaction_status == TransactionStatus.IDLE

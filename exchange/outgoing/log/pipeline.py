@@ -7,9 +7,8 @@ from exchange import db, tracing
 from exchange.db import connections
 from exchange.db.change_log import Changes
 from exchange.db.snapshot import Snapshot
-from exchange.errors import raise_all
 from exchange.handlers import ExportHandler
-from exchange.outgoing import commit, hooks, trace_contexts
+from exchange.outgoing import commit, trace_contexts
 from exchange.outgoing.batch import NO_TRUNCATE, Entry, KeyBatch, MessageStatus, unsent
 from exchange.outgoing.encoder import Encoder
 from exchange.outgoing.feed import Feed
@@ -17,9 +16,10 @@ from exchange.outgoing.log.commit import plan, sendable
 from exchange.outgoing.log.encoder import LogEncoder, change_id, with_canonical_keys
 from exchange.outgoing.log.feed import LogFeed
 from exchange.outgoing.ordered import produce_in_order
-from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.pipeline import Pipeline, Produced
 from exchange.outgoing.turn import Turn
 from exchange.outgoing.write_ahead import WriteAhead
+from exchange.plugins.changes import SourceView
 
 
 @dataclass
@@ -56,64 +56,62 @@ class LogPipeline(Pipeline):
                 entries = encoder.encode_changes(source, logged, snapshot) if logged.ids else []
             if is_last:
                 snapshot.close()
-            ahead = WriteAhead(self.lease, self.log.record.pk, source.pk, of_log=True)
-            self.send_changes(feed, logged, entries, encoder.handler, turn, traces, ahead)
+            if produced := self._produce_changes(source, logged, entries, turn, traces):
+                self.commit_changes(feed, logged, produced, encoder.handler, turn)
         except BaseException:
             turn.wait()
             self._has_gap = True
             raise
 
-    def send_changes(
-        self,
-        feed: Feed,
-        logged: Changes,
-        entries: list[Entry],
-        handler: ExportHandler,
-        turn: Turn,
-        traces: dict[str, list[str]],
-        ahead: WriteAhead,
+    def commit_changes(
+        self, feed: Feed, logged: Changes, produced: Produced, handler: ExportHandler, turn: Turn
     ) -> None:
-        """The steps of `send` that follow the encoder."""
-        source, built = feed.source, unsent(entries)
-        keys = list(logged.keys) if len(built) == len(entries) else [entry.object_key for entry in built]
-        matched = {entry.object_key for entry in built if not entry.deleted} if source.document.filter else set()
-        self.require_topics(built, ordered=True)
-        ahead.commit(keys, *db.outbox().add_matches(source.pk, matched))
-        self.cloud_events.stamp(source, built, keeps_ids=True)
-        turn.wait()
-        if self._has_gap:
-            self.lease.commit(*ahead.resolving([]))
-            return
-        sending = sendable(entries, self.history.retained.held[source.pk], stops_at_failure=not self.bus.sets_aside)
-        errors: list[BaseException] = []
-        try:
-            deadline = self.deadline(ahead, sending, ordered=True)
-            with self.traced(sending, lambda entry: traces.get(change_id(entry))):
-                produce_in_order(self, sending, deadline)
-        except BaseException as error:
-            errors.append(error)
-
-        unconfirmed = commit.judge(sending)
+        """Store what became of each change, and then raise any error."""
+        unconfirmed = commit.judge(produced.sending)
         if b"t" in logged.ops:
-            _excuse_truncates(logged, sending)
-        planned = plan(self.bus, self.history, source, logged, entries)
-        statements = planned.statements + ahead.resolving(unconfirmed)
-        self._has_gap = self._has_gap or bool(errors or planned.failure)
+            _excuse_truncates(logged, produced.sending)
+        planned = plan(self.bus, self.history, feed.source, logged, produced.entries)
+        statements = planned.statements + produced.ahead.resolving(unconfirmed)
+        has_failed = bool(produced.errors or planned.failure)
+        self._has_gap = self._has_gap or has_failed
         connections.release()
         with self._committing:
             turn.end()
             if self._has_uncommitted:
                 return
             self._has_uncommitted = True
-            if further := not (errors or planned.failure) and len(planned.decided) - len(logged.ids):
+            if further := not has_failed and len(planned.decided) - len(logged.ids):
                 self.log.select(further)
-            committed_ms = None
-            if logged.ids:
-                committed_ms = self.committed_ms(int(logged.milliseconds[0]), is_retry=logged.attempts[0] != b"0")
-            self._commit(feed, planned.decided, statements, keys, committed_ms, of_log=True)
+            self._store(feed.source, produced, planned.decided, statements)
             self._has_uncommitted = False
-        raise_all(errors + self._report(handler, source, planned, sending))
-        hooks.after_batch(self.lease, handler, source, entries)
+        self._report(handler, feed.source, produced, planned)
+
+    def _produce_changes(
+        self, source: SourceView, logged: Changes, entries: list[Entry], turn: Turn, traces: dict[str, list[str]]
+    ) -> Produced | None:
+        """Returns None if nothing was produced, because an earlier batch has left a gap."""
+        built = unsent(entries)
+        keys = list(logged.keys) if len(built) == len(entries) else [entry.object_key for entry in built]
+        matched = {entry.object_key for entry in built if not entry.deleted} if source.document.filter else set()
+        self.require_topics(built, ordered=True)
+        ahead = WriteAhead(self.lease, self.log.record.pk, source.pk, of_log=True)
+        ahead.commit(keys, *db.outbox().add_matches(source.pk, matched))
+        self.cloud_events.stamp(source, built, [entry.message_id for entry in built])
+        turn.wait()
+        if self._has_gap:
+            self.lease.commit(*ahead.resolving([]))
+            return None
+        sending = sendable(entries, self.history.retained.held[source.pk], stops_at_failure=not self.bus.sets_aside)
+        produced = Produced(ahead, entries, sending)
+        if logged.ids:
+            produced.committed_ms = self.committed_ms(int(logged.milliseconds[0]), is_retry=logged.attempts[0] != b"0")
+        try:
+            deadline = self.deadline(ahead, sending, ordered=True)
+            with self.traced(sending, lambda entry: traces.get(change_id(entry))):
+                produce_in_order(self, sending, deadline)
+        except BaseException as error:
+            produced.errors.append(error)
+        return produced
 
 
 def _excuse_truncates(logged: Changes, sent: list[Entry]) -> None:

@@ -1,96 +1,90 @@
-"""A series of short runs. Each one's round trip commits the run before it, reads its own batches, and writes ahead."""
+"""A series of short runs. Each takes one round trip to the database, and many share a commit."""
 
-from functools import partial
-from itertools import chain, islice
-from time import monotonic
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import ExitStack
+from time import monotonic, sleep
 
-from exchange.db.compiled import Statement
+from exchange.db import connections
 from exchange.db.outbox import Position
 from exchange.db.postgresql import short_runs
+from exchange.handlers import ExportHandler
 from exchange.outgoing.config import Config
-from exchange.outgoing.pipeline import Answered, Pipeline
-from exchange.outgoing.run import Pending
-from exchange.outgoing.short.feeds import NeedsFullRun, ShortFeed
-from exchange.outgoing.write_ahead import WriteAhead
+from exchange.outgoing.headers import CloudEvents
+from exchange.outgoing.pipeline import Pipeline
+from exchange.outgoing.reading import MAX_BYTES
+from exchange.outgoing.short.feed import NeedsFullRun
+from exchange.outgoing.short.log import ShortLogFeed
+from exchange.outgoing.short.queue import ShortQueueFeed
+from exchange.plugins.changes import SourceView
 
-
-class _Changed(NamedTuple):
-    """A feed that has changes, with the row of each of its statements."""
-
-    feed: ShortFeed
-    rows: list[Any]
-    ahead: WriteAhead
+# The least seconds from the start of one run to the next, which bounds the load on the database and the brokers.
+_PACE = 0.002
+# Seconds for which sent batches wait for their commit. After a crash, they are sent again.
+_COMMIT_EVERY = 0.1
+# The series ends when this many runs in a row have found nothing.
+_EMPTY_RUNS = 2
 
 
 class ShortRuns:
-    """Close it to commit the last run."""
-
-    _pipeline: Pipeline
-
     def __init__(
-        self, config: Config, feeds: list[ShortFeed], position: Position | None, found_empty_at: float
+        self, config: Config, pipeline: Pipeline, handler: ExportHandler, sources: list[SourceView], position: Position
     ) -> None:
-        #: The position up to which the queue is sent. It may be used elsewhere only after `close` has succeeded.
+        #: The position up to which the queue is sent. Use it only after `perform` has returned or needed a full run.
         self.position = position
-        self._config = config
-        self._feeds = feeds
-        self._source_ids = {feed.source.pk for feed in feeds}
-        self._tables = list({table: None for feed in feeds for table in feed.tables})
-        self._found_empty_at = found_empty_at
-        self._uncommitted: Answered | None = None
-
-    def send(self, pipeline: Pipeline) -> list[int]:
-        """Perform one run. Returns the ids of the sources that had changes. Raises NeedsFullRun and Reconfigured."""
+        #: The ids of the sources that have had changes.
+        self.source_ids: set[int] = set()
         self._pipeline = pipeline
-        changed: list[_Changed] = []
-        try:
-            query, has_log = partial(self._commit_and_read, changed), pipeline.history.has_log
-            others = Pending(self._config, query, self.position, has_log=has_log, left_out=self._source_ids)
-            if others or not (position := others.position) or not all(one.ahead.send_id for one in changed):
-                raise NeedsFullRun
-            pipeline.note_last_empty(self.position, position, self._found_empty_at)
-            for one in changed[:-1]:  # Their commits must not wait for Kafka's answer to a later source.
-                one.feed.send(pipeline, one.rows, one.ahead)
-                pipeline.check_stop()
-            pipeline.defer = self._defer
-            for one in changed[-1:]:
-                one.feed.send(pipeline, one.rows, one.ahead)
-        finally:
-            for one in changed:
-                one.ahead.close()
-        self.position = position
-        return [one.feed.source.pk for one in changed]
+        kind = ShortLogFeed if config.bus.sends_changes else ShortQueueFeed
+        self._feeds = feeds = [kind(pipeline, handler, source, MAX_BYTES // len(sources)) for source in sources]
+        others = [pk for pk in config.source_ids if all(source.pk != pk for source in sources)]
+        queues, logs = (config.source_ids, others) if config.bus.sends_changes else (others, [])
+        unread = short_runs.Unread(config.bus.pk, config.version, config.tables, queues, logs)
+        takes = [feed.take() for feed in feeds]
+        self._query = short_runs.Query(
+            pipeline.lease.pk, pipeline.log.record.pk, position, unread, takes, of_log=config.bus.sends_changes
+        )
 
-    def close(self) -> None:
-        if self._uncommitted:
-            self._pipeline.store(self._uncommitted, self._pipeline.lease.commit)
+    def perform(self, until: float, found_empty_at: float, new_headers: Callable[[], CloudEvents]) -> bool:
+        """Perform runs until they find nothing, or until a monotonic time. Returns whether the last had changes.
 
-    def _defer(self, batch: Answered) -> None:
-        self._uncommitted = batch
+        `new_headers` is called for each further snapshot. Raises NeedsFullRun. What has been sent is committed anyway.
+        """
+        pipeline, empty_runs, commit_at = self._pipeline, 0, monotonic() + _COMMIT_EVERY
+        with ExitStack() as closing:
+            for feed in reversed(self._feeds):
+                closing.callback(feed.close)
+            while True:
+                began = monotonic()
+                empty_runs = 0 if self._run(began, found_empty_at) else empty_runs + 1
+                if empty_runs == _EMPTY_RUNS or began > until or pipeline.lease.is_wanted or pipeline.stop.is_set():
+                    return not empty_runs
+                if not empty_runs:  # It may reserve sequence numbers, which the next run's commit makes durable.
+                    pipeline.cloud_events = new_headers()
+                if began > commit_at or sum(feed.uncommitted for feed in self._feeds) >= short_runs.MOST_KEYS:
+                    for feed in self._feeds:
+                        feed.commit()
+                    commit_at = began + _COMMIT_EVERY
+                if (pause := began + _PACE - monotonic()) > 0:
+                    connections.release()
+                    sleep(pause)
 
-    def _commit_and_read(self, changed: list[_Changed], *queries: Statement) -> list[list[Any]]:
-        """Make the round trip. Returns the rows of `queries`, and adds the feeds that have changes to `changed`."""
-        lease, run_id, began = self._pipeline.lease, self._pipeline.log.record.pk, monotonic()
-        of_feeds = [feed.statements(run_id, self.position) for feed in self._feeds]
-        execute = partial(self._execute, queries=[*chain(queries, *of_feeds)])
-        previous, self._uncommitted = self._uncommitted, None
-        if (answers := self._pipeline.store(previous, execute) if previous else execute()) is None:
+    def _run(self, began: float, found_empty_at: float) -> bool:
+        """Returns whether there were changes."""
+        pipeline = self._pipeline
+        with pipeline.lease.timed():
+            position, taken = self._query.execute(self.position)
+        changed = []
+        for feed, (send_id, columns) in zip(self._feeds, taken, strict=False):
+            feed.send_id = send_id
+            if columns[0] is not None:
+                changed.append((feed, columns))
+        if not (position and all(feed.send_id for feed, _ in changed)):
             raise NeedsFullRun  # It meets the same obstacle, and knows how to wait for it or to report it.
-        remaining = chain.from_iterable(answers[len(queries) :])
-        for feed, statements in zip(self._feeds, of_feeds, strict=True):
-            rows = list(islice(remaining, len(statements)))
-            send_id, has_changes = rows[0][:2]
-            if has_changes:
-                ahead = WriteAhead(lease, run_id, feed.source.pk, self._config.bus.sends_changes, send_id, began)
-                changed.append(_Changed(feed, rows, ahead))
-        return answers[: len(queries)]
-
-    def _execute(self, *writes: Statement, queries: list[Statement]) -> list[list[Any]] | None:
-        """Commit `writes` together with `queries`, or alone if that is rolled back."""
-        lease = self._pipeline.lease
-        with lease.timed():
-            answers = short_runs.execute(lease.pk, self._tables, writes, queries)
-        if answers is None and writes:
-            lease.commit(*writes)
-        return answers
+        pipeline.note_last_empty(self.position, position, found_empty_at)
+        for number, (feed, columns) in enumerate(changed):
+            if number:
+                pipeline.check_stop()
+            feed.send(columns, began)
+            self.source_ids.add(feed.source.pk)
+        self.position = position
+        return bool(changed)
