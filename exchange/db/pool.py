@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from functools import cache
+from time import monotonic
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -12,6 +13,10 @@ from psycopg.pq import TransactionStatus
 
 #: Sent in place of `connection_created` when a Django connection first gets an already open psycopg connection.
 connection_reused = Signal()
+
+# For this many seconds a borrower gets back the connection that it had, which has its statements prepared. After that
+# it gets the latest, which a time-out of the server or of a firewall is least likely to have closed.
+_FRESH_FOR = 1
 
 
 class _FairSemaphore:
@@ -48,8 +53,8 @@ class Pool:
         self.threads_per_flow = max(size // 2 - 1, 1)
         # A run that holds a snapshot needs a second connection to commit. This leaves one free even if a flow is stuck.
         self._snapshots = _FairSemaphore(max(size - self.threads_per_flow - 1, 1))
-        #: The idle psycopg connections, each with the id of its last borrower. The latest comes last.
-        self._idle: dict[Any, int] = {}
+        #: The idle psycopg connections, latest last, each with its last borrower's id and the time of its return.
+        self._idle: dict[Any, tuple[int, float]] = {}
         self._lent: set[Pooled] = set()
         self._lock = threading.Lock()
 
@@ -73,8 +78,8 @@ class Pool:
         self._connections.acquire()
         with self._lock:
             self._lent.add(connection)
-            # The borrower's last connection has its statements prepared.
-            own = (raw for raw in reversed(self._idle) if self._idle[raw] == id(connection.borrower))
+            wanted, lately = id(connection.borrower), monotonic() - _FRESH_FOR
+            own = (raw for raw, (last, since) in reversed(self._idle.items()) if last == wanted and since > lately)
             raw = next(own, None) or next(reversed(self._idle), None)
             self._idle.pop(raw, None)
             return raw
@@ -86,7 +91,7 @@ class Pool:
             is_lent = connection in self._lent
             self._lent.discard(connection)
             if is_lent and raw is not None and _is_reusable(connection, raw):
-                self._idle[raw] = id(connection.borrower)
+                self._idle[raw] = id(connection.borrower), monotonic()
             elif raw is not None:
                 raw.close()
         if is_lent:

@@ -42,7 +42,8 @@ class SharedLog(RunLog):
             self._add(counts_of(decided))
             return
         earlier = self._take_counts()
-        counts = earlier + Counter(counts_of(decided))
+        counts = earlier.copy()
+        counts.update(counts_of(decided))  # Unlike +, this keeps a negative correction of the total.
         try:
             lease.commit(*statements, *([db.outbox().count(self.record.pk, counts)] if counts else []))
         except BaseException:

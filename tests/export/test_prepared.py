@@ -49,14 +49,15 @@ def warm_up(rig, export):
         export(rig)
 
 
-def test_a_borrower_gets_back_the_connection_that_it_had(pool):
+@pytest.mark.parametrize(("fresh_for", "gets"), [(600, 0), (-1, 1)], ids=["its own", "the latest"])
+def test_a_borrower_gets_back_its_connection_unless_that_has_long_been_idle(pool, monkeypatch, fresh_for, gets):
+    monkeypatch.setattr("exchange.db.pool._FRESH_FOR", fresh_for)
     clients, backend = [pool.connection(borrower) for borrower in ("one", "other")], "SELECT pg_backend_pid()"
     had = [sql(backend, on=client) for client in clients]
     for client in clients:
         client.close()
-    assert [sql(backend, on=client) for client in clients] == had
-    for client in clients:
-        client.close()
+    with closing(clients[0]):
+        assert sql(backend, on=clients[0]) == had[gets]
 
 
 def test_percent_signs_in_the_statement_are_not_parameters(make_bus, export, pool):

@@ -88,7 +88,7 @@ def test_the_wait_for_the_commit_does_not_count_as_delay(start_series, monkeypat
     (_, series), commit = start_series(sends=sends), ShortFeed.commit
 
     def commit_late(feed):
-        monkeypatch.setattr(short_feed, "monotonic", lambda: time.monotonic() + 3600)
+        monkeypatch.setattr(short_feed, "time", lambda: time.time() + 3600)
         commit(feed)
 
     monkeypatch.setattr(ShortFeed, "commit", commit_late)
@@ -167,7 +167,7 @@ def test_a_change_back_is_not_cancelled_by_the_hash_from_before_an_uncommitted_r
     name_it("A")
     name_it("first")
     assert (series.kind_of_run(), names(rig)) == ("short", ["first", "A", "other", "first"])
-    assert rig.bus.messages.filter(text="Message already exported").count() == 1
+    assert rig.bus.messages.filter(status="export_cancelled").count() == 1
 
 
 def test_a_repeat_is_cancelled_by_the_hash_of_the_run_just_before(start_series):

@@ -12,6 +12,7 @@ from exchange.db.postgresql.repeated import RepeatedQuery
 from exchange.errors import Cancelled, KafkaUnavailable, LeaseLost
 from exchange.kafka.producer import Producer
 from exchange.models import LeaseRow, LoggedChange, UnconfirmedSend
+from exchange.outgoing import shared_log
 from exchange.outgoing.short import feed, runs
 from tests.faults.scenes import (
     assert_in_step,
@@ -208,6 +209,34 @@ def test_a_refused_message_is_set_aside_and_the_others_go_on(make_bus, make_seri
     assert list(rig.bus.messages.exclude(status="exported").values_list("key", flat=True)) == ["2"]
 
 
+@BOTH_KINDS
+def test_another_source_s_uncommitted_success_ends_a_streak_of_failures(start_series, sends):
+    fields = {"on_error": "set_aside", "failure_streak": 2, "kafka_options": {"message.max.bytes": 5000}}
+    _, series = start_series(Category, Product, sends=sends, **fields)
+    Product.objects.create(pk=1, name="product")
+    series.run()
+
+    def change(pk):
+        name_it(str(pk))
+        Product.objects.create(pk=pk, name="x" * 6000)
+
+    change(2)
+    assert series.kind_of_run(lambda: None, partial(change, 3), lambda: None, partial(change, 4)) == "short"
+
+
+@BOTH_KINDS
+def test_the_total_leaves_out_changes_that_wait_behind_a_failure(make_bus, make_series, monkeypatch, sends):
+    monkeypatch.setattr(shared_log, "_DELAY", 0)
+    rig = make_bus(Product, sends=sends, on_error="set_aside", kafka_options={"message.max.bytes": 5000})
+    Product.objects.create(pk=1, name="first")
+    series = make_series(rig)
+    for name in ("x" * 60_000, "y" * 60_000, "z" * 60_000):
+        Product.objects.update(name=name)
+    assert series.kind_of_run() == "full"
+    series.log.close(None)
+    assert list(rig.bus.runs.values_list("total", "exported", "failed")) == [(2, 1, 1)]
+
+
 @pytest.mark.parametrize("expiry", [600, 0], ids=["prepared", "preparing"])
 def test_a_locked_table_keeps_no_sent_batch_from_its_commit(start_series, other_connection, monkeypatch, expiry):
     monkeypatch.setattr(short_runs._Statement, "lifetime", expiry)
@@ -265,10 +294,6 @@ def test_a_column_of_a_new_type_is_left_to_a_full_run(start_series):
 def test_short_runs_go_on_after_a_handler_has_deallocated_everything(start_series):
     rig, series = start_series()
     name_it("A")
-    assert series.kind_of_run() == "short"
-    sql("DEALLOCATE ALL", on=series.connection)
-    name_it("B")
-    series.run()
-    series.run()
+    assert series.kind_of_run(lambda: (sql("DEALLOCATE ALL", on=series.connection), name_it("B"))) == "full"
     name_it("C")
-    assert (series.kind_of_run(), names(rig)[-2:]) == ("short", ["B", "C"])
+    assert (series.kind_of_run(), names(rig), stored_keys()) == ("short", ["first", *"ABC"], [])

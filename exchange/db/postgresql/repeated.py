@@ -1,14 +1,18 @@
 """Runs one query hundreds of times a second, through libpq itself. A cursor would double the client's work."""
 
+import logging
 from collections.abc import Sequence
 
-from django.db import DatabaseError, OperationalError
+from django.db import DatabaseError
 from psycopg import ClientCursor
-from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
 
 from exchange.db import connections
 from exchange.db.compiled import Statement
 from exchange.db.postgresql import prepared, session
+
+logger = logging.getLogger(__name__)
 
 
 class RepeatedQuery:
@@ -31,18 +35,16 @@ class RepeatedQuery:
             with connection.wrap_database_errors, prepared.watched(connection):
                 self._spell()
                 result = connection.connection.pgconn.exec_(setting + self._text)
+                if result.status != ExecStatus.TUPLES_OK:
+                    raise error_from_result(result)
         except DatabaseError as error:
-            state, cause = getattr(error.__cause__, "sqlstate", None), str(error)
-        else:
-            if result.status == ExecStatus.TUPLES_OK:
-                columns = range(result.nfields)
-                return [[result.get_value(row, column) for column in columns] for row in range(result.ntuples)]
-            state, cause = result.error_field(DiagnosticField.SQLSTATE), result.get_error_message()
-        # Only the server's own report of an error proves a rollback, and only if the session outlives it.
-        if state and connection.is_usable():
+            # Only the server's own report of an error proves a rollback, and only if the session outlives it.
+            if not getattr(error.__cause__, "sqlstate", None) or not connection.is_usable():
+                raise
+            logger.debug("A repeated query was rolled back: %s", error)
             return None
-        connection.errors_occurred = True
-        raise OperationalError(cause)
+        columns = range(result.nfields)
+        return [[result.get_value(row, column) for column in columns] for row in range(result.ntuples)]
 
     def _spell(self) -> None:
         """Put the text together again if the query is now prepared, or no longer is."""

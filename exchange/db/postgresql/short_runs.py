@@ -144,7 +144,7 @@ class Query:
     def __init__(
         self, lease_id: int, run_id: int, start: Position, unread: Unread, takes: Sequence[Take], *, of_log: bool
     ) -> None:
-        self._tables = unread.tables
+        self._tables, self._sources = unread.tables, len(takes)
         # LOCK takes no snapshot. So no table can be rewritten after the snapshot, which would make it look empty.
         tables = ", ".join({table: None for take in takes for table in take.tables}).replace("%", "%%")
         locking = [f"LOCK {tables} IN ACCESS SHARE MODE"] if tables else []
@@ -161,12 +161,12 @@ class Query:
     def execute(self, after: Position) -> tuple[Position | None, list[Taken]]:
         """Returns the snapshot's position, and an item for each source.
 
-        There is no position if anything unread has changed, and there are no items either if the statement failed.
+        There is no position if anything unread has changed, or if the statement failed.
         """
         spans = b"".join([b'"[%d,%d]",' % (xid, xid) for xid in after.in_progress])
         rows: list[list[Any]] | None = self._query.execute(_SET_UNSEEN % (spans, after.xmax))
         if rows is None:
-            return None, []
+            return None, [Taken(None, [None])] * self._sources
         snapshot, taken_ms, is_unchanged, versions = rows[0][:4]
         taken = [Taken(send_id and int(send_id), columns) for send_id, *columns in rows[1:]]
         if is_unchanged != b"true" or (self._tables.statements and not self._tables.match([orjson.loads(versions)])):
@@ -180,10 +180,11 @@ def _checking(start: Position, unread: Unread) -> Statement:
     """The first row: the snapshot, its time, whether all that is unread is as before, and the tables' versions."""
     [[(version,)]] = unread.version
     tests = [f"{outbox.SERVER} = %s", f"({outbox.VERSION}) = %s"]
-    parameters = [start.server, unread.bus_id, version, unread.bus_id]
+    parameters = [start.server, unread.bus_id, version]
     # An event that was left behind falls due without a new transaction.
     events = f"{_EVENTS} AND {outbox.IS_DUE}" if start.events_left else _any_unseen(_EVENTS)
     tests.append(f"NOT EXISTS (SELECT FROM {events})")
+    parameters.append(unread.bus_id)
     for rows, source_ids in ((_QUEUE, unread.queues), (_LOG, unread.logs)):
         if source_ids:
             of_sources = f"unnest(%s::bigint[]) AS source (id), {_any_unseen(rows.format('source.id'))}"

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from time import monotonic
+from time import monotonic, time
 from typing import Any, Generic, TypeVar
 
 from exchange.db.change_log import Changes
@@ -29,7 +29,9 @@ class ShortFeed(ABC, Generic[B]):
     """Produces each run's batch at once. The batches since its last commit form a group, to be committed as one."""
 
     has_unique_keys = True
-    _offset_ms: float
+    #: Whether the last batch has a message that Kafka did not take. The commit must then come before another batch.
+    has_failure: bool
+    _delay_ms: float
 
     def __init__(self, pipeline: Pipeline, handler: ExportHandler, source: SourceView, most_bytes: int) -> None:
         self.source = source
@@ -60,11 +62,13 @@ class ShortFeed(ABC, Generic[B]):
         return []
 
     def commit(self) -> None:
-        """Commit the batches that were produced since the last commit. Raises what they or the commit have met."""
-        batches, group, offset_ms = self._batches, self._group, self._offset_ms
+        """Commit the group. Then raise the error of its last produce, or of a message that stops the run."""
+        batches, group, delay_ms = self._batches, self._group, self._delay_ms
         self._start_group()
         if batches:
-            group.committed_ms = int(offset_ms + monotonic() * 1000)
+            # The time from this to the journal row's creation is reported as the delay, so leave out our wait. Any
+            # difference between our clock and the database's cancels out.
+            group.committed_ms = int(time() * 1000 - delay_ms)
             self._commit(batches, group)
         elif group.ahead.send_ids:
             self._pipeline.lease.commit(*group.ahead.resolving([]))
@@ -83,7 +87,7 @@ class ShortFeed(ABC, Generic[B]):
     def _send(
         self, batch: B, entries: list[Entry], sending: list[Entry], committed_ms: int | None, began: float
     ) -> None:
-        """Produce `sending`, and add the batch to the group. Anything but success is committed at once."""
+        """Produce `sending`, and add the batch to the group."""
         pipeline, group = self._pipeline, self._group
         pipeline.require_topics(sending, ordered=group.ahead.of_log)
         if monotonic() > began + _FRESH_FOR:
@@ -97,9 +101,9 @@ class ShortFeed(ABC, Generic[B]):
             self._produce(sending, pipeline.deadline(group.ahead, sending, ordered=group.ahead.of_log))
         except BaseException as error:
             group.errors.append(error)
-        self._offset_ms = min(self._offset_ms, (committed_ms or 0) - monotonic() * 1000)
-        if group.errors or any(one.partition is None and one.status != MessageStatus.CANCELLED for one in entries):
-            self.commit()
+        self._delay_ms = max(self._delay_ms, time() * 1000 - (committed_ms or 0))
+        is_done = all(entry.partition is not None or entry.status == MessageStatus.CANCELLED for entry in entries)
+        self.has_failure = bool(group.errors) or not is_done
 
     def _take_send_id(self) -> None:
         if self.send_id:
@@ -111,8 +115,6 @@ class ShortFeed(ABC, Generic[B]):
         ahead = WriteAhead(pipeline.lease, pipeline.log.record.pk, self.source.pk, pipeline.bus.sends_changes)
         self._batches: list[B] = []
         self._group: Produced = Produced(ahead, [], [])
-        # The time from a journal row's `committed_ms` to its creation is reported as the delay, but the wait for the
-        # commit is no delay. So we keep the longest delay as an offset from the monotonic clock, in milliseconds.
-        self._offset_ms = math.inf
+        self.has_failure, self._delay_ms = False, -math.inf
         # Consecutive ids let the group's row in the journal store only the first.
         self._ids = message_ids()

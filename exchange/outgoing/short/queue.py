@@ -42,9 +42,9 @@ class ShortQueueFeed(ShortFeed[KeyBatch]):
         if not self._group.hashes.fresh.keys().isdisjoint(batch.keys):
             self.commit()
         sending, hashes = pipeline.history.repeats.cancel(source.pk, batch, unsent(entries))
-        self._group.hashes.update(hashes)
         pipeline.cloud_events.stamp(source, sending, self._ids)
         self._send(batch, entries, sending, pipeline.committed_ms(written_ms, is_retry=False), began)
+        self._group.hashes.update(hashes)
 
     def _produce(self, entries: list[Entry], deadline: float) -> None:
         self._pipeline.produce(entries, deadline)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from operator import attrgetter
 from time import monotonic, sleep
 
 from exchange.db import connections
@@ -74,7 +75,7 @@ class ShortRuns:
         with pipeline.lease.timed():
             position, taken = self._query.execute(self.position)
         changed = []
-        for feed, (send_id, columns) in zip(self._feeds, taken, strict=False):
+        for feed, (send_id, columns) in zip(self._feeds, taken, strict=True):
             feed.send_id = send_id
             if columns[0] is not None:
                 changed.append((feed, columns))
@@ -85,6 +86,9 @@ class ShortRuns:
             if number:
                 pipeline.check_stop()
             feed.send(columns, began)
+            if feed.has_failure:  # The other sources' successes came first, and the circuit breaker must see them so.
+                for one in sorted(self._feeds, key=attrgetter("has_failure")):
+                    one.commit()
             self.source_ids.add(feed.source.pk)
         self.position = position
         return bool(changed)
