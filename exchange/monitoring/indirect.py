@@ -1,7 +1,9 @@
 """Finds an object's waiting changes that came from its children, links or related rows, and so have another key."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import product
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -22,10 +24,15 @@ from exchange.monitoring import backlog
 _EMBEDDED = 1000
 
 
-def indirect_changes(source: Source, term: str) -> Iterator[QuerySet[Registration]]:
-    """The waiting registrations that lead to the object with this key, as a query set for each relation's path."""
-    vias = {via for stored in Registration.STORED_IN for via in _vias(stored._base_manager.filter(source=source))}
-    if not vias or (found := _object(source, term)) is None:
+def indirect_changes(sources: QuerySet[Source], terms: Iterable[str]) -> Iterator[QuerySet[Registration]]:
+    """The waiting registrations that lead to an object with one of these keys, as a query set for each path."""
+    vias = _waiting_vias(sources)
+    for source, term in product(sources.filter(pk__in=vias), terms):
+        yield from _leading_to(source, term, vias[source.pk])
+
+
+def _leading_to(source: Source, term: str, vias: set[str]) -> Iterator[QuerySet[Registration]]:
+    if (found := _object(source, term)) is None:
         return
     document, rows, exists = found
     for via in sorted(vias):
@@ -52,9 +59,15 @@ def _keys(waiting: QuerySet[Any], rows: QuerySet[Any], path: Key, label: str) ->
     return {pair for pair, pk in typed_ids(label, recent, nullcontext) if path.canonical(pk) in texts}
 
 
-def _vias(stored: QuerySet[Any]) -> QuerySet[Any]:
-    indirect = stored.exclude(via__in=(Registration.EXACT, Registration.UNPARSED))
-    return indirect.order_by().values_list("via", flat=True).distinct()
+def _waiting_vias(sources: QuerySet[Source]) -> dict[int, set[str]]:
+    """The paths that have waiting registrations, by source. No index has the path, so all sources share one scan."""
+    vias = defaultdict(set)
+    for stored in Registration.STORED_IN:
+        rows = stored._base_manager.filter(source__in=sources).order_by()
+        indirect = rows.exclude(via__in=(Registration.EXACT, Registration.UNPARSED))
+        for source_id, via in indirect.values_list("source", "via").distinct():
+            vias[source_id].add(via)
+    return vias
 
 
 def _object(source: Source, term: str) -> tuple[Document, QuerySet[Any], bool] | None:

@@ -71,10 +71,9 @@ class Findings:
         self._take(lookup.find_events(events, self.term).prefetch_related("bus"))
 
     def _search_indirect(self) -> None:
-        for source in Source.objects.filter(model=self.model) if self.model else Source.objects.all():
-            for term in lookup.spellings(self.term):
-                for changes in indirect_changes(source, term):
-                    self._take(changes.prefetch_related("source__bus"), known=self._registrations)
+        sources = Source.objects.filter(model=self.model) if self.model else Source.objects.all()
+        for changes in indirect_changes(sources, lookup.spellings(self.term)):
+            self._take(changes.prefetch_related("source__bus"), known=self._registrations)
 
     @property
     def _registrations(self) -> list[Model]:

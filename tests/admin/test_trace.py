@@ -2,6 +2,8 @@ import datetime as dt
 
 import pytest
 from django.contrib.auth.models import Group
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from exchange import handlers
@@ -121,3 +123,16 @@ def test_a_change_of_an_embedded_row_waits_in_its_owners_trace(admin_client, mak
     assert {key: titles for key, titles in found.items() if titles} == {1: ["Registered"], 3: ["Registered"]}
     assert "through an embedded row" in text(admin_client.get(url(Trace), {"q": product.pk}))
     assert steps(admin_client, 1, model="sample.Order") == []
+
+
+def test_more_sources_do_not_make_a_trace_read_the_queue_more_often(admin_client, make_bus):
+    def reads():
+        with CaptureQueriesContext(connection) as queries:
+            steps(admin_client, " 7 ")
+        return sum('FROM "exchange_queue"' in query["sql"] for query in queries)
+
+    rig = make_bus(Product, topic="unused.*")
+    with_one = reads()
+    for model in ("sample.Order", "sample.Category"):
+        rig.bus.sources.create(model=model)
+    assert reads() == with_one > 0
