@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from exchange import handlers
+from exchange.admin.outgoing.obstacles import obstacle_of
 from exchange.api import publish
 from exchange.incoming.drain import consume
 from exchange.models import (
@@ -193,6 +194,24 @@ def test_an_event_that_cannot_be_sent_says_why(admin_client, make_bus):
     assert "An earlier event of its key is set aside." in text(admin_client.get(url(second, "change")))
     rig.set(paused=True)
     assert "is paused" in text(admin_client.get(url(second, "change")))
+
+
+def test_one_query_finds_the_listed_events_that_are_held(admin_client, make_bus):
+    ours, theirs = make_bus().bus, make_bus().bus
+
+    def add(bus=ours, **fields):
+        return bus.events.create(content_type="", **{"key": b"7", **fields})
+
+    add()
+    for key in (b"7", b"", None):
+        add(key=key, attempts=1, due_at=timezone.now() + dt.timedelta(days=1))
+    held = [add(), add(key=b"")]
+    add(key=b"8"), add(key=None), add(topic_suffix="other"), add(theirs)
+
+    with CaptureQueriesContext(connection) as queries:
+        listed = admin_client.get(url(Event)).context["cl"].result_list
+    assert {event for event in listed if obstacle_of(event)} == set(held)
+    assert sum('"key"' in query["sql"].partition(" WHERE ")[2] for query in queries) == 1
 
 
 @pytest.mark.parametrize(

@@ -48,14 +48,13 @@ class WaitingColumns(ExchangeAdmin):
     after_last_attempt: Any
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        changelist, obstacles = super().get_changelist_instance(request), Obstacles(request)
-        for row in changelist.result_list:
-            obstacles.note(row)
+        changelist = super().get_changelist_instance(request)
+        Obstacles(request, changelist.result_list).note()
         return changelist
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         row = super().get_object(request, object_id, from_field)
-        Obstacles(request).note(row)
+        Obstacles(request, [row]).note()
         return row
 
     def failures_term(self, obj: Any) -> str:

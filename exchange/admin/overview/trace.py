@@ -51,10 +51,9 @@ class TraceAdmin(PageAdmin):
         findings = Findings(request.GET.get("q", ""), storable(request.GET.get("model", "")))
         if findings.term.strip():
             findings.search()
-        obstacles = Obstacles(request)
         for row in findings.rows:
             Viewer.of(request).withhold_causes(row)
-            obstacles.note(row)
+        Obstacles(request, findings.rows).note()
         steps = _in_order([step for row in findings.rows for step in _steps(row, findings.term.strip())])
         steps = [step for step in steps if _may_see(request, type(step.row))]
         return {
