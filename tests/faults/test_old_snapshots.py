@@ -101,6 +101,28 @@ def test_one_logged_change_reads_few_pages_too(make_bus, statistics, cost_of, ot
     assert cost_of(rig, "exchange_change", lambda: name_it("changed")) < 100
 
 
+@pytest.mark.parametrize(("sends", "table"), [("state", "exchange_queue"), ("changes", "exchange_change")])
+def test_a_short_run_reads_few_pages_too(make_bus, make_series, pool, statistics, other_connection, sends, table):
+    rig = make_bus(Category, sends=sends)
+    sql(f"{OLD_SNAPSHOT}; SELECT 1", on=other_connection())
+    sql("DO $$BEGIN FOR n IN 100..20100 LOOP INSERT INTO sample_category (id, name) VALUES (n, n); END LOOP; END$$")
+    assert pages_read(table) > sql("SELECT pg_relation_size(%s) / 8192", [table])[0][0] > 200
+    series = make_series(rig)
+
+    def pages_read_so_far():
+        """The lease's sessions stay, so this waits only for the pool's to end."""
+        series.connection.close()
+        sessions = [raw.info.backend_pid for raw in pool._idle]
+        pool.close()
+        wait_until(lambda: not sql("SELECT 1 FROM pg_stat_activity WHERE pid = ANY(%s)", [sessions]))
+        return sql(PAGES, [table])[0][0]
+
+    before = pages_read_so_far()
+    name_it("changed")
+    assert series.kind_of_run() == "short"
+    assert 0 < pages_read_so_far() - before < 100
+
+
 def test_events_behind_a_deleted_one_are_found(make_bus, worker):
     rig = make_bus(name="orders", on_error="set_aside", retry_delay=3600)
     for value in ("x" * 2_000_000, "second"):

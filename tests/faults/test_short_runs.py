@@ -224,10 +224,25 @@ def test_another_source_s_uncommitted_success_ends_a_streak_of_failures(start_se
     assert series.kind_of_run(lambda: None, partial(change, 3), lambda: None, partial(change, 4)) == "short"
 
 
-@BOTH_KINDS
-def test_the_total_leaves_out_changes_that_wait_behind_a_failure(make_bus, make_series, monkeypatch, sends):
+def test_the_total_counts_the_tombstones_sent_before_a_failure(start_series, monkeypatch):
+    rig, series = start_series(sends="changes")
+
+    def time_out(_producer, records, *_):
+        records[0].unconfirmed = True
+        raise KafkaUnavailable("timed out")
+
+    Category.objects.all().delete()
+    series.log.close(series.run(lambda: (name_it("B", 2), monkeypatch.setattr(Producer, "send", time_out))))
+    # The insert, the delete and its tombstone were sent, and B was not.
+    assert list(rig.bus.runs.values_list("total", "exported")) == [(4, 3)]
+
+
+def test_the_total_leaves_out_changes_that_wait_behind_a_failure(make_bus, make_series, monkeypatch):
     monkeypatch.setattr(shared_log, "_DELAY", 0)
-    rig = make_bus(Product, sends=sends, on_error="set_aside", kafka_options={"message.max.bytes": 5000})
+    # With a batch for each change, a commit has nothing to count but the negative correction.
+    monkeypatch.setattr("exchange.outgoing.run.overrides", lambda *_: True)
+    fields = {"sends": "changes", "on_error": "set_aside", "kafka_options": {"message.max.bytes": 5000}}
+    rig = make_bus((Product, {"batch_size": 1}), **fields)
     Product.objects.create(pk=1, name="first")
     series = make_series(rig)
     for name in ("x" * 60_000, "y" * 60_000, "z" * 60_000):

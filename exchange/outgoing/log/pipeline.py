@@ -80,7 +80,9 @@ class LogPipeline(Pipeline):
             if self._has_uncommitted:
                 return
             self._has_uncommitted = True
-            if further := not has_failed and len(planned.decided) - len(logged.ids):
+            # The total counts messages, so it gains tombstones. After a failure, it keeps the changes still to be sent.
+            changes = len(set(map(change_id, planned.decided))) if has_failed else len(logged.ids)
+            if further := len(planned.decided) - changes:
                 self.log.select(further)
             self._store(feed.source, produced, planned.decided, statements)
             self._has_uncommitted = False
