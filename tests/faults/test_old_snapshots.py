@@ -103,6 +103,8 @@ def test_one_logged_change_reads_few_pages_too(make_bus, statistics, cost_of, ot
 
 @pytest.mark.parametrize(("sends", "table"), [("state", "exchange_queue"), ("changes", "exchange_change")])
 def test_a_short_run_reads_few_pages_too(make_bus, make_series, pool, statistics, other_connection, sends, table):
+    if connection.pg_version < 150000:
+        pytest.skip("PostgreSQL 14 publishes a session's counts only some time after the session has ended")
     rig = make_bus(Category, sends=sends)
     sql(f"{OLD_SNAPSHOT}; SELECT 1", on=other_connection())
     sql("DO $$BEGIN FOR n IN 100..20100 LOOP INSERT INTO sample_category (id, name) VALUES (n, n); END LOOP; END$$")
