@@ -60,18 +60,18 @@ class Findings:
         changes = Registration.objects.filter(via__in=(Registration.EXACT, Registration.UNPARSED))
         events = Event.objects.defer("value", "headers")
         logged = LoggedChange.objects.defer("old_row", "new_row").prefetch_related("source__bus")
+        sources = Source.objects.all()
         if self.model:
-            logged = logged.filter(source__in=Source.objects.filter(model=self.model))
-            changes = changes.filter(source__in=Source.objects.filter(model=self.model))
+            sources = sources.filter(model=self.model)
+            logged, changes = logged.filter(source__in=sources), changes.filter(source__in=sources)
             kind, _, event_type = self.model.partition(":")
             events = events.filter(Q(type=event_type) if kind == "event" else Q(pk__in=[]))
         self._take(lookup.find_registrations(changes, self.term, LIMIT + 1).prefetch_related("source__bus"))
-        self._search_indirect()
+        self._search_indirect(sources)
         self._take(lookup.find_logged(logged, self.term))
         self._take(lookup.find_events(events, self.term).prefetch_related("bus"))
 
-    def _search_indirect(self) -> None:
-        sources = Source.objects.filter(model=self.model) if self.model else Source.objects.all()
+    def _search_indirect(self, sources: QuerySet[Source]) -> None:
         for changes in indirect_changes(sources, lookup.spellings(self.term)):
             self._take(changes.prefetch_related("source__bus"), known=self._registrations)
 
